@@ -1,0 +1,94 @@
+/**
+ * What a statement can do, as far as its text and the catalog tell.
+ *
+ * Every answer errs towards "it can". Names are byte strings: one latin1 character for each byte the
+ * client sent, so they compare equal to names read from protocol messages.
+ */
+
+/** A set of `Effect` bits. For session state, a bit means "may create or remove". */
+export type Effects = number;
+
+export const Effect = {
+  TempObjects: 1 << 0,
+  HeldCursors: 1 << 1,
+  /** SQL PREPARE, DEALLOCATE or DISCARD ALL. */
+  SqlPrepared: 1 << 2,
+  Listen: 1 << 3,
+  AdvisoryLocks: 1 << 4,
+  /** Settings that outlive the transaction. */
+  Settings: 1 << 5,
+  /** nextval or setval, which change what currval and lastval return. */
+  SequenceWrite: 1 << 6,
+  /** currval or lastval. */
+  SequenceRead: 1 << 7,
+  /** Changes data, or sends a notification. */
+  Write: 1 << 8,
+  /** Changes a setting, if only until the transaction ends, that bears on how later text is parsed. */
+  ParseContext: 1 << 9,
+  /** DDL that can change the catalog picture. */
+  Ddl: 1 << 10,
+  /** State that can be neither seen nor undone, such as setseed and LOAD. Set only where it is named. */
+  Indelible: 1 << 11,
+} as const;
+
+/** What is assumed of code that cannot be read. `Ddl` and `Indelible` need evidence. */
+export const ANY_EFFECT: Effects = Effect.Ddl - 1;
+
+/** How the server will cut the text into tokens. */
+export interface Dialect {
+  /** The client_encoding as the server reports it, or undefined when a change may be under way. */
+  readonly encoding: string | undefined;
+  /** standard_conforming_strings, or undefined when a change may be under way. */
+  readonly standardStrings: boolean | undefined;
+}
+
+/** One use of the namespace that SQL shares with protocol-level statements. */
+export interface PreparedUse {
+  readonly verb: 'prepare' | 'execute' | 'deallocate';
+  readonly name: string;
+  /** Whether it is a statement of the text itself, and so has a command tag, not part of a function. */
+  readonly topLevel: boolean;
+}
+
+/** The settings that the text's own statements leave at their defaults, once all of them have run. */
+export interface Resets {
+  /** RESET ALL or DISCARD ALL. */
+  readonly all: boolean;
+  /** Lower case. With `all`, the names set again afterwards; without, the names that are reset. */
+  readonly names: readonly string[];
+  /** Those of `names` that are reset only until the transaction ends (SET LOCAL ... TO DEFAULT). */
+  readonly local: readonly string[];
+}
+
+/** What the text alone says. Shared by all texts that differ only in literals that do not matter. */
+export interface Shape {
+  /** One SELECT, INSERT, UPDATE, DELETE or MERGE: its meaning and row description are fixed at Parse. */
+  readonly plannable: boolean;
+  /** Contains BEGIN, COMMIT, ROLLBACK or their kin, or a CALL or DO, which may commit. */
+  readonly controlsTransaction: boolean;
+  /** May make the server enter copy-in mode. */
+  readonly copyIn: boolean;
+  readonly resets: Resets | undefined;
+}
+
+/** What a shape can do in one database. */
+export interface Analysis {
+  readonly effects: Effects;
+  /** Whether currval or lastval is seen to be reached, rather than assumed of unreadable code. */
+  readonly namesSequenceRead: boolean;
+  /** Lower-case names of the settings it is seen to set or reset for the session. */
+  readonly settingNames: readonly string[];
+  /** Zero-based positions of the parameters that give set_config its setting's name. */
+  readonly settingNameParameters: readonly number[];
+  /** Whether it may change settings beyond those: RESET ALL, a computed name, unreadable code. */
+  readonly otherSettings: boolean;
+  /** In the order of the text. */
+  readonly preparedUses: readonly PreparedUse[];
+  /** Whether it is seen to read pg_prepared_statements. */
+  readonly listsPrepared: boolean;
+  /**
+   * 'plain' is one SELECT with no locking clause, INTO or writing CTE, that reaches nothing which has
+   * effects or depends on which backend runs it. 'builtin' also reaches only listed built-in functions.
+   */
+  readonly read: 'no' | 'plain' | 'builtin';
+}
