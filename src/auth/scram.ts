@@ -1,0 +1,81 @@
+/** The arithmetic of SCRAM-SHA-256 (RFC 5802 and 7677), which both sides of an exchange share. */
+
+import { createHash, createHmac, pbkdf2, randomBytes, timingSafeEqual } from 'node:crypto';
+import { promisify } from 'node:util';
+import saslprep from '@mongodb-js/saslprep';
+
+export const MECHANISM = 'SCRAM-SHA-256';
+export const KEY_BYTES = 32;
+const NONCE_BYTES = 18;
+export const MAX_CACHED_KEYS = 4096;
+
+export interface ScramKeys {
+  readonly clientKey: Buffer;
+  readonly serverKey: Buffer;
+}
+
+const pbkdf2Async = promisify(pbkdf2);
+
+/** In order of last use. It holds promises so that a burst of logins by one user hashes once. */
+const cachedKeys = new Map<string, Promise<ScramKeys>>();
+
+export function deriveKeys(password: string, salt: Buffer, iterations: number): Promise<ScramKeys> {
+  const id = hmac(salt, `${iterations}:${password}`).toString('base64');
+  const keys = cachedKeys.get(id) ?? computeKeys(password, salt, iterations);
+  cachedKeys.delete(id);
+  cachedKeys.set(id, keys);
+  for (const oldest of cachedKeys.keys()) {
+    if (cachedKeys.size <= MAX_CACHED_KEYS) break;
+    cachedKeys.delete(oldest);
+  }
+  return keys;
+}
+
+async function computeKeys(password: string, salt: Buffer, iterations: number): Promise<ScramKeys> {
+  const salted = await pbkdf2Async(normalize(password), salt, iterations, KEY_BYTES, 'sha256');
+  return { clientKey: hmac(salted, 'Client Key'), serverKey: hmac(salted, 'Server Key') };
+}
+
+/** PostgreSQL hashes the raw password when SASLprep refuses it or leaves nothing of it. */
+function normalize(password: string): string {
+  try {
+    return saslprep(password) || password;
+  } catch {
+    return password;
+  }
+}
+
+export function hmac(key: Buffer, data: Buffer | string): Buffer {
+  return createHmac('sha256', key).update(data).digest();
+}
+
+export function sha256(data: Buffer): Buffer {
+  return createHash('sha256').update(data).digest();
+}
+
+/** Turns a ClientKey into a ClientProof, and a ClientProof back into the ClientKey. */
+export function maskWithSignature(value: Buffer, storedKey: Buffer, transcript: Buffer): Buffer {
+  const signature = hmac(storedKey, transcript);
+  return Buffer.from(value.map((byte, index) => byte ^ signature.readUInt8(index)));
+}
+
+/** RFC 5802's AuthMessage. Messages are held as latin1, so that any bytes are signed just as they came. */
+export function transcriptOf(clientFirstBare: string, serverFirst: string, clientFinalBare: string): Buffer {
+  return Buffer.from(`${clientFirstBare},${serverFirst},${clientFinalBare}`, 'latin1');
+}
+
+export function randomNonce(): string {
+  return randomBytes(NONCE_BYTES).toString('base64');
+}
+
+/** The time taken depends on the lengths alone, which are public. */
+export function sameBytes(left: Buffer, right: Buffer): boolean {
+  return left.length === right.length && timingSafeEqual(left, right);
+}
+
+/** Undefined unless the text is exactly base64: Buffer.from alone skips what it cannot read. */
+export function decodeBase64(text: string | undefined): Buffer | undefined {
+  if (!text) return undefined;
+  const bytes = Buffer.from(text, 'base64');
+  return bytes.toString('base64') === text ? bytes : undefined;
+}

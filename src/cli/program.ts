@@ -1,0 +1,77 @@
+/** The commands and flags of `pgtether`. Each command loads its code on use, so that --help is quick. */
+
+import { readFileSync } from 'node:fs';
+import { Command, CommanderError, Option } from 'commander';
+import type { TargetFlags } from './target.js';
+
+interface Flags extends TargetFlags {
+  readonly verbose?: boolean;
+  readonly quiet?: boolean;
+}
+
+const EXAMPLES = `
+Examples:
+  pgtether postgres://app:secret@db.example.com/shop
+  pgtether /etc/pgbouncer/pgbouncer.ini
+  pgtether demo`;
+
+/** Returns the exit status. Any failure is one line on stderr. */
+export async function main(args: readonly string[]): Promise<number> {
+  try {
+    await createProgram().parseAsync(args, { from: 'user' });
+    return 0;
+  } catch (error) {
+    if (error instanceof CommanderError && error.exitCode === 0) return 0;
+    process.stderr.write(`pgtether: ${describe(error)}\n`);
+    return 1;
+  }
+}
+
+function createProgram(): Command {
+  const program = new Command('pgtether')
+    .description('A PostgreSQL connection pooler that a client cannot tell from a direct connection.')
+    .usage('[options] <FILE.ini | postgres://user:password@host:port/database>')
+    .version(`pgtether ${packageVersion()}`, '-V, --version', 'print the version')
+    .helpOption('-h, --help', 'print this help')
+    .argument('[target]', "an ini file in PgBouncer's format, or the URL of one database")
+    .option('--port <number>', 'with a URL: the port to listen on (default: 6432)')
+    .option('--pool-size <number>', 'with a URL: the most server connections (default: 20)')
+    .option('--pool-mode <mode>', 'with a URL: transaction (default), session or statement')
+    .addOption(new Option('-v, --verbose', 'log debugging detail too').conflicts('quiet'))
+    .option('-q, --quiet', 'log errors only')
+    .addHelpText('after', EXAMPLES)
+    .configureOutput({ outputError: () => undefined })
+    .exitOverride()
+    .action(runPooler);
+
+  program
+    .command('demo')
+    .description('start a throwaway PostgreSQL with the pooler in front')
+    .action(async () => {
+      const { runDemo } = await import('./demo/demo.js');
+      await runDemo();
+    });
+  return program;
+}
+
+async function runPooler(target: string | undefined, flags: Flags): Promise<void> {
+  if (target === undefined) throw new Error('give an ini file or a postgres:// URL; see pgtether --help');
+  const { loadTarget } = await import('./target.js');
+  const loaded = loadTarget(target, flags);
+  const { serve } = await import('./serve.js');
+  await serve(loaded, flags.verbose ? 'debug' : flags.quiet ? 'error' : 'info');
+}
+
+function describe(error: unknown): string {
+  if (!(error instanceof CommanderError)) return error instanceof Error ? error.message : String(error);
+  const message = error.message.replace(/^error: /, '').replaceAll('\n', ' ');
+  // Commander quotes the whole argument, and a value attached to a flag may be a password.
+  if (error.code === 'commander.unknownOption') return message.replace(/'(--[\w-]*|-.).*'/s, "'$1'");
+  if (error.code === 'commander.excessArguments') return 'too many arguments; see pgtether --help';
+  return message;
+}
+
+function packageVersion(): string {
+  const manifest = readFileSync(new URL('../../package.json', import.meta.url), 'utf8');
+  return (JSON.parse(manifest) as { version: string }).version;
+}

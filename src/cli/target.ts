@@ -1,0 +1,40 @@
+/** Turns the command line's file or URL, and the flags that go with it, into a configuration. */
+
+import { ConfigError, type Place } from '../config/config-error.js';
+import { type LoadedConfig, loadConfigFile } from '../config/load.js';
+import { configFromUrl, isConnectionUrl } from '../config/url.js';
+import * as values from '../config/values.js';
+
+export interface TargetFlags {
+  readonly port?: string;
+  readonly poolSize?: string;
+  readonly poolMode?: string;
+}
+
+const PLACE: Place = { file: 'command line' };
+
+export function loadTarget(target: string, flags: TargetFlags): LoadedConfig {
+  if (isConnectionUrl(target)) {
+    const config = configFromUrl(target, {
+      listenPort: parseFlag('--port', values.listenPort, flags.port),
+      poolSize: parseFlag('--pool-size', values.poolSize, flags.poolSize),
+      poolMode: parseFlag('--pool-mode', values.poolMode, flags.poolMode),
+    });
+    return { config, warnings: [] };
+  }
+  // A missing file is reported by name, which would print the password in a mistyped URL.
+  if (target === '' || /:\/\/|:.*@|password\s*=/i.test(target)) {
+    throw new ConfigError(PLACE, 'expected an ini file, or a URL that starts with postgres://');
+  }
+  if ((flags.port ?? flags.poolSize ?? flags.poolMode) !== undefined) {
+    throw new ConfigError(
+      PLACE,
+      '--port, --pool-size and --pool-mode go with a URL; in a file, set listen_port, default_pool_size and pool_mode',
+    );
+  }
+  return loadConfigFile(target);
+}
+
+function parseFlag<T>(flag: string, type: values.ValueType<T>, value: string | undefined): T | undefined {
+  return value === undefined ? undefined : values.parseValue(type, flag, value, PLACE);
+}

@@ -1,0 +1,79 @@
+/** The kinds of value a setting can have. Each message completes "<key> ...", and never quotes the value. */
+
+import { z } from 'zod';
+import { ConfigError, type Place } from './config-error.js';
+
+export type ValueType<T> = z.ZodType<T, string>;
+
+/** The longest delay that a timer can hold, a little under 25 days. */
+const MAX_DELAY_MS = 2 ** 31 - 1;
+
+export function integer(min: number, max = 2 ** 31 - 1): ValueType<number> {
+  const message = `must be a whole number from ${min} to ${max}`;
+  return z
+    .string()
+    .regex(/^\+?\d{1,15}$/, message)
+    .transform(Number)
+    .refine((value) => value >= min && value <= max, message);
+}
+
+export function oneOf<const T extends string>(words: readonly T[], note = ''): ValueType<T> {
+  return z
+    .string()
+    .toLowerCase()
+    .pipe(z.enum(words, `must be one of ${words.join(', ')}${note}`));
+}
+
+export const optionalText: ValueType<string | undefined> = z
+  .string()
+  .transform((value) => value || undefined);
+
+/** A time under a millisecond becomes one, because 0 means no limit. */
+export const secondsAsMs: ValueType<number> = z
+  .string()
+  .regex(/^\+?(\d+(\.\d*)?|\.\d+)$/, 'must be a number of seconds without a unit, such as 30 or 0.5')
+  .transform(Number)
+  .transform((seconds) =>
+    seconds === 0 ? 0 : Math.min(MAX_DELAY_MS, Math.max(1, Math.round(seconds * 1000))),
+  );
+
+export const poolMode = oneOf(['session', 'transaction', 'statement']);
+export const poolSize = integer(1);
+export const listenPort = integer(0, 65535);
+export const serverPort = integer(1, 65535);
+
+const HOST_NAME = /^[\p{L}\p{M}\p{N}_.:%-]+$/u;
+
+export const addressList: ValueType<string[]> = z
+  .string()
+  .transform((value) => [...new Set(value.split(/[\s,]+/).filter(Boolean))])
+  .refine(
+    (addresses) => addresses.every((address) => address === '*' || HOST_NAME.test(address)),
+    'must be host names, addresses or *, separated by commas and without quotes',
+  );
+
+export const serverHost: ValueType<string> = z
+  .string()
+  .refine((value) => !value.includes(','), 'is a list, which is not supported yet')
+  .refine((value) => !value.startsWith('@'), 'is an abstract socket, which is not supported yet')
+  .refine(
+    (value) => value.startsWith('/') || HOST_NAME.test(value),
+    'must be a host name, an address or the absolute path of a socket directory',
+  );
+
+export const socketDirectory: ValueType<string | undefined> = z
+  .string()
+  .refine((value) => !value.startsWith('@'), 'is an abstract socket, which is not supported yet')
+  .refine((value) => !/^["']|\s[#;]/.test(value), 'must be a directory, without quotes')
+  .transform((value) => value || undefined);
+
+export function parseValue<T>(type: ValueType<T>, key: string, value: string, place: Place): T {
+  const result = type.safeParse(value);
+  if (result.success) return result.data;
+  throw new ConfigError(place, `${key} ${result.error.issues[0]?.message}${hintFor(value)}`);
+}
+
+function hintFor(value: string): string {
+  if (/[#;]/.test(value)) return ' (a comment needs a line of its own)';
+  return /^["'‘“]/.test(value) ? ' (quotes are read as part of the value)' : '';
+}
