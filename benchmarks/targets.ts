@@ -1,0 +1,23 @@
+export interface Target {
+  readonly name: string;
+  /** What stands between pgbench and the server. */
+  readonly pooler: 'pgbouncer' | 'pgtether' | undefined;
+  /** Lines added to the settings that all poolers share. */
+  readonly ini: readonly string[];
+}
+
+/** Each is compared with all those above it. */
+export const TARGETS: readonly Target[] = [
+  { name: 'direct', pooler: undefined, ini: [] },
+  // By default it logs every connection, at a cost that is no part of relaying.
+  { name: 'pgbouncer', pooler: 'pgbouncer', ini: ['log_connections = 0', 'log_disconnections = 0'] },
+  { name: 'pgtether', pooler: 'pgtether', ini: [] },
+];
+
+export function selectTargets(names: readonly string[]): readonly Target[] {
+  const known = TARGETS.map(({ name }) => name);
+  const unknown = names.find((name) => !known.includes(name));
+  if (unknown !== undefined)
+    throw new Error(`no target is named "${unknown}"; there are: ${known.join(', ')}`);
+  return TARGETS.filter(({ name }) => names.includes(name));
+}
