@@ -1,0 +1,76 @@
+import { spawn } from 'node:child_process';
+import { once } from 'node:events';
+import { mkdtempSync, rmSync, writeFileSync } from 'node:fs';
+import { createServer } from 'node:net';
+import { tmpdir } from 'node:os';
+import { join } from 'node:path';
+import { fileURLToPath } from 'node:url';
+import { afterAll, expect, onTestFinished, test } from 'vitest';
+
+const PROGRAM = fileURLToPath(new URL('../../dist/cli.js', import.meta.url));
+const folder = mkdtempSync(join(tmpdir(), 'pgtether-cli-'));
+afterAll(() => rmSync(folder, { recursive: true }));
+
+// No client connects in these tests, so the server is an empty socket directory.
+const DATABASE_URL = `postgres://app:hunter2@/shop?host=${folder}`;
+
+function start(...args) {
+  const child = spawn(process.execPath, [PROGRAM, ...args], { cwd: folder });
+  onTestFinished(() => void child.kill('SIGKILL'));
+  const output = { stdout: '', stderr: '' };
+  for (const name of ['stdout', 'stderr']) {
+    child[name].on('data', (data) => {
+      output[name] += data;
+    });
+  }
+  return { child, output, ended: once(child, 'close').then(([status]) => ({ status, ...output })) };
+}
+
+test.each([
+  ['--version', /^pgtether \d+\.\d+\.\d+\n$/],
+  ['--help', /--pool-mode.*demo/s],
+])('%s prints and succeeds', async (flag, text) => {
+  expect(await start(flag).ended).toEqual({ status: 0, stdout: expect.stringMatching(text), stderr: '' });
+});
+
+test.each([
+  ['give an ini file', []],
+  ['missing.ini: cannot read the file', ['missing.ini']],
+  ['go with a URL', ['some.ini', '--port', '1']],
+  ['starts with postgres://', ['postgress://app:hunter2@db/shop']],
+  ['starts with postgres://', ['host=db password=hunter2']],
+  ['needs TLS', [`${DATABASE_URL}&sslmode=require`]],
+  ['--pool-size must be', [DATABASE_URL, '--pool-size', '0']],
+  ['--pool-mode must be', [DATABASE_URL, '--pool-mode', DATABASE_URL]],
+  ["unknown option '--password'", [DATABASE_URL, '--password=hunter2']],
+  ['too many arguments', ['some.ini', DATABASE_URL]],
+])('a fault is one line without the password: %s', async (cause, args) => {
+  const { status, stderr } = await start(...args).ended;
+  expect(stderr).toContain(cause);
+  expect(stderr).toMatch(/^pgtether: (?!.*hunter2).*\n$/);
+  expect(status).toBe(1);
+});
+
+test.each(['SIGINT', 'SIGTERM'])('%s stops a running pooler with status 0', async (signal) => {
+  const { child, output, ended } = start(DATABASE_URL, '--port', '0', '--verbose');
+  await expect.poll(() => output.stderr).toMatch(/listening/i);
+  child.kill(signal);
+  expect((await ended).status).toBe(0);
+  expect(output.stderr).not.toContain('hunter2');
+});
+
+test('a running pooler has logged the warnings of its file', async () => {
+  writeFileSync(join(folder, 'a.ini'), '[pgtether]\nlogfile = x\nlisten_port = 0\nunix_socket_dir =\n');
+  const { output } = start('a.ini');
+  await expect.poll(() => output.stderr).toMatch(/a\.ini:2: logfile.*listening/is);
+});
+
+test('a pooler whose port is taken fails with one line', async () => {
+  const holder = createServer().listen(0, '127.0.0.1');
+  onTestFinished(() => void holder.close());
+  await once(holder, 'listening');
+  const { port } = holder.address();
+  const { status, stderr } = await start(DATABASE_URL, '--quiet', '--port', String(port)).ended;
+  expect(stderr).toMatch(new RegExp(`^pgtether: .*${port}.*\n$`));
+  expect(status).toBe(1);
+});
