@@ -1,0 +1,76 @@
+import { execSync, spawn } from 'node:child_process';
+import { once } from 'node:events';
+import { readdirSync } from 'node:fs';
+import { fileURLToPath } from 'node:url';
+import { expect, onTestFinished, test } from 'vitest';
+import { createSandbox, processesIn } from '../support/sandbox.js';
+
+const CLI = fileURLToPath(new URL('../../dist/cli.js', import.meta.url));
+
+function startDemo(env: NodeJS.ProcessEnv = {}) {
+  const sandbox = createSandbox();
+  const child = spawn(process.execPath, [CLI, 'demo'], { env: { ...process.env, TMPDIR: sandbox, ...env } });
+  onTestFinished(() => void child.kill('SIGKILL'));
+  let output = '';
+  for (const stream of [child.stdout, child.stderr]) {
+    stream.setEncoding('utf8').on('data', (text) => {
+      output += text;
+    });
+  }
+  return {
+    child,
+    status: once(child, 'close').then(([status]) => status),
+    output: () => output,
+    printed: (text: string) => expect.poll(() => output, { timeout: 90_000 }).toContain(text),
+    leftovers: () => [...readdirSync(sandbox), ...processesIn(sandbox)],
+  };
+}
+
+test('shows sharing and pinning, gives a psql line that works, and removes everything on Ctrl-C', async () => {
+  // Meant for the user's own servers: none of it may reach the demo's.
+  const demo = startDemo({ PGOPTIONS: '-c default_transaction_read_only=on', PGSSLMODE: 'require' });
+  await demo.printed('Ctrl-C');
+
+  const output = demo.output();
+  expect(output).toMatch(/200 clients at once placed 2000 orders over [1-5] server connections/);
+  expect(output).toMatch(
+    /bob: +SHOW timezone +(?!Pacific\/Chatham)\S+\n.*alice: +SHOW timezone +Pacific\/Chatham/,
+  );
+  expect(output).toMatch(/CREATE TEMP TABLE.* 1 of \d servers pinned \(temp objects\)/);
+  expect(output).toMatch(
+    /bob: .*basket.* NULL\n.*alice: .*basket +20\n.*DROP TABLE.* 0 of \d servers pinned\n/,
+  );
+
+  const psqlLine = /^ +(.*psql'? postgres:.*)$/m.exec(output)?.[1];
+  expect(execSync(`${psqlLine} -XAt -c 'select count(*) from orders'`, { encoding: 'utf8' })).toBe('2000\n');
+
+  expect(demo.leftovers()).not.toEqual([]);
+  demo.child.kill('SIGINT');
+  expect(await demo.status).toBe(0);
+  expect(demo.leftovers()).toEqual([]);
+});
+
+test.each([
+  ['the server starts', 'Starting'],
+  ['the tour runs', 'Many clients'],
+])('SIGTERM while %s removes everything', async (_stage, text) => {
+  const demo = startDemo();
+  await demo.printed(text);
+  demo.child.kill('SIGTERM');
+  expect(await demo.status).toBe(0);
+  expect(demo.output()).toContain('everything is removed');
+  expect(demo.leftovers()).toEqual([]);
+});
+
+test('even SIGKILL leaves nothing behind', async () => {
+  const demo = startDemo();
+  await demo.printed('Ctrl-C');
+  demo.child.kill('SIGKILL');
+  await expect.poll(demo.leftovers).toEqual([]);
+});
+
+test('a PG_BIN without a server is named in the error', async () => {
+  const demo = startDemo({ PG_BIN: createSandbox() });
+  expect(await demo.status).toBe(1);
+  expect(demo.output()).toMatch(/PG_BIN is .*, but it has no postgres/);
+});
