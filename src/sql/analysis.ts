@@ -34,6 +34,21 @@ export const Effect = {
 /** What is assumed of code that cannot be read. `Ddl` and `Indelible` need evidence. */
 export const ANY_EFFECT: Effects = Effect.Ddl - 1;
 
+/** The settings whose change is an `Effect.ParseContext`, in lower case. */
+export const PARSE_CONTEXT_SETTINGS: readonly string[] = [
+  'array_nulls',
+  'backslash_quote',
+  'client_encoding',
+  'datestyle',
+  'intervalstyle',
+  'lc_monetary',
+  'standard_conforming_strings',
+  'timezone',
+  'timezone_abbreviations',
+  'transform_null_equals',
+  'xmloption',
+];
+
 /** How the server will cut the text into tokens. */
 export interface Dialect {
   /** The client_encoding as the server reports it, or undefined when a change may be under way. */

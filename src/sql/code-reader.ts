@@ -1,0 +1,72 @@
+/** From source text to a footprint: a client's statements, a function's body, or a DO block. */
+import { type Node, parseSync } from 'libpg-query';
+import { type Dialect, Effect } from './analysis.js';
+import { noteEvidence, noteUnparsable, startsAsQuery } from './evidence.js';
+import type { Footprint } from './footprint.js';
+import { MaskedText, STANDARD_DIALECT, toByteString } from './masked-text.js';
+import { splitPlpgsql } from './plpgsql.js';
+import type { ResetLog } from './reset-log.js';
+import { TreeReader } from './tree-reader.js';
+
+/** How deep code may lie in strings within strings. */
+const MAX_NESTING = 8;
+
+export class CodeReader {
+  private nesting = 0;
+
+  /** `dialect` is for the code inside strings. */
+  constructor(
+    private readonly footprint: Footprint,
+    private readonly dialect: Dialect = STANDARD_DIALECT,
+  ) {}
+
+  /** Reads a client's own text and returns its statements. Throws if it cannot be parsed. */
+  readStatements(text: MaskedText, resets: ResetLog): Node[] {
+    return this.readSql(text.sql(), text, resets);
+  }
+
+  /** `body` is a byte string. Never throws: what cannot be read can do anything. */
+  readBody(language: string, body: string): void {
+    this.nesting++;
+    try {
+      const text = this.nesting <= MAX_NESTING ? MaskedText.of(body, this.dialect) : undefined;
+      if (text && language === 'sql') this.readSql(text.sql(), text, undefined);
+      else if (text && language === 'plpgsql') this.readPlpgsql(text, body);
+      else this.giveUp(language, body);
+    } catch {
+      this.giveUp(language, body);
+    }
+    this.nesting--;
+  }
+
+  private giveUp(language: string, body: string): void {
+    if (language === 'sql') noteUnparsable(body, this.footprint);
+    else noteEvidence(body, this.footprint).does(Effect.Ddl);
+  }
+
+  private readSql(sql: string, text: MaskedText, resets: ResetLog | undefined): Node[] {
+    // The parser throws on text with nothing in it.
+    const statements = (parseSync(`${sql};`).stmts ?? []).flatMap(({ stmt }) => (stmt ? [stmt] : []));
+    const context = { footprint: this.footprint, resets };
+    const reader = new TreeReader(text, context, (language, body) => this.readBody(language, body));
+    for (const statement of statements) reader.read(statement);
+    return statements;
+  }
+
+  private readPlpgsql(text: MaskedText, body: string): void {
+    const { footprint } = this;
+    const parts = splitPlpgsql(text.sql());
+    this.readSql(parts.statements.join(';'), text, undefined);
+    for (const name of parts.typeNames) footprint.refersTo(`coerce:${toByteString(name)}`);
+    if (parts.closesCursor) footprint.does(Effect.HeldCursors);
+    if (parts.endsTransaction) footprint.does(0);
+
+    // The text may have been put together anywhere in the body.
+    if (parts.dynamic.length > 0) noteEvidence(body, footprint);
+    for (const { start, whole } of parts.dynamic) {
+      const sql = start === undefined ? undefined : text.resolve(start);
+      if (sql !== undefined && whole) this.readBody('sql', sql);
+      else if (sql === undefined || !startsAsQuery(sql)) footprint.does(Effect.Ddl);
+    }
+  }
+}

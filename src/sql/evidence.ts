@@ -1,0 +1,41 @@
+/** What can be told of code that cannot be parsed: dynamic SQL, other languages, text with errors. */
+import { Effect } from './analysis.js';
+import { type Footprint, foldSettingName } from './footprint.js';
+
+/** The quotes may be doubled or escaped, for the call may itself be inside a string. */
+const SET_CONFIG = /\bset_config"?\s*\(\s*e?(?:[\\']+|\$\w*\$)([\w.\x80-\xff]+)[\\'$]/gi;
+/** Only where a statement can start, which leaves out UPDATE's SET. */
+const SET = /(?:^|[;'"`$]|\b(?:begin|then|else|loop)\s)\s*(?:re)?set\s+(?:session\s+)?([\w."\x80-\xff]+)/gi;
+const SPECIAL_SET_FORMS = new Map([
+  ['authorization', 'session_authorization'],
+  ['time', 'timezone'],
+  ['names', 'client_encoding'],
+  ['schema', 'search_path'],
+]);
+const NOT_A_SETTING = /^(?:all|local|transaction|characteristics|constraints|xml)$|^\.|\.$|^$/;
+const INDELIBLE =
+  /\b(?:setseed|dblink_connect(?:_u)?|pg_replication_origin_session_setup)"?\s*\(|(?:^|[;'"$])\s*load\s+['%]/i;
+const SEQUENCE_READ = /\b(?:currval|lastval)"?\s*\(/i;
+
+/** Assumes the worst of `code`, and adds what has to be seen by name to be acted on. */
+export function noteEvidence(code: string, footprint: Footprint): Footprint {
+  footprint.doesAnything();
+  for (const [, written = ''] of [...code.matchAll(SET_CONFIG), ...code.matchAll(SET)]) {
+    const name = foldSettingName(written.replaceAll('"', ''));
+    if (!NOT_A_SETTING.test(name)) footprint.sets(SPECIAL_SET_FORMS.get(name) ?? name, false);
+  }
+  if (INDELIBLE.test(code)) footprint.does(Effect.Indelible);
+  if (SEQUENCE_READ.test(code)) footprint.readsSequence();
+  if (/\bpg_prepared_statements\b/i.test(code)) footprint.listsPrepared = true;
+  return footprint;
+}
+
+/** As `noteEvidence`, for SQL: all of its text is in view, so DDL would show. */
+export function noteUnparsable(sql: string, footprint: Footprint): Footprint {
+  if (/\b(?:create|alter|drop|import|do|commit\s+prepared)\b/i.test(sql)) footprint.does(Effect.Ddl);
+  return noteEvidence(sql, footprint);
+}
+
+export function startsAsQuery(sql: string): boolean {
+  return /^[\s(]*(?:select|insert|update|delete|with|merge)\b/i.test(sql);
+}

@@ -1,0 +1,129 @@
+import {
+  ANY_EFFECT,
+  type Analysis,
+  Effect,
+  type Effects,
+  PARSE_CONTEXT_SETTINGS,
+  type PreparedUse,
+} from './analysis.js';
+
+/** The ways to use a relation. `defaults` is the filling in of column defaults. */
+export type RelationVerb = 'select' | 'insert' | 'update' | 'delete' | 'truncate' | 'defaults' | 'drop';
+
+/**
+ * The ways to use a catalog object, each of which may run different code.
+ *
+ * - `call` a function. `attribute` is t.name and `field` is (x).name, which call one if it exists.
+ * - `operate` with an operator.
+ * - Hold a `value` of a type, which casts may act on; `coerce` to it; take its default, `preset`.
+ * - `fire` the event triggers; `ambient` is the casts among built-in types, which could apply anywhere.
+ */
+export type Verb =
+  | RelationVerb
+  | 'call'
+  | 'attribute'
+  | 'field'
+  | 'operate'
+  | 'value'
+  | 'coerce'
+  | 'preset'
+  | 'fire'
+  | 'ambient';
+
+/** One use of the objects with a name, or of the object with an OID. */
+export type Reference = `${Verb}:${string}` | `${Verb}#${string}`;
+
+export const EVENT_TRIGGERS: Reference = 'fire#0';
+export const AMBIENT_CASTS: Reference = 'ambient#0';
+
+/** These end with the transaction even when set without LOCAL. */
+const TRANSACTION_SETTING = /^transaction_(?:isolation|read_only|deferrable)$/;
+
+export function isTransactionSetting(name: string): boolean {
+  return TRANSACTION_SETTING.test(name);
+}
+
+/** The server folds only ASCII letters in a setting's name. */
+export function foldSettingName(name: string): string {
+  return name.replace(/[A-Z]+/g, (letters) => letters.toLowerCase());
+}
+
+/**
+ * What one piece of code does itself, and what it refers to. Statements and catalog objects form a graph
+ * of footprints, and an `Analysis` is the sum of those that a statement can reach.
+ */
+export class Footprint {
+  effects: Effects = 0;
+  read: Analysis['read'] = 'builtin';
+  namesSequenceRead = false;
+  otherSettings = false;
+  listsPrepared = false;
+  readonly settingNames = new Set<string>();
+  readonly settingNameParameters = new Set<number>();
+  readonly preparedUses: PreparedUse[] = [];
+  readonly references = new Set<Reference>();
+
+  /** With no effects, says only that this is no plain read. */
+  does(effects: Effects): this {
+    this.effects |= effects;
+    this.read = 'no';
+    return this;
+  }
+
+  doesAnything(): this {
+    this.otherSettings = true;
+    return this.does(ANY_EFFECT);
+  }
+
+  runsUserCode(): this {
+    if (this.read === 'builtin') this.read = 'plain';
+    return this;
+  }
+
+  readsSequence(): this {
+    this.namesSequenceRead = true;
+    return this.does(Effect.SequenceRead);
+  }
+
+  /** A change to one setting, or to settings that are not known when `name` is undefined. */
+  sets(name: string | undefined, local: boolean): this {
+    this.does(name === undefined || PARSE_CONTEXT_SETTINGS.includes(name) ? Effect.ParseContext : 0);
+    if (name === 'seed') return this.does(Effect.Indelible);
+    if (local || (name !== undefined && isTransactionSetting(name))) return this;
+    if (name === undefined) this.otherSettings = true;
+    else this.settingNames.add(name);
+    return this.does(Effect.Settings);
+  }
+
+  refersTo(reference: Reference): this {
+    this.references.add(reference);
+    return this;
+  }
+
+  /** Adds what `other` does itself, but not its references. */
+  absorb(other: Footprint): this {
+    this.effects |= other.effects;
+    if (other.read === 'no') this.read = 'no';
+    else if (other.read === 'plain') this.runsUserCode();
+    this.namesSequenceRead ||= other.namesSequenceRead;
+    this.otherSettings ||= other.otherSettings;
+    this.listsPrepared ||= other.listsPrepared;
+    for (const name of other.settingNames) this.settingNames.add(name);
+    for (const position of other.settingNameParameters) this.settingNameParameters.add(position);
+    for (const use of other.preparedUses) this.preparedUses.push(use);
+    return this;
+  }
+
+  toAnalysis(): Analysis {
+    return {
+      effects: this.effects,
+      namesSequenceRead: this.namesSequenceRead,
+      settingNames: [...this.settingNames],
+      settingNameParameters: [...this.settingNameParameters],
+      otherSettings: this.otherSettings,
+      preparedUses: this.preparedUses,
+      listsPrepared: this.listsPrepared,
+      read: this.read,
+    };
+  }
+}

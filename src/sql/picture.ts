@@ -1,0 +1,76 @@
+import type { Analysis, Shape } from './analysis.js';
+import { BoundedCache } from './bounded-cache.js';
+import { Catalog } from './catalog.js';
+import { AMBIENT_CASTS, Footprint, type Reference } from './footprint.js';
+import type { TextShape } from './text-shape.js';
+
+const MAX_CACHED_REACHES = 16384;
+const MAX_CACHED_REACH_KEY_BYTES = 2 * 1024 * 1024;
+
+let lastSerial = 0;
+
+/** What statements can do in one database, as its catalog stood at one moment. Its answers never change. */
+export class Picture {
+  /** Nothing loaded: every relation and operator is unknown, and every function but a few built-in ones. */
+  static readonly EMPTY: Picture = new Picture(new Catalog(), '', true);
+
+  private readonly serial = ++lastSerial;
+  /** A shape remembers one analysis. These serve shapes that several databases share, and die with them. */
+  private readonly analyses = new WeakMap<Shape, Analysis>();
+  private readonly doubtful = new WeakMap<Shape, Analysis>();
+  /** The sum of all that each name leads to. With a schema per tenant, that is thousands of objects. */
+  private readonly reaches = new BoundedCache<Footprint>(MAX_CACHED_REACHES, MAX_CACHED_REACH_KEY_BYTES);
+
+  constructor(
+    private readonly catalog: Catalog,
+    readonly fingerprint: string,
+    /** Whether any sequence has a CACHE above 1. */
+    readonly hasCachedSequences: boolean,
+  ) {}
+
+  analyze(shape: Shape): Analysis {
+    const text = shape as TextShape;
+    if (text.analyzedBy === this.serial) return text.analysis as Analysis;
+    let analysis = this.analyses.get(shape);
+    if (!analysis) {
+      analysis = this.sum(text.footprint).toAnalysis();
+      this.analyses.set(shape, analysis);
+    }
+    text.analyzedBy = this.serial;
+    text.analysis = analysis;
+    return analysis;
+  }
+
+  /** For when the picture may be stale: whatever names anything in the catalog can do anything. */
+  analyzeInDoubt(shape: Shape): Analysis {
+    const { footprint } = shape as TextShape;
+    if (footprint.references.size === 0) return this.analyze(shape);
+    let analysis = this.doubtful.get(shape);
+    if (!analysis) {
+      analysis = this.sum(footprint).doesAnything().toAnalysis();
+      this.doubtful.set(shape, analysis);
+    }
+    return analysis;
+  }
+
+  private sum(statement: Footprint): Footprint {
+    const sum = new Footprint().absorb(statement);
+    for (const reference of statement.references) sum.absorb(this.reach(reference));
+    return statement.references.size > 0 ? sum.absorb(this.reach(AMBIENT_CASTS)) : sum;
+  }
+
+  private reach(start: Reference): Footprint {
+    let sum = this.reaches.get(start);
+    if (sum) return sum;
+    sum = new Footprint();
+    // Iterating over a Set also visits what is added meanwhile, each once, which settles recursion.
+    const reached = new Set([start]);
+    for (const reference of reached) {
+      const footprint = this.catalog.footprintOf(reference);
+      sum.absorb(footprint);
+      for (const next of footprint.references) reached.add(next);
+    }
+    this.reaches.set(start, sum);
+    return sum;
+  }
+}

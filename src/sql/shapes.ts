@@ -1,0 +1,65 @@
+/** The shape of a text, at the price of one scan and one lookup when its like has been seen before. */
+import { loadModule } from 'libpg-query';
+import type { Dialect, Shape } from './analysis.js';
+import { BoundedCache } from './bounded-cache.js';
+import { literalValue, MaskedText } from './masked-text.js';
+import { MAX_KEY_BYTES, scanKey, spanOf } from './scanner.js';
+import { TextShape } from './text-shape.js';
+
+const MAX_CACHED_SHAPES = 8192;
+const MAX_CACHED_KEY_BYTES = 8 * 1024 * 1024;
+/** The longest text that is searched for names when it has no key. */
+const MAX_SEARCHED_BYTES = 1024 * 1024;
+
+/** For text too long to hold, and for FunctionCall. */
+export const UNKNOWN_SHAPE: Shape = TextShape.unknown(undefined);
+
+/**
+ * Under a key is its shape, or else the ordinals of the strings that the shape depends on. Then the shape
+ * is under a variant key, which adds those ordinals and their values. Reading is deterministic, so a text
+ * that agrees with an earlier one on the key and on every string consulted would be read the same way.
+ */
+const cache = new BoundedCache<TextShape | number[]>(MAX_CACHED_SHAPES, MAX_CACHED_KEY_BYTES);
+
+/** Must have finished before the first `shapeOf`. */
+export async function loadParser(): Promise<void> {
+  await loadModule();
+}
+
+/** Never throws, and keeps no reference to `bytes`. The range excludes the terminating zero. */
+export function shapeOf(bytes: Buffer, start: number, end: number, dialect: Dialect): Shape {
+  const key = scanKey(bytes, start, end, dialect, true);
+  if (key === undefined) {
+    return end - start > MAX_SEARCHED_BYTES
+      ? UNKNOWN_SHAPE
+      : TextShape.unknown(bytes.toString('latin1', start, end));
+  }
+  const entry = cache.get(key);
+  if (entry instanceof TextShape) return entry;
+  const variant = entry && cache.get(variantKey(key, entry, bytes, dialect));
+  if (variant instanceof TextShape) return variant;
+
+  const text = new MaskedText(key, bytes);
+  const shape = TextShape.parse(text, dialect);
+  if (text.consulted.size === 0) {
+    cache.set(key, shape);
+    return shape;
+  }
+  const ordinals = [...text.consulted];
+  // Reading a DO block scans its body, which overwrites the spans.
+  scanKey(bytes, start, end, dialect, true);
+  const longKey = variantKey(key, ordinals, bytes, dialect);
+  cache.set(key, ordinals);
+  if (longKey.length <= 2 * MAX_KEY_BYTES) cache.set(longKey, shape);
+  return shape;
+}
+
+/** No plain key has a zero byte. The dialect is included because a string may hold code to be cut by it. */
+function variantKey(key: string, ordinals: readonly number[], bytes: Buffer, dialect: Dialect): string {
+  let variant = `${key}\0${dialect.encoding} ${dialect.standardStrings}`;
+  for (const ordinal of ordinals) {
+    const value = literalValue(bytes, spanOf(ordinal));
+    variant += `\0${ordinal} ${value?.length} ${value}`;
+  }
+  return variant;
+}

@@ -1,0 +1,71 @@
+import type { Node } from 'libpg-query';
+import type { Analysis, Dialect, Resets, Shape } from './analysis.js';
+import { CodeReader } from './code-reader.js';
+import { noteUnparsable } from './evidence.js';
+import { Footprint } from './footprint.js';
+import type { MaskedText } from './masked-text.js';
+import { ResetLog } from './reset-log.js';
+
+/** The one implementation of `Shape`. Only sql/ sees what it adds. */
+export class TextShape implements Shape {
+  readonly plannable: boolean;
+  readonly controlsTransaction: boolean;
+  readonly copyIn: boolean;
+  readonly resets: Resets | undefined;
+
+  /** The latest analysis, and the serial number of its picture: a reference would keep that alive. */
+  analyzedBy = -1;
+  analysis: Analysis | undefined = undefined;
+
+  private constructor(
+    shape: Shape,
+    readonly footprint: Footprint,
+  ) {
+    this.plannable = shape.plannable;
+    this.controlsTransaction = shape.controlsTransaction;
+    this.copyIn = shape.copyIn;
+    this.resets = shape.resets;
+  }
+
+  static parse(text: MaskedText, dialect: Dialect): TextShape {
+    const footprint = new Footprint();
+    const resets = new ResetLog();
+    let statements: Node[];
+    try {
+      statements = new CodeReader(footprint, dialect).readStatements(text, resets);
+    } catch {
+      // An older server may accept what this parser does not.
+      return TextShape.unknown(text.unmasked());
+    }
+    const only = statements.length === 1 ? statements[0] : undefined;
+    if (!only || !('SelectStmt' in only)) footprint.does(0);
+    const shape: Shape = {
+      plannable: only !== undefined && isPlannable(only),
+      controlsTransaction: statements.some(
+        (node) => 'TransactionStmt' in node || 'CallStmt' in node || 'DoStmt' in node,
+      ),
+      copyIn: statements.some(
+        (node) => 'CopyStmt' in node && node.CopyStmt.is_from && !node.CopyStmt.filename,
+      ),
+      resets: resets.result(),
+    };
+    return new TextShape(shape, footprint);
+  }
+
+  /** For text that cannot be parsed, or with `text` undefined, cannot even be searched. */
+  static unknown(text: string | undefined): TextShape {
+    const copyIn = text === undefined || /copy/i.test(text);
+    const shape: Shape = { plannable: false, controlsTransaction: true, copyIn, resets: undefined };
+    return new TextShape(shape, noteUnparsable(text ?? '', new Footprint()));
+  }
+}
+
+function isPlannable(node: Node): boolean {
+  if (!('SelectStmt' in node)) {
+    return 'InsertStmt' in node || 'UpdateStmt' in node || 'DeleteStmt' in node || 'MergeStmt' in node;
+  }
+  // SELECT INTO is a utility statement, and in a UNION the INTO belongs to the leftmost branch.
+  let select = node.SelectStmt;
+  while (select.larg) select = select.larg;
+  return select.intoClause === undefined;
+}

@@ -1,0 +1,173 @@
+/** What the statements other than queries do by themselves, apart from any query they contain. */
+import type {
+  DeallocateStmt,
+  DeclareCursorStmt,
+  DiscardStmt,
+  DropStmt,
+  Node,
+  RangeVar,
+  TransactionStmt,
+  VariableSetStmt,
+} from 'libpg-query';
+import { Effect, type Effects, type PreparedUse } from './analysis.js';
+import { EVENT_TRIGGERS, type Footprint, foldSettingName, isTransactionSetting } from './footprint.js';
+import { toByteString } from './masked-text.js';
+import type { ResetLog } from './reset-log.js';
+
+/** CURSOR_OPT_HOLD in parsenodes.h. */
+const WITH_HOLD = 0x20;
+
+const DISCARD_ALL =
+  Effect.TempObjects |
+  Effect.HeldCursors |
+  Effect.SqlPrepared |
+  Effect.Listen |
+  Effect.AdvisoryLocks |
+  Effect.SequenceWrite;
+
+const FIXED_EFFECTS: Readonly<Record<string, Effects>> = {
+  CheckPointStmt: 0,
+  ClosePortalStmt: Effect.HeldCursors,
+  // Deferred triggers and a cursor's query are charged to the statement that set them up.
+  ConstraintsSetStmt: 0,
+  ExplainStmt: 0,
+  FetchStmt: 0,
+  ListenStmt: Effect.Listen,
+  LoadStmt: Effect.Indelible,
+  LockStmt: 0,
+  NotifyStmt: Effect.Write,
+  UnlistenStmt: Effect.Listen,
+  VariableShowStmt: 0,
+};
+
+/** They may run index expressions or a view's query, but leave the picture as it is. */
+const MAINTENANCE = /^(?:Vacuum|Cluster|Reindex|RefreshMatView)Stmt$/;
+/** They change catalogs that the picture does not show, and run no code but event triggers. */
+const ANNOTATION = /^(?:Comment|Grant|GrantRole)Stmt$/;
+/** The rest of DDL only stores the code it contains. */
+const RUNS_ITS_CONTENTS = /^(?:Explain|AlterTable)Stmt$/;
+
+/** The statement's surroundings. */
+export interface Context {
+  readonly footprint: Footprint;
+  /** Present only for the client's own statements, not for those of a function. */
+  readonly resets: ResetLog | undefined;
+}
+
+/** The parts of a qualified name, as byte strings. */
+export function nameParts(nodes: readonly Node[] | undefined): string[] {
+  return (nodes ?? []).flatMap((node) => ('String' in node ? [toByteString(node.String.sval ?? '')] : []));
+}
+
+export function isTempSchema(name: string | undefined): boolean {
+  return name !== undefined && /^pg_temp(?:_\d+)?$/.test(name);
+}
+
+/** Even without TEMP the relation may be temporary, by search_path or by what a view is over. */
+export function noteCreation(relation: RangeVar | undefined, footprint: Footprint): void {
+  footprint.does(Effect.TempObjects | Effect.Write).refersTo(EVENT_TRIGGERS);
+  if (relation?.relpersistence !== 't' && !isTempSchema(relation?.schemaname))
+    footprint.doesAnything().does(Effect.Ddl);
+}
+
+export function notePrepared(verb: PreparedUse['verb'], name: string | undefined, context: Context): void {
+  context.footprint.does(Effect.SqlPrepared);
+  if (name === undefined) return;
+  context.footprint.preparedUses.push({
+    verb,
+    name: toByteString(name),
+    topLevel: context.resets !== undefined,
+  });
+}
+
+/** Returns whether the statement runs the queries and expressions it contains. */
+export function noteUtility(type: string, statement: unknown, context: Context): boolean {
+  const { footprint } = context;
+  switch (type) {
+    case 'VariableSetStmt':
+      noteSet(statement as VariableSetStmt, context);
+      return false;
+    case 'TransactionStmt':
+      footprint.does(transactionEffects(statement as TransactionStmt));
+      return false;
+    case 'DiscardStmt':
+      noteDiscard(statement as DiscardStmt, context);
+      return false;
+    case 'DeallocateStmt':
+      notePrepared('deallocate', (statement as DeallocateStmt).name, context);
+      return false;
+    case 'DeclareCursorStmt':
+      footprint.does(((statement as DeclareCursorStmt).options ?? 0) & WITH_HOLD ? Effect.HeldCursors : 0);
+      return true;
+    case 'CreateStmt':
+    case 'CreateSeqStmt':
+    case 'ViewStmt': {
+      const { relation, sequence, view } = statement as Record<string, RangeVar | undefined>;
+      noteCreation(relation ?? sequence ?? view, footprint);
+      return false;
+    }
+    case 'DropStmt':
+      noteDrop(statement as DropStmt, footprint);
+      return false;
+  }
+  const fixed = FIXED_EFFECTS[type];
+  if (fixed !== undefined) footprint.does(fixed);
+  else if (MAINTENANCE.test(type)) footprint.doesAnything();
+  else if (ANNOTATION.test(type)) footprint.does(Effect.Write).refersTo(EVENT_TRIGGERS);
+  else footprint.doesAnything().does(Effect.Ddl).refersTo(EVENT_TRIGGERS);
+  return RUNS_ITS_CONTENTS.test(type);
+}
+
+function transactionEffects({ kind }: TransactionStmt): Effects {
+  // Nothing tells what the prepared transaction did.
+  if (kind === 'TRANS_STMT_COMMIT_PREPARED') return Effect.Write | Effect.Ddl;
+  return kind === 'TRANS_STMT_PREPARE' || kind === 'TRANS_STMT_ROLLBACK_PREPARED' ? Effect.Write : 0;
+}
+
+function noteSet(statement: VariableSetStmt, { footprint, resets }: Context): void {
+  const { kind, is_local: local = false } = statement;
+  footprint.does(0);
+  if (kind === 'VAR_RESET_ALL') {
+    footprint.sets(undefined, false);
+    resets?.resetAll();
+    return;
+  }
+  for (const name of namesSet(statement)) {
+    footprint.sets(name, local);
+    if (isTransactionSetting(name)) continue;
+    if (kind === 'VAR_RESET' || kind === 'VAR_SET_DEFAULT') resets?.reset(name, local);
+    else resets?.set(name, local);
+  }
+}
+
+/** The grammar has already turned TIME ZONE, NAMES, SCHEMA, ROLE and the like into their settings. */
+function namesSet({ kind, name = '', args = [] }: VariableSetStmt): string[] {
+  if (kind !== 'VAR_SET_MULTI') return [foldSettingName(toByteString(name))];
+  if (name !== 'SESSION CHARACTERISTICS') return [];
+  return args.flatMap((mode) => ('DefElem' in mode ? [`default_${mode.DefElem.defname}`] : []));
+}
+
+function noteDiscard({ target }: DiscardStmt, { footprint, resets }: Context): void {
+  if (target === 'DISCARD_ALL') {
+    footprint.does(DISCARD_ALL).sets(undefined, false);
+    resets?.resetAll();
+  }
+  footprint.does(target === 'DISCARD_TEMP' ? Effect.TempObjects : 0);
+  footprint.does(target === 'DISCARD_SEQUENCES' ? Effect.SequenceWrite : 0);
+}
+
+/** Dropping a temp table is routine, so whether the picture changes is left for the picture to say. */
+function noteDrop(
+  { removeType = 'OBJECT_TABLE', behavior, objects = [] }: DropStmt,
+  footprint: Footprint,
+): void {
+  footprint.does(Effect.TempObjects | Effect.Write).refersTo(EVENT_TRIGGERS);
+  if (behavior === 'DROP_CASCADE' || !/^OBJECT_(?:TABLE|VIEW|SEQUENCE)$/.test(removeType)) {
+    footprint.doesAnything().does(Effect.Ddl);
+    return;
+  }
+  for (const object of objects) {
+    const parts = nameParts('List' in object ? object.List.items : []);
+    if (!isTempSchema(parts.at(-2))) footprint.refersTo(`drop:${parts.at(-1)}`);
+  }
+}
