@@ -1,0 +1,75 @@
+import { expect, test } from 'vitest';
+import { extended, query, sync } from '../support/messages.js';
+import { startTestPooler } from '../support/pooler.js';
+import { usePostgres } from '../support/postgres.js';
+import { scenarios } from '../support/scenario.js';
+import { fails, free, second, send } from '../support/steps.js';
+import { errorsOf, type Message, rowsOf } from '../support/transcript.js';
+import { until } from '../support/until.js';
+
+const postgres = usePostgres(`
+  CREATE TABLE orders (id serial);
+  CREATE FUNCTION latest_order() RETURNS bigint LANGUAGE sql AS $$ SELECT currval('orders_id_seq') $$;
+`);
+const scenario = scenarios(postgres, 'TRUNCATE orders RESTART IDENTITY');
+
+const ORDER = 'INSERT INTO orders DEFAULT VALUES';
+const READS = ['SELECT lastval()', `SELECT currval('orders_id_seq')`, 'SELECT latest_order()'];
+const outcome = (replies: Message[]) => rowsOf(replies)[0]?.[0] ?? errorsOf(replies)[0]?.C;
+
+scenario('currval and lastval work within a transaction or a pipeline', [
+  free(`${ORDER}; SELECT lastval()`),
+  'BEGIN',
+  ORDER,
+  second(ORDER),
+  ...READS,
+  free('COMMIT'),
+  send(extended(ORDER), sync, extended('SELECT lastval()'), sync),
+]);
+
+scenario('a client that drew no value has none', [ORDER, ...READS.map((sql) => second(fails('55000', sql)))]);
+
+test.each(READS)(`%s never gives the value of the server's last client`, async (read) => {
+  const pooler = await startTestPooler(postgres, { settings: { default_pool_size: 1 } });
+  const [writer, reader] = [await pooler.login(), await pooler.login()];
+  // The first round is before the pool has seen such a function, the second after.
+  for (let round = 0; round < 2; round++) {
+    await writer.rows(ORDER);
+    expect(errorsOf(await reader.exchange(query(read)))).toMatchObject([{ C: '55000' }]);
+  }
+});
+
+test('a client that lost its server gets its own value or an error, never a later one', async () => {
+  const pooler = await startTestPooler(postgres, { settings: { default_pool_size: 1 } });
+  const [early, late] = [await pooler.login(), await pooler.login()];
+  const own = await early.value(`${ORDER} RETURNING id`);
+  await late.rows(ORDER);
+  const replies = await early.exchange(query('SELECT lastval()'));
+  expect([own, '55000']).toContain(outcome(replies));
+});
+
+test('once a pool has seen lastval, a writer keeps its server for the next statement', async () => {
+  const pooler = await startTestPooler(postgres, { settings: { default_pool_size: 1 } });
+  const [writer, rival] = [await pooler.login(), await pooler.login()];
+  await writer.rows(`${ORDER}; SELECT lastval()`);
+  // The server is kept only briefly, so a stalled machine may turn a round into error 55000.
+  await until(async () => {
+    const own = await writer.value(`${ORDER} RETURNING id`);
+    const rivalry = rival.rows(ORDER);
+    await postgres.backends();
+    const read = outcome(await writer.exchange(query('SELECT lastval()')));
+    await rivalry;
+    expect([own, '55000']).toContain(read);
+    return read === own;
+  });
+});
+
+test('hand-over does not waste cached values while nobody reads them back', async () => {
+  await postgres.admin.rows('CREATE SEQUENCE tickets CACHE 50');
+  const pooler = await startTestPooler(postgres, { settings: { default_pool_size: 1 } });
+  const clients = [await pooler.login(), await pooler.login()];
+  const drawn = [];
+  for (const client of [...clients, ...clients]) drawn.push(await client.value(`SELECT nextval('tickets')`));
+  expect(drawn).toEqual(['1', '2', '3', '4']);
+  await postgres.admin.rows('DROP SEQUENCE tickets');
+});

@@ -1,0 +1,274 @@
+import { describe, expect, test } from 'vitest';
+import {
+  bind,
+  closePortal,
+  closeStatement,
+  describeStatement,
+  execute,
+  extended,
+  int32,
+  invoke,
+  parse,
+  query,
+  sync,
+} from '../support/messages.js';
+import { startTestPooler } from '../support/pooler.js';
+import { usePostgres } from '../support/postgres.js';
+import { scenarios } from '../support/scenario.js';
+import { fails, free, pinned, second, send } from '../support/steps.js';
+import { rowsOf } from '../support/transcript.js';
+
+const postgres = usePostgres(`
+  CREATE FUNCTION forget_all() RETURNS void LANGUAGE plpgsql AS $$ BEGIN DEALLOCATE ALL; END $$;
+  CREATE SCHEMA annex;
+  CREATE TABLE annex.fruit AS SELECT 'quince'::text AS name;
+`);
+const scenario = scenarios(
+  postgres,
+  `DROP TABLE IF EXISTS fruit; CREATE TABLE fruit AS SELECT 'pear'::text AS name`,
+);
+
+const [INT4, INT8, TEXT] = [23, 20, 25];
+const prepare = (name: string, sql: string, types?: number[]) => send(parse(name, sql, types), sync);
+const run = (name: string, ...parameters: (string | null)[]) => send(invoke(name, ...parameters), sync);
+
+describe('a named statement', () => {
+  scenario('travels until it is closed', [
+    free(prepare('double', 'SELECT $1::int * 2 AS doubled')),
+    free(run('double', '4')),
+    send(describeStatement('double'), sync),
+    run('double', null),
+    send(bind('double', [int32(21)], { binary: true }), execute(), sync),
+    free(send(closeStatement('double'), closeStatement('never parsed'), sync)),
+    fails('26000', run('double', '4')),
+    fails('26000', send(describeStatement('double'), sync)),
+    prepare('double', `SELECT 'another text'`),
+    run('double'),
+  ]);
+
+  scenario('is private to its client, whatever they share', [
+    prepare('one', 'SELECT $1', [INT4]),
+    second(fails('26000', run('one', '1'))),
+    second(send(parse('one', 'SELECT $1', [TEXT]), parse('two', 'SELECT $1', [INT4]), sync)),
+    run('one', '01'),
+    second(run('one', '01')),
+    second(send(closeStatement('two'), sync)),
+    run('one', '02'),
+    second('DISCARD ALL'),
+    run('one', '03'),
+    second(fails('26000', run('one', '1'))),
+  ]);
+
+  scenario(`gives the server's errors under its own name`, [
+    fails('42601', prepare('bad', 'SELEC 1')),
+    fails('42P01', prepare('bad', 'TABLE nowhere')),
+    fails('42601', prepare('bad', 'SELECT 1; SELECT 2')),
+    fails('26000', run('bad')),
+    prepare('good', 'SELECT $1', [INT8]),
+    fails('42P05', prepare('good', 'SELECT 2')),
+    fails('42601', prepare('good', 'SELEC 2')),
+    fails('08P01', run('good')),
+    fails('22P02', run('good', 'many')),
+    free(run('good', '1')),
+  ]);
+
+  scenario('is checked at Parse, though the same text was good before', [
+    prepare('early', 'TABLE fruit'),
+    run('early'),
+    'DROP TABLE fruit',
+    fails('42P01', prepare('late', 'TABLE fruit')),
+    fails('42P01', run('early')),
+    `CREATE TABLE fruit AS SELECT 'fig'::text AS name`,
+    run('early'),
+  ]);
+
+  scenario('may be empty, or a utility statement', [
+    send(parse('empty', ''), parse('set', `SET lock_timeout = '3s'`), parse('begin', 'BEGIN'), sync),
+    run('empty'),
+    free(run('set')),
+    'SHOW lock_timeout',
+    run('begin'),
+    free('COMMIT'),
+  ]);
+
+  scenario('is known by the first 63 bytes of its name', [
+    prepare(`${'n'.repeat(63)}-one`, 'SELECT 1'),
+    run(`${'n'.repeat(63)}-two`),
+    fails('42P05', prepare('n'.repeat(63), 'SELECT 2')),
+    prepare('naïve "name"', 'SELECT 3'),
+    run('naïve "name"'),
+  ]);
+
+  scenario('has another namespace than portals', [
+    send(parse('twin', 'TABLE fruit'), bind('twin', [], { portal: 'twin' }), closePortal('twin'), sync),
+    run('twin'),
+    'BEGIN',
+    send(bind('twin', [], { portal: 'twin' }), closeStatement('twin'), execute('twin'), sync),
+    free('COMMIT'),
+  ]);
+
+  scenario('outlives a failed transaction, in which only an exit can run', [
+    send(parse('before', 'SELECT 1'), parse('undo', 'ROLLBACK'), sync),
+    'BEGIN',
+    prepare('during', 'SELECT 2'),
+    fails('22012', 'SELECT 1 / 0'),
+    fails('25P02', run('before')),
+    fails('25P02', prepare('after', 'SELECT 3')),
+    free(run('undo')),
+    send(invoke('before'), invoke('during'), sync),
+    fails('26000', run('after')),
+  ]);
+
+  const names = Array.from({ length: 9 }, (_, n) => `s${n}`);
+  scenario(
+    'works beyond max_prepared_statements',
+    [
+      free(send(...names.map((name) => parse(name, `SELECT '${name}'`)), sync)),
+      send(...names.map((name) => invoke(name)), sync),
+      fails(
+        '22012',
+        send(invoke('s0'), extended('SELECT 1 / 0'), ...names.map((name) => invoke(name)), sync),
+      ),
+      'BEGIN',
+      send(...names.map((name) => bind(name, [], { portal: name })), sync),
+      send(...names.map((name) => execute(name)), sync),
+      free('COMMIT'),
+      send(...names.toReversed().flatMap((name) => [invoke(name), sync])),
+    ],
+    { settings: { max_prepared_statements: 3 } },
+  );
+});
+
+describe('the unnamed statement', () => {
+  scenario('travels, and is not lost to replayed settings or probes', [
+    `SET lock_timeout = '3s'`,
+    free(prepare('', 'SELECT $1::text, pg_advisory_unlock_all()')),
+    second(send(extended(`SELECT 'theirs'`), sync)),
+    send(describeStatement(), sync),
+    free(run('', 'a')),
+    free(run('', 'b')),
+  ]);
+
+  scenario('ends with a Query, a Close or a failed Parse', [
+    fails('26000', run('')),
+    prepare('', 'SELECT 1'),
+    '',
+    fails('26000', run('')),
+    prepare('', 'SELECT 2'),
+    send(closeStatement(), sync),
+    fails('26000', run('')),
+    prepare('', 'SELECT 3'),
+    fails('42601', prepare('', 'SELEC')),
+    fails('26000', run('')),
+  ]);
+
+  scenario('survives a Parse and a Query that are skipped', [
+    prepare('', `SELECT 'kept'`),
+    fails('26000', {
+      ...send(invoke('missing'), parse('', 'SELECT 2'), query('SELECT 3'), sync),
+      awaits: 'Z',
+    }),
+    run(''),
+  ]);
+});
+
+describe('SQL and the protocol share one namespace', () => {
+  scenario('for EXECUTE and DEALLOCATE', [
+    prepare('Plus', 'SELECT $1::int + 1'),
+    free('EXECUTE "Plus"(1)'),
+    send(extended('EXECUTE "Plus"(2)'), sync),
+    'EXPLAIN (COSTS OFF) EXECUTE "Plus"(3)',
+    fails('26000', 'EXECUTE plus(1)'),
+    fails('42P05', 'PREPARE "Plus" AS SELECT 0'),
+    fails('22012', 'SELECT 1 / 0; DEALLOCATE "Plus"'),
+    run('Plus', '4'),
+    free('DEALLOCATE "Plus"'),
+    fails('26000', run('Plus', '5')),
+    fails('26000', 'DEALLOCATE "Plus"'),
+  ]);
+
+  scenario('for Bind, Describe and Close', [
+    pinned('PREPARE made_in_sql (int) AS SELECT $1 + 1'),
+    send(describeStatement('made_in_sql'), invoke('made_in_sql', '1'), sync),
+    fails('42P05', prepare('made_in_sql', 'SELECT 0')),
+    free(send(closeStatement('made_in_sql'), sync)),
+    fails('26000', 'EXECUTE made_in_sql(1)'),
+  ]);
+
+  for (const sql of ['DEALLOCATE ALL', 'DISCARD ALL', 'SELECT forget_all()']) {
+    scenario(`so ${sql} drops the sender's statements, and nobody else's`, [
+      prepare('one', 'SELECT 1'),
+      second(prepare('one', 'SELECT 1')),
+      second(run('one')),
+      second(run('one')),
+      free(sql),
+      fails('26000', run('one')),
+      second(run('one')),
+      second(run('one')),
+      second(run('one')),
+      send(parse('one', 'SELECT 1'), sync, query(sql), parse('one', 'SELECT 2'), invoke('one'), sync),
+    ]);
+  }
+
+  scenario(`which pg_prepared_statements lists by the client's names`, [
+    second(prepare('theirs', 'SELECT 0')),
+    send(parse('a', 'SELECT $1', [INT4]), parse('b', 'TABLE fruit'), sync),
+    run('a', '1'),
+    free('SELECT name, statement, parameter_types, from_sql FROM pg_prepared_statements ORDER BY name'),
+    second('SELECT name FROM pg_prepared_statements'),
+    run('b'),
+  ]);
+});
+
+describe(`a statement's meaning`, () => {
+  const NOON = `SELECT extract(epoch FROM timestamptz '2020-06-01 12:00'), date '01/02/2020' - date '2020-01-01'`;
+
+  scenario('is fixed by the settings at Parse', [
+    `SET TimeZone = 'Asia/Kabul'; SET DateStyle = 'ISO, DMY'`,
+    prepare('noon', NOON),
+    second(prepare('noon', NOON)),
+    `SET TimeZone = 'America/Lima'; SET DateStyle = 'ISO, MDY'`,
+    run('noon'),
+    second(run('noon')),
+    run('noon'),
+    'SHOW TimeZone',
+  ]);
+
+  scenario('is fixed by a setting that was local at Parse', [
+    `BEGIN; SET LOCAL TimeZone = 'Asia/Kabul'`,
+    prepare('noon', NOON),
+    'COMMIT',
+    run('noon'),
+    second(send(parse('noon', NOON), invoke('noon'), sync)),
+  ]);
+
+  scenario('follows a new search_path', [
+    prepare('list', 'TABLE fruit'),
+    'SET search_path = annex',
+    run('list'),
+    second(send(parse('list', 'TABLE fruit'), invoke('list'), sync)),
+    'RESET search_path',
+    run('list'),
+  ]);
+
+  scenario('cannot gain a column, except by a new Parse', [
+    prepare('old', 'TABLE fruit'),
+    second('ALTER TABLE fruit ADD ripe bool'),
+    fails('0A000', run('old')),
+    fails('0A000', run('old')),
+    second(send(parse('new', 'TABLE fruit'), invoke('new'), sync)),
+    fails('0A000', run('old')),
+    send(closeStatement('old'), parse('old', 'TABLE fruit'), sync),
+    run('old'),
+    run('old'),
+  ]);
+
+  test(`keeps the 'now' of its own Parse`, async () => {
+    const pooler = await startTestPooler(postgres, { settings: { default_pool_size: 1 } });
+    const [early, late] = [await pooler.login(), await pooler.login()];
+    const parseNow = [parse('now', `SELECT timestamptz 'now'`), invoke('now'), sync];
+    const first = rowsOf(await early.exchange(...parseNow));
+    expect(rowsOf(await late.exchange(...parseNow))).not.toEqual(first);
+    expect(rowsOf(await early.exchange(invoke('now'), sync))).toEqual(first);
+  });
+});

@@ -1,0 +1,98 @@
+/** A pooler that lives as long as the calling test. */
+
+import { mkdtempSync, rmSync, writeFileSync } from 'node:fs';
+import { tmpdir } from 'node:os';
+import { join } from 'node:path';
+import { onTestFinished } from 'vitest';
+import { parseConfig } from '../../src/config/load.js';
+import { startPooler } from '../../src/daemon/pooler.js';
+import type { Text } from './messages.js';
+import type { Postgres } from './postgres.js';
+import { RawClient } from './raw-client.js';
+
+type Running = Awaited<ReturnType<typeof startPooler>>;
+type PoolStatus = ReturnType<Running['pools']>[number];
+
+export interface PoolerOptions {
+  /** Keys of the [pgtether] section. */
+  readonly settings?: Record<string, string | number>;
+  /** Lines of [databases], each added to the server's host and port. By default, just `postgres`. */
+  readonly databases?: Record<string, string>;
+  /** How the pooler reaches the server. By default, over loopback TCP. */
+  readonly serverHost?: string;
+  /** Lines of [users]. */
+  readonly users?: Record<string, string>;
+  /** The auth_file. By default, just `postgres`. */
+  readonly secrets?: Record<string, string>;
+}
+
+export interface TestPooler {
+  readonly port: number;
+  readonly socketDir: string;
+  pools(): readonly PoolStatus[];
+  /** Throws if there is no such pool. */
+  pool(database?: string, user?: string): PoolStatus;
+  /** The client hangs up when the test ends. */
+  login(parameters?: Record<string, Text>): Promise<RawClient>;
+}
+
+/** A directory that is removed when the test ends. */
+function scratchDirectory(): string {
+  const directory = mkdtempSync(join(tmpdir(), 'pgtether-'));
+  onTestFinished(() => rmSync(directory, { recursive: true, force: true }));
+  return directory;
+}
+
+function section(name: string, entries: Record<string, string | number>, prefix = ''): string {
+  const lines = Object.entries(entries).map(([key, value]) => `${key} = ${prefix}${value}\n`);
+  return `[${name}]\n${lines.join('')}`;
+}
+
+function iniText(postgres: Postgres, directory: string, options: PoolerOptions): string {
+  const authFile = join(directory, 'users.txt');
+  const secrets = Object.entries(options.secrets ?? { postgres: '' });
+  writeFileSync(authFile, secrets.map(([user, secret]) => `"${user}" "${secret}"\n`).join(''));
+  const settings = {
+    listen_addr: '127.0.0.1',
+    listen_port: 0,
+    auth_type: 'trust',
+    auth_file: authFile,
+    unix_socket_dir: directory,
+  };
+  return [
+    section(
+      'databases',
+      options.databases ?? { postgres: '' },
+      `host=${options.serverHost ?? '127.0.0.1'} port=${postgres.port} `,
+    ),
+    section('users', options.users ?? {}),
+    section('pgtether', { ...settings, ...options.settings }),
+  ].join('\n');
+}
+
+/** Every test starts its pooler here. */
+export async function startTestPooler(postgres: Postgres, options: PoolerOptions = {}): Promise<TestPooler> {
+  await postgres.terminateBackends();
+  const socketDir = scratchDirectory();
+  const running = await startPooler(parseConfig(iniText(postgres, socketDir, options)).config);
+  const clients: RawClient[] = [];
+  onTestFinished(async () => {
+    for (const client of clients) client.vanish();
+    await running.close();
+  });
+  return {
+    port: running.port,
+    socketDir,
+    pools: () => running.pools(),
+    pool(database = 'postgres', user = 'postgres') {
+      const found = running.pools().find((pool) => pool.database === database && pool.user === user);
+      if (!found) throw new Error(`no pool for ${user} on ${database}`);
+      return found;
+    },
+    async login(parameters) {
+      const client = await RawClient.login(running.port, parameters);
+      clients.push(client);
+      return client;
+    },
+  };
+}
