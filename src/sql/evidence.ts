@@ -15,6 +15,9 @@ const SPECIAL_SET_FORMS = new Map([
 const NOT_A_SETTING = /^(?:all|local|transaction|characteristics|constraints|xml)$|^\.|\.$|^$/;
 const INDELIBLE =
   /\b(?:setseed|dblink_connect(?:_u)?|pg_replication_origin_session_setup)"?\s*\(|(?:^|[;'"$])\s*load\s+['%]/i;
+/** Only where a statement can start, so that prose in a long INSERT does not put the picture in doubt. */
+const DDL =
+  /(?:^|[;\n\r]|\*\/)[ \t]*(?:create|alter|drop|import|commit\s+prepared|do(?!\s+(?:update|nothing)))\b/i;
 const SEQUENCE_READ = /\b(?:currval|lastval)"?\s*\(/i;
 
 /** Assumes the worst of `code`, and adds what has to be seen by name to be acted on. */
@@ -32,7 +35,7 @@ export function noteEvidence(code: string, footprint: Footprint): Footprint {
 
 /** As `noteEvidence`, for SQL: all of its text is in view, so DDL would show. */
 export function noteUnparsable(sql: string, footprint: Footprint): Footprint {
-  if (/\b(?:create|alter|drop|import|do|commit\s+prepared)\b/i.test(sql)) footprint.does(Effect.Ddl);
+  if (DDL.test(sql)) footprint.does(Effect.Ddl);
   return noteEvidence(sql, footprint);
 }
 
