@@ -1,0 +1,182 @@
+import type { Credentials } from '../auth/credentials.js';
+import { AuthCode, AuthError } from '../auth/request.js';
+import { Verifier } from '../auth/verifier.js';
+import type { Config } from '../config/config.js';
+import type { Channel, ChannelListener } from '../pool/host.js';
+import { writeAuthentication, writeNegotiateProtocolVersion } from '../wire/backend.js';
+import { ErrorResponse, Refusal, SqlState } from '../wire/error-response.js';
+import { NO_BYTES } from '../wire/frame.js';
+import { Frontend, HEADER_BYTES, ProtocolError, toText } from '../wire/protocol.js';
+import {
+  MAX_STARTUP_BYTES,
+  readStartupPacket,
+  type StartupMessage,
+  startupPacketSize,
+} from '../wire/startup.js';
+import { MessageWriter } from '../wire/writer.js';
+
+const MAX_PASSWORD_MESSAGE_BYTES = MAX_STARTUP_BYTES;
+/** Reading stops when a client that has not logged in has sent this much that is not yet used. */
+const MAX_UNREAD_BYTES = 2 * MAX_STARTUP_BYTES;
+
+export type Arrival =
+  | { readonly kind: 'cancel'; readonly key: Buffer }
+  | {
+      readonly kind: 'login';
+      readonly user: string;
+      readonly database: string;
+      readonly credentials: Credentials;
+      /** The other start-up parameters, as byte strings. */
+      readonly parameters: ReadonlyMap<string, string>;
+    };
+
+/** The other side went away. There is no one to send an error to. */
+export class HungUp extends Error {
+  override readonly name = 'HungUp';
+}
+
+/** A new connection, from its first byte until it has proved who it is. */
+export class Handshake implements ChannelListener {
+  private unread: Buffer = NO_BYTES;
+  private ended = false;
+  private wake: (() => void) | undefined;
+
+  constructor(
+    readonly channel: Channel,
+    private readonly config: Config,
+    readonly startedAtMs: number,
+  ) {
+    channel.listener = this;
+  }
+
+  /** `admit` is called before authentication, and throws to turn the client away. */
+  async run(admit: () => void): Promise<Arrival> {
+    const declined = new Set<string>();
+    for (;;) {
+      const packet = readStartupPacket(await this.take(startupPacketSize));
+      if (packet.kind === 'cancel') return packet;
+      if (packet.kind === 'startup') return this.logIn(packet, admit);
+      if (declined.has(packet.kind)) throw new ProtocolError('encryption was asked for twice');
+      declined.add(packet.kind);
+      this.send((out) => out.raw('N'));
+    }
+  }
+
+  /** Gives up the channel. Returns what was sent behind the handshake, and whether the client has hung up. */
+  finish(): { early: Buffer; ended: boolean } {
+    this.channel.resume();
+    return { early: this.unread, ended: this.ended };
+  }
+
+  /** Ends the connection with the error that fits, and returns the reason. */
+  refuse(error: unknown): string {
+    const response = responseTo(error);
+    if (!(error instanceof HungUp)) this.send((out) => response.write(out));
+    this.channel.listener = undefined;
+    this.channel.resume();
+    this.channel.end();
+    this.onEnd();
+    return response.message;
+  }
+
+  onData(chunk: Buffer, length: number): void {
+    this.unread = Buffer.concat([this.unread, chunk.subarray(0, length)]);
+    if (this.unread.length > MAX_UNREAD_BYTES) this.channel.pause();
+    this.wake?.();
+  }
+
+  onDrain(): void {}
+
+  onEnd(): void {
+    this.ended = true;
+    this.wake?.();
+  }
+
+  onClose(): void {
+    this.onEnd();
+  }
+
+  private async logIn(startup: StartupMessage, admit: () => void): Promise<Arrival> {
+    if (startup.minorVersion > 0 || startup.protocolOptions.length > 0) {
+      this.send((out) => writeNegotiateProtocolVersion(out, startup.protocolOptions));
+    }
+    const parameters = new Map(startup.parameters);
+    const extract = (name: string): string => {
+      const value = parameters.get(name) ?? '';
+      parameters.delete(name);
+      return toText(value);
+    };
+    const user = extract('user');
+    const database = extract('database') || user;
+    if (user === '') {
+      throw new Refusal(SqlState.InvalidAuthorization, 'no PostgreSQL user name specified in startup packet');
+    }
+    if (!/^(|0|f|false|n|no|off?)$/i.test(extract('replication'))) {
+      throw new Refusal(SqlState.FeatureNotSupported, 'replication connections are not supported');
+    }
+    admit();
+    return { kind: 'login', user, database, credentials: await this.authenticate(user), parameters };
+  }
+
+  private async authenticate(user: string): Promise<Credentials> {
+    const verifier = new Verifier(this.config.authType, user, this.config.secrets.get(user));
+    let step = verifier.start();
+    while (step.kind === 'ask') {
+      const { code, data } = step.request;
+      this.send((out) => writeAuthentication(out, code, data));
+      step = await verifier.receive((await this.take(passwordMessageSize)).subarray(HEADER_BYTES));
+    }
+    const { request } = step;
+    this.send((out) => {
+      if (request !== undefined) writeAuthentication(out, request.code, request.data);
+      writeAuthentication(out, AuthCode.Ok, NO_BYTES);
+    });
+    return step.credentials;
+  }
+
+  /** Waits for one packet, whose size `sizeOf` reads from its first bytes. */
+  private async take(sizeOf: (bytes: Buffer) => number | undefined): Promise<Buffer> {
+    for (;;) {
+      const { unread } = this;
+      const size = sizeOf(unread);
+      if (size !== undefined && size <= unread.length) {
+        this.unread = unread.subarray(size);
+        return unread.subarray(0, size);
+      }
+      if (this.ended) throw new HungUp('it closed the connection');
+      this.channel.resume();
+      await new Promise<void>((resolve) => {
+        this.wake = resolve;
+      });
+    }
+  }
+
+  private send(write: (out: MessageWriter) => void): void {
+    const out = new MessageWriter();
+    write(out);
+    const bytes = out.toBuffer();
+    this.channel.write(bytes, 0, bytes.length);
+  }
+}
+
+function passwordMessageSize(bytes: Buffer): number | undefined {
+  if (bytes.length < HEADER_BYTES) return undefined;
+  if (bytes[0] === Frontend.Terminate) throw new HungUp('it gave no password');
+  if (bytes[0] !== Frontend.Password)
+    throw new ProtocolError(`expected password response, got message type ${bytes[0]}`);
+  const size = 1 + bytes.readInt32BE(1);
+  if (size < HEADER_BYTES || size > MAX_PASSWORD_MESSAGE_BYTES)
+    throw new ProtocolError('invalid message length');
+  return size;
+}
+
+function responseTo(error: unknown): ErrorResponse {
+  if (error instanceof Refusal) return error.response;
+  const message = error instanceof Error ? error.message : String(error);
+  if (error instanceof AuthError) return ErrorResponse.of('FATAL', error.code, message);
+  return ErrorResponse.of(
+    'FATAL',
+    error instanceof ProtocolError ? SqlState.ProtocolViolation : SqlState.InternalError,
+    message,
+  );
+}

@@ -1,0 +1,248 @@
+import type { Session } from '../session/session.js';
+import type { Settings } from '../session/settings.js';
+import { writeBackendKeyData, writeParameterStatus, writeReadyForQuery } from '../wire/backend.js';
+import { ErrorResponse, Refusal, SqlState } from '../wire/error-response.js';
+import type { Frame } from '../wire/frame.js';
+import { checkFrontendHeader, isCopyMessage } from '../wire/frontend.js';
+import { Frontend, HEADER_BYTES, ProtocolError, Status } from '../wire/protocol.js';
+import { replay } from './errands.js';
+import type { Channel } from './host.js';
+import type { LinkedClient } from './link.js';
+import { MAX_GATHERED_BYTES, Peer } from './peer.js';
+import type { Borrower, Pool } from './pool.js';
+import { Relay } from './relay.js';
+import { endsSegment } from './reply-queue.js';
+import type { Server } from './server.js';
+import { Ticket } from './wait-queue.js';
+
+/** A replay that fails through no fault of the client's is tried on this many servers. */
+const MAX_REPLAY_ATTEMPTS = 3;
+
+const CANCELED = ErrorResponse.of('ERROR', SqlState.QueryCanceled, 'canceling statement due to user request');
+
+export interface ClientOptions {
+  readonly id: number;
+  readonly pool: Pool;
+  readonly session: Session;
+  /** The body of its BackendKeyData. */
+  readonly cancelKey: Buffer;
+  readonly onClosed: (client: Client, reason: string, error: ErrorResponse | undefined) => void;
+}
+
+/** A client that has logged in. It gets a server when it has something to say, and its relay does the rest. */
+export class Client extends Peer implements Borrower, LinkedClient {
+  readonly id: number;
+  readonly pool: Pool;
+  readonly session: Session;
+  readonly ticket: Ticket<Borrower> = new Ticket<Borrower>(this);
+  private readonly relay: Relay;
+  /** 'waiting' is in the pool's queue, and 'replaying' is with a server that is getting its settings. */
+  private state: 'ready' | 'waiting' | 'replaying' | 'closed' = 'ready';
+  private greeted = false;
+  /** How a cancel that found no statement on a server is carried out: the next one fails, and its segment. */
+  private cancellation: 'none' | 'due' | 'skipping' = 'none';
+  private lastServer: Server | undefined;
+  private replayAttempts = 0;
+
+  constructor(
+    channel: Channel,
+    private readonly options: ClientOptions,
+  ) {
+    super(channel);
+    this.id = options.id;
+    this.pool = options.pool;
+    this.session = options.session;
+    this.relay = new Relay(this);
+    this.pool.clients++;
+  }
+
+  get cancelKey(): Buffer {
+    return this.options.cancelKey;
+  }
+
+  /** Completes the start-up. `early` is what the client has sent without waiting for that. */
+  start(early: Buffer): void {
+    const reported = this.pool.greetings.get(this.session);
+    if (reported === undefined) this.acquire();
+    else this.greet(reported);
+    if (early.length > 0) this.onData(early, early.length);
+  }
+
+  /** Calls `done` once the cancel has had its effect. */
+  cancel(done: () => void): void {
+    if (this.relay.active) {
+      this.relay.cancel(done);
+      return;
+    }
+    if (this.greeted && (this.state === 'waiting' || this.state === 'replaying')) this.cancellation = 'due';
+    if (this.greeted && this.state === 'waiting') {
+      this.pool.withdraw(this);
+      this.state = 'ready';
+      this.resume();
+    }
+    done();
+  }
+
+  close(reason: string, error?: ErrorResponse): void {
+    if (this.state === 'closed') return;
+    this.state = 'closed';
+    this.framer.stop();
+    if (!this.relay.midMessage) error?.write(this.out);
+    this.out.flush();
+    this.channel.end();
+    this.pool.withdraw(this);
+    this.pool.clients--;
+    this.relay.leave();
+    this.regulate();
+    this.options.onClosed(this, reason, error);
+  }
+
+  onGranted(server: Server): void {
+    this.take(server);
+    this.resume();
+  }
+
+  onRefused(error: ErrorResponse): void {
+    this.close(error.message, error);
+  }
+
+  onEnd(): void {
+    // What a client sent before it said goodbye still runs.
+    if (this.framer.lastHeldType() !== Frontend.Terminate) this.close('it closed the connection');
+  }
+
+  onClose(error: Error | undefined): void {
+    if (this.framer.lastHeldType() === Frontend.Terminate) this.onDrain();
+    else this.close(error?.message ?? 'it closed the connection');
+  }
+
+  gather(type: number, size: number): number {
+    checkFrontendHeader(type, size);
+    if (type === Frontend.CopyData) return HEADER_BYTES;
+    return Math.min(size, MAX_GATHERED_BYTES);
+  }
+
+  onMessage(frame: Frame): boolean {
+    const { relay } = this;
+    if (frame.type === Frontend.Terminate) {
+      if (relay.answering) return false;
+      this.close('it said goodbye');
+      return true;
+    }
+    // A relay may give up its server rather than send the message there.
+    do {
+      if (!relay.active) {
+        if (this.state !== 'ready' || this.out.backedUp) return false;
+        if (this.answerAlone(frame)) return true;
+        this.acquire();
+        if (!relay.active) return false;
+      }
+      if (relay.request(frame.rewind())) return true;
+    } while (!relay.active);
+    return false;
+  }
+
+  onRest(frame: Frame): void {
+    this.relay.onRest(frame);
+  }
+
+  protected onFault(error: unknown): void {
+    if (error instanceof Refusal) {
+      this.close(error.message, error.response);
+    } else if (error instanceof ProtocolError) {
+      this.close(error.message, ErrorResponse.of('FATAL', SqlState.ProtocolViolation, error.message));
+    } else {
+      this.pool.host.log.error({ client: this.id, err: error }, 'internal error');
+      this.partner?.onClose(undefined);
+      this.close(
+        'internal error',
+        ErrorResponse.of('FATAL', SqlState.InternalError, 'internal error in the pooler'),
+      );
+    }
+  }
+
+  /** Deals with a message that needs no server. Returns whether it was one. */
+  private answerAlone(frame: Frame): boolean {
+    const { type } = frame;
+    if (type === Frontend.Sync) {
+      frame.expectEnd();
+      this.cancellation = 'none';
+      writeReadyForQuery(this.out, Status.Idle);
+    } else if (type === Frontend.Flush) {
+      frame.expectEnd();
+    } else if (this.cancellation === 'due') {
+      CANCELED.write(this.out);
+      this.cancellation = endsSegment(type) ? 'none' : 'skipping';
+      if (endsSegment(type)) writeReadyForQuery(this.out, Status.Idle);
+    } else if (this.cancellation === 'none' && !isCopyMessage(type)) {
+      return false;
+    }
+    return true;
+  }
+
+  private acquire(): void {
+    this.state = 'waiting';
+    const server = this.pool.acquire(this);
+    if (server !== undefined) this.take(server);
+  }
+
+  private take(server: Server): void {
+    if (server.lastClientId !== this.id || this.lastServer !== server) server.disown();
+    server.lastClientId = this.id;
+    this.lastServer = server;
+    if (server.settings === this.session.settings) {
+      this.use(server);
+      return;
+    }
+    // The client's statement is not sent until this has succeeded, so it can never run under other settings.
+    this.state = 'replaying';
+    replay(server, this.session.settings, ({ error }) => {
+      if (error !== undefined) this.onReplayFailed(server, error);
+      else if (this.state === 'closed') this.pool.release(server);
+      else this.use(server);
+      this.resume();
+    });
+  }
+
+  private use(server: Server): void {
+    this.state = 'ready';
+    this.replayAttempts = 0;
+    if (this.greeted && this.cancellation === 'none') {
+      this.relay.begin(server);
+      return;
+    }
+    if (!this.greeted) {
+      this.pool.greetings.set(
+        this.session,
+        server.reported,
+        server.greeting.reported.get('application_name') ?? '',
+      );
+      this.greet(server.reported);
+    }
+    this.pool.release(server);
+  }
+
+  private onReplayFailed(server: Server, error: ErrorResponse): void {
+    const serversFault = server.failure !== undefined || error.code === SqlState.QueryCanceled;
+    if (serversFault) server.close(`a replay failed: ${error.message}`);
+    else this.pool.release(server);
+    if (this.state === 'closed') return;
+    if (serversFault && ++this.replayAttempts < MAX_REPLAY_ATTEMPTS) {
+      this.acquire();
+      return;
+    }
+    const hint = 'The pooler could not give this session its settings on another server connection.';
+    this.close(
+      `its settings were refused: ${error.code}`,
+      this.greeted ? error.asFatal().with('H', hint) : error.asFatal(),
+    );
+  }
+
+  private greet(reported: Settings): void {
+    this.greeted = true;
+    this.session.report(reported);
+    for (const [name, value] of reported) writeParameterStatus(this.out, name, value);
+    writeBackendKeyData(this.out, this.cancelKey);
+    writeReadyForQuery(this.out, Status.Idle);
+  }
+}

@@ -1,0 +1,61 @@
+/** What a server does between clients. Each errand calls `done` when the server is fit for use, or closes it. */
+
+import { ORIGIN_SQL, readOrigin } from '../session/probe.js';
+import { replaySql } from '../session/replay.js';
+import { Settings } from '../session/settings.js';
+import type { Row } from '../wire/backend.js';
+import { Status } from '../wire/protocol.js';
+import type { Catalog } from './catalog.js';
+import { type OnAnswer, query } from './exchange.js';
+import type { Server } from './server.js';
+
+/** Gives a server exactly these settings, or reports an error and leaves it with unknown ones. */
+export function replay(server: Server, settings: Settings, onAnswer: OnAnswer): void {
+  server.settings = undefined;
+  server.hiddenSettings = false;
+  query(server, replaySql(settings), (answer) => {
+    if (answer.error === undefined) server.settings = settings;
+    server.newlyReported.clear();
+    onAnswer(answer);
+  });
+}
+
+export function learnOrigin(server: Server, done: () => void): void {
+  query(server, ORIGIN_SQL, ({ rows, error }) => {
+    if (error !== undefined)
+      return server.close(`could not read its role: ${error.message}`, error.asFatal());
+    server.origin = readOrigin(rows);
+    done();
+  });
+}
+
+/** Removes all that a departed client left. */
+export function cleanUp(server: Server, done: () => void): void {
+  // Some minor releases let DISCARD ALL clear a role that was given at start-up.
+  const statements = [...(server.status === Status.Idle ? [] : ['ROLLBACK']), 'DISCARD ALL', 'RESET ROLE'];
+  for (const sql of statements) {
+    query(server, sql, ({ error }) => {
+      if (error !== undefined) return server.close(`could not clean up after a client: ${error.message}`);
+      if (sql !== statements.at(-1)) return;
+      server.statements.clear();
+      server.settings = Settings.NONE;
+      server.hiddenSettings = false;
+      server.sequences = 'none';
+      done();
+    });
+  }
+}
+
+export function refreshCatalog(server: Server, catalog: Catalog, done: () => void): void {
+  const settle = (start: (onAnswer: OnAnswer) => void): Promise<readonly Row[]> =>
+    new Promise((resolve, reject) => {
+      if (server.failure !== undefined) return reject(new Error(server.failure.message));
+      start(({ rows, error }) => (error === undefined ? resolve(rows) : reject(new Error(error.message))));
+    });
+  const run = async (sql: string): Promise<readonly Row[]> => {
+    if (server.settings !== Settings.NONE)
+      await settle((onAnswer) => replay(server, Settings.NONE, onAnswer));
+    return settle((onAnswer) => query(server, sql, onAnswer));
+  };
+  void catalog.refresh(run).then(() => (server.status === Status.Idle ? done() : cleanUp(server, done)));
+}

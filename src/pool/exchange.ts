@@ -1,0 +1,110 @@
+/** The pooler's own statements. */
+
+import { type Row, readDataRow } from '../wire/backend.js';
+import { ErrorResponse, SqlState } from '../wire/error-response.js';
+import type { Frame } from '../wire/frame.js';
+import {
+  NO_PARAMETER_TYPES,
+  writeBind,
+  writeClose,
+  writeExecute,
+  writeFlush,
+  writeParse,
+  writeQuery,
+  writeSync,
+} from '../wire/frontend.js';
+import { Backend, Frontend, Target } from '../wire/protocol.js';
+import type { Audience, Outcome, Watcher } from './reply-queue.js';
+import type { Server } from './server.js';
+import { OWN_NAME } from './server-statements.js';
+
+export interface Answer {
+  readonly rows: readonly Row[];
+  readonly error: ErrorResponse | undefined;
+}
+
+/** Called once, even if the server is lost. */
+export type OnAnswer = (answer: Answer) => void;
+
+class Collector implements Watcher, Answer {
+  readonly rows: Row[] = [];
+  error: ErrorResponse | undefined;
+
+  onReply(frame: Frame): void {
+    if (frame.type === Backend.DataRow) this.rows.push(readDataRow(frame));
+  }
+
+  onError(error: ErrorResponse): ErrorResponse {
+    this.error ??= error;
+    return error;
+  }
+
+  /** A watcher for the request that ends the exchange. */
+  last(server: Server, onAnswer: OnAnswer): Watcher {
+    return {
+      onReply: (frame) => this.onReply(frame),
+      onError: (error) => this.onError(error),
+      onSettled: (outcome: Outcome) => {
+        if (outcome === 'skipped') {
+          this.error =
+            server.failure ?? ErrorResponse.of('FATAL', SqlState.ConnectionFailure, 'server was closed');
+        }
+        onAnswer(this);
+      },
+    };
+  }
+}
+
+/** Sends a simple Query, which destroys the unnamed statement. */
+export function query(server: Server, sql: string, onAnswer: OnAnswer): void {
+  writeQuery(server.out, sql);
+  server.statements.unnamed = undefined;
+  server.owed.push(Frontend.Query, 'pooler', new Collector().last(server, onAnswer));
+}
+
+/** Runs statements in a segment of their own, and leaves the client's statements and portals alone. */
+export function ask(server: Server, statements: readonly string[], onAnswer: OnAnswer): void {
+  const collector = new Collector();
+  for (const sql of statements) run(server, sql, 'pooler', collector, collector);
+  sync(server, 'pooler', collector.last(server, onAnswer));
+}
+
+/** Runs a statement inside the client's segment. `watcher` learns whether it ran. */
+export function interject(server: Server, sql: string, watcher?: Watcher): void {
+  run(server, sql, 'errors', watcher, undefined);
+}
+
+function run(server: Server, sql: string, audience: Audience, last?: Watcher, others?: Watcher): void {
+  const { out, owed } = server;
+  // An error may have kept an earlier statement of this name from being closed.
+  close(server, Target.Statement, OWN_NAME, audience, others);
+  writeParse(out, OWN_NAME, sql, NO_PARAMETER_TYPES);
+  owed.push(Frontend.Parse, audience, others);
+  writeBind(out, OWN_NAME, OWN_NAME);
+  owed.push(Frontend.Bind, audience, others);
+  close(server, Target.Statement, OWN_NAME, audience, others);
+  writeExecute(out, OWN_NAME);
+  owed.push(Frontend.Execute, audience, last);
+  close(server, Target.Portal, OWN_NAME, audience, others);
+}
+
+export function close(
+  server: Server,
+  target: number,
+  name: string,
+  audience: Audience,
+  watcher?: Watcher,
+): void {
+  writeClose(server.out, target, name);
+  server.owed.push(Frontend.Close, audience, watcher);
+}
+
+export function sync(server: Server, audience: Audience, watcher?: Watcher): void {
+  writeSync(server.out);
+  server.owed.push(Frontend.Sync, audience, watcher);
+  server.skipping = false;
+}
+
+export function flush(server: Server): void {
+  writeFlush(server.out);
+}

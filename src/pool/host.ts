@@ -1,0 +1,47 @@
+/** What the pool needs of the world around it. The daemon gives it sockets and a clock; a test need not. */
+
+export interface Address {
+  /** A host name, an address, or the directory of a Unix socket. */
+  readonly host: string;
+  readonly port: number;
+}
+
+export interface ChannelListener {
+  /** `chunk` is valid only during the call. */
+  onData(chunk: Buffer, length: number): void;
+  /** All that was written has been taken. */
+  onDrain(): void;
+  /** The other side will send no more. */
+  onEnd(): void;
+  /** Called once, and last. */
+  onClose(error: Error | undefined): void;
+}
+
+/** A byte stream in both directions. None of its methods calls the listener before it returns. */
+export interface Channel {
+  listener: ChannelListener | undefined;
+  /** Keeps no reference to `bytes`. Returns false when some had to be queued; `onDrain` then follows. */
+  write(bytes: Buffer, start: number, end: number): boolean;
+  pause(): void;
+  resume(): void;
+  /** Sends what is queued, and closes the writing side. */
+  end(): void;
+  destroy(): void;
+}
+
+type LogMethod = (fields: object, message: string) => void;
+
+export interface Log {
+  readonly debug: LogMethod;
+  readonly info: LogMethod;
+  readonly warn: LogMethod;
+  readonly error: LogMethod;
+}
+
+export interface Host {
+  readonly log: Log;
+  /** Milliseconds on a clock that never goes back. */
+  now(): number;
+  /** What is written before the connection is made is sent once it is. */
+  connect(address: Address): Channel;
+}

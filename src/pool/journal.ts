@@ -1,0 +1,33 @@
+import type { Outcome, ReplyQueue, Watcher } from './reply-queue.js';
+
+/**
+ * Lets bookkeeping run ahead of the server.
+ *
+ * A change is made when its request is sent, and undone if that request fails or is skipped. Later requests
+ * of the same segment may rely on it, since they would be skipped too. Those of later segments may not: they
+ * wait while the journal is `blocking`. So all that is recorded belongs to one segment, and fails together.
+ */
+export class Journal implements Watcher {
+  private readonly undos: (() => void)[] = [];
+  private confirmed = 0;
+  private segment = 0;
+
+  constructor(private readonly owed: ReplyQueue) {}
+
+  get blocking(): boolean {
+    return this.undos.length > 0 && this.segment !== this.owed.segment;
+  }
+
+  /** Returns the watcher to give the request that makes the change. */
+  record(undo: () => void): Watcher {
+    this.undos.push(undo);
+    this.segment = this.owed.segment;
+    return this;
+  }
+
+  onSettled(outcome: Outcome): void {
+    if (outcome === 'done' && ++this.confirmed < this.undos.length) return;
+    while (this.undos.length > this.confirmed) this.undos.pop()?.();
+    this.undos.length = this.confirmed = 0;
+  }
+}

@@ -1,0 +1,78 @@
+import type { Session } from '../session/session.js';
+import { Effect, type Effects } from '../sql/analysis.js';
+import type { ErrorResponse } from '../wire/error-response.js';
+import type { Frame } from '../wire/frame.js';
+import { Status } from '../wire/protocol.js';
+import type { Peer } from './peer.js';
+import type { Pool } from './pool.js';
+import type { Owed, Watcher } from './reply-queue.js';
+import type { Server } from './server.js';
+import type { UnnamedStatement } from './unnamed-statement.js';
+
+/** The client, as its relay sees it. */
+export interface LinkedClient extends Peer {
+  readonly id: number;
+  readonly pool: Pool;
+  readonly session: Session;
+  close(reason: string, error?: ErrorResponse): void;
+}
+
+/** Where the conversation between a client and its current server stands. The parts of a relay share it. */
+export class Link {
+  readonly session: Session;
+  readonly pool: Pool;
+  /** Meaningful only while `active`. */
+  server!: Server;
+  active = false;
+  /** The client's last request that replaced its unnamed statement. It outlasts a server. */
+  unnamed: UnnamedStatement | undefined = undefined;
+
+  /** Whether extended-protocol requests have been sent that no Sync has followed. */
+  segmentOpen = false;
+  /** Whether one of them made a portal. */
+  segmentBound = false;
+  /** Whether the client's next message must wait until the server has answered all before it. */
+  draining = false;
+  /** Whether the rest of the message that the client is sending goes to the server. */
+  forwardingRest = false;
+
+  /** What the statements since the last idle moment can do. */
+  effects: Effects = 0;
+  /** The last segment that controls transactions, and so may commit. */
+  controlSegment = -1;
+  /** The last segment that may change how text is parsed. */
+  contextSegment = -1;
+  /** Whether a statement since the last idle moment was seen to, perhaps in ways that are not reported. */
+  contextTainted = false;
+  /** The catalog's epoch at the last idle moment. */
+  catalogEpoch = 0;
+
+  constructor(readonly client: LinkedClient) {
+    this.session = client.session;
+    this.pool = client.pool;
+  }
+
+  /** Whether a change to the parse context may be on its way. */
+  get contextInDoubt(): boolean {
+    return this.contextSegment >= this.server.owed.oldestSegment;
+  }
+
+  /** Whether the server has nothing to do, and no transaction. */
+  get idle(): boolean {
+    return this.server.status === Status.Idle && this.server.owed.empty && !this.segmentOpen;
+  }
+
+  /** Sends the client's message as it is. */
+  forward(frame: Frame, watcher?: Watcher): Owed {
+    this.server.out.forward(frame.bytes, frame.start, frame.end);
+    this.forwardingRest = true;
+    return this.server.owed.push(frame.type, 'client', watcher);
+  }
+
+  /** Forgets the statements since the last idle moment, whose transactions are over. */
+  endTransactions(): void {
+    if (this.effects & Effect.Ddl) this.pool.catalog.endDdl();
+    this.effects = 0;
+    this.contextTainted = false;
+  }
+}

@@ -1,0 +1,171 @@
+/**
+ * Protocol-level statements share their names with SQL's PREPARE, EXECUTE and DEALLOCATE. Before SQL looks for
+ * one, it is put on the server under the client's name; afterwards, what SQL removed is forgotten.
+ */
+
+import type { Facts } from '../session/facts.js';
+import { type Analysis, Effect } from '../sql/analysis.js';
+import type { Frame } from '../wire/frame.js';
+import { NO_PARAMETER_TYPES, writeParse } from '../wire/frontend.js';
+import { Backend, Frontend, Status, Target } from '../wire/protocol.js';
+import { close, sync } from './exchange.js';
+import type { Link } from './link.js';
+import { reparse } from './reparse.js';
+import type { Watcher } from './reply-queue.js';
+import type { Server } from './server.js';
+import { CANARY_NAME } from './server-statements.js';
+
+/** Closes what an earlier client left under its own names. A Close cannot fail. */
+export function closeForeignNatives(server: Server): void {
+  const { statements } = server;
+  for (const name of statements.natives.keys()) close(server, Target.Statement, name, 'errors');
+  statements.natives.clear();
+  statements.nativesForeign = false;
+}
+
+/** Makes the name of one of the client's statements be taken on the server. */
+export function occupyName({ server }: Link, name: string): void {
+  const { natives } = server.statements;
+  if (natives.has(name)) return;
+  natives.set(name, 'blank');
+  parseEmpty(server, name, () => natives.delete(name));
+}
+
+export function touchesNamespace(analysis: Analysis): boolean {
+  return (
+    (analysis.effects & Effect.SqlPrepared) !== 0 ||
+    analysis.preparedUses.length > 0 ||
+    analysis.listsPrepared
+  );
+}
+
+/** Readies the server for a statement that `touchesNamespace`. */
+export function prepareNamespace(link: Link, analysis: Analysis): void {
+  const { server, session } = link;
+  const { statements } = server;
+  for (const { verb, name } of analysis.preparedUses) {
+    if (session.statements.get(name) === undefined) continue;
+    if (verb === 'execute') copyStatement(link, name);
+    else occupyName(link, name);
+  }
+  if (analysis.listsPrepared) {
+    closePoolersStatements(server);
+    for (const [name] of session.statements.entries()) occupyName(link, name);
+  } else if (mayDeallocateUnseen(analysis) && !statements.hasCanary) {
+    if (session.statements.size === 0 && statements.shared.size === 0) return;
+    statements.hasCanary = true;
+    parseEmpty(server, CANARY_NAME, () => {
+      statements.hasCanary = false;
+    });
+  }
+}
+
+/**
+ * Gives pg_prepared_statements the text of the client's statements, and not just their names. One may no longer
+ * parse, so this is done only where each can have a transaction of its own. Returns whether it sent anything.
+ */
+export function publishStatements(link: Link): boolean {
+  const { server, session } = link;
+  const { natives } = server.statements;
+  if (server.status !== Status.Idle || server.owed.awaitsReady || link.segmentOpen) return false;
+  const missing = [...session.statements.entries()].filter(([name]) => !natives.has(name));
+  for (const [name, statement] of missing) {
+    natives.set(name, 'copy');
+    reparse(link, name, statement, {
+      audience: 'pooler',
+      watcher: {
+        onSettled: (outcome) => {
+          if (outcome !== 'failed') return;
+          natives.set(name, 'blank');
+          writeParse(server.out, name, '', NO_PARAMETER_TYPES);
+          server.owed.push(Frontend.Parse, 'pooler');
+          sync(server, 'pooler');
+        },
+      },
+    });
+    sync(server, 'pooler');
+  }
+  return missing.length > 0;
+}
+
+/** Whether all that it can do to SQL's statements is to remove some by name, which its command tags show. */
+export function onlyDeallocates({ effects, preparedUses }: Analysis): boolean {
+  return (
+    effects === Effect.SqlPrepared &&
+    preparedUses.length > 0 &&
+    preparedUses.every(({ verb, topLevel }) => topLevel && verb === 'deallocate')
+  );
+}
+
+/** Follows the command tags of a statement that may deallocate. */
+export function watchDeallocations({ server, session }: Link, analysis: Analysis): Watcher {
+  const targets = analysis.preparedUses.filter(({ verb, topLevel }) => topLevel && verb === 'deallocate');
+  return {
+    onReply(frame: Frame): void {
+      const tag = frame.type === Backend.CommandComplete ? frame.string() : '';
+      const name = tag === 'DEALLOCATE' ? targets.shift()?.name : undefined;
+      if (name !== undefined) {
+        session.statements.delete(name);
+        server.statements.natives.delete(name);
+      } else if (tag === 'DEALLOCATE ALL' || tag === 'DISCARD ALL') {
+        session.statements.clear();
+        server.statements.clear();
+      }
+    },
+  };
+}
+
+/** Forgets the statements that were deallocated out of sight, inside a function. */
+export function reconcileNamespace({ server, session }: Link, { statementNames }: Facts): void {
+  if (statementNames === undefined) return;
+  const { statements } = server;
+  const allRemoved = statements.hasCanary && !statementNames.has(CANARY_NAME);
+  for (const [name] of [...session.statements.entries()]) {
+    if (statementNames.has(name) || !(allRemoved || statements.natives.has(name))) continue;
+    session.statements.delete(name);
+    statements.natives.delete(name);
+  }
+  if (!allRemoved) return;
+  statements.hasCanary = false;
+  // Some may have been parsed since.
+  for (const { name } of statements.shared.values()) statements.natives.set(name, 'blank');
+  statements.shared.clear();
+}
+
+function mayDeallocateUnseen(analysis: Analysis): boolean {
+  return (analysis.effects & Effect.SqlPrepared) !== 0 && !onlyDeallocates(analysis);
+}
+
+function copyStatement(link: Link, name: string): void {
+  const { server, session } = link;
+  const { natives } = server.statements;
+  const statement = session.statements.get(name);
+  if (statement === undefined || (natives.get(name) ?? 'blank') !== 'blank') return;
+  if (natives.delete(name)) {
+    const watcher = server.journal.record(() => natives.set(name, 'blank'));
+    close(server, Target.Statement, name, 'errors', watcher);
+  }
+  natives.set(name, 'copy');
+  reparse(link, name, statement, { watcher: server.journal.record(() => natives.delete(name)) });
+}
+
+/** Hides from pg_prepared_statements what the client did not prepare. */
+function closePoolersStatements(server: Server): void {
+  const { statements, journal } = server;
+  for (const [key, statement] of statements.shared) {
+    const watcher = journal.record(() => statements.shared.set(key, statement));
+    close(server, Target.Statement, statement.name, 'errors', watcher);
+  }
+  statements.shared.clear();
+  if (!statements.hasCanary) return;
+  statements.hasCanary = false;
+  const undo = (): void => {
+    statements.hasCanary = true;
+  };
+  close(server, Target.Statement, CANARY_NAME, 'errors', journal.record(undo));
+}
+
+function parseEmpty(server: Server, name: string, undo: () => void): void {
+  writeParse(server.out, name, '', NO_PARAMETER_TYPES);
+  server.owed.push(Frontend.Parse, 'errors', server.journal.record(undo));
+}

@@ -1,0 +1,246 @@
+import type { Config, PoolMode } from '../config/config.js';
+import type { Session } from '../session/session.js';
+import type { Settings } from '../session/settings.js';
+import { ErrorResponse, SqlState } from '../wire/error-response.js';
+import type { Catalog } from './catalog.js';
+import { refreshCatalog } from './errands.js';
+import { Greetings } from './greetings.js';
+import type { Host } from './host.js';
+import type { Server } from './server.js';
+import type { Destination } from './server-login.js';
+import { ServerSet, type ServerSetListener } from './server-set.js';
+import { type Ticket, WaitQueue } from './wait-queue.js';
+
+/** After a server refused one more connection, those that are open must do for this long. */
+const RETRY_DELAY_MS = 1_000;
+
+export interface PoolSpec {
+  /** The name that clients ask for. */
+  readonly database: string;
+  readonly destination: Destination;
+  readonly mode: PoolMode;
+  readonly size: number;
+}
+
+export interface Borrower {
+  readonly id: number;
+  readonly session: Session;
+  readonly ticket: Ticket<Borrower>;
+  onGranted(server: Server): void;
+  onRefused(error: ErrorResponse): void;
+}
+
+export interface PoolStatus {
+  readonly database: string;
+  readonly user: string;
+  readonly clients: number;
+  readonly waiting: number;
+  readonly servers: number;
+  readonly idle: number;
+  readonly pinned: number;
+  /** How many servers are pinned for each reason. One server may have several. */
+  readonly pins: Readonly<Record<string, number>>;
+  readonly probes: number;
+}
+
+/** Decides who has which of the servers of one database and user. */
+export class Pool implements ServerSetListener {
+  readonly servers: ServerSet;
+  readonly greetings = new Greetings();
+  readonly mode: PoolMode;
+  clients = 0;
+  probes = 0;
+  /** The most recently used is last, and is taken first, so that spare servers stay idle and time out. */
+  private readonly idle: Server[] = [];
+  private readonly waiters = new WaitQueue<Borrower>();
+  private retryAtMs = 0;
+  /** The time of the last tick, which is exact enough for lifetimes and saves reading the clock. */
+  private nowMs: number;
+
+  constructor(
+    readonly host: Host,
+    readonly config: Config,
+    readonly spec: PoolSpec,
+    readonly catalog: Catalog,
+  ) {
+    this.servers = new ServerSet(host, config, spec.destination, this);
+    this.mode = spec.mode;
+    this.nowMs = host.now();
+  }
+
+  get hasWaiters(): boolean {
+    return this.waiters.size > 0;
+  }
+
+  /** Returns a server at once, or later calls the borrower. */
+  acquire(borrower: Borrower): Server | undefined {
+    const server = this.takeIdle(borrower);
+    if (server !== undefined) return server;
+    this.waiters.push(borrower.ticket, this.host.now());
+    this.provide();
+    return undefined;
+  }
+
+  withdraw(borrower: Borrower): void {
+    this.waiters.remove(borrower.ticket);
+  }
+
+  /** Takes back a server that owes nothing, is idle, and holds nothing of its last client's. */
+  release(server: Server): void {
+    if (server.failure !== undefined) return;
+    server.idleSinceMs = this.nowMs;
+    if (this.expired(server)) server.close('server_lifetime');
+    else this.offer(server);
+  }
+
+  tick(nowMs: number): void {
+    const { queryWaitTimeoutMs, serverIdleTimeoutMs } = this.config;
+    this.nowMs = nowMs;
+    this.servers.tick(nowMs);
+    for (let ticket = this.waiters.first; ticket !== undefined; ticket = this.waiters.first) {
+      if (queryWaitTimeoutMs === 0 || nowMs - ticket.sinceMs < queryWaitTimeoutMs) break;
+      this.waiters.remove(ticket);
+      ticket.item.onRefused(this.timeoutError());
+    }
+    for (const server of [...this.idle]) {
+      if (this.expired(server)) server.close('server_lifetime');
+      else if (serverIdleTimeoutMs > 0 && nowMs - server.idleSinceMs > serverIdleTimeoutMs) {
+        server.close('server_idle_timeout');
+      }
+    }
+    // The one that has been idle longest is the least likely to be missed.
+    const spare = this.needsRefresh() ? this.idle.shift() : undefined;
+    if (spare !== undefined) this.refresh(spare);
+    this.provide();
+  }
+
+  status(): PoolStatus {
+    const reasons = Array.from(this.servers.open, (server) => server.tenant?.pinReasons() ?? []);
+    const pins: Record<string, number> = {};
+    for (const reason of reasons.flat()) pins[reason] = (pins[reason] ?? 0) + 1;
+    return {
+      database: this.spec.database,
+      user: this.spec.destination.user,
+      clients: this.clients,
+      waiting: this.waiters.size,
+      servers: this.servers.open.size,
+      idle: this.idle.length,
+      pinned: reasons.filter((list) => list.length > 0).length,
+      pins,
+      probes: this.probes,
+    };
+  }
+
+  onServerReady(server: Server): void {
+    server.idleSinceMs = this.nowMs;
+    this.offer(server);
+  }
+
+  onServerRefused(login: Settings, error: ErrorResponse): void {
+    const others = [...Array.from(this.servers.open, (server) => server.login), ...this.servers.expected()];
+    if (others.some(({ key }) => key === login.key)) {
+      this.retryAtMs = this.host.now() + RETRY_DELAY_MS;
+      return;
+    }
+    this.retryAtMs = 0;
+    for (const borrower of [...this.waiters].filter(({ session }) => session.login.key === login.key)) {
+      this.withdraw(borrower);
+      borrower.onRefused(error);
+    }
+  }
+
+  onServerGone(server: Server): void {
+    const at = this.idle.indexOf(server);
+    if (at >= 0) this.idle.splice(at, 1);
+    if (this.servers.open.size > 0) return;
+    // With no server to vouch for them, greetings would welcome clients to a database that may be down.
+    this.greetings.clear();
+    this.retryAtMs = 0;
+  }
+
+  onRoom(): void {
+    this.provide();
+  }
+
+  /** Prefers the server that the borrower had last, then one that has its settings. */
+  private takeIdle({ id, session }: Borrower): Server | undefined {
+    const { idle } = this;
+    let best = -1;
+    let bestRank = 0;
+    for (let at = idle.length - 1; at >= 0 && bestRank < 3; at--) {
+      const server = idle[at] as Server;
+      if (server.login.key !== session.login.key) continue;
+      const rank = server.lastClientId === id ? 3 : server.settings === session.settings ? 2 : 1;
+      if (rank > bestRank) {
+        best = at;
+        bestRank = rank;
+      }
+    }
+    if (best < 0) return undefined;
+    return best === idle.length - 1 ? idle.pop() : idle.splice(best, 1)[0];
+  }
+
+  private offer(server: Server): void {
+    if (server.failure !== undefined) return;
+    if (this.needsRefresh()) this.refresh(server);
+    else this.handOn(server);
+  }
+
+  private handOn(server: Server): void {
+    let ticket = this.waiters.first;
+    if (ticket !== undefined && ticket.item.session.login.key !== server.login.key) {
+      // The first in line cannot use it. It may be closed to make room, before anyone behind gets it.
+      this.idle.push(server);
+      this.provide();
+      if (server.failure !== undefined) return;
+      this.idle.pop();
+      while (ticket !== undefined && ticket.item.session.login.key !== server.login.key) ticket = ticket.next;
+    }
+    if (ticket === undefined) {
+      this.idle.push(server);
+    } else {
+      this.waiters.remove(ticket);
+      ticket.item.onGranted(server);
+    }
+  }
+
+  /** Opens servers for the waiters that none is on its way to, and makes room by closing unsuitable ones. */
+  private provide(): void {
+    const { servers, idle } = this;
+    if (this.waiters.size === 0 || (servers.size >= this.spec.size && idle.length === 0)) return;
+    if (this.retryAtMs > 0 && this.host.now() < this.retryAtMs) return;
+    const expected = servers.expected();
+    let vacating = servers.closingCount;
+    for (const { session } of this.waiters) {
+      const coming = expected.findIndex((login) => login.key === session.login.key);
+      if (coming >= 0) expected.splice(coming, 1);
+      else if (servers.size < this.spec.size) servers.add(session.login);
+      else if (vacating > 0) vacating--;
+      else if (idle[0] === undefined || idle[0].login.key === session.login.key) return;
+      else idle[0].close('making room for a client with other start-up parameters');
+    }
+  }
+
+  private needsRefresh(): boolean {
+    return this.catalog.wantsRefresh && this.mode !== 'session' && this.clients > 0;
+  }
+
+  private refresh(server: Server): void {
+    refreshCatalog(server, this.catalog, () => {
+      if (server.failure === undefined) this.handOn(server);
+    });
+  }
+
+  private expired(server: Server): boolean {
+    return (
+      this.config.serverLifetimeMs === 0 || this.nowMs - server.openedAtMs >= this.config.serverLifetimeMs
+    );
+  }
+
+  private timeoutError(): ErrorResponse {
+    const { pinned, pins, servers } = this.status();
+    const causes = Object.entries(pins).map(([reason, count]) => `${count} by ${reason}`);
+    const detail = `${pinned} of ${servers} servers are pinned${pinned > 0 ? `: ${causes.join(', ')}` : ''}.`;
+    return ErrorResponse.of('FATAL', SqlState.ProtocolViolation, 'query_wait_timeout', detail);
+  }
+}

@@ -1,0 +1,81 @@
+import { type Credentials, credentialsFromSecret } from '../auth/credentials.js';
+import type { Config } from '../config/config.js';
+import { Refusal, SqlState } from '../wire/error-response.js';
+import { Catalog } from './catalog.js';
+import type { Host } from './host.js';
+import { Pool, type PoolSpec, type PoolStatus } from './pool.js';
+
+/** Every pool. One is made when a client first asks for it, and goes when it has no clients and no servers. */
+export class Pools {
+  private readonly pools = new Map<string, Pool>();
+  /** By server and database, so that DDL through one name or user is known to all. */
+  private readonly catalogs = new Map<string, Catalog>();
+
+  constructor(
+    private readonly host: Host,
+    private readonly config: Config,
+  ) {}
+
+  /** `credentials` are those with which the client proved to be `user`. */
+  get(database: string, user: string, credentials: Credentials): Pool {
+    const { config } = this;
+    const entry = config.databases.get(database) ?? config.databases.get('*');
+    if (entry === undefined) throw new Refusal(SqlState.InvalidCatalogName, `no such database: ${database}`);
+    const serverUser = entry.user ?? user;
+    const key = `${database}\0${serverUser}`;
+    let pool = this.pools.get(key);
+    if (pool === undefined) {
+      const userEntry = config.users.get(serverUser);
+      pool = this.create({
+        database,
+        destination: {
+          address: { host: entry.host, port: entry.port },
+          database: entry.dbname ?? database,
+          user: serverUser,
+          parameters: entry.parameters,
+        },
+        mode: userEntry?.poolMode ?? entry.poolMode ?? config.poolMode,
+        size: userEntry?.poolSize ?? entry.poolSize ?? config.defaultPoolSize,
+      });
+      this.pools.set(key, pool);
+    }
+    if (entry.password !== undefined) pool.servers.credentials = credentialsFromSecret(entry.password);
+    else if (serverUser === user) pool.servers.credentials = credentials;
+    else if (pool.servers.credentials.kind === 'none') {
+      pool.servers.credentials = credentialsFromSecret(config.secrets.get(serverUser));
+    }
+    return pool;
+  }
+
+  get empty(): boolean {
+    return [...this.pools.values()].every((pool) => pool.servers.size === 0);
+  }
+
+  statuses(): PoolStatus[] {
+    return Array.from(this.pools.values(), (pool) => pool.status());
+  }
+
+  tick(nowMs: number): void {
+    for (const catalog of this.catalogs.values()) catalog.tick(nowMs);
+    const before = this.pools.size;
+    for (const [key, pool] of this.pools) {
+      pool.tick(nowMs);
+      if (pool.clients === 0 && pool.servers.size === 0) this.pools.delete(key);
+    }
+    if (this.pools.size === before) return;
+    const used = new Set(Array.from(this.pools.values(), (pool) => pool.catalog));
+    for (const [key, catalog] of this.catalogs) if (!used.has(catalog)) this.catalogs.delete(key);
+  }
+
+  closeAll(reason: string): void {
+    for (const pool of this.pools.values()) pool.servers.closeAll(reason);
+  }
+
+  private create(spec: PoolSpec): Pool {
+    const { address, database } = spec.destination;
+    const key = [address.host, address.port, database].join('\0');
+    const catalog = this.catalogs.get(key) ?? new Catalog(this.host, database);
+    this.catalogs.set(key, catalog);
+    return new Pool(this.host, this.config, spec, catalog);
+  }
+}

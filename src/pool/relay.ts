@@ -1,0 +1,194 @@
+/**
+ * The relay between one client and whichever server it has.
+ *
+ * Requests stream to the server and replies stream back, with the server's reply queue saying whose each reply
+ * is. The relay runs ahead of the server where it safely can. Where the meaning of a message depends on an
+ * answer still to come, the message is held, and simply tried again whenever the server has said something.
+ */
+
+import { pinReasons } from '../session/facts.js';
+import { Effect } from '../sql/analysis.js';
+import { ErrorResponse, SqlState } from '../wire/error-response.js';
+import type { Frame } from '../wire/frame.js';
+import { isCopyMessage } from '../wire/frontend.js';
+import { Frontend, Status } from '../wire/protocol.js';
+import { CopyIn } from './copy-in.js';
+import { cleanUp } from './errands.js';
+import { sync } from './exchange.js';
+import { Link, type LinkedClient } from './link.js';
+import { closeForeignNatives } from './namespace.js';
+import { Requests } from './requests.js';
+import { showsSequenceRead } from './sequences.js';
+import type { Server, Tenant } from './server.js';
+import { Settlement } from './settlement.js';
+import { StatementRelay } from './statement-relay.js';
+
+/** While others wait, a client that pipelines without pause gives up its server after this many segments. */
+const SEGMENTS_PER_TURN = 256;
+
+const NO_TRANSACTION_BLOCKS = ErrorResponse.of(
+  'FATAL',
+  SqlState.ProtocolViolation,
+  'transaction blocks not allowed in statement pooling mode',
+);
+
+export class Relay implements Tenant {
+  private readonly link: Link;
+  private readonly copy: CopyIn;
+  private readonly statements: StatementRelay;
+  private readonly settlement: Settlement;
+  private readonly requests: Requests;
+  /** The first segment since the server last owed nothing. */
+  private turnSegment = 0;
+
+  constructor(private readonly client: LinkedClient) {
+    this.link = new Link(client);
+    this.copy = new CopyIn(this.link);
+    this.statements = new StatementRelay(this.link);
+    this.settlement = new Settlement(this.link, this.statements);
+    this.requests = new Requests(this.link, this.statements, this.copy, this.settlement);
+  }
+
+  /** Whether the client has a server. */
+  get active(): boolean {
+    return this.link.active;
+  }
+
+  /** Whether replies are on their way that need nothing more from the client. */
+  get answering(): boolean {
+    const { link } = this;
+    return link.active && !this.copy.on && (this.settlement.busy || link.server.owed.awaitsReady);
+  }
+
+  /** Whether the client has been sent part of a message, so that it cannot be sent an error. */
+  get midMessage(): boolean {
+    return this.link.active && this.link.server.midMessage;
+  }
+
+  /** Takes a server that has the client's settings. */
+  begin(server: Server): void {
+    const { link } = this;
+    link.server = server;
+    link.active = true;
+    link.contextSegment = link.controlSegment = -1;
+    server.tenant = this;
+    server.pair(this.client);
+    if (server.statements.nativesForeign) closeForeignNatives(server);
+  }
+
+  request(frame: Frame): boolean {
+    const { link, copy } = this;
+    const { owed, journal, skipping } = link.server;
+    link.forwardingRest = false;
+    if (this.settlement.busy) return false;
+    if (copy.active) return copy.request(frame);
+    // A server ignores these too.
+    if (isCopyMessage(frame.type) || (skipping && frame.type !== Frontend.Sync)) return true;
+
+    if (owed.empty) link.draining = false;
+    if (link.draining || journal.blocking || owed.full) return false;
+    if (!owed.awaitsReady) this.turnSegment = owed.segment;
+    else if (
+      owed.segment - this.turnSegment >= SEGMENTS_PER_TURN &&
+      !link.segmentOpen &&
+      link.pool.hasWaiters
+    ) {
+      return false;
+    }
+    if (link.effects === 0 && !link.segmentOpen && !owed.awaitsReady && link.server.status === Status.Idle) {
+      link.catalogEpoch = link.pool.catalog.epoch;
+    }
+    return this.requests.request(frame);
+  }
+
+  onRest(frame: Frame): void {
+    const { link } = this;
+    if (link.active && link.forwardingRest) link.server.out.forward(frame.bytes, frame.start, frame.end);
+    else this.copy.onRest(frame);
+  }
+
+  /** Cancels the client's running statement, if it has one. */
+  cancel(done: () => void): void {
+    const { server, pool } = this.link;
+    if (this.settlement.busy || server.owed.empty) done();
+    else pool.servers.cancel(server, done);
+  }
+
+  /** The client is gone. Whatever it left is rolled back and removed. */
+  leave(): void {
+    const { link } = this;
+    if (!link.active) return;
+    const { server, session, pool } = link;
+    const quiet =
+      server.owed.empty && !link.segmentOpen && !this.settlement.busy && server.cancelsUnderWay === 0;
+    const clean =
+      link.idle && !this.settlement.pinned && pool.mode !== 'session' && session.suspicion.effects === 0;
+    // A direct connection would finish what was sent. That is cut short only where nothing could commit.
+    const futile =
+      (link.effects & ~Effect.Settings) === 0 || (server.status !== Status.Idle && !this.commitSent());
+    const indelible = session.held & Effect.Indelible;
+    if (session.suspicion.effects & Effect.TempObjects) server.tempUse = 'foreign';
+    this.settlement.detach();
+
+    if (server.failure !== undefined) return;
+    if (!quiet && futile && !server.owed.empty) pool.servers.cancel(server, () => {});
+    if (!quiet) server.close('its client left before it had answered');
+    else if (indelible) server.close('its client left state that cannot be undone');
+    else if (clean) pool.release(server);
+    else cleanUp(server, () => pool.release(server));
+  }
+
+  pinReasons(): string[] {
+    const reasons = pinReasons(this.link.session.held);
+    if (this.statements.anchored) reasons.push('statements that cannot be parsed again');
+    if (this.settlement.unknown) reasons.push('a failed probe');
+    return reasons;
+  }
+
+  onReady(frame: Frame): void {
+    const { link } = this;
+    this.requests.syncOwedOnError = false;
+    if (link.idle) this.requests.onIdle();
+    if (link.pool.mode === 'statement' && link.server.status !== Status.Idle) {
+      this.client.close(NO_TRANSACTION_BLOCKS.message, NO_TRANSACTION_BLOCKS);
+    } else {
+      this.settlement.onReady(frame);
+    }
+  }
+
+  onError(error: ErrorResponse): void {
+    const { link } = this;
+    const { server } = link;
+    if (showsSequenceRead(error)) link.pool.catalog.readsSequences = true;
+    this.settlement.onError();
+    if (server.skipping && this.requests.syncOwedOnError) {
+      if (this.client.streaming)
+        this.client.close('its statement could not be prepared for', error.asFatal());
+      else sync(server, 'client');
+    } else if (server.skipping) {
+      link.segmentOpen = true;
+    }
+    this.copy.onError(error);
+  }
+
+  onCopyIn(): void {
+    this.copy.onCopyIn();
+  }
+
+  onProgress(): void {
+    this.settlement.onProgress();
+    this.client.resume();
+  }
+
+  onTick(nowMs: number): void {
+    this.settlement.onTick(nowMs);
+  }
+
+  onLost(error: ErrorResponse): void {
+    this.client.close(`its server was lost: ${error.message}`, error);
+  }
+
+  private commitSent(): boolean {
+    return this.link.controlSegment >= this.link.server.owed.oldestSegment;
+  }
+}

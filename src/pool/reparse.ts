@@ -1,0 +1,73 @@
+/** Makes a client's statement again on a server that has not seen it. */
+
+import { detour } from '../session/parse-context.js';
+import type { Statement } from '../session/statement.js';
+import { readRowType } from '../wire/backend.js';
+import { ErrorResponse, SqlState } from '../wire/error-response.js';
+import type { Frame } from '../wire/frame.js';
+import { writeBind, writeDescribe, writeParse } from '../wire/frontend.js';
+import { Backend, Frontend, Target } from '../wire/protocol.js';
+import { flush, interject } from './exchange.js';
+import type { Link } from './link.js';
+import type { Audience, Watcher } from './reply-queue.js';
+import type { Server } from './server.js';
+import { SHARED_PREFIX } from './server-statements.js';
+
+/** Drivers recognise this error by its routine, and prepare the statement anew. */
+const ROW_TYPE_CHANGED = ErrorResponse.of(
+  'ERROR',
+  SqlState.FeatureNotSupported,
+  'cached plan must not change result type',
+).with('R', 'RevalidateCachedQuery');
+
+/** Asks how the server reads a statement that was just parsed. */
+export function describe(server: Server, name: string, onReply: (frame: Frame) => void): void {
+  writeDescribe(server.out, Target.Statement, name);
+  server.owed.push(Frontend.Describe, 'errors', { onReply });
+}
+
+/** Records what the server made of the client's own Parse, which every later one must equal. */
+export function recordDescription(server: Server, name: string, statement: Statement): void {
+  describe(server, name, (frame) => {
+    if (frame.type === Backend.ParameterDescription) statement.parameterTypes = frame.take(frame.unread);
+    else statement.rowType = frame.type === Backend.NoData ? '' : readRowType(frame);
+  });
+}
+
+export interface ReparseOptions {
+  readonly audience?: Audience;
+  /** Learns whether the Parse succeeded. */
+  readonly watcher: Watcher;
+  /** Asks for the row type to be checked. The client's messages then wait for the answer. */
+  readonly onAltered?: () => void;
+}
+
+/** Parses under the settings of the client's own Parse, whatever it has set since. */
+export function reparse(link: Link, name: string, statement: Statement, options: ReparseOptions): void {
+  const { server, session } = link;
+  const { audience = 'errors', watcher, onAltered } = options;
+  const { plannable } = statement.shape;
+  const current = link.contextTainted ? undefined : session.context;
+  const way = plannable && audience === 'errors' ? detour(statement.context, current) : undefined;
+
+  if (way !== undefined) interject(server, way.enter);
+  writeParse(server.out, name, statement.text ?? '', statement.parameterTypes);
+  server.owed.push(Frontend.Parse, audience, watcher);
+  const checked = onAltered !== undefined && plannable && Boolean(statement.rowType);
+  if (checked) {
+    describe(server, name, (frame) => {
+      if (frame.type === Backend.RowDescription && readRowType(frame) !== statement.rowType) onAltered();
+    });
+  }
+  if (way !== undefined) interject(server, way.leave);
+  if (checked) {
+    flush(server);
+    link.draining = true;
+  }
+}
+
+/** Has the server fail, so that its transaction and segment do, and tells the client that the rows changed. */
+export function refuseAltered(server: Server): void {
+  writeBind(server.out, '', `${SHARED_PREFIX}0`);
+  server.owed.push(Frontend.Bind, 'errors', { onError: () => ROW_TYPE_CHANGED });
+}

@@ -1,0 +1,276 @@
+import { restoreStatements } from '../session/replay.js';
+import { ANY_EFFECT, type Analysis, Effect, type Shape } from '../sql/analysis.js';
+import { UNKNOWN_SHAPE } from '../sql/shapes.js';
+import type { Frame } from '../wire/frame.js';
+import { readBindValues, readName } from '../wire/frontend.js';
+import { Frontend, HEADER_BYTES, Target } from '../wire/protocol.js';
+import type { CopyIn } from './copy-in.js';
+import { flush, interject } from './exchange.js';
+import type { Link } from './link.js';
+import {
+  onlyDeallocates,
+  prepareNamespace,
+  publishStatements,
+  touchesNamespace,
+  watchDeallocations,
+} from './namespace.js';
+import type { Watcher } from './reply-queue.js';
+import { discardSequences, mustDiscardSequences } from './sequences.js';
+import type { Settlement } from './settlement.js';
+import { readShape, type StatementRelay, type Whereabouts } from './statement-relay.js';
+
+/** Beyond this many, a portal's Execute is not followed. */
+const MAX_FOLLOWED_PORTALS = 1_000;
+
+/** A statement whose Execute needs more than forwarding. */
+interface Portal {
+  readonly shape: Shape;
+  readonly analysis: Analysis;
+}
+
+/**
+ * Passes a client's requests to its server, with whatever the pooler must send around them, and notes what they
+ * can do. Each method returns false when its message must wait, having changed nothing that a retry would repeat.
+ */
+export class Requests {
+  /** Whether the pooler's statements precede a Query, so that no Sync would follow their failure. */
+  syncOwedOnError = false;
+  private portals: Map<string, Portal> | undefined;
+
+  constructor(
+    private readonly link: Link,
+    private readonly statements: StatementRelay,
+    private readonly copy: CopyIn,
+    private readonly settlement: Settlement,
+  ) {}
+
+  request(frame: Frame): boolean {
+    const { link } = this;
+    switch (frame.type) {
+      case Frontend.Query:
+        return this.query(frame);
+      case Frontend.FunctionCall:
+        return this.call(frame, UNKNOWN_SHAPE);
+      case Frontend.Sync:
+        frame.expectEnd();
+        link.forward(frame);
+        link.server.skipping = link.segmentOpen = link.segmentBound = false;
+        return true;
+      case Frontend.Flush:
+        frame.expectEnd();
+        flush(link.server);
+        return true;
+      case Frontend.Parse:
+        return this.parse(frame);
+      case Frontend.Bind:
+        return this.bind(frame);
+      case Frontend.Describe:
+        return this.describe(frame);
+      case Frontend.Execute:
+        return this.execute(frame);
+      default:
+        link.segmentOpen = true;
+        this.statements.close(frame);
+        link.session.suspicion.effects |= link.session.held & Effect.SqlPrepared;
+        return true;
+    }
+  }
+
+  /** No portal outlives its transaction. */
+  onIdle(): void {
+    this.portals = undefined;
+  }
+
+  private query(frame: Frame): boolean {
+    const shape = readShape(this.link, frame);
+    if (frame.remaining === 0) frame.expectEnd();
+    return this.call(frame, shape);
+  }
+
+  /** A Query or FunctionCall. */
+  private call(frame: Frame, shape: Shape): boolean {
+    const { link } = this;
+    const analysis = link.pool.catalog.analyze(shape);
+    if (!this.admit(analysis) || !this.prepare(shape, analysis, !link.segmentOpen)) return false;
+    this.note(shape, analysis);
+    if (frame.type === Frontend.FunctionCall) {
+      link.forward(frame);
+    } else {
+      this.statements.beforeQuery();
+      link.forward(frame, this.watch(shape, analysis));
+      if (shape.copyIn) this.copy.expect();
+      if (shape.resets !== undefined && this.settlement.restoreAfterQuery(shape)) link.draining = true;
+    }
+    link.segmentOpen = link.segmentBound = false;
+    return true;
+  }
+
+  private parse(frame: Frame): boolean {
+    const { link, statements } = this;
+    const name = readName(frame);
+    const textStart = frame.position;
+    const statement = statements.read(frame, readShape(link, frame), textStart);
+    if (!link.segmentOpen && !this.admit(link.pool.catalog.analyze(statement.shape))) return false;
+    link.segmentOpen = true;
+    statements.parse(frame, name, statement);
+    return true;
+  }
+
+  private bind(frame: Frame): boolean {
+    const { link, statements } = this;
+    const portal = readName(frame);
+    const nameStart = frame.position;
+    const name = readName(frame);
+    const nameEnd = frame.position;
+    const statement = statements.find(name);
+    // A name that is not known here may be one that SQL prepared.
+    const shape = statement?.shape ?? UNKNOWN_SHAPE;
+    const analysis = link.pool.catalog.analyze(shape);
+
+    if (!link.segmentOpen && !this.admit(analysis)) return false;
+    link.segmentOpen = true;
+    if (!this.prepare(shape, analysis, false)) return false;
+    const whereabouts = statements.locate(name, statement, true);
+    if (whereabouts === 'pending') return false;
+
+    this.note(shape, analysis);
+    this.noteBoundNames(frame, analysis);
+    link.segmentBound = true;
+    this.send(frame, whereabouts, name, nameStart, nameEnd);
+    if (shape.copyIn || shape.resets !== undefined || mayDeallocate(shape, analysis)) {
+      this.portals ??= new Map();
+      if (this.portals.size < MAX_FOLLOWED_PORTALS) this.portals.set(portal, { shape, analysis });
+    } else {
+      this.portals?.delete(portal);
+    }
+    return true;
+  }
+
+  private describe(frame: Frame): boolean {
+    const { link, statements } = this;
+    const target = frame.byte();
+    const name = readName(frame);
+    frame.expectEnd();
+    link.segmentOpen = true;
+    const whereabouts =
+      target === Target.Statement ? statements.locate(name, statements.find(name), false) : 'as named';
+    if (whereabouts === 'pending') return false;
+    this.send(frame, whereabouts, name, frame.start + HEADER_BYTES + 1, frame.end);
+    return true;
+  }
+
+  private execute(frame: Frame): boolean {
+    const { link } = this;
+    const name = readName(frame);
+    const portal = this.portals?.get(name);
+    frame.skip(4);
+    frame.expectEnd();
+    link.segmentOpen = link.segmentBound = true;
+    if (portal === undefined) {
+      link.forward(frame);
+      return true;
+    }
+    const { shape, analysis } = portal;
+    link.forward(frame, this.watch(shape, analysis));
+    if (shape.copyIn) this.copy.expect();
+    if (shape.resets !== undefined) {
+      for (const sql of restoreStatements(link.session.startup, shape.resets)) interject(link.server, sql);
+    }
+    if (shape.copyIn || link.draining) flush(link.server);
+    return true;
+  }
+
+  /** Sends a Bind or Describe, with the statement's name at the given place changed as need be. */
+  private send(
+    frame: Frame,
+    whereabouts: Whereabouts,
+    name: string,
+    nameStart: number,
+    nameEnd: number,
+  ): void {
+    const { link } = this;
+    if (whereabouts === 'as named') {
+      link.forward(frame);
+    } else if (typeof whereabouts === 'object') {
+      const { out, owed } = link.server;
+      out
+        .begin(frame.type)
+        .bytes(frame.bytes, frame.start + HEADER_BYTES, nameStart)
+        .string(whereabouts.name);
+      out.end(frame.end - nameEnd + frame.remaining);
+      out.forward(frame.bytes, nameEnd, frame.end);
+      link.forwardingRest = true;
+      owed.push(frame.type, 'client').statementName = name;
+    }
+  }
+
+  /** What must happen before the first message that carries a statement, while no segment is open. */
+  private admit(analysis: Analysis): boolean {
+    const { link } = this;
+    if (link.server.tempUse === 'foreign' && analysis.settingNames.includes('temp_buffers')) {
+      // A server refuses that setting once anyone has used a temp table there.
+      if (this.settlement.exchangeServer('a client needs a server that has had no temp tables')) return false;
+    }
+    if (analysis.listsPrepared && publishStatements(link)) link.draining = true;
+    return !link.draining;
+  }
+
+  /** Sends what must precede the statement's execution. */
+  private prepare(shape: Shape, analysis: Analysis, beforeLoneQuery: boolean): boolean {
+    const { link } = this;
+    const { owed } = link.server;
+    const discard = mustDiscardSequences(link, shape, analysis);
+    const namespace = touchesNamespace(analysis);
+    if (!discard && !namespace) return true;
+    if (owed.awaitsReady && (discard || beforeLoneQuery)) return false;
+    if (discard) discardSequences(link, shape);
+    if (namespace) prepareNamespace(link, analysis);
+    if (beforeLoneQuery && !owed.empty) this.syncOwedOnError = link.draining = true;
+    return true;
+  }
+
+  private note(shape: Shape, analysis: Analysis): void {
+    const { link } = this;
+    const { effects } = analysis;
+    const fresh = effects & ~link.effects;
+    link.effects |= effects;
+    if (shape.controlsTransaction) link.controlSegment = link.server.owed.segment;
+    if ((effects & ~Effect.Write) === 0) return;
+
+    const { server, session, pool } = link;
+    const harmless = (session.held & Effect.SqlPrepared) === 0 && onlyDeallocates(analysis);
+    session.suspicion.add(analysis, harmless ? 0 : effects);
+    session.suspicion.unsetPossible ||= shape.resets !== undefined;
+    session.held |= effects & Effect.Indelible;
+    if (analysis.namesSequenceRead) pool.catalog.readsSequences = true;
+    if (effects & Effect.SequenceWrite && server.sequences === 'none') server.sequences = 'own';
+    if (effects & Effect.ParseContext) {
+      link.contextSegment = server.owed.segment;
+      link.contextTainted ||= (effects & ANY_EFFECT) !== ANY_EFFECT;
+    }
+    if (fresh & Effect.Ddl) {
+      // Its own DDL is among this transaction's effects already.
+      if (link.catalogEpoch === pool.catalog.epoch) link.catalogEpoch++;
+      pool.catalog.beginDdl();
+    }
+  }
+
+  private noteBoundNames(frame: Frame, { settingNameParameters }: Analysis): void {
+    if (settingNameParameters.length === 0) return;
+    const values = frame.remaining === 0 ? readBindValues(frame) : [];
+    for (const position of settingNameParameters) {
+      this.link.session.suspicion.addSettingName(values[position] ?? undefined);
+    }
+  }
+
+  /** What later messages mean depends on what this one deallocates, so they wait for it. */
+  private watch(shape: Shape, analysis: Analysis): Watcher | undefined {
+    if (!mayDeallocate(shape, analysis)) return undefined;
+    this.link.draining = true;
+    return watchDeallocations(this.link, analysis);
+  }
+}
+
+function mayDeallocate(shape: Shape, analysis: Analysis): boolean {
+  return !shape.plannable && (analysis.effects & Effect.SqlPrepared) !== 0;
+}

@@ -1,0 +1,120 @@
+import type { Credentials } from '../auth/credentials.js';
+import { Prover } from '../auth/prover.js';
+import { AuthError } from '../auth/request.js';
+import { Settings } from '../session/settings.js';
+import { ErrorResponse, SqlState } from '../wire/error-response.js';
+import { type Frame, NO_BYTES } from '../wire/frame.js';
+import { writePassword } from '../wire/frontend.js';
+import { Backend, ProtocolError, toBytes } from '../wire/protocol.js';
+import { writeStartupMessage } from '../wire/startup.js';
+import type { Address, Channel, Host } from './host.js';
+import { Peer } from './peer.js';
+import type { Greeting } from './server.js';
+
+const MAX_LOGIN_MESSAGE_BYTES = 64 * 1024;
+
+/** Where a pool's servers are, and who it is there. */
+export interface Destination {
+  readonly address: Address;
+  readonly database: string;
+  readonly user: string;
+  readonly parameters: ReadonlyMap<string, string>;
+}
+
+export interface LoginListener {
+  /** The channel is the listener's from now on. */
+  onLoggedIn(attempt: ServerLogin, channel: Channel, greeting: Greeting): void;
+  onLoginFailed(attempt: ServerLogin, error: ErrorResponse): void;
+}
+
+/** One attempt to open a server connection, up to its first ReadyForQuery. */
+export class ServerLogin extends Peer {
+  readonly startedAtMs: number;
+  private readonly prover: Prover;
+  private readonly reported = new Map<string, string>();
+  private cancelKey: Buffer = NO_BYTES;
+  private state: 'talking' | 'proving' | 'over' = 'talking';
+
+  constructor(
+    host: Host,
+    private readonly destination: Destination,
+    credentials: Credentials,
+    readonly login: Settings,
+    private readonly listener: LoginListener,
+  ) {
+    super(host.connect(destination.address));
+    this.startedAtMs = host.now();
+    this.prover = new Prover(destination.user, credentials);
+    const own = [...destination.parameters, ['user', destination.user], ['database', destination.database]];
+    const encoded = own.map(([name = '', value = '']) => [toBytes(name), toBytes(value)] as const);
+    writeStartupMessage(this.out, new Map([...encoded, ...login]));
+  }
+
+  abort(cause: string): void {
+    const { host, port } = this.destination.address;
+    const message = `could not connect to the server at ${host}:${port}: ${cause}`;
+    this.fail(ErrorResponse.of('FATAL', SqlState.ConnectionFailure, message));
+  }
+
+  gather(_type: number, size: number): number {
+    if (size > MAX_LOGIN_MESSAGE_BYTES) throw new ProtocolError('it does not speak the PostgreSQL protocol');
+    return size;
+  }
+
+  onMessage(frame: Frame): boolean {
+    if (frame.type === Backend.ErrorResponse) this.fail(ErrorResponse.read(frame).asFatal());
+    else if (this.state === 'proving') return false;
+    else if (frame.type === Backend.Authentication) this.prove(frame.int32(), frame.rest());
+    else if (frame.type === Backend.ParameterStatus) this.reported.set(frame.string(), frame.string());
+    else if (frame.type === Backend.BackendKeyData) this.cancelKey = frame.rest();
+    else if (frame.type === Backend.ReadyForQuery) this.succeed();
+    else if (frame.type !== Backend.NoticeResponse)
+      throw new ProtocolError(`unexpected message type ${frame.type}`);
+    return true;
+  }
+
+  onRest(): void {}
+
+  onEnd(): void {
+    this.onClose(undefined);
+  }
+
+  onClose(error: Error | undefined): void {
+    this.abort(error?.message ?? 'it closed the connection');
+  }
+
+  protected onFault(error: unknown): void {
+    if (error instanceof AuthError) this.fail(ErrorResponse.of('FATAL', error.code, error.message));
+    else this.abort(error instanceof Error ? error.message : String(error));
+  }
+
+  private prove(code: number, data: Buffer): void {
+    this.state = 'proving';
+    this.prover.respond({ code, data }).then(
+      (response) => {
+        if (this.state !== 'proving') return;
+        this.state = 'talking';
+        if (response !== undefined) writePassword(this.out, response);
+        this.resume();
+      },
+      (error: unknown) => this.onFault(error),
+    );
+  }
+
+  private succeed(): void {
+    this.state = 'over';
+    this.framer.stop();
+    this.listener.onLoggedIn(this, this.channel, {
+      cancelKey: this.cancelKey,
+      reported: Settings.of(this.reported),
+    });
+  }
+
+  private fail(error: ErrorResponse): void {
+    if (this.state === 'over') return;
+    this.state = 'over';
+    this.framer.stop();
+    this.channel.destroy();
+    this.listener.onLoginFailed(this, error);
+  }
+}

@@ -1,0 +1,70 @@
+import { randomBytes } from 'node:crypto';
+import type { Statement } from '../session/statement.js';
+import type { UnnamedStatement } from './unnamed-statement.js';
+
+/** The name of the pooler's own statement and portal. It is random so that no client uses it. */
+export const OWN_NAME = `pgtether_${randomBytes(4).toString('hex')}`;
+
+/** Shared statements are named by this and a number. */
+export const SHARED_PREFIX = `${OWN_NAME}_`;
+
+/** An empty statement whose absence shows that DEALLOCATE ALL ran out of sight. */
+export const CANARY_NAME = `${OWN_NAME}.canary`;
+
+/** A statement that serves every client whose own has the same key. */
+export interface SharedStatement {
+  readonly name: string;
+  /** Whether the server described it otherwise than its key says, which makes it useless. */
+  altered: boolean;
+  lastUse: number;
+}
+
+/**
+ * A statement that is on the server under the client's name for it.
+ * - 'original': the client's own Parse.
+ * - 'copy': parsed again for SQL to find.
+ * - 'blank': an empty statement that only occupies the name.
+ */
+export type Native = 'original' | 'copy' | 'blank';
+
+/** The protocol-level statements of one server connection. */
+export class ServerStatements {
+  /** By `Statement.key`. */
+  readonly shared = new Map<string, SharedStatement>();
+  readonly natives = new Map<string, Native>();
+  /** Whether the natives are those of an earlier client, and must go before the next one starts. */
+  nativesForeign = false;
+  hasCanary = false;
+  /** The client's statement that the server's unnamed one is known to be. */
+  unnamed: UnnamedStatement | undefined;
+  private uses = 0;
+  private names = 0;
+
+  use(key: Statement['key']): SharedStatement | undefined {
+    const statement = this.shared.get(key);
+    if (statement !== undefined) statement.lastUse = ++this.uses;
+    return statement;
+  }
+
+  add(key: Statement['key']): SharedStatement {
+    const statement = { name: SHARED_PREFIX + ++this.names, altered: false, lastUse: ++this.uses };
+    this.shared.set(key, statement);
+    return statement;
+  }
+
+  leastRecentlyUsed(): Statement['key'] | undefined {
+    let oldestKey: string | undefined;
+    let oldestUse = Number.POSITIVE_INFINITY;
+    for (const [key, { lastUse }] of this.shared) {
+      if (lastUse < oldestUse) [oldestKey, oldestUse] = [key, lastUse];
+    }
+    return oldestKey;
+  }
+
+  /** Records a DEALLOCATE ALL. */
+  clear(): void {
+    this.shared.clear();
+    this.natives.clear();
+    this.hasCanary = false;
+  }
+}

@@ -1,0 +1,224 @@
+import type { Origin } from '../session/probe.js';
+import { Settings } from '../session/settings.js';
+import { ErrorResponse, SqlState } from '../wire/error-response.js';
+import type { Frame } from '../wire/frame.js';
+import { writeTerminate } from '../wire/frontend.js';
+import { Backend, HEADER_BYTES, ProtocolError, Status } from '../wire/protocol.js';
+import type { Channel } from './host.js';
+import { Journal } from './journal.js';
+import { MAX_GATHERED_BYTES, Peer } from './peer.js';
+import { completes, endsSegment, type Owed, ReplyQueue } from './reply-queue.js';
+import { ServerStatements, SHARED_PREFIX } from './server-statements.js';
+
+/** The longest row that the pooler's own statements may return. */
+const MAX_OWN_ROW_BYTES = 256 * 1024 * 1024;
+
+const SHARED_NAME = new RegExp(`${SHARED_PREFIX}\\d+`);
+
+/** Who has the use of a server, and hears what happens on it. */
+export interface Tenant {
+  /** A ReadyForQuery that the client is owed. It is the tenant's to pass on. */
+  onReady(frame: Frame): void;
+  /** An error has been passed on to the client. */
+  onError(error: ErrorResponse): void;
+  onCopyIn(): void;
+  /** Something has changed, so what was waiting may be able to go on. */
+  onProgress(): void;
+  onTick(nowMs: number): void;
+  onLost(error: ErrorResponse): void;
+  /** Why it keeps the server between transactions. */
+  pinReasons(): readonly string[];
+}
+
+export interface ServerOwner {
+  /** The server is of no more use, though its backend may linger. */
+  onServerClosing(server: Server, reason: string): void;
+  onServerClosed(server: Server): void;
+}
+
+/** What logging in told of a server. */
+export interface Greeting {
+  readonly cancelKey: Buffer;
+  readonly reported: Settings;
+}
+
+/** One connection to PostgreSQL that has logged in: what it owes, and what state it is in. */
+export class Server extends Peer {
+  readonly owed = new ReplyQueue();
+  readonly journal = new Journal(this.owed);
+  readonly statements = new ServerStatements();
+  origin: Origin = { identity: Settings.NONE, superuser: false };
+  tenant: Tenant | undefined;
+  /** Set once it is closing. */
+  failure: ErrorResponse | undefined;
+
+  status: number = Status.Idle;
+  /** Whether it is discarding requests until a Sync that has yet to be sent. */
+  skipping = false;
+  /** What has been set on it, or undefined when that is not known. */
+  settings: Settings | undefined = Settings.NONE;
+  /** Whether it may have settings besides, which a probe could not see. */
+  hiddenSettings = false;
+  /** What it has said by ParameterStatus. */
+  reported: Settings;
+  /** The names in `reported` that changed since a client was last told, in the order they came. */
+  readonly newlyReported = new Set<string>();
+  /** Whose values currval and lastval may return. */
+  sequences: 'none' | 'own' | 'foreign' = 'none';
+  /** Who has had temp objects on it. */
+  tempUse: 'none' | 'own' | 'foreign' = 'none';
+  lastClientId = 0;
+  cancelsUnderWay = 0;
+  idleSinceMs = 0;
+
+  /** Whether the rest of the message that is arriving goes to the client. */
+  private forwardingRest = false;
+
+  constructor(
+    channel: Channel,
+    private readonly owner: ServerOwner,
+    /** The start-up parameters that it was opened with on its clients' behalf. */
+    readonly login: Settings,
+    readonly openedAtMs: number,
+    readonly greeting: Greeting,
+  ) {
+    super(channel);
+    this.reported = greeting.reported;
+  }
+
+  /** Whether the client has been sent only part of a message. */
+  get midMessage(): boolean {
+    return this.forwardingRest && this.streaming;
+  }
+
+  /** Marks all that its last client left as a stranger's. */
+  disown(): void {
+    this.statements.nativesForeign = this.statements.natives.size > 0;
+    this.statements.unnamed = undefined;
+    if (this.sequences === 'own') this.sequences = 'foreign';
+    if (this.tempUse === 'own') this.tempUse = 'foreign';
+    if (this.hiddenSettings) this.settings = undefined;
+  }
+
+  /** Asks the backend to exit. Whatever it was sent still runs, and an open transaction is rolled back. */
+  close(reason: string, error?: ErrorResponse): void {
+    if (this.failure !== undefined) return;
+    this.failure = error ?? ErrorResponse.of('FATAL', SqlState.ConnectionFailure, reason);
+    if (this.owed.empty) writeTerminate(this.out);
+    this.out.flush();
+    this.channel.end();
+    this.owner.onServerClosing(this, reason);
+    this.tenant?.onLost(this.failure);
+    this.tenant = undefined;
+    this.framer.stop();
+    this.unpair();
+    this.owed.skipAll();
+  }
+
+  destroy(): void {
+    this.channel.destroy();
+  }
+
+  onEnd(): void {
+    this.channel.destroy();
+  }
+
+  onClose(error: Error | undefined): void {
+    this.close(`server closed the connection unexpectedly${error ? `: ${error.message}` : ''}`);
+    this.owner.onServerClosed(this);
+  }
+
+  gather(type: number, size: number): number {
+    if (type === Backend.DataRow || type === Backend.CopyData) {
+      if (this.owed.first?.audience === 'client') return HEADER_BYTES;
+      if (size > MAX_OWN_ROW_BYTES) throw new ProtocolError(`a row of ${size} bytes is too long`);
+      return size;
+    }
+    return Math.min(size, MAX_GATHERED_BYTES);
+  }
+
+  onMessage(frame: Frame): boolean {
+    const owed = this.owed.first;
+    this.forwardingRest = false;
+    switch (frame.type) {
+      case Backend.ErrorResponse:
+        this.onErrorResponse(frame, owed);
+        break;
+      case Backend.NoticeResponse:
+        if (owed === undefined || owed.audience === 'client') this.forward(frame);
+        break;
+      case Backend.NotificationResponse:
+        this.forward(frame);
+        break;
+      case Backend.ParameterStatus:
+        this.onParameterStatus(frame.string(), frame.string());
+        break;
+      case Backend.ReadyForQuery:
+        this.onReadyForQuery(frame, owed);
+        break;
+      default:
+        if (owed === undefined) throw new ProtocolError(`unexpected message type ${frame.type}`);
+        owed.watcher?.onReply?.(frame);
+        if (owed.audience === 'client') this.forward(frame);
+        if (completes(owed.request, frame.type)) this.owed.shift('done');
+        else if (frame.type === Backend.CopyInResponse) this.tenant?.onCopyIn();
+    }
+    return true;
+  }
+
+  onRest(frame: Frame): void {
+    if (this.forwardingRest) this.forward(frame);
+  }
+
+  protected override onInput(): void {
+    if (!this.streaming) this.tenant?.onProgress();
+  }
+
+  protected onFault(error: unknown): void {
+    const message = error instanceof Error ? error.message : String(error);
+    const code = error instanceof ProtocolError ? SqlState.ProtocolViolation : SqlState.InternalError;
+    const reason = `could not follow the server: ${message}`;
+    this.close(reason, ErrorResponse.of('FATAL', code, reason));
+  }
+
+  private forward(frame: Frame): void {
+    this.partner?.out.forward(frame.bytes, frame.start, frame.end);
+    this.forwardingRest = true;
+  }
+
+  private onParameterStatus(name: string, value: string): void {
+    this.reported = this.reported.with(name, value);
+    this.newlyReported.delete(name);
+    this.newlyReported.add(name);
+  }
+
+  private onReadyForQuery(frame: Frame, owed: Owed | undefined): void {
+    if (owed === undefined || !endsSegment(owed.request)) throw new ProtocolError('unexpected ReadyForQuery');
+    const { audience } = owed;
+    this.status = frame.byte();
+    this.owed.shift('done');
+    if (audience === 'client') this.tenant?.onReady(frame);
+  }
+
+  private onErrorResponse(frame: Frame, owed: Owed | undefined): void {
+    const sent = ErrorResponse.read(frame);
+    if (sent.fatal || owed === undefined) {
+      this.close(`server said: ${sent.message}`, sent.asFatal());
+      return;
+    }
+    let error = owed.watcher?.onError?.(sent) ?? sent;
+    const sharedName = SHARED_NAME.exec(error.field('M') ?? '')?.[0];
+    if (sharedName !== undefined && owed.statementName !== undefined) {
+      error = error.replaceAll(sharedName, owed.statementName);
+    }
+    const passedOn = owed.audience !== 'pooler';
+    if (passedOn && error === sent) this.forward(frame);
+    else if (passedOn && this.partner !== undefined) error.write(this.partner.out);
+
+    if (!endsSegment(owed.request)) {
+      this.owed.shift('failed');
+      this.skipping = !this.owed.skipToSync();
+    }
+    if (passedOn) this.tenant?.onError(error);
+  }
+}

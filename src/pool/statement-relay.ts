@@ -1,0 +1,231 @@
+/**
+ * Makes a client's protocol-level statements appear on whichever server it has.
+ *
+ * A client's Parse always goes to a server as it is, so its errors and notices are the real ones, and the
+ * statement stays there under the client's name until another client takes that server. Anywhere else, Bind and
+ * Describe are pointed at a shared statement with the same key, which is parsed when first needed.
+ */
+
+import { UNCERTAIN_DIALECT } from '../session/session.js';
+import { Statement } from '../session/statement.js';
+import type { Shape } from '../sql/analysis.js';
+import { shapeOf, UNKNOWN_SHAPE } from '../sql/shapes.js';
+import type { Frame } from '../wire/frame.js';
+import { NO_PARAMETER_TYPES, readName } from '../wire/frontend.js';
+import { Frontend, Target } from '../wire/protocol.js';
+import { close } from './exchange.js';
+import type { Link } from './link.js';
+import { occupyName } from './namespace.js';
+import { recordDescription, refuseAltered, reparse } from './reparse.js';
+import { UnnamedStatement } from './unnamed-statement.js';
+
+/** Where a client's statement is on its server. */
+export type Whereabouts =
+  /** Under a shared name. */
+  | { readonly name: string }
+  /** Under the client's name, or nowhere, which the server will say itself. */
+  | 'as named'
+  /** The message must wait. */
+  | 'pending'
+  /** An error has been sent in the message's place. */
+  | 'refused';
+
+/** Reads the text of a Query or Parse, and leaves the frame behind it. */
+export function readShape(link: Link, frame: Frame): Shape {
+  if (frame.remaining > 0) return UNKNOWN_SHAPE;
+  const start = frame.skipString();
+  const dialect = link.contextInDoubt ? UNCERTAIN_DIALECT : link.session.dialect;
+  return shapeOf(frame.bytes, start, frame.position - 1, dialect);
+}
+
+export class StatementRelay {
+  /** Statements that were parsed while their context was in doubt, by name. */
+  private doubtful: string[] | undefined;
+  /** The unnamed statement that the server described otherwise when it was parsed again. */
+  private alteredUnnamed: UnnamedStatement | undefined;
+
+  constructor(private readonly link: Link) {}
+
+  /** Whether the client has a statement that no other server could be given. */
+  get anchored(): boolean {
+    const unnamed = UnnamedStatement.ofClient(this.link.unnamed);
+    if (unnamed?.bound === false && unnamed.statement?.repeatable === false) return true;
+    return this.link.session.statements.anchored;
+  }
+
+  /** Reads a Parse from behind its name. */
+  read(frame: Frame, shape: Shape, textStart: number): Statement {
+    const { context } = this.link.session;
+    if (frame.remaining > 0) return new Statement(undefined, shape, context);
+    const statement = new Statement(
+      frame.bytes.toString('latin1', textStart, frame.position - 1),
+      shape,
+      context,
+    );
+    const typesStart = frame.position;
+    const count = frame.uint16();
+    frame.skip(4 * count);
+    frame.expectEnd();
+    statement.parameterTypes =
+      count === 0 ? NO_PARAMETER_TYPES : frame.bytes.toString('latin1', typesStart, frame.end);
+    return statement;
+  }
+
+  parse(frame: Frame, name: string, statement: Statement): void {
+    const { link } = this;
+    const { server, session } = link;
+    if (name === '') {
+      link.forward(frame, this.replaceUnnamed(statement));
+      // Asking costs, and the usual statement is bound at once and never again.
+      const boundNext = frame.bytes[frame.end] === Frontend.Bind;
+      if (frame.remaining === 0 && !boundNext) recordDescription(server, '', statement);
+    } else if (session.statements.get(name) !== undefined) {
+      occupyName(link, name);
+      link.forward(frame);
+    } else {
+      session.statements.add(name, statement);
+      server.statements.natives.set(name, 'original');
+      const undo = (): void => {
+        session.statements.delete(name);
+        server.statements.natives.delete(name);
+      };
+      link.forward(frame, server.journal.record(undo));
+      if (frame.remaining === 0) recordDescription(server, name, statement);
+      if (link.contextInDoubt) this.doubtful = [...(this.doubtful ?? []), name];
+    }
+  }
+
+  close(frame: Frame): void {
+    const { link } = this;
+    const { server, session } = link;
+    const target = frame.byte();
+    const name = readName(frame);
+    frame.expectEnd();
+    const statement = session.statements.get(name);
+    if (target !== Target.Statement || (name !== '' && statement === undefined)) {
+      link.forward(frame);
+    } else if (statement === undefined) {
+      link.forward(frame, this.replaceUnnamed(undefined));
+    } else {
+      const native = server.statements.natives.get(name);
+      session.statements.delete(name);
+      server.statements.natives.delete(name);
+      const undo = (): void => {
+        session.statements.add(name, statement);
+        if (native !== undefined) server.statements.natives.set(name, native);
+      };
+      link.forward(frame, server.journal.record(undo));
+    }
+  }
+
+  /** A Query is about to be sent, which destroys the unnamed statement unless it is skipped. */
+  beforeQuery(): void {
+    const { link } = this;
+    if (link.segmentOpen) close(link.server, Target.Statement, '', 'errors', this.replaceUnnamed(undefined));
+    else link.unnamed = link.server.statements.unnamed = undefined;
+  }
+
+  /** The client's statement of this name, as far as is known now. */
+  find(name: string): Statement | undefined {
+    return name === ''
+      ? UnnamedStatement.ofClient(this.link.unnamed)?.statement
+      : this.link.session.statements.get(name);
+  }
+
+  /** Sees to it that the server has the statement for a Bind or Describe. */
+  locate(name: string, statement: Statement | undefined, binding: boolean): Whereabouts {
+    if (name === '') return this.locateUnnamed(binding);
+    const { link } = this;
+    const { server } = link;
+    if (statement === undefined || server.statements.natives.get(name) === 'original') return 'as named';
+
+    // A server parses a statement again when it must, under the settings of whoever is using it. So one that
+    // is used under other settings than it was parsed with is not shared.
+    const shareable = !link.contextTainted && statement.context.key === link.session.context.key;
+    const key = shareable ? statement.key : `${link.client.id}\0${statement.key}`;
+    const shared = server.statements.use(key);
+    if (shared === undefined) return this.share(key, statement);
+    if (!shared.altered) return shared;
+    this.closeShared(key);
+    refuseAltered(server);
+    return 'refused';
+  }
+
+  /** Anchors the statements whose context turns out to have been changing as they were parsed. */
+  onContextKnown(): void {
+    if (this.doubtful === undefined) return;
+    const { statements, context } = this.link.session;
+    for (const name of this.doubtful)
+      if (statements.get(name)?.context.key !== context.key) statements.anchor(name);
+    if (!this.link.contextInDoubt) this.doubtful = undefined;
+  }
+
+  private share(key: string, statement: Statement): Whereabouts {
+    const { link } = this;
+    const { statements, journal } = link.server;
+    if (statements.shared.size >= link.pool.config.maxPreparedStatements) {
+      this.closeShared(statements.leastRecentlyUsed());
+    }
+    const shared = statements.add(key);
+    reparse(link, shared.name, statement, {
+      watcher: journal.record(() => statements.shared.delete(key)),
+      onAltered: () => {
+        shared.altered = true;
+      },
+    });
+    return link.draining ? 'pending' : shared;
+  }
+
+  private closeShared(key: string | undefined): void {
+    const { server } = this.link;
+    const { shared } = server.statements;
+    const statement = key === undefined ? undefined : shared.get(key);
+    if (key === undefined || statement === undefined) return;
+    shared.delete(key);
+    const watcher = server.journal.record(() => shared.set(key, statement));
+    close(server, Target.Statement, statement.name, 'errors', watcher);
+  }
+
+  private locateUnnamed(binding: boolean): Whereabouts {
+    const { link } = this;
+    const { server } = link;
+    const unnamed = UnnamedStatement.ofClient(link.unnamed);
+    if (unnamed !== undefined && unnamed.outcome === undefined) {
+      if (unnamed.segment !== server.owed.segment) return 'pending';
+    } else if (unnamed !== undefined && unnamed === this.alteredUnnamed) {
+      this.alteredUnnamed = server.statements.unnamed = undefined;
+      refuseAltered(server);
+      return 'refused';
+    } else if (unnamed === undefined || unnamed !== UnnamedStatement.ofServer(server.statements.unnamed)) {
+      this.restoreUnnamed(unnamed);
+      if (link.draining) return 'pending';
+    }
+    if (unnamed !== undefined && binding) unnamed.bound = true;
+    return 'as named';
+  }
+
+  private restoreUnnamed(unnamed: UnnamedStatement | undefined): void {
+    const { server } = this.link;
+    if (unnamed?.statement?.text === undefined) {
+      close(server, Target.Statement, '', 'errors');
+      return;
+    }
+    server.statements.unnamed = unnamed;
+    reparse(this.link, '', unnamed.statement, {
+      watcher: server.journal.record(() => {
+        server.statements.unnamed = undefined;
+      }),
+      onAltered: () => {
+        this.alteredUnnamed = unnamed;
+      },
+    });
+  }
+
+  private replaceUnnamed(statement: Statement | undefined): UnnamedStatement {
+    const { link } = this;
+    const { statements, owed } = link.server;
+    const unnamed = new UnnamedStatement(statement, owed.segment, link.unnamed, statements.unnamed);
+    link.unnamed = statements.unnamed = unnamed;
+    return unnamed;
+  }
+}

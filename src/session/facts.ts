@@ -1,0 +1,29 @@
+import { Effect, type Effects } from '../sql/analysis.js';
+import type { Settings } from './settings.js';
+
+/** What a server says a session holds, at a moment when it is idle. */
+export interface Facts {
+  /** The kinds of state that these facts speak of. */
+  readonly kinds: Effects;
+  /** Those of `kinds` that are present. `Effect.Settings` means settings that cannot be replayed. */
+  readonly held: Effects;
+  /** With `Effect.Settings`: all that the session has set. */
+  readonly settings: Settings | undefined;
+  /** With `Effect.SqlPrepared`: the names of the protocol-level statements, less the shared ones. */
+  readonly statementNames: ReadonlySet<string> | undefined;
+}
+
+const REASONS: readonly (readonly [Effects, string])[] = [
+  [Effect.TempObjects, 'temp objects'],
+  [Effect.HeldCursors, 'held cursors'],
+  [Effect.SqlPrepared, 'SQL PREPARE'],
+  [Effect.Listen, 'LISTEN'],
+  [Effect.AdvisoryLocks, 'advisory locks'],
+  [Effect.Settings, 'settings that cannot be replayed'],
+  [Effect.Indelible, 'state that cannot be undone'],
+];
+
+/** Says in words why a session that holds these kinds of state is pinned. */
+export function pinReasons(held: Effects): string[] {
+  return REASONS.filter(([kind]) => held & kind).map(([, reason]) => reason);
+}

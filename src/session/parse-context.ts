@@ -1,0 +1,40 @@
+import { PARSE_CONTEXT_SETTINGS } from '../sql/analysis.js';
+import { literal } from './replay.js';
+import { foldName, IDENTITY_SETTINGS, Settings } from './settings.js';
+
+/** A server parses a statement again by itself when these change, so they need never be put back. */
+const NAME_RESOLUTION_SETTINGS: readonly string[] = ['search_path', ...IDENTITY_SETTINGS];
+
+/**
+ * The settings that fix a statement's meaning when it is parsed. What the server reports is preferred,
+ * since that is current even inside a transaction. A setting that is absent has its default.
+ */
+export function parseContext(settings: Settings, reported: Settings): Settings {
+  const all = [...settings, ...Array.from(reported, ([name, value]) => [foldName(name), value] as const)];
+  const relevant = [...PARSE_CONTEXT_SETTINGS, ...NAME_RESOLUTION_SETTINGS];
+  return Settings.of(all.filter(([name]) => relevant.includes(name)));
+}
+
+export interface Detour {
+  readonly enter: string;
+  readonly leave: string;
+}
+
+/**
+ * Two statements between which a Parse sees `wanted`. They work in any transaction and leave it as it was,
+ * for they change local values only. `current` is undefined when it is not known.
+ */
+export function detour(wanted: Settings, current: Settings | undefined): Detour | undefined {
+  const names = [...PARSE_CONTEXT_SETTINGS].filter(
+    (name) => !current || current.get(name) !== wanted.get(name),
+  );
+  if (names.length === 0) return undefined;
+  const assign = (name: string, value: string): string => `pg_catalog.set_config('${name}', ${value}, true)`;
+  const copy = (from: string, to: string): string => assign(to, `pg_catalog.current_setting('${from}')`);
+  const enter = names.flatMap((name) => [
+    copy(name, `pgtether_saved.${name}`),
+    assign(name, literal(wanted.get(name) ?? null)),
+  ]);
+  const leave = names.map((name) => copy(`pgtether_saved.${name}`, name));
+  return { enter: `SELECT ${enter.join(', ')}`, leave: `SELECT ${leave.join(', ')}` };
+}

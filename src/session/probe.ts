@@ -1,0 +1,155 @@
+/**
+ * Learns a session's facts by asking in SQL.
+ *
+ * A probe runs under the client's settings, so it names pg_catalog for every relation, function, type and
+ * operator, and returns names and values in hex, which no client_encoding alters.
+ */
+
+import { Effect, type Effects } from '../sql/analysis.js';
+import type { Row } from '../wire/backend.js';
+import type { Facts } from './facts.js';
+import { literal } from './replay.js';
+import { foldName, IDENTITY_SETTINGS, isCustomName, Settings } from './settings.js';
+import type { Suspicion } from './suspicion.js';
+
+const IS = 'OPERATOR(pg_catalog.=)';
+
+/** Conditions under which a session holds each kind of state. */
+const PRESENCE: readonly (readonly [Effects, string])[] = [
+  [
+    Effect.TempObjects,
+    `pg_catalog.pg_depend WHERE refclassid ${IS} 2615::pg_catalog.oid AND refobjid ${IS} pg_catalog.pg_my_temp_schema()`,
+  ],
+  [Effect.HeldCursors, 'pg_catalog.pg_cursors WHERE is_holdable'],
+  [Effect.SqlPrepared, 'pg_catalog.pg_prepared_statements WHERE from_sql'],
+  [Effect.Listen, 'pg_catalog.pg_listening_channels()'],
+  [
+    Effect.AdvisoryLocks,
+    `pg_catalog.pg_locks WHERE locktype ${IS} 'advisory' AND pid ${IS} pg_catalog.pg_backend_pid()`,
+  ],
+];
+
+/** These have the source "session" without being the session's. */
+const TRANSIENT_SETTINGS: ReadonlySet<string> = new Set([
+  'transaction_deferrable',
+  'transaction_isolation',
+  'transaction_read_only',
+]);
+
+/** What a server connection was like before any client used it. */
+export interface Origin {
+  /** The values of `IDENTITY_SETTINGS`. */
+  readonly identity: Settings;
+  readonly superuser: boolean;
+}
+
+function hex(expression: string): string {
+  return `pg_catalog.encode(pg_catalog.convert_to(${expression}, pg_catalog.getdatabaseencoding()), 'hex')`;
+}
+
+function unhex(value: string | null | undefined): string {
+  return Buffer.from(value ?? '', 'hex').toString('latin1');
+}
+
+/** Rows of (kind, name, value), of which there is none for a setting that does not exist. */
+function valuesOf(names: readonly string[]): string {
+  const list = `pg_catalog.unnest(ARRAY[${names.map(literal).join(', ')}]) n`;
+  return `SELECT 'value', ${hex('n')}, ${hex('v')} FROM ${list}, pg_catalog.current_setting(n, true) v WHERE v IS NOT NULL`;
+}
+
+export const ORIGIN_SQL: string = valuesOf([...IDENTITY_SETTINGS, 'is_superuser']);
+
+export function readOrigin(rows: readonly Row[]): Origin {
+  const values = Settings.of(rows.map(([, name, value]) => [unhex(name), unhex(value)]));
+  return { identity: values.without('is_superuser'), superuser: values.get('is_superuser') === 'on' };
+}
+
+/** What a probe needs to know of the session that it asks about. */
+export interface Subject {
+  readonly suspicion: Suspicion;
+  readonly settings: Settings;
+  readonly startup: Settings;
+  readonly held: Effects;
+}
+
+/** One question to a server, about the given kinds of state. */
+export class Probe {
+  readonly sql: string;
+  /** pg_settings is slow, and omits custom names and roles, so it is read only when it has to be. */
+  private readonly listsSettings: boolean;
+
+  constructor(
+    private readonly kinds: Effects,
+    private readonly subject: Subject,
+    sharedStatementPrefix: string,
+  ) {
+    const { suspicion, settings } = subject;
+    const named = [...suspicion.settingNames];
+    const unlisted = (name: string): boolean => isCustomName(name) || IDENTITY_SETTINGS.includes(name);
+    this.listsSettings = suspicion.otherSettings || suspicion.unsetPossible || !named.every(unlisted);
+
+    const parts = PRESENCE.filter(([kind]) => kinds & kind).map(
+      ([kind, source]) => `SELECT 'held', '${kind}', '' WHERE EXISTS (SELECT FROM ${source})`,
+    );
+    if (kinds & Effect.SqlPrepared) {
+      parts.push(
+        `SELECT 'statement', ${hex('name')}, '' FROM pg_catalog.pg_prepared_statements ` +
+          `WHERE NOT from_sql AND NOT pg_catalog.starts_with(name, ${literal(sharedStatementPrefix)})`,
+      );
+    }
+    if (kinds & Effect.Settings) {
+      const names = [...IDENTITY_SETTINGS, ...named, ...(this.listsSettings ? settings.names() : [])];
+      parts.push(valuesOf([...new Set(names.filter(unlisted))]));
+    }
+    if (kinds & Effect.Settings && this.listsSettings) {
+      parts.push(
+        `SELECT CASE WHEN source ${IS} 'session' THEN context ELSE 'default' END, ${hex('name')}, ` +
+          `${hex('pg_catalog.current_setting(name)')} FROM pg_catalog.pg_settings ` +
+          `WHERE source ${IS} 'session' OR pg_catalog.strpos(name, '.') OPERATOR(pg_catalog.>) 0`,
+      );
+    }
+    this.sql = parts.join(' UNION ALL ');
+  }
+
+  read(rows: readonly Row[], origin: Origin): Facts {
+    const { kinds } = this;
+    const ofKind = (wanted: string): Row[] => rows.filter(([kind]) => kind === wanted);
+    let held = ofKind('held').reduce((bits, [, bit]) => bits | Number(bit), 0);
+    const settings = kinds & Effect.Settings ? this.readSettings(rows, origin) : undefined;
+    if (settings !== undefined && !this.replayable(settings, ofKind('superuser'), origin))
+      held |= Effect.Settings;
+    const statementNames =
+      kinds & Effect.SqlPrepared ? new Set(ofKind('statement').map(([, name]) => unhex(name))) : undefined;
+    return { kinds, held, settings, statementNames };
+  }
+
+  private readSettings(rows: readonly Row[], origin: Origin): Settings {
+    const { settings, startup, suspicion } = this.subject;
+    const values = new Map(this.listsSettings ? [] : settings);
+    const defaults: string[] = [];
+    for (const [kind, hexName, hexValue] of rows) {
+      if (kind === 'held' || kind === 'statement') continue;
+      const [name, value] = [foldName(unhex(hexName)), unhex(hexValue)];
+      // A custom setting has no source to ask for. Once reset, it reads as the empty string.
+      const wasReset = value === '' && isCustomName(name) && startup.has(name) && suspicion.otherSettings;
+      if (kind === 'default' || wasReset || TRANSIENT_SETTINGS.has(name)) defaults.push(name);
+      else values.set(name, value);
+    }
+    for (const name of defaults) values.delete(name);
+    // Setting session_authorization clears the role, so the two are left out only together.
+    if (IDENTITY_SETTINGS.every((name) => values.get(name) === origin.identity.get(name)))
+      values.delete('role');
+    if (values.get('session_authorization') === origin.identity.get('session_authorization')) {
+      values.delete('session_authorization');
+    }
+    return Settings.of(values);
+  }
+
+  private replayable(settings: Settings, privileged: readonly Row[], origin: Origin): boolean {
+    if (!this.listsSettings) return (this.subject.held & Effect.Settings) === 0;
+    // A server refuses temp_buffers once anyone has used a temp table there.
+    if (settings.has('temp_buffers')) return false;
+    const { startup } = this.subject;
+    return origin.superuser || privileged.every(([, name]) => startup.has(foldName(unhex(name))));
+  }
+}

@@ -1,0 +1,53 @@
+import type { Dialect, Effects } from '../sql/analysis.js';
+import type { Facts } from './facts.js';
+import { NamedStatements } from './named-statements.js';
+import { parseContext } from './parse-context.js';
+import { Settings } from './settings.js';
+import type { StartupSettings } from './startup-settings.js';
+import { Suspicion } from './suspicion.js';
+
+export const UNCERTAIN_DIALECT: Dialect = { encoding: undefined, standardStrings: undefined };
+
+/** What a client owns, wherever it runs. */
+export class Session {
+  readonly login: Settings;
+  readonly startup: Settings;
+  readonly statements = new NamedStatements();
+  readonly suspicion = new Suspicion();
+  /** The start-up settings, under all that the client has set since. */
+  settings: Settings;
+  /** What the client has been told by ParameterStatus. */
+  reported: Settings = Settings.NONE;
+  /** The kinds of state that it is known to hold on its server. */
+  held: Effects = 0;
+  dialect: Dialect = UNCERTAIN_DIALECT;
+  private cachedContext: Settings | undefined;
+
+  constructor({ login, travelling }: StartupSettings) {
+    this.login = login;
+    this.settings = this.startup = travelling;
+  }
+
+  /** The settings under which a Parse is read now. */
+  get context(): Settings {
+    this.cachedContext ??= parseContext(this.settings, this.reported);
+    return this.cachedContext;
+  }
+
+  report(reported: Settings): void {
+    this.reported = reported;
+    this.cachedContext = undefined;
+    this.dialect = {
+      encoding: reported.get('client_encoding'),
+      standardStrings: reported.get('standard_conforming_strings') === 'on',
+    };
+  }
+
+  learn(facts: Facts): void {
+    this.held = (this.held & ~facts.kinds) | facts.held;
+    this.suspicion.clear(facts.kinds);
+    if (facts.settings === undefined) return;
+    this.settings = Settings.of([...this.startup, ...facts.settings]);
+    this.cachedContext = undefined;
+  }
+}

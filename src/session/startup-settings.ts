@@ -1,0 +1,63 @@
+import { foldName, IDENTITY_SETTINGS, Settings } from './settings.js';
+
+/**
+ * Settings that SET cannot give the meaning they have at start-up. A role belongs here because RESET ROLE
+ * must return to it, never to the wider rights of the user who logged in.
+ */
+const LOGIN_ONLY: ReadonlySet<string> = new Set([
+  ...IDENTITY_SETTINGS,
+  'ignore_system_indexes',
+  'jit_debugging_support',
+  'jit_profiling_support',
+  'local_preload_libraries',
+  'log_connections',
+  'log_disconnections',
+  'post_auth_delay',
+  'seed',
+  'session_preload_libraries',
+  'temp_buffers',
+  'transaction_deferrable',
+  'transaction_isolation',
+  'transaction_read_only',
+]);
+
+/** What a client asked for when it connected. */
+export interface StartupSettings {
+  /** What a server must have been opened with to serve this client. */
+  readonly login: Settings;
+  /** What is replayed on any such server, and what RESET returns to. */
+  readonly travelling: Settings;
+}
+
+/** `parameters` are those of the start-up message, less the ones that are not settings. */
+export function startupSettings(parameters: ReadonlyMap<string, string>): StartupSettings {
+  const login = new Map<string, string>();
+  const travelling = new Map<string, string>();
+  const add = (name: string, value: string): void => {
+    const folded = foldName(name);
+    (LOGIN_ONLY.has(folded) ? login : travelling).set(folded, value);
+  };
+
+  // A server reads `options` first, so a parameter of the same name wins.
+  const options = parameters.get('options') ?? '';
+  const assignments = parseOptions(options);
+  if (assignments === undefined) login.set('options', options);
+  for (const [name, value] of assignments ?? []) add(name, value);
+  for (const [name, value] of parameters) if (name !== 'options') add(name, value);
+  return { login: Settings.of(login), travelling: Settings.of(travelling) };
+}
+
+/** Reads `-c name=value` and `--name=value`. With any other switch, the whole is left to the server. */
+function parseOptions(options: string): [string, string][] | undefined {
+  const words = (options.match(/(?:\\.|[^ \t\n\v\f\r\\])+/gs) ?? []).map((word) =>
+    word.replace(/\\(.)/gs, '$1'),
+  );
+  const assignments: [string, string][] = [];
+  for (let word = words.shift(); word !== undefined; word = words.shift()) {
+    if (word === '-c') word += words.shift() ?? '';
+    const [, name, value] = /^-[c-]([^=]+)=(.*)$/s.exec(word) ?? [];
+    if (name === undefined || value === undefined) return undefined;
+    assignments.push([name.replaceAll('-', '_'), value]);
+  }
+  return assignments;
+}

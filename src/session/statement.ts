@@ -1,0 +1,31 @@
+import type { Shape } from '../sql/analysis.js';
+import { hasTimeLiteral } from '../sql/time-literal.js';
+import { NO_PARAMETER_TYPES } from '../wire/frontend.js';
+import type { Settings } from './settings.js';
+
+/** A statement that a client made with Parse: all that it takes to make it again on another server. */
+export class Statement {
+  /** In wire form. Once a server has described the statement, these are the types that it chose. */
+  parameterTypes: string = NO_PARAMETER_TYPES;
+  /** See `readRowType`. Empty for a statement that returns no rows, and undefined until described. */
+  rowType: string | undefined;
+  private cachedKey: string | undefined;
+
+  constructor(
+    /** Undefined when it was too long to keep. */
+    readonly text: string | undefined,
+    readonly shape: Shape,
+    readonly context: Settings,
+  ) {}
+
+  /** Equal for two statements when one server-side statement can serve both. */
+  get key(): string {
+    this.cachedKey ??= [this.context.key, this.text, this.parameterTypes, this.rowType].join('\0');
+    return this.cachedKey;
+  }
+
+  /** Whether parsing it again would give it the same meaning. */
+  get repeatable(): boolean {
+    return this.text !== undefined && !hasTimeLiteral(this.text);
+  }
+}

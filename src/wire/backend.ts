@@ -1,0 +1,49 @@
+/** The messages that a server sends, errors aside. */
+
+import type { Frame } from './frame.js';
+import { Backend, PROTOCOL_3_0 } from './protocol.js';
+import type { MessageWriter } from './writer.js';
+
+export type Row = readonly (string | null)[];
+
+export function readDataRow(frame: Frame): Row {
+  return Array.from({ length: frame.uint16() }, () => frame.value());
+}
+
+/**
+ * The part of a RowDescription that a server holds fixed for a prepared statement: the name, type and
+ * modifier of each column. Two results have the same row type when these strings are equal.
+ */
+export function readRowType(frame: Frame): string {
+  let rowType = '';
+  for (let columns = frame.uint16(); columns > 0; columns--) {
+    const name = frame.string();
+    frame.skip(6);
+    rowType += `${name}\0${frame.take(10)}`;
+    frame.skip(2);
+  }
+  return rowType;
+}
+
+export function writeAuthentication(out: MessageWriter, code: number, data: Buffer): void {
+  out.begin(Backend.Authentication).int32(code).bytes(data).end();
+}
+
+export function writeBackendKeyData(out: MessageWriter, key: Buffer): void {
+  out.begin(Backend.BackendKeyData).bytes(key).end();
+}
+
+export function writeParameterStatus(out: MessageWriter, name: string, value: string): void {
+  out.begin(Backend.ParameterStatus).string(name).string(value).end();
+}
+
+export function writeReadyForQuery(out: MessageWriter, status: number): void {
+  out.begin(Backend.ReadyForQuery).byte(status).end();
+}
+
+/** Offers protocol 3.0, and names the protocol options that were not understood. */
+export function writeNegotiateProtocolVersion(out: MessageWriter, unknownOptions: readonly string[]): void {
+  out.begin(Backend.NegotiateProtocolVersion).int32(PROTOCOL_3_0).int32(unknownOptions.length);
+  for (const name of unknownOptions) out.string(name);
+  out.end();
+}

@@ -1,0 +1,93 @@
+import type { Frame } from './frame.js';
+import { Backend, toBytes, toText } from './protocol.js';
+import type { MessageWriter } from './writer.js';
+
+export type Severity = 'ERROR' | 'FATAL';
+
+export const SqlState = {
+  ConnectionFailure: '08006',
+  ProtocolViolation: '08P01',
+  FeatureNotSupported: '0A000',
+  InvalidAuthorization: '28000',
+  InvalidCatalogName: '3D000',
+  TooManyConnections: '53300',
+  ProgramLimitExceeded: '54000',
+  ObjectNotInPrerequisiteState: '55000',
+  QueryCanceled: '57014',
+  AdminShutdown: '57P01',
+  InternalError: 'XX000',
+} as const;
+
+/** An ErrorResponse, read from a server or made to be sent. Fields go by their one-letter codes. */
+export class ErrorResponse {
+  private constructor(private readonly fields: ReadonlyMap<string, string>) {}
+
+  static of(severity: Severity, code: string, message: string, detail?: string): ErrorResponse {
+    const fields = new Map<string, string>([
+      ['S', severity],
+      ['V', severity],
+      ['C', code],
+      ['M', toBytes(message)],
+    ]);
+    if (detail !== undefined) fields.set('D', toBytes(detail));
+    return new ErrorResponse(fields);
+  }
+
+  /** Of a message that has arrived in part, only the severity and code are read, which come first. */
+  static read(frame: Frame): ErrorResponse {
+    const fields = new Map<string, string>();
+    for (let field = frame.rewind().byte(); field !== 0; field = frame.byte()) {
+      fields.set(String.fromCharCode(field), frame.string());
+      if (frame.remaining > 0 && fields.has('C')) break;
+    }
+    return new ErrorResponse(fields);
+  }
+
+  get code(): string {
+    return this.field('C') ?? SqlState.InternalError;
+  }
+
+  get message(): string {
+    return toText(this.field('M') ?? '');
+  }
+
+  /** Whether the sender closes the connection after it. */
+  get fatal(): boolean {
+    const severity = this.field('V') ?? this.field('S');
+    return severity === 'FATAL' || severity === 'PANIC';
+  }
+
+  field(letter: string): string | undefined {
+    return this.fields.get(letter);
+  }
+
+  with(letter: string, value: string): ErrorResponse {
+    return new ErrorResponse(new Map(this.fields).set(letter, value));
+  }
+
+  asFatal(): ErrorResponse {
+    return this.fatal ? this : this.with('S', 'FATAL').with('V', 'FATAL');
+  }
+
+  replaceAll(from: string, to: string): ErrorResponse {
+    const fields = [...this.fields].map(([letter, value]) => [letter, value.split(from).join(to)] as const);
+    return new ErrorResponse(new Map(fields));
+  }
+
+  write(out: MessageWriter): void {
+    out.begin(Backend.ErrorResponse);
+    for (const [letter, value] of this.fields) out.raw(letter).string(value);
+    out.byte(0).end();
+  }
+}
+
+/** Thrown to end a connection with this response. */
+export class Refusal extends Error {
+  override readonly name = 'Refusal';
+  readonly response: ErrorResponse;
+
+  constructor(code: string, message: string, detail?: string) {
+    super(message);
+    this.response = ErrorResponse.of('FATAL', code, message, detail);
+  }
+}

@@ -1,0 +1,148 @@
+import { Frame, NO_BYTES } from './frame.js';
+import { HEADER_BYTES, ProtocolError } from './protocol.js';
+
+export interface FrameSink {
+  /**
+   * How many of a message's `size` bytes, header included, must be at hand before it is delivered. The
+   * rest is streamed. Throws to refuse the message.
+   */
+  gather(type: number, size: number): number;
+  /** Returns false to hold the message, and all behind it, until `resume`. It is then delivered again. */
+  onMessage(frame: Frame): boolean;
+  /** More of a message that was delivered with bytes remaining. The frame has no header. */
+  onRest(frame: Frame): void;
+}
+
+/**
+ * Cuts a byte stream into messages without copying them. Bytes are copied only when they must outlive
+ * `push`: the start of a message that is not yet gathered, and whatever lies behind a held one.
+ *
+ * Bytes that were delivered are never overwritten here, so they are valid for as long as the pushed chunk is.
+ */
+export class Framer {
+  private readonly frame = new Frame();
+  private state: 'open' | 'scanning' | 'held' | 'stopped' = 'open';
+  private backlog: Buffer = NO_BYTES;
+  private backlogStart = 0;
+  private backlogEnd = 0;
+  /** How many more bytes the backlog needs before a scan can advance. */
+  private missing = 0;
+
+  constructor(private readonly sink: FrameSink) {}
+
+  get held(): boolean {
+    return this.state === 'held';
+  }
+
+  get backlogBytes(): number {
+    return this.backlogEnd - this.backlogStart;
+  }
+
+  /** Whether a message has been delivered in part. */
+  get streaming(): boolean {
+    return this.frame.remaining > 0;
+  }
+
+  push(chunk: Buffer, length: number): void {
+    let at = 0;
+    while (this.state === 'open' && at < length) {
+      if (this.backlogBytes === 0) {
+        at = this.scan(chunk, at, length);
+        break;
+      }
+      const end = Math.min(at + this.missing, length);
+      this.keep(chunk, at, end);
+      at = end;
+      this.scanBacklog();
+    }
+    if (at < length && this.state !== 'stopped') this.keep(chunk, at, length);
+  }
+
+  /** Holds all input until `resume`. */
+  hold(): void {
+    if (this.state === 'open') this.state = 'held';
+  }
+
+  resume(): void {
+    if (this.state !== 'held') return;
+    this.state = 'open';
+    this.scanBacklog();
+  }
+
+  /** Delivers nothing more. */
+  stop(): void {
+    this.state = 'stopped';
+  }
+
+  /** The type of the last undelivered message, if the backlog ends with a whole one. */
+  lastHeldType(): number | undefined {
+    let type: number | undefined;
+    let at = this.backlogStart;
+    while (at + HEADER_BYTES <= this.backlogEnd) {
+      type = this.backlog[at];
+      at += 1 + Math.max(this.backlog.readInt32BE(at + 1), 4);
+    }
+    return at === this.backlogEnd ? type : undefined;
+  }
+
+  private scanBacklog(): void {
+    this.backlogStart = this.scan(this.backlog, this.backlogStart, this.backlogEnd);
+    if (this.backlogBytes > 0) return;
+    this.backlog = this.frame.bytes = NO_BYTES;
+    this.backlogStart = this.backlogEnd = 0;
+  }
+
+  /** Delivers what it can, and returns the offset of the first byte that it did not. */
+  private scan(bytes: Buffer, from: number, limit: number): number {
+    const { frame, sink } = this;
+    let at = from;
+    this.state = 'scanning';
+    frame.bytes = bytes;
+    while (at < limit && this.state === 'scanning') {
+      const available = limit - at;
+      frame.start = at;
+      if (frame.remaining > 0) {
+        frame.end = at + Math.min(frame.remaining, available);
+        frame.remaining -= frame.end - at;
+        sink.onRest(frame);
+      } else {
+        const size = available < HEADER_BYTES ? HEADER_BYTES : messageSize(bytes, at);
+        const needed = available < HEADER_BYTES ? size : sink.gather(bytes[at] as number, size);
+        if (available < needed) {
+          this.missing = needed - available;
+          break;
+        }
+        frame.type = bytes[at] as number;
+        frame.end = at + Math.min(size, available);
+        frame.remaining = at + size - frame.end;
+        if (!sink.onMessage(frame.rewind())) {
+          frame.remaining = 0;
+          if (this.state === 'scanning') this.state = 'held';
+          break;
+        }
+      }
+      at = frame.end;
+    }
+    if (this.state === 'scanning') this.state = 'open';
+    return at;
+  }
+
+  private keep(chunk: Buffer, start: number, end: number): void {
+    const count = end - start;
+    if (this.backlogEnd + count > this.backlog.length) {
+      const kept = this.backlogBytes;
+      const grown = Buffer.allocUnsafe(2 * kept + count);
+      if (kept > 0) this.backlog.copy(grown, 0, this.backlogStart, this.backlogEnd);
+      this.backlog = grown;
+      this.backlogStart = 0;
+      this.backlogEnd = kept;
+    }
+    this.backlogEnd += chunk.copy(this.backlog, this.backlogEnd, start, end);
+  }
+}
+
+function messageSize(bytes: Buffer, at: number): number {
+  const length = bytes.readInt32BE(at + 1);
+  if (length < 4) throw new ProtocolError('invalid message length');
+  return length + 1;
+}

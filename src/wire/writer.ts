@@ -1,0 +1,86 @@
+import { NO_BYTES } from './frame.js';
+
+/** Up to this size, a loop is quicker than a call into the runtime. */
+const SHORT_COPY_BYTES = 48;
+
+/** Builds messages, one behind the other, in a buffer that grows. Strings are byte strings. */
+export class MessageWriter {
+  protected buffer: Buffer = NO_BYTES;
+  protected length = 0;
+  private lengthOffset = 0;
+
+  /** What has been written. It is valid until the next write. */
+  toBuffer(): Buffer {
+    return this.buffer.subarray(0, this.length);
+  }
+
+  begin(type: number): this {
+    return this.byte(type).beginUntyped();
+  }
+
+  /** Begins one of the packets that open a connection, which have no type byte. */
+  beginUntyped(): this {
+    this.lengthOffset = this.reserve(4);
+    return this;
+  }
+
+  /** Ends the message, of which `following` more bytes will be sent some other way. */
+  end(following = 0): void {
+    this.buffer.writeInt32BE(this.length - this.lengthOffset + following, this.lengthOffset);
+  }
+
+  byte(value: number): this {
+    const at = this.reserve(1);
+    this.buffer[at] = value;
+    return this;
+  }
+
+  uint16(value: number): this {
+    const at = this.reserve(2);
+    this.buffer.writeUInt16BE(value, at);
+    return this;
+  }
+
+  int32(value: number): this {
+    const at = this.reserve(4);
+    this.buffer.writeInt32BE(value, at);
+    return this;
+  }
+
+  /** Writes the string and a NUL. */
+  string(value: string): this {
+    return this.raw(value).byte(0);
+  }
+
+  raw(value: string): this {
+    const at = this.reserve(value.length);
+    const { buffer } = this;
+    if (value.length > SHORT_COPY_BYTES) buffer.write(value, at, 'latin1');
+    else for (let i = 0; i < value.length; i++) buffer[at + i] = value.charCodeAt(i);
+    return this;
+  }
+
+  bytes(source: Buffer, start = 0, end = source.length): this {
+    const at = this.reserve(end - start);
+    const { buffer } = this;
+    if (end - start > SHORT_COPY_BYTES) source.copy(buffer, at, start, end);
+    else for (let i = start; i < end; i++) buffer[at + i - start] = source[i] as number;
+    return this;
+  }
+
+  /** Makes room for `count` bytes, and returns their offset. It may replace the buffer. */
+  protected reserve(count: number): number {
+    const at = this.length;
+    if (at + count > this.buffer.length) {
+      const grown = this.allocate(2 * at + count);
+      if (at > 0) this.buffer.copy(grown, 0, 0, at);
+      this.buffer = grown;
+    }
+    this.length = at + count;
+    return at;
+  }
+
+  protected allocate(atLeast: number): Buffer {
+    return Buffer.allocUnsafe(Math.max(atLeast, 256));
+  }
+}
