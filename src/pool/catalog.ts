@@ -1,3 +1,4 @@
+import { type CustomNames, collectCustomNames, NO_CUSTOM_NAMES } from '../session/custom-names.js';
 import type { Analysis, Shape } from '../sql/analysis.js';
 import { type RunQuery, refreshPicture } from '../sql/catalog-queries.js';
 import { Picture } from '../sql/picture.js';
@@ -20,6 +21,7 @@ export class Catalog {
   wantsRefresh = true;
   /** Whether a client has been seen to use currval or lastval. */
   readsSequences = false;
+  customNames: CustomNames = NO_CUSTOM_NAMES;
   private picture = Picture.EMPTY;
   private trusted = false;
   private refreshing = false;
@@ -66,7 +68,9 @@ export class Catalog {
     this.refreshing = true;
     this.wantsRefresh = false;
     try {
-      this.picture = await refreshPicture(this.picture, run);
+      const picture = await refreshPicture(this.picture, run);
+      if (picture !== this.picture) this.customNames = await collectCustomNames(run);
+      this.picture = picture;
       this.checkedAtMs = startedAtMs;
       this.trusted = epoch === this.epoch;
       const tookMs = this.host.now() - startedAtMs;

@@ -30,6 +30,10 @@ export class CopyIn {
     return this.state !== 'off';
   }
 
+  reset(): void {
+    this.state = 'off';
+  }
+
   /** A statement that may copy has just been sent. */
   expect(): void {
     this.state = 'awaited';
@@ -49,7 +53,7 @@ export class CopyIn {
     const { server } = this.link;
     if (server.skipping && this.syncDropped && !this.dataSent && error.code !== SqlState.QueryCanceled) {
       sync(server, 'client');
-      this.link.segmentOpen = this.link.segmentBound = false;
+      this.link.endSegment();
     }
   }
 

@@ -33,6 +33,8 @@ export class Link {
   segmentBound = false;
   /** Whether the client's next message must wait until the server has answered all before it. */
   draining = false;
+  /** Whether `draining` is to be set when the open segment ends. */
+  drainAfterSegment = false;
   /** Whether the rest of the message that the client is sending goes to the server. */
   forwardingRest = false;
 
@@ -67,6 +69,11 @@ export class Link {
     this.server.out.forward(frame.bytes, frame.start, frame.end);
     this.forwardingRest = true;
     return this.server.owed.push(frame.type, 'client', watcher);
+  }
+
+  endSegment(): void {
+    this.draining ||= this.drainAfterSegment;
+    this.segmentOpen = this.segmentBound = this.drainAfterSegment = false;
   }
 
   /** Forgets the statements since the last idle moment, whose transactions are over. */

@@ -70,7 +70,9 @@ export class Relay implements Tenant {
     const { link } = this;
     link.server = server;
     link.active = true;
+    link.draining = false;
     link.contextSegment = link.controlSegment = -1;
+    this.copy.reset();
     server.tenant = this;
     server.pair(this.client);
     if (server.statements.nativesForeign) closeForeignNatives(server);

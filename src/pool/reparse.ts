@@ -2,7 +2,7 @@
 
 import { detour } from '../session/parse-context.js';
 import type { Statement } from '../session/statement.js';
-import { readRowType } from '../wire/backend.js';
+import { readDataRow, readRowType } from '../wire/backend.js';
 import { ErrorResponse, SqlState } from '../wire/error-response.js';
 import type { Frame } from '../wire/frame.js';
 import { writeBind, writeDescribe, writeParse } from '../wire/frontend.js';
@@ -20,17 +20,28 @@ const ROW_TYPE_CHANGED = ErrorResponse.of(
   'cached plan must not change result type',
 ).with('R', 'RevalidateCachedQuery');
 
+/** What 'now' means to a Parse in the current transaction. */
+const MOMENT_SQL = `SELECT pg_catalog.to_char(pg_catalog.now(), 'YYYY-MM-DD HH24:MI:SS.USOF')`;
+
 /** Asks how the server reads a statement that was just parsed. */
-export function describe(server: Server, name: string, onReply: (frame: Frame) => void): void {
+function describe(server: Server, name: string, onReply: (frame: Frame) => void): void {
   writeDescribe(server.out, Target.Statement, name);
   server.owed.push(Frontend.Describe, 'errors', { onReply });
 }
 
 /** Records what the server made of the client's own Parse, which every later one must equal. */
-export function recordDescription(server: Server, name: string, statement: Statement): void {
+export function recordMeaning({ server, session }: Link, name: string, statement: Statement): void {
   describe(server, name, (frame) => {
     if (frame.type === Backend.ParameterDescription) statement.parameterTypes = frame.take(frame.unread);
     else statement.rowType = frame.type === Backend.NoData ? '' : readRowType(frame);
+  });
+  if (!statement.shape.plannable || statement.repeatable) return;
+  interject(server, MOMENT_SQL, {
+    onReply: (frame) => {
+      if (frame.type !== Backend.DataRow) return;
+      statement.fixMoment(readDataRow(frame)[0] ?? '');
+      session.statements.review(name);
+    },
   });
 }
 

@@ -2,7 +2,7 @@ import { restoreStatements } from '../session/replay.js';
 import { ANY_EFFECT, type Analysis, Effect, type Shape } from '../sql/analysis.js';
 import { UNKNOWN_SHAPE } from '../sql/shapes.js';
 import type { Frame } from '../wire/frame.js';
-import { readBindValues, readName } from '../wire/frontend.js';
+import { readBindValues, readName, readTarget } from '../wire/frontend.js';
 import { Frontend, HEADER_BYTES, Target } from '../wire/protocol.js';
 import type { CopyIn } from './copy-in.js';
 import { flush, interject } from './exchange.js';
@@ -54,7 +54,8 @@ export class Requests {
       case Frontend.Sync:
         frame.expectEnd();
         link.forward(frame);
-        link.server.skipping = link.segmentOpen = link.segmentBound = false;
+        link.server.skipping = false;
+        link.endSegment();
         return true;
       case Frontend.Flush:
         frame.expectEnd();
@@ -101,7 +102,7 @@ export class Requests {
       if (shape.copyIn) this.copy.expect();
       if (shape.resets !== undefined && this.settlement.restoreAfterQuery(shape)) link.draining = true;
     }
-    link.segmentOpen = link.segmentBound = false;
+    link.endSegment();
     return true;
   }
 
@@ -148,7 +149,7 @@ export class Requests {
 
   private describe(frame: Frame): boolean {
     const { link, statements } = this;
-    const target = frame.byte();
+    const target = readTarget(frame);
     const name = readName(frame);
     frame.expectEnd();
     link.segmentOpen = true;
@@ -173,8 +174,12 @@ export class Requests {
     const { shape, analysis } = portal;
     link.forward(frame, this.watch(shape, analysis));
     if (shape.copyIn) this.copy.expect();
-    if (shape.resets !== undefined) {
-      for (const sql of restoreStatements(link.session.startup, shape.resets)) interject(link.server, sql);
+    for (const sql of shape.resets === undefined
+      ? []
+      : restoreStatements(link.session.startup, shape.resets)) {
+      interject(link.server, sql);
+      // DISCARD ALL commits by itself, so a later error could undo this and not the reset. A probe will tell.
+      link.drainAfterSegment = true;
     }
     if (shape.copyIn || link.draining) flush(link.server);
     return true;

@@ -19,9 +19,9 @@ export const SEQUENCE_EFFECTS = Effect.SequenceRead | Effect.SequenceWrite;
 export function mustDiscardSequences(link: Link, shape: Shape, analysis: Analysis): boolean {
   const { server, pool } = link;
   if (server.sequences !== 'foreign') return false;
-  if (analysis.namesSequenceRead) return true;
-  if (server.status === Status.Failed && !server.owed.awaitsReady && !link.segmentOpen && !shape.plannable)
-    return false;
+  // In a failed transaction the client's statement has its own error coming, unless it begins with a ROLLBACK.
+  const failed = server.status === Status.Failed && !server.owed.awaitsReady && !link.segmentBound;
+  if (failed) return analysis.namesSequenceRead && shape.controlsTransaction;
   if (analysis.effects & Effect.SequenceRead) return true;
   if (pool.catalog.hasCachedSequences && !pool.catalog.readsSequences) return false;
   // Inside a transaction block it could take the snapshot too early, so it goes before the block begins.

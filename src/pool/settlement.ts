@@ -163,7 +163,7 @@ export class Settlement {
   private probe(kinds: Effects): void {
     const { link } = this;
     const { server, session, pool } = link;
-    const probe = new Probe(kinds, session, SHARED_PREFIX);
+    const probe = new Probe(kinds, session, SHARED_PREFIX, pool.catalog.customNames);
     this.busy = true;
     pool.probes++;
     ask(server, [probe.sql], ({ rows, error }) => {

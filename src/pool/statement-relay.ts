@@ -9,14 +9,14 @@
 import { UNCERTAIN_DIALECT } from '../session/session.js';
 import { Statement } from '../session/statement.js';
 import type { Shape } from '../sql/analysis.js';
-import { shapeOf, UNKNOWN_SHAPE } from '../sql/shapes.js';
+import { shapeOf, TOO_LONG_SHAPE } from '../sql/shapes.js';
 import type { Frame } from '../wire/frame.js';
-import { NO_PARAMETER_TYPES, readName } from '../wire/frontend.js';
+import { NO_PARAMETER_TYPES, readName, readTarget } from '../wire/frontend.js';
 import { Frontend, Target } from '../wire/protocol.js';
 import { close } from './exchange.js';
 import type { Link } from './link.js';
 import { occupyName } from './namespace.js';
-import { recordDescription, refuseAltered, reparse } from './reparse.js';
+import { recordMeaning, refuseAltered, reparse } from './reparse.js';
 import { UnnamedStatement } from './unnamed-statement.js';
 
 /** Where a client's statement is on its server. */
@@ -32,7 +32,7 @@ export type Whereabouts =
 
 /** Reads the text of a Query or Parse, and leaves the frame behind it. */
 export function readShape(link: Link, frame: Frame): Shape {
-  if (frame.remaining > 0) return UNKNOWN_SHAPE;
+  if (frame.remaining > 0) return TOO_LONG_SHAPE;
   const start = frame.skipString();
   const dialect = link.contextInDoubt ? UNCERTAIN_DIALECT : link.session.dialect;
   return shapeOf(frame.bytes, start, frame.position - 1, dialect);
@@ -78,7 +78,7 @@ export class StatementRelay {
       link.forward(frame, this.replaceUnnamed(statement));
       // Asking costs, and the usual statement is bound at once and never again.
       const boundNext = frame.bytes[frame.end] === Frontend.Bind;
-      if (frame.remaining === 0 && !boundNext) recordDescription(server, '', statement);
+      if (frame.remaining === 0 && !boundNext) recordMeaning(link, '', statement);
     } else if (session.statements.get(name) !== undefined) {
       occupyName(link, name);
       link.forward(frame);
@@ -90,7 +90,7 @@ export class StatementRelay {
         server.statements.natives.delete(name);
       };
       link.forward(frame, server.journal.record(undo));
-      if (frame.remaining === 0) recordDescription(server, name, statement);
+      if (frame.remaining === 0) recordMeaning(link, name, statement);
       if (link.contextInDoubt) this.doubtful = [...(this.doubtful ?? []), name];
     }
   }
@@ -98,7 +98,7 @@ export class StatementRelay {
   close(frame: Frame): void {
     const { link } = this;
     const { server, session } = link;
-    const target = frame.byte();
+    const target = readTarget(frame);
     const name = readName(frame);
     frame.expectEnd();
     const statement = session.statements.get(name);
@@ -155,8 +155,12 @@ export class StatementRelay {
   onContextKnown(): void {
     if (this.doubtful === undefined) return;
     const { statements, context } = this.link.session;
-    for (const name of this.doubtful)
-      if (statements.get(name)?.context.key !== context.key) statements.anchor(name);
+    for (const name of this.doubtful) {
+      const statement = statements.get(name);
+      if (statement === undefined || statement.context.key === context.key) continue;
+      statement.contextLost = true;
+      statements.review(name);
+    }
     if (!this.link.contextInDoubt) this.doubtful = undefined;
   }
 

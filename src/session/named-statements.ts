@@ -36,14 +36,16 @@ export class NamedStatements {
       );
     }
     this.byName.set(name, statement);
-    this.textBytes += statement.text?.length ?? 0;
-    if (!statement.repeatable) this.anchor(name);
+    this.textBytes += statement.size;
+    this.review(name);
   }
 
-  anchor(name: string): void {
+  /** To be called when a statement may have become repeatable, or ceased to be. */
+  review(name: string): void {
     const statement = this.byName.get(name);
-    this.anchors ??= new Set();
-    if (statement !== undefined) this.anchors.add(statement);
+    if (statement === undefined) return;
+    if (statement.repeatable) this.anchors?.delete(statement);
+    else this.anchors = (this.anchors ?? new Set<Statement>()).add(statement);
   }
 
   delete(name: string): void {
@@ -51,7 +53,7 @@ export class NamedStatements {
     if (statement === undefined) return;
     this.byName.delete(name);
     this.anchors?.delete(statement);
-    this.textBytes -= statement.text?.length ?? 0;
+    this.textBytes -= statement.size;
   }
 
   clear(): void {

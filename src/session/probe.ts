@@ -6,10 +6,12 @@
  */
 
 import { Effect, type Effects } from '../sql/analysis.js';
+import { foldName, isCustomName, isTransactionSetting } from '../sql/setting-names.js';
 import type { Row } from '../wire/backend.js';
+import { type CustomNames, hex, searchFunctions, unhex } from './custom-names.js';
 import type { Facts } from './facts.js';
 import { literal } from './replay.js';
-import { foldName, IDENTITY_SETTINGS, isCustomName, Settings } from './settings.js';
+import { IDENTITY_SETTINGS, Settings } from './settings.js';
 import type { Suspicion } from './suspicion.js';
 
 const IS = 'OPERATOR(pg_catalog.=)';
@@ -29,13 +31,6 @@ const PRESENCE: readonly (readonly [Effects, string])[] = [
   ],
 ];
 
-/** These have the source "session" without being the session's. */
-const TRANSIENT_SETTINGS: ReadonlySet<string> = new Set([
-  'transaction_deferrable',
-  'transaction_isolation',
-  'transaction_read_only',
-]);
-
 /** What a server connection was like before any client used it. */
 export interface Origin {
   /** The values of `IDENTITY_SETTINGS`. */
@@ -43,21 +38,17 @@ export interface Origin {
   readonly superuser: boolean;
 }
 
-function hex(expression: string): string {
-  return `pg_catalog.encode(pg_catalog.convert_to(${expression}, pg_catalog.getdatabaseencoding()), 'hex')`;
+/** Rows of (kind, name, value) for the names in column `n`. There is none for a setting that does not exist. */
+function valuesOf(kind: string, names: string): string {
+  const source = `(${names}) names, pg_catalog.current_setting(n, true) v`;
+  return `SELECT '${kind}', ${hex('n')}, ${hex('v')} FROM ${source} WHERE v IS NOT NULL`;
 }
 
-function unhex(value: string | null | undefined): string {
-  return Buffer.from(value ?? '', 'hex').toString('latin1');
+function listOf(names: readonly string[]): string {
+  return `SELECT pg_catalog.unnest(ARRAY[${names.map(literal).join(', ')}]::pg_catalog.text[]) AS n`;
 }
 
-/** Rows of (kind, name, value), of which there is none for a setting that does not exist. */
-function valuesOf(names: readonly string[]): string {
-  const list = `pg_catalog.unnest(ARRAY[${names.map(literal).join(', ')}]) n`;
-  return `SELECT 'value', ${hex('n')}, ${hex('v')} FROM ${list}, pg_catalog.current_setting(n, true) v WHERE v IS NOT NULL`;
-}
-
-export const ORIGIN_SQL: string = valuesOf([...IDENTITY_SETTINGS, 'is_superuser']);
+export const ORIGIN_SQL: string = valuesOf('value', listOf([...IDENTITY_SETTINGS, 'is_superuser']));
 
 export function readOrigin(rows: readonly Row[]): Origin {
   const values = Settings.of(rows.map(([, name, value]) => [unhex(name), unhex(value)]));
@@ -82,6 +73,7 @@ export class Probe {
     private readonly kinds: Effects,
     private readonly subject: Subject,
     sharedStatementPrefix: string,
+    customNames: CustomNames,
   ) {
     const { suspicion, settings } = subject;
     const named = [...suspicion.settingNames];
@@ -99,7 +91,13 @@ export class Probe {
     }
     if (kinds & Effect.Settings) {
       const names = [...IDENTITY_SETTINGS, ...named, ...(this.listsSettings ? settings.names() : [])];
-      parts.push(valuesOf([...new Set(names.filter(unlisted))]));
+      parts.push(valuesOf('value', listOf([...new Set(names.filter(unlisted))])));
+    }
+    if (kinds & Effect.Settings && suspicion.otherSettings) {
+      parts.push(
+        valuesOf('guess', listOf(customNames.names)),
+        valuesOf('guess', searchFunctions(customNames.horizon)),
+      );
     }
     if (kinds & Effect.Settings && this.listsSettings) {
       parts.push(
@@ -128,11 +126,11 @@ export class Probe {
     const values = new Map(this.listsSettings ? [] : settings);
     const defaults: string[] = [];
     for (const [kind, hexName, hexValue] of rows) {
-      if (kind === 'held' || kind === 'statement') continue;
+      if (kind === 'held' || kind === 'statement' || (kind === 'guess' && hexValue === '')) continue;
       const [name, value] = [foldName(unhex(hexName)), unhex(hexValue)];
       // A custom setting has no source to ask for. Once reset, it reads as the empty string.
       const wasReset = value === '' && isCustomName(name) && startup.has(name) && suspicion.otherSettings;
-      if (kind === 'default' || wasReset || TRANSIENT_SETTINGS.has(name)) defaults.push(name);
+      if (kind === 'default' || wasReset || isTransactionSetting(name)) defaults.push(name);
       else values.set(name, value);
     }
     for (const name of defaults) values.delete(name);

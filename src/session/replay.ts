@@ -6,6 +6,7 @@
  */
 
 import type { Resets } from '../sql/analysis.js';
+import { foldName } from '../sql/setting-names.js';
 import { IDENTITY_SETTINGS, type Settings } from './settings.js';
 
 /** SET quotes each element of these lists, so it cannot be given one as a single string. */
@@ -59,8 +60,7 @@ function setConfig(name: string, value: string, local: boolean): string {
 function splitIdentifiers(list: string): string[] {
   const identifiers = Array.from(
     list.matchAll(/"((?:[^"]|"")*)"|[^ \t\n\f\r,]+/g),
-    ([word, quoted]) =>
-      quoted?.replaceAll('""', '"') ?? word.replace(/[A-Z]/g, (letter) => letter.toLowerCase()),
+    ([word, quoted]) => quoted?.replaceAll('""', '"') ?? foldName(word),
   );
   return identifiers.length > 0 ? identifiers : [''];
 }

@@ -64,12 +64,3 @@ export class Settings implements Iterable<[string, string]> {
 
 /** The settings that say who the session is. RESET ALL leaves them alone. They are set in this order. */
 export const IDENTITY_SETTINGS: readonly string[] = ['session_authorization', 'role'];
-
-/** Folds a setting's name as a server does: in ASCII only. */
-export function foldName(name: string): string {
-  return name.replace(/[A-Z]+/g, (letters) => letters.toLowerCase());
-}
-
-export function isCustomName(name: string): boolean {
-  return name.includes('.');
-}

@@ -1,4 +1,5 @@
-import { foldName, IDENTITY_SETTINGS, Settings } from './settings.js';
+import { foldName } from '../sql/setting-names.js';
+import { IDENTITY_SETTINGS, Settings } from './settings.js';
 
 /**
  * Settings that SET cannot give the meaning they have at start-up. A role belongs here because RESET ROLE

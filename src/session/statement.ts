@@ -1,5 +1,5 @@
 import type { Shape } from '../sql/analysis.js';
-import { hasTimeLiteral } from '../sql/time-literal.js';
+import { fixTimeLiterals, hasTimeLiteral } from '../sql/time-literal.js';
 import { NO_PARAMETER_TYPES } from '../wire/frontend.js';
 import type { Settings } from './settings.js';
 
@@ -9,14 +9,20 @@ export class Statement {
   parameterTypes: string = NO_PARAMETER_TYPES;
   /** See `readRowType`. Empty for a statement that returns no rows, and undefined until described. */
   rowType: string | undefined;
+  /** Whether its context was changing as it was parsed, and so is not known. */
+  contextLost = false;
+  /** What it counts for against the client's limit. */
+  readonly size: number;
   private cachedKey: string | undefined;
 
   constructor(
     /** Undefined when it was too long to keep. */
-    readonly text: string | undefined,
+    public text: string | undefined,
     readonly shape: Shape,
     readonly context: Settings,
-  ) {}
+  ) {
+    this.size = text?.length ?? 0;
+  }
 
   /** Equal for two statements when one server-side statement can serve both. */
   get key(): string {
@@ -24,8 +30,13 @@ export class Statement {
     return this.cachedKey;
   }
 
+  /** Tries to make it repeatable, given when it was parsed. See `fixTimeLiterals`. */
+  fixMoment(moment: string): void {
+    if (this.text !== undefined) this.text = fixTimeLiterals(this.text, moment) ?? this.text;
+  }
+
   /** Whether parsing it again would give it the same meaning. */
   get repeatable(): boolean {
-    return this.text !== undefined && !hasTimeLiteral(this.text);
+    return this.text !== undefined && !this.contextLost && !hasTimeLiteral(this.text);
   }
 }

@@ -1,5 +1,5 @@
 import { ANY_EFFECT, type Analysis, Effect, type Effects } from '../sql/analysis.js';
-import { foldName } from './settings.js';
+import { foldName } from '../sql/setting-names.js';
 
 /** Further names are not asked about one by one, and so count as computed. */
 const MAX_SETTING_NAMES = 1_000;

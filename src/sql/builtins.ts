@@ -1,6 +1,8 @@
 /** What is known of code that has no readable body: the server's own, and some of contrib's. */
+
 import { Effect, type Effects } from './analysis.js';
-import { type Footprint, foldSettingName, isTransactionSetting, type RelationVerb } from './footprint.js';
+import type { Footprint, RelationVerb } from './footprint.js';
+import { foldName, isTransactionSetting } from './setting-names.js';
 
 export type Volatility = 'immutable' | 'stable' | 'volatile';
 
@@ -88,7 +90,7 @@ export function noteCall(name: string, site: CallSite, footprint: Footprint): vo
 }
 
 export function settingName(argument: Argument): string | undefined {
-  return argument.kind === 'constant' ? foldSettingName(argument.text) : undefined;
+  return argument.kind === 'constant' ? foldName(argument.text) : undefined;
 }
 
 export function isTrue(argument: Argument): boolean {

@@ -1,6 +1,8 @@
 /** What can be told of code that cannot be parsed: dynamic SQL, other languages, text with errors. */
+
 import { Effect } from './analysis.js';
-import { type Footprint, foldSettingName } from './footprint.js';
+import type { Footprint } from './footprint.js';
+import { foldName } from './setting-names.js';
 
 /** The quotes may be doubled or escaped, for the call may itself be inside a string. */
 const SET_CONFIG = /\bset_config"?\s*\(\s*e?(?:[\\']+|\$\w*\$)([\w.\x80-\xff]+)[\\'$]/gi;
@@ -24,7 +26,7 @@ const SEQUENCE_READ = /\b(?:currval|lastval)"?\s*\(/i;
 export function noteEvidence(code: string, footprint: Footprint): Footprint {
   footprint.doesAnything();
   for (const [, written = ''] of [...code.matchAll(SET_CONFIG), ...code.matchAll(SET)]) {
-    const name = foldSettingName(written.replaceAll('"', ''));
+    const name = foldName(written.replaceAll('"', ''));
     if (!NOT_A_SETTING.test(name)) footprint.sets(SPECIAL_SET_FORMS.get(name) ?? name, false);
   }
   if (INDELIBLE.test(code)) footprint.does(Effect.Indelible);

@@ -6,6 +6,7 @@ import {
   PARSE_CONTEXT_SETTINGS,
   type PreparedUse,
 } from './analysis.js';
+import { isTransactionSetting } from './setting-names.js';
 
 /** The ways to use a relation. `defaults` is the filling in of column defaults. */
 export type RelationVerb = 'select' | 'insert' | 'update' | 'delete' | 'truncate' | 'defaults' | 'drop';
@@ -35,18 +36,6 @@ export type Reference = `${Verb}:${string}` | `${Verb}#${string}`;
 
 export const EVENT_TRIGGERS: Reference = 'fire#0';
 export const AMBIENT_CASTS: Reference = 'ambient#0';
-
-/** These end with the transaction even when set without LOCAL. */
-const TRANSACTION_SETTING = /^transaction_(?:isolation|read_only|deferrable)$/;
-
-export function isTransactionSetting(name: string): boolean {
-  return TRANSACTION_SETTING.test(name);
-}
-
-/** The server folds only ASCII letters in a setting's name. */
-export function foldSettingName(name: string): string {
-  return name.replace(/[A-Z]+/g, (letters) => letters.toLowerCase());
-}
 
 /**
  * What one piece of code does itself, and what it refers to. Statements and catalog objects form a graph

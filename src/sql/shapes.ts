@@ -11,8 +11,10 @@ const MAX_CACHED_KEY_BYTES = 8 * 1024 * 1024;
 /** The longest text that is searched for names when it has no key. */
 const MAX_SEARCHED_BYTES = 1024 * 1024;
 
-/** For text too long to hold, and for FunctionCall. */
-export const UNKNOWN_SHAPE: Shape = TextShape.unknown(undefined);
+/** For what has no text here: a FunctionCall, or a Bind of a statement that SQL prepared. */
+export const UNKNOWN_SHAPE: Shape = TextShape.unknown('');
+/** For text too long to look at, which may be anything, a migration included. */
+export const TOO_LONG_SHAPE: Shape = TextShape.unknown(undefined);
 
 /**
  * Under a key is its shape, or else the ordinals of the strings that the shape depends on. Then the shape
@@ -31,7 +33,7 @@ export function shapeOf(bytes: Buffer, start: number, end: number, dialect: Dial
   const key = scanKey(bytes, start, end, dialect, true);
   if (key === undefined) {
     return end - start > MAX_SEARCHED_BYTES
-      ? UNKNOWN_SHAPE
+      ? TOO_LONG_SHAPE
       : TextShape.unknown(bytes.toString('latin1', start, end));
   }
   const entry = cache.get(key);

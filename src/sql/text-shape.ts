@@ -1,5 +1,5 @@
 import type { Node } from 'libpg-query';
-import type { Analysis, Dialect, Resets, Shape } from './analysis.js';
+import { type Analysis, type Dialect, Effect, type Resets, type Shape } from './analysis.js';
 import { CodeReader } from './code-reader.js';
 import { noteUnparsable } from './evidence.js';
 import { Footprint } from './footprint.js';
@@ -56,7 +56,8 @@ export class TextShape implements Shape {
   static unknown(text: string | undefined): TextShape {
     const copyIn = text === undefined || /copy/i.test(text);
     const shape: Shape = { plannable: false, controlsTransaction: true, copyIn, resets: undefined };
-    return new TextShape(shape, noteUnparsable(text ?? '', new Footprint()));
+    const footprint = noteUnparsable(text ?? '', new Footprint());
+    return new TextShape(shape, text === undefined ? footprint.does(Effect.Ddl) : footprint);
   }
 }
 

@@ -1,4 +1,5 @@
 /** What the statements other than queries do by themselves, apart from any query they contain. */
+
 import type {
   DeallocateStmt,
   DeclareCursorStmt,
@@ -10,9 +11,10 @@ import type {
   VariableSetStmt,
 } from 'libpg-query';
 import { Effect, type Effects, type PreparedUse } from './analysis.js';
-import { EVENT_TRIGGERS, type Footprint, foldSettingName, isTransactionSetting } from './footprint.js';
+import { EVENT_TRIGGERS, type Footprint } from './footprint.js';
 import { toByteString } from './masked-text.js';
 import type { ResetLog } from './reset-log.js';
+import { foldName, isTransactionSetting } from './setting-names.js';
 
 /** CURSOR_OPT_HOLD in parsenodes.h. */
 const WITH_HOLD = 0x20;
@@ -142,7 +144,7 @@ function noteSet(statement: VariableSetStmt, { footprint, resets }: Context): vo
 
 /** The grammar has already turned TIME ZONE, NAMES, SCHEMA, ROLE and the like into their settings. */
 function namesSet({ kind, name = '', args = [] }: VariableSetStmt): string[] {
-  if (kind !== 'VAR_SET_MULTI') return [foldSettingName(toByteString(name))];
+  if (kind !== 'VAR_SET_MULTI') return [foldName(toByteString(name))];
   if (name !== 'SESSION CHARACTERISTICS') return [];
   return args.flatMap((mode) => ('DefElem' in mode ? [`default_${mode.DefElem.defname}`] : []));
 }

@@ -1,7 +1,7 @@
 /** The messages that a client sends. */
 
 import type { Frame } from './frame.js';
-import { Frontend, MAX_NAME_BYTES, ProtocolError } from './protocol.js';
+import { Frontend, MAX_NAME_BYTES, ProtocolError, Target } from './protocol.js';
 import type { MessageWriter } from './writer.js';
 
 /** A server's own limits. */
@@ -46,6 +46,13 @@ export function isCopyMessage(type: number): boolean {
 export function readName(frame: Frame): string {
   const name = frame.string();
   return name.length > MAX_NAME_BYTES ? name.slice(0, MAX_NAME_BYTES) : name;
+}
+
+/** Reads whether a Describe or Close is of a statement or a portal. */
+export function readTarget(frame: Frame): number {
+  const target = frame.byte();
+  if (target === Target.Statement || target === Target.Portal) return target;
+  throw new ProtocolError(`invalid message subtype ${target}`);
 }
 
 /** The parameters of a whole Bind. Those in binary format are given as they are. */

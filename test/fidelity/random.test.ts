@@ -70,9 +70,12 @@ async function playPooled(seed: number) {
     const check = dice.pick([WHICH_BACKEND, query(INSPECT)]);
     const bytes = dice.below(5) === 0 ? check : randomMove(dice, owner, holders.has(client));
     const replies = await client.exchange(bytes).catch((cause) => {
-      throw new Error(`seed ${seed}: ${history([...moves, { owner, bytes, replies: [] }], owner)}`, {
-        cause,
-      });
+      throw new Error(
+        `seed ${seed}: ${JSON.stringify(pooler.pool())}; ${history([...moves, { owner, bytes, replies: [] }], owner)}`,
+        {
+          cause,
+        },
+      );
     });
     holders.update(client, true);
     moves.push({ owner, bytes, replies: bytes === WHICH_BACKEND ? undefined : transcribe(replies) });

@@ -263,6 +263,19 @@ describe(`a statement's meaning`, () => {
     run('old'),
   ]);
 
+  scenario('travels with its dates fixed, and pins where a word may be mere text', [
+    free(
+      send(
+        parse('days', `SELECT date 'tomorrow' - 'yesterday'::date, CAST('now' AS date) <= current_date`),
+        sync,
+      ),
+    ),
+    send(invoke('days'), sync),
+    pinned(send(parse('word', `SELECT 'today'`), sync)),
+    send(invoke('word'), sync),
+    free(send(closeStatement('word'), sync)),
+  ]);
+
   test(`keeps the 'now' of its own Parse`, async () => {
     const pooler = await startTestPooler(postgres, { settings: { default_pool_size: 1 } });
     const [early, late] = [await pooler.login(), await pooler.login()];

@@ -5,7 +5,7 @@ import type { Dialect, Resets } from '../../src/sql/analysis.js';
 import { BoundedCache } from '../../src/sql/bounded-cache.js';
 import { Picture } from '../../src/sql/picture.js';
 import { allSpans, MAX_KEY_BYTES, scanKey } from '../../src/sql/scanner.js';
-import { loadParser, UNKNOWN_SHAPE } from '../../src/sql/shapes.js';
+import { loadParser, TOO_LONG_SHAPE, UNKNOWN_SHAPE } from '../../src/sql/shapes.js';
 import { hasTimeLiteral } from '../../src/sql/time-literal.js';
 import { describeAnalysis, shape, UTF8 } from './describe-analysis.js';
 
@@ -97,7 +97,8 @@ test('what a text says of itself', () => {
   expect(shape('COPY t TO STDOUT').copyIn).toBe(false);
   expect(shape('COPY t FROM STDIN nonsense(').copyIn).toBe(true);
   expect(shape('nonsense').copyIn).toBe(false);
-  expect(UNKNOWN_SHAPE.copyIn).toBe(true);
+  expect(TOO_LONG_SHAPE.copyIn).toBe(true);
+  expect(describeAnalysis(Picture.EMPTY.analyze(TOO_LONG_SHAPE))).toBe('any Ddl');
   expect(describeAnalysis(Picture.EMPTY.analyze(UNKNOWN_SHAPE))).toBe('any');
 });
 

@@ -3,7 +3,8 @@
 import { mkdtempSync, rmSync, writeFileSync } from 'node:fs';
 import { tmpdir } from 'node:os';
 import { join } from 'node:path';
-import { onTestFinished } from 'vitest';
+import { inspect } from 'node:util';
+import { expect, onTestFinished } from 'vitest';
 import { parseConfig } from '../../src/config/load.js';
 import { startPooler } from '../../src/daemon/pooler.js';
 import type { Text } from './messages.js';
@@ -29,6 +30,8 @@ export interface PoolerOptions {
 export interface TestPooler {
   readonly port: number;
   readonly socketDir: string;
+  /** What it has logged, debugging aside. */
+  readonly logged: readonly string[];
   pools(): readonly PoolStatus[];
   /** Throws if there is no such pool. */
   pool(database?: string, user?: string): PoolStatus;
@@ -74,15 +77,24 @@ function iniText(postgres: Postgres, directory: string, options: PoolerOptions):
 export async function startTestPooler(postgres: Postgres, options: PoolerOptions = {}): Promise<TestPooler> {
   await postgres.terminateBackends();
   const socketDir = scratchDirectory();
-  const running = await startPooler(parseConfig(iniText(postgres, socketDir, options)).config);
+  const logged: string[] = [];
+  const keep = (fields: object, message: string) =>
+    logged.push(`${message} ${inspect(fields, { breakLength: Infinity })}`);
+  const log = { debug: () => {}, info: keep, warn: keep, error: keep };
+  const running = await startPooler(parseConfig(iniText(postgres, socketDir, options)).config, { log });
   const clients: RawClient[] = [];
   onTestFinished(async () => {
     for (const client of clients) client.vanish();
     await running.close();
+    // A pooler recovers from these, which would hide a fault in its own SQL or code.
+    expect(
+      logged.filter((line) => /internal error|could not follow|probe failed(?!.*timeout)/.test(line)),
+    ).toEqual([]);
   });
   return {
     port: running.port,
     socketDir,
+    logged,
     pools: () => running.pools(),
     pool(database = 'postgres', user = 'postgres') {
       const found = running.pools().find((pool) => pool.database === database && pool.user === user);

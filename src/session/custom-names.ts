@@ -1,0 +1,48 @@
+/**
+ * A server lists no custom settings, so a probe finds only those that it asks for by name. For code that could
+ * not be followed, it asks for every name that any function sets. Most were collected with the catalog picture;
+ * the probe itself searches the functions that are newer, temporary ones included.
+ */
+
+import type { RunQuery } from '../sql/catalog-queries.js';
+import { literal } from './replay.js';
+
+const MAX_NAMES = 1_000;
+const FIRST_USER_OID = 16384;
+const SETS_CUSTOM_NAME = String.raw`(?:set_config"?\s*\(\s*e?[\\']+|\mset\s+(?:session\s+)?"?)(\w+(?:"?\."?\w+)+)`;
+
+export interface CustomNames {
+  readonly names: readonly string[];
+  /** Functions that were written by this transaction or a later one have not been searched. */
+  readonly horizon: string | undefined;
+}
+
+export const NO_CUSTOM_NAMES: CustomNames = { names: [], horizon: undefined };
+
+export function hex(expression: string): string {
+  return `pg_catalog.encode(pg_catalog.convert_to(${expression}, pg_catalog.getdatabaseencoding()), 'hex')`;
+}
+
+export function unhex(value: string | null | undefined): string {
+  return Buffer.from(value ?? '', 'hex').toString('latin1');
+}
+
+/** A query with one column, `n`. */
+export function searchFunctions(horizon: string | undefined): string {
+  const body = 'COALESCE(pg_catalog.pg_get_function_sqlbody(oid), prosrc)';
+  const recent = `pg_catalog.age(xmin) OPERATOR(pg_catalog.<=) pg_catalog.age(${literal(horizon ?? '')}::pg_catalog.xid)`;
+  return (
+    `SELECT DISTINCT pg_catalog.replace(m[1], '"', '') AS n ` +
+    `FROM pg_catalog.pg_proc, pg_catalog.regexp_matches(${body}, ${literal(SETS_CUSTOM_NAME)}, 'gi') m ` +
+    `WHERE oid OPERATOR(pg_catalog.>=) ${FIRST_USER_OID}::pg_catalog.oid ${horizon ? `AND ${recent}` : ''} ` +
+    `LIMIT ${MAX_NAMES}`
+  );
+}
+
+export async function collectCustomNames(run: RunQuery): Promise<CustomNames> {
+  const [first, ...rows] = await run(
+    'SELECT pg_catalog.xid(pg_catalog.pg_snapshot_xmin(pg_catalog.pg_current_snapshot())); ' +
+      `SELECT ${hex('n')} FROM (${searchFunctions(undefined)}) found`,
+  );
+  return { names: rows.map(([name]) => unhex(name)), horizon: first?.[0] ?? undefined };
+}
