@@ -40,8 +40,12 @@ export async function startPooler(config: Config, options: PoolerOptions = {}): 
 
   const timer = setInterval(() => {
     const nowMs = host.now();
-    reception.tick(nowMs);
-    pools.tick(nowMs);
+    try {
+      reception.tick(nowMs);
+      pools.tick(nowMs);
+    } catch (error) {
+      log.error({ err: error }, 'internal error');
+    }
   }, TICK_MS);
 
   return {

@@ -9,6 +9,7 @@ import { writeSync } from 'node:fs';
 import { Socket, type SocketConstructorOpts } from 'node:net';
 import { join } from 'node:path';
 import type { Address, Channel, ChannelListener } from '../pool/host.js';
+import { type BatchedWriter, WriteBatch } from './write-batch.js';
 
 const CHUNK_BYTES = 64 * 1024;
 const MAX_SPARE_CHUNKS = 64;
@@ -19,6 +20,7 @@ const KEEPALIVE_DELAY_MS = 60_000;
 const readBuffer = Buffer.allocUnsafeSlow(CHUNK_BYTES);
 /** Reused for queued writes. As garbage, they would pile up by the tens of megabytes between collections. */
 const spareChunks: Buffer[] = [];
+const batch = new WriteBatch();
 
 interface WithHandle {
   _handle?: { readonly fd?: number } | null;
@@ -28,11 +30,12 @@ export function socketPath(directory: string, port: number): string {
   return join(directory, `.s.PGSQL.${port}`);
 }
 
-export class SocketChannel implements Channel {
+export class SocketChannel implements Channel, BatchedWriter {
   listener: ChannelListener | undefined;
   private readonly socket: Socket;
   /** Negative while the socket cannot be written to directly. */
   private fd = -1;
+  private writable = true;
   private queuedChunks = 0;
   private failure: Error | undefined;
 
@@ -43,6 +46,12 @@ export class SocketChannel implements Channel {
     };
     const options = { allowHalfOpen: true, onread: { buffer: readBuffer, callback } };
     this.socket = open(options);
+    // Node closes the descriptor here, and emits its events only later.
+    const destroy = this.socket._destroy.bind(this.socket);
+    this.socket._destroy = (error, callback): void => {
+      this.writable = false;
+      destroy(error, callback);
+    };
     this.socket.on('end', () => this.listener?.onEnd());
     this.socket.on('error', (error) => {
       this.failure ??= error;
@@ -78,8 +87,14 @@ export class SocketChannel implements Channel {
   }
 
   write(bytes: Buffer, start: number, end: number): boolean {
-    const { socket } = this;
-    if (!socket.writable) return true;
+    // Should a held write have to be queued, the next one will say so.
+    if (this.queuedChunks === 0 && batch.add(this, bytes, start, end)) return true;
+    return this.writeNow(bytes, start, end);
+  }
+
+  writeNow(bytes: Buffer, start: number, end: number): boolean {
+    // The descriptor of a closed socket may already be another's.
+    if (!this.writable) return true;
     let at = start;
     if (this.fd >= 0 && this.queuedChunks === 0) {
       try {
@@ -103,12 +118,15 @@ export class SocketChannel implements Channel {
 
   end(): void {
     const { socket } = this;
+    batch.send();
+    this.writable = false;
     if (socket.destroyed) return;
     const timer = setTimeout(() => socket.destroy(), LINGER_MS).unref();
     socket.end().once('close', () => clearTimeout(timer));
   }
 
   destroy(): void {
+    batch.send();
     this.socket.destroy();
   }
 

@@ -3,7 +3,7 @@ import type { Settings } from '../session/settings.js';
 import { writeBackendKeyData, writeParameterStatus, writeReadyForQuery } from '../wire/backend.js';
 import { ErrorResponse, Refusal, SqlState } from '../wire/error-response.js';
 import type { Frame } from '../wire/frame.js';
-import { checkFrontendHeader, isCopyMessage } from '../wire/frontend.js';
+import { beginsStatement, checkFrontendHeader, isCopyMessage } from '../wire/frontend.js';
 import { Frontend, HEADER_BYTES, ProtocolError, Status } from '../wire/protocol.js';
 import { replay } from './errands.js';
 import type { Channel } from './host.js';
@@ -17,6 +17,9 @@ import { Ticket } from './wait-queue.js';
 
 /** A replay that fails through no fault of the client's is tried on this many servers. */
 const MAX_REPLAY_ATTEMPTS = 3;
+
+/** A client that has closed its side may be gone, or may still read. Its answers get this long to come. */
+const HALF_CLOSE_GRACE_MS = 500;
 
 const CANCELED = ErrorResponse.of('ERROR', SqlState.QueryCanceled, 'canceling statement due to user request');
 
@@ -39,10 +42,13 @@ export class Client extends Peer implements Borrower, LinkedClient {
   /** 'waiting' is in the pool's queue, and 'replaying' is with a server that is getting its settings. */
   private state: 'ready' | 'waiting' | 'replaying' | 'closed' = 'ready';
   private greeted = false;
+  /** What it was last told while it had no server. That is Idle unless its BEGIN was answered early. */
+  private status: number = Status.Idle;
   /** How a cancel that found no statement on a server is carried out: the next one fails, and its segment. */
   private cancellation: 'none' | 'due' | 'skipping' = 'none';
   private lastServer: Server | undefined;
   private replayAttempts = 0;
+  private hangUpAtMs = 0;
 
   constructor(
     channel: Channel,
@@ -74,10 +80,13 @@ export class Client extends Peer implements Borrower, LinkedClient {
       this.relay.cancel(done);
       return;
     }
-    if (this.greeted && (this.state === 'waiting' || this.state === 'replaying')) this.cancellation = 'due';
-    if (this.greeted && this.state === 'waiting') {
-      this.pool.withdraw(this);
-      this.state = 'ready';
+    if (this.greeted && this.state !== 'ready' && this.framer.held) {
+      this.cancellation = 'due';
+      // One that is in a transaction still needs its server, to end it.
+      if (this.state === 'waiting' && this.status === Status.Idle) {
+        this.pool.withdraw(this);
+        this.state = 'ready';
+      }
       this.resume();
     }
     done();
@@ -108,7 +117,18 @@ export class Client extends Peer implements Borrower, LinkedClient {
 
   onEnd(): void {
     // What a client sent before it said goodbye still runs.
-    if (this.framer.lastHeldType() !== Frontend.Terminate) this.close('it closed the connection');
+    if (this.framer.lastHeldType() === Frontend.Terminate) return;
+    if (this.relay.answering) this.hangUpAtMs = this.pool.host.now() + HALF_CLOSE_GRACE_MS;
+    else this.close('it closed the connection');
+  }
+
+  onTick(nowMs: number): void {
+    if (this.hangUpAtMs > 0 && nowMs > this.hangUpAtMs) this.close('it closed the connection');
+  }
+
+  override resume(): void {
+    super.resume();
+    if (this.hangUpAtMs > 0 && !this.relay.answering) this.close('it closed the connection');
   }
 
   onClose(error: Error | undefined): void {
@@ -129,13 +149,16 @@ export class Client extends Peer implements Borrower, LinkedClient {
       this.close('it said goodbye');
       return true;
     }
+    if (this.cancellation === 'skipping' && frame.type !== Frontend.Sync) return true;
+    if (relay.active) this.cancellation = 'none';
     // A relay may give up its server rather than send the message there.
     do {
       if (!relay.active) {
+        if (this.cancellation !== 'none' && this.answerAlone(frame)) return true;
         if (this.state !== 'ready' || this.out.backedUp) return false;
         if (this.answerAlone(frame)) return true;
         this.acquire();
-        if (!relay.active) return false;
+        if (!relay.active) return this.beginEarly(frame);
       }
       if (relay.request(frame.rewind())) return true;
     } while (!relay.active);
@@ -167,16 +190,25 @@ export class Client extends Peer implements Borrower, LinkedClient {
     if (type === Frontend.Sync) {
       frame.expectEnd();
       this.cancellation = 'none';
-      writeReadyForQuery(this.out, Status.Idle);
+      writeReadyForQuery(this.out, this.status);
     } else if (type === Frontend.Flush) {
       frame.expectEnd();
     } else if (this.cancellation === 'due') {
       CANCELED.write(this.out);
       this.cancellation = endsSegment(type) ? 'none' : 'skipping';
-      if (endsSegment(type)) writeReadyForQuery(this.out, Status.Idle);
+      if (this.status !== Status.Idle) this.status = Status.Failed;
+      if (endsSegment(type)) writeReadyForQuery(this.out, this.status);
     } else if (this.cancellation === 'none' && !isCopyMessage(type)) {
       return false;
     }
+    return true;
+  }
+
+  private beginEarly(frame: Frame): boolean {
+    const { pool, ticket } = this;
+    if (!ticket.queued || pool.mode !== 'transaction' || !pool.isBrisk(ticket)) return false;
+    if (!this.relay.answerBegin(frame)) return false;
+    this.status = Status.InTransaction;
     return true;
   }
 
@@ -207,8 +239,10 @@ export class Client extends Peer implements Borrower, LinkedClient {
   private use(server: Server): void {
     this.state = 'ready';
     this.replayAttempts = 0;
-    if (this.greeted && this.cancellation === 'none') {
-      this.relay.begin(server);
+    const { status, framer } = this;
+    if (this.greeted && (framer.held || framer.scanning || status !== Status.Idle)) {
+      this.status = Status.Idle;
+      this.relay.begin(server, status, beginsStatement(framer.heldType));
       return;
     }
     if (!this.greeted) {

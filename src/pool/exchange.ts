@@ -69,9 +69,17 @@ export function ask(server: Server, statements: readonly string[], onAnswer: OnA
   sync(server, 'pooler', collector.last(server, onAnswer));
 }
 
-/** Runs a statement inside the client's segment. `watcher` learns whether it ran. */
-export function interject(server: Server, sql: string, watcher?: Watcher): void {
-  run(server, sql, 'errors', watcher, undefined);
+/**
+ * Runs a statement inside the open segment. `watcher` learns whether it ran. Outside a transaction block, a Query
+ * must not come next: PostgreSQL 18 takes an Execute to open a block that only a Sync ends.
+ */
+export function interject(
+  server: Server,
+  sql: string,
+  watcher?: Watcher,
+  audience: Audience = 'errors',
+): void {
+  run(server, sql, audience, watcher, undefined);
 }
 
 function run(server: Server, sql: string, audience: Audience, last?: Watcher, others?: Watcher): void {

@@ -14,6 +14,7 @@ export interface LinkedClient extends Peer {
   readonly id: number;
   readonly pool: Pool;
   readonly session: Session;
+  onTick(nowMs: number): void;
   close(reason: string, error?: ErrorResponse): void;
 }
 
@@ -40,6 +41,8 @@ export class Link {
 
   /** What the statements since the last idle moment can do. */
   effects: Effects = 0;
+  /** Whether one of them is a RESET or its like. */
+  resetSent = false;
   /** The last segment that controls transactions, and so may commit. */
   controlSegment = -1;
   /** The last segment that may change how text is parsed. */
@@ -80,6 +83,6 @@ export class Link {
   endTransactions(): void {
     if (this.effects & Effect.Ddl) this.pool.catalog.endDdl();
     this.effects = 0;
-    this.contextTainted = false;
+    this.contextTainted = this.resetSent = false;
   }
 }

@@ -61,22 +61,28 @@ export function prepareNamespace(link: Link, analysis: Analysis): void {
 }
 
 /**
- * Gives pg_prepared_statements the text of the client's statements, and not just their names. One may no longer
- * parse, so this is done only where each can have a transaction of its own. Returns whether it sent anything.
+ * Between transactions, copies the statements that SQL is about to execute or list. Each gets a transaction of its
+ * own, since one may no longer parse. Returns whether it sent anything.
  */
-export function publishStatements(link: Link): boolean {
+export function publishStatements(link: Link, { listsPrepared, preparedUses }: Analysis): boolean {
   const { server, session } = link;
   const { natives } = server.statements;
   if (server.status !== Status.Idle || server.owed.awaitsReady || link.segmentOpen) return false;
-  const missing = [...session.statements.entries()].filter(([name]) => !natives.has(name));
+  const executed = preparedUses.filter(({ verb }) => verb === 'execute').map(({ name }) => name);
+  const missing = [...session.statements.entries()].filter(([name]) =>
+    executed.includes(name)
+      ? natives.get(name) === undefined || natives.get(name) === 'blank'
+      : listsPrepared && !natives.has(name),
+  );
   for (const [name, statement] of missing) {
+    if (natives.has(name)) close(server, Target.Statement, name, 'pooler');
     natives.set(name, 'copy');
     reparse(link, name, statement, {
       audience: 'pooler',
       watcher: {
         onSettled: (outcome) => {
-          if (outcome !== 'failed') return;
-          natives.set(name, 'blank');
+          if (outcome === 'done' || server.failure !== undefined) return;
+          natives.set(name, 'broken');
           writeParse(server.out, name, '', NO_PARAMETER_TYPES);
           server.owed.push(Frontend.Parse, 'pooler');
           sync(server, 'pooler');
@@ -121,7 +127,9 @@ export function reconcileNamespace({ server, session }: Link, { statementNames }
   const { statements } = server;
   const allRemoved = statements.hasCanary && !statementNames.has(CANARY_NAME);
   for (const [name] of [...session.statements.entries()]) {
-    if (statementNames.has(name) || !(allRemoved || statements.natives.has(name))) continue;
+    // The server lists names in its own encoding, which may spell others differently.
+    const comparable = statements.natives.has(name) && !/[\x80-\xff]/.test(name);
+    if (statementNames.has(name) || !(allRemoved || comparable)) continue;
     session.statements.delete(name);
     statements.natives.delete(name);
   }
@@ -140,9 +148,10 @@ function copyStatement(link: Link, name: string): void {
   const { server, session } = link;
   const { natives } = server.statements;
   const statement = session.statements.get(name);
-  if (statement === undefined || (natives.get(name) ?? 'blank') !== 'blank') return;
-  if (natives.delete(name)) {
-    const watcher = server.journal.record(() => natives.set(name, 'blank'));
+  const native = natives.get(name);
+  if (statement === undefined || native === 'original' || native === 'copy') return;
+  if (native !== undefined) {
+    const watcher = server.journal.record(() => natives.set(name, native));
     close(server, Target.Statement, name, 'errors', watcher);
   }
   natives.set(name, 'copy');

@@ -16,8 +16,7 @@ export function beginTurn(): void {
 }
 
 export function endTurn(): void {
-  for (let i = 0; i < unflushed.length; i++) (unflushed[i] as Outbox).flush();
-  unflushed.length = 0;
+  for (let outbox = unflushed.pop(); outbox !== undefined; outbox = unflushed.pop()) outbox.flush();
   inTurn = false;
 }
 

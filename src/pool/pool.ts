@@ -14,6 +14,10 @@ import { type Ticket, WaitQueue } from './wait-queue.js';
 /** After a server refused one more connection, those that are open must do for this long. */
 const RETRY_DELAY_MS = 1_000;
 
+/** A queue is brisk while no one has waited this long, and a waiter was served this recently. */
+const BRISK_WAIT_MS = 50;
+const BRISK_GAP_MS = 2;
+
 export interface PoolSpec {
   /** The name that clients ask for. */
   readonly database: string;
@@ -53,6 +57,9 @@ export class Pool implements ServerSetListener {
   /** The most recently used is last, and is taken first, so that spare servers stay idle and time out. */
   private readonly idle: Server[] = [];
   private readonly waiters = new WaitQueue<Borrower>();
+  /** The servers that are being handed on. */
+  private readonly freed: Server[] = [];
+  private lastGrantAtMs = Number.NEGATIVE_INFINITY;
   private retryAtMs = 0;
   /** The time of the last tick, which is exact enough for lifetimes and saves reading the clock. */
   private nowMs: number;
@@ -70,6 +77,14 @@ export class Pool implements ServerSetListener {
 
   get hasWaiters(): boolean {
     return this.waiters.size > 0;
+  }
+
+  /** Whether a client that has just joined the queue can expect a server within moments. */
+  isBrisk(ticket: Ticket<Borrower>): boolean {
+    const head = this.waiters.first ?? ticket;
+    return (
+      ticket.sinceMs - head.sinceMs < BRISK_WAIT_MS && ticket.sinceMs - this.lastGrantAtMs < BRISK_GAP_MS
+    );
   }
 
   /** Returns a server at once, or later calls the borrower. */
@@ -186,7 +201,21 @@ export class Pool implements ServerSetListener {
     else this.handOn(server);
   }
 
+  /** A borrower may give a server straight back, so this is a loop: a long queue would overflow the stack. */
   private handOn(server: Server): void {
+    if (this.freed.push(server) > 1) return;
+    for (let next = this.freed[0]; next !== undefined; next = this.freed[0]) {
+      try {
+        if (next.failure === undefined) this.assign(next);
+      } catch (error) {
+        this.host.log.error({ err: error }, 'internal error');
+        next.close('internal error in the pooler');
+      }
+      this.freed.shift();
+    }
+  }
+
+  private assign(server: Server): void {
     let ticket = this.waiters.first;
     if (ticket !== undefined && ticket.item.session.login.key !== server.login.key) {
       // The first in line cannot use it. It may be closed to make room, before anyone behind gets it.
@@ -200,6 +229,7 @@ export class Pool implements ServerSetListener {
       this.idle.push(server);
     } else {
       this.waiters.remove(ticket);
+      this.lastGrantAtMs = this.host.now();
       ticket.item.onGranted(server);
     }
   }
@@ -226,9 +256,7 @@ export class Pool implements ServerSetListener {
   }
 
   private refresh(server: Server): void {
-    refreshCatalog(server, this.catalog, () => {
-      if (server.failure === undefined) this.handOn(server);
-    });
+    refreshCatalog(server, this.catalog, () => this.handOn(server));
   }
 
   private expired(server: Server): boolean {

@@ -13,6 +13,7 @@ import type { Frame } from '../wire/frame.js';
 import { isCopyMessage } from '../wire/frontend.js';
 import { Frontend, Status } from '../wire/protocol.js';
 import { CopyIn } from './copy-in.js';
+import { answerBegin, beginOnServer } from './early-begin.js';
 import { cleanUp } from './errands.js';
 import { sync } from './exchange.js';
 import { Link, type LinkedClient } from './link.js';
@@ -65,8 +66,16 @@ export class Relay implements Tenant {
     return this.link.active && this.link.server.midMessage;
   }
 
-  /** Takes a server that has the client's settings. */
-  begin(server: Server): void {
+  /** Answers a BEGIN for a client that is waiting for a server. Returns whether the frame was one. */
+  answerBegin(frame: Frame): boolean {
+    return answerBegin(this.link, frame);
+  }
+
+  /**
+   * Takes a server that has the client's settings. `status` is the one that the client was last told, and
+   * `followed` says that a statement of the client's is waiting.
+   */
+  begin(server: Server, status: number, followed: boolean): void {
     const { link } = this;
     link.server = server;
     link.active = true;
@@ -76,6 +85,8 @@ export class Relay implements Tenant {
     server.tenant = this;
     server.pair(this.client);
     if (server.statements.nativesForeign) closeForeignNatives(server);
+    link.catalogEpoch = link.pool.catalog.epoch;
+    if (status !== Status.Idle) beginOnServer(link, status, followed);
   }
 
   request(frame: Frame): boolean {
@@ -184,6 +195,7 @@ export class Relay implements Tenant {
 
   onTick(nowMs: number): void {
     this.settlement.onTick(nowMs);
+    this.client.onTick(nowMs);
   }
 
   onLost(error: ErrorResponse): void {

@@ -11,7 +11,7 @@ import { flush, interject } from './exchange.js';
 import type { Link } from './link.js';
 import type { Audience, Watcher } from './reply-queue.js';
 import type { Server } from './server.js';
-import { SHARED_PREFIX } from './server-statements.js';
+import { NO_SUCH_STATEMENT } from './server-statements.js';
 
 /** Drivers recognise this error by its routine, and prepare the statement anew. */
 const ROW_TYPE_CHANGED = ErrorResponse.of(
@@ -59,9 +59,9 @@ export function reparse(link: Link, name: string, statement: Statement, options:
   const { audience = 'errors', watcher, onAltered } = options;
   const { plannable } = statement.shape;
   const current = link.contextTainted ? undefined : session.context;
-  const way = plannable && audience === 'errors' ? detour(statement.context, current) : undefined;
+  const way = plannable ? detour(statement.context, current) : undefined;
 
-  if (way !== undefined) interject(server, way.enter);
+  if (way !== undefined) interject(server, way.enter, undefined, audience);
   writeParse(server.out, name, statement.text ?? '', statement.parameterTypes);
   server.owed.push(Frontend.Parse, audience, watcher);
   const checked = onAltered !== undefined && plannable && Boolean(statement.rowType);
@@ -70,7 +70,7 @@ export function reparse(link: Link, name: string, statement: Statement, options:
       if (frame.type === Backend.RowDescription && readRowType(frame) !== statement.rowType) onAltered();
     });
   }
-  if (way !== undefined) interject(server, way.leave);
+  if (way !== undefined) interject(server, way.leave, undefined, audience);
   if (checked) {
     flush(server);
     link.draining = true;
@@ -79,6 +79,6 @@ export function reparse(link: Link, name: string, statement: Statement, options:
 
 /** Has the server fail, so that its transaction and segment do, and tells the client that the rows changed. */
 export function refuseAltered(server: Server): void {
-  writeBind(server.out, '', `${SHARED_PREFIX}0`);
+  writeBind(server.out, '', NO_SUCH_STATEMENT);
   server.owed.push(Frontend.Bind, 'errors', { onError: () => ROW_TYPE_CHANGED });
 }

@@ -1,4 +1,5 @@
 import { restoreStatements } from '../session/replay.js';
+import { MAX_GUESSED_TEXT_BYTES } from '../session/suspicion.js';
 import { ANY_EFFECT, type Analysis, Effect, type Shape } from '../sql/analysis.js';
 import { UNKNOWN_SHAPE } from '../sql/shapes.js';
 import type { Frame } from '../wire/frame.js';
@@ -19,7 +20,7 @@ import { discardSequences, mustDiscardSequences } from './sequences.js';
 import type { Settlement } from './settlement.js';
 import { readShape, type StatementRelay, type Whereabouts } from './statement-relay.js';
 
-/** Beyond this many, a portal's Execute is not followed. */
+/** Beyond this many, the oldest is no longer followed. */
 const MAX_FOLLOWED_PORTALS = 1_000;
 
 /** A statement whose Execute needs more than forwarding. */
@@ -72,7 +73,7 @@ export class Requests {
       default:
         link.segmentOpen = true;
         this.statements.close(frame);
-        link.session.suspicion.effects |= link.session.held & Effect.SqlPrepared;
+        link.session.suspicion.effects |= link.session.held & (Effect.SqlPrepared | Effect.HeldCursors);
         return true;
     }
   }
@@ -94,6 +95,7 @@ export class Requests {
     const analysis = link.pool.catalog.analyze(shape);
     if (!this.admit(analysis) || !this.prepare(shape, analysis, !link.segmentOpen)) return false;
     this.note(shape, analysis);
+    this.noteSettingNames(frame, analysis, undefined);
     if (frame.type === Frontend.FunctionCall) {
       link.forward(frame);
     } else {
@@ -111,8 +113,11 @@ export class Requests {
     const name = readName(frame);
     const textStart = frame.position;
     const statement = statements.read(frame, readShape(link, frame), textStart);
-    if (!link.segmentOpen && !this.admit(link.pool.catalog.analyze(statement.shape))) return false;
+    const analysis = link.pool.catalog.analyze(statement.shape);
+    if (!link.segmentOpen && !this.admit(analysis)) return false;
     link.segmentOpen = true;
+    // An EXECUTE is described by the statement that it names.
+    if (analysis.preparedUses.some(({ verb }) => verb === 'execute')) prepareNamespace(link, analysis);
     statements.parse(frame, name, statement);
     return true;
   }
@@ -131,16 +136,18 @@ export class Requests {
     if (!link.segmentOpen && !this.admit(analysis)) return false;
     link.segmentOpen = true;
     if (!this.prepare(shape, analysis, false)) return false;
-    const whereabouts = statements.locate(name, statement, true);
+    const whereabouts = statements.locate(name, statement, analysis);
     if (whereabouts === 'pending') return false;
 
     this.note(shape, analysis);
-    this.noteBoundNames(frame, analysis);
+    this.noteSettingNames(frame, analysis, statement?.text ?? '');
     link.segmentBound = true;
     this.send(frame, whereabouts, name, nameStart, nameEnd);
     if (shape.copyIn || shape.resets !== undefined || mayDeallocate(shape, analysis)) {
       this.portals ??= new Map();
-      if (this.portals.size < MAX_FOLLOWED_PORTALS) this.portals.set(portal, { shape, analysis });
+      const [oldest = ''] = this.portals.keys();
+      if (this.portals.size >= MAX_FOLLOWED_PORTALS) this.portals.delete(oldest);
+      this.portals.set(portal, { shape, analysis });
     } else {
       this.portals?.delete(portal);
     }
@@ -154,7 +161,7 @@ export class Requests {
     frame.expectEnd();
     link.segmentOpen = true;
     const whereabouts =
-      target === Target.Statement ? statements.locate(name, statements.find(name), false) : 'as named';
+      target === Target.Statement ? statements.locate(name, statements.find(name), undefined) : 'as named';
     if (whereabouts === 'pending') return false;
     this.send(frame, whereabouts, name, frame.start + HEADER_BYTES + 1, frame.end);
     return true;
@@ -216,7 +223,8 @@ export class Requests {
       // A server refuses that setting once anyone has used a temp table there.
       if (this.settlement.exchangeServer('a client needs a server that has had no temp tables')) return false;
     }
-    if (analysis.listsPrepared && publishStatements(link)) link.draining = true;
+    if (!analysis.namesSequenceRead && this.settlement.yieldServer()) return false;
+    if (touchesNamespace(analysis) && publishStatements(link, analysis)) link.draining = true;
     return !link.draining;
   }
 
@@ -228,7 +236,7 @@ export class Requests {
     const namespace = touchesNamespace(analysis);
     if (!discard && !namespace) return true;
     if (owed.awaitsReady && (discard || beforeLoneQuery)) return false;
-    if (discard) discardSequences(link, shape);
+    if (discard) discardSequences(link, shape.plannable && !beforeLoneQuery);
     if (namespace) prepareNamespace(link, analysis);
     if (beforeLoneQuery && !owed.empty) this.syncOwedOnError = link.draining = true;
     return true;
@@ -245,7 +253,9 @@ export class Requests {
     const { server, session, pool } = link;
     const harmless = (session.held & Effect.SqlPrepared) === 0 && onlyDeallocates(analysis);
     session.suspicion.add(analysis, harmless ? 0 : effects);
-    session.suspicion.unsetPossible ||= shape.resets !== undefined;
+    session.unnamedSettings ||= analysis.computesSettingName;
+    if (shape.resets?.all && !analysis.computesSettingName && link.idle) session.unnamedSettings = false;
+    link.resetSent ||= shape.resets !== undefined;
     session.held |= effects & Effect.Indelible;
     if (analysis.namesSequenceRead) pool.catalog.readsSequences = true;
     if (effects & Effect.SequenceWrite && server.sequences === 'none') server.sequences = 'own';
@@ -260,12 +270,20 @@ export class Requests {
     }
   }
 
-  private noteBoundNames(frame: Frame, { settingNameParameters }: Analysis): void {
-    if (settingNameParameters.length === 0) return;
-    const values = frame.remaining === 0 ? readBindValues(frame) : [];
-    for (const position of settingNameParameters) {
-      this.link.session.suspicion.addSettingName(values[position] ?? undefined);
-    }
+  /** Finds the names that the text alone does not give. `boundText` is the statement's, for a Bind. */
+  private noteSettingNames(frame: Frame, analysis: Analysis, boundText: string | undefined): void {
+    if ((analysis.effects & Effect.Settings) === 0) return;
+    const { suspicion } = this.link.session;
+    const positions = analysis.settingNameParameters;
+    const values =
+      boundText !== undefined && positions.length > 0 && frame.remaining === 0 ? readBindValues(frame) : [];
+    for (const position of positions) suspicion.addSettingName(values[position] ?? undefined);
+    if (!analysis.otherSettings) return;
+    const start = frame.start + HEADER_BYTES;
+    suspicion.guessNames(
+      frame.bytes.toString('latin1', start, Math.min(frame.end, start + MAX_GUESSED_TEXT_BYTES)),
+    );
+    suspicion.guessNames(boundText ?? '');
   }
 
   /** What later messages mean depends on what this one deallocates, so they wait for it. */

@@ -13,33 +13,37 @@ import { interject } from './exchange.js';
 import type { Link } from './link.js';
 import type { Watcher } from './reply-queue.js';
 
-export const SEQUENCE_EFFECTS = Effect.SequenceRead | Effect.SequenceWrite;
+export function sequencesDiscardedEagerly({ pool }: Link): boolean {
+  return !pool.catalog.hasCachedSequences || pool.catalog.readsSequences;
+}
 
 /** Whether the server's sequence state must go before this statement runs. */
 export function mustDiscardSequences(link: Link, shape: Shape, analysis: Analysis): boolean {
-  const { server, pool } = link;
+  const { server } = link;
   if (server.sequences !== 'foreign') return false;
   // In a failed transaction the client's statement has its own error coming, unless it begins with a ROLLBACK.
   const failed = server.status === Status.Failed && !server.owed.awaitsReady && !link.segmentBound;
   if (failed) return analysis.namesSequenceRead && shape.controlsTransaction;
   if (analysis.effects & Effect.SequenceRead) return true;
-  if (pool.catalog.hasCachedSequences && !pool.catalog.readsSequences) return false;
+  if (!sequencesDiscardedEagerly(link)) return false;
   // Inside a transaction block it could take the snapshot too early, so it goes before the block begins.
   return (
     (analysis.effects & Effect.SequenceWrite) !== 0 ||
-    (shape.controlsTransaction && betweenTransactions(link))
+    (shape.controlsTransaction && (server.owed.awaitsReady || betweenTransactions(link)))
   );
 }
 
-/** Goes in the client's segment, so that if it fails the client's statement does not run. */
-export function discardSequences(link: Link, shape: Shape): void {
+/**
+ * Goes in the client's segment, so that if it fails the client's statement does not run. `joinable` says that the
+ * statement need not be the first of its transaction, as a Query and some utility statements must.
+ */
+export function discardSequences(link: Link, joinable: boolean): void {
   const { server } = link;
   server.sequences = 'none';
   const watcher = server.journal.record(() => {
     server.sequences = 'foreign';
   });
-  // Some utility statements must be the first of their transaction.
-  if (shape.plannable || !betweenTransactions(link)) {
+  if (joinable || !betweenTransactions(link)) {
     interject(server, 'DISCARD SEQUENCES', watcher);
     return;
   }

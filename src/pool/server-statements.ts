@@ -8,6 +8,9 @@ export const OWN_NAME = `pgtether_${randomBytes(4).toString('hex')}`;
 /** Shared statements are named by this and a number. */
 export const SHARED_PREFIX = `${OWN_NAME}_`;
 
+/** Binding this makes a server fail. */
+export const NO_SUCH_STATEMENT = `${SHARED_PREFIX}0`;
+
 /** An empty statement whose absence shows that DEALLOCATE ALL ran out of sight. */
 export const CANARY_NAME = `${OWN_NAME}.canary`;
 
@@ -24,8 +27,9 @@ export interface SharedStatement {
  * - 'original': the client's own Parse.
  * - 'copy': parsed again for SQL to find.
  * - 'blank': an empty statement that only occupies the name.
+ * - 'broken': the same, after a copy failed to parse.
  */
-export type Native = 'original' | 'copy' | 'blank';
+export type Native = 'original' | 'copy' | 'blank' | 'broken';
 
 /** The protocol-level statements of one server connection. */
 export class ServerStatements {

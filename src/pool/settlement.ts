@@ -9,7 +9,6 @@ import { Status } from '../wire/protocol.js';
 import { ask } from './exchange.js';
 import type { Link } from './link.js';
 import { reconcileNamespace } from './namespace.js';
-import { SEQUENCE_EFFECTS } from './sequences.js';
 import { SHARED_PREFIX } from './server-statements.js';
 import type { StatementRelay } from './statement-relay.js';
 
@@ -54,8 +53,10 @@ export class Settlement {
 
   onError(): void {
     const { suspicion } = this.link.session;
-    if (suspicion.effects & Effect.Settings) suspicion.unsetPossible = true;
-    this.resetting = undefined;
+    if (suspicion.effects & Effect.Settings) suspicion.failures = true;
+    // Nothing is sent behind that Query, so the error is its own when no other segment is left.
+    const { owed } = this.link.server;
+    if (owed.segment - owed.oldestSegment <= 1) this.resetting = undefined;
   }
 
   /** `frame` is the server's message, which is passed on as it is where that can be done at once. */
@@ -85,6 +86,14 @@ export class Settlement {
 
   onTick(nowMs: number): void {
     if (this.lingerUntilMs > 0 && nowMs >= this.lingerUntilMs && this.link.idle && !this.busy) this.release();
+  }
+
+  /** Ends a linger early if others wait, so that a steady writer cannot starve them. Returns whether it did. */
+  yieldServer(): boolean {
+    const { link } = this;
+    if (this.lingerUntilMs === 0 || !link.idle || !link.pool.hasWaiters) return false;
+    this.release();
+    return true;
   }
 
   /** Closes a server that the client has not used yet, so that it gets another. Returns whether it could. */
@@ -156,8 +165,9 @@ export class Settlement {
     }
     // While one pin is sure to remain, the other kinds can wait. Settings cannot, where they bear on statements.
     const pins = session.held & PINNING;
-    if (pins === 0 || suspicion.namesSettings) return suspicion.effects;
-    return (pins & ~suspicion.effects) === 0 ? pins : 0;
+    if (pins === 0 || suspicion.namesSettings || link.resetSent) return suspicion.effects;
+    const statements = session.statements.size > 0 ? suspicion.effects & Effect.SqlPrepared : 0;
+    return statements | ((pins & ~suspicion.effects) === 0 ? pins : 0);
   }
 
   private probe(kinds: Effects): void {
@@ -187,9 +197,11 @@ export class Settlement {
     const { server, session } = link;
     const { settings } = facts;
     if (settings !== undefined) server.hiddenSettings ||= session.suspicion.otherSettings;
+    // A session's first temp object makes its plans stale, but not where a stranger has made the schema already.
+    const stalePlans = facts.held & ~session.held & Effect.TempObjects && server.tempUse === 'foreign';
     session.learn(facts);
     reconcileNamespace(link, facts);
-    if (facts.held & Effect.TempObjects && server.tempUse === 'none') server.tempUse = 'own';
+    if (facts.tempSchema && server.tempUse === 'none') server.tempUse = 'own';
 
     const next = (): void => {
       server.settings = session.settings;
@@ -199,8 +211,10 @@ export class Settlement {
     };
     const names =
       settings === undefined ? [] : [...session.startup.names()].filter((name) => !settings.has(name));
-    if (names.length === 0) next();
-    else this.putBack(restoreStatements(session.startup, { all: false, names, local: [] }), next);
+    const repairs = restoreStatements(session.startup, { all: false, names, local: [] });
+    if (stalePlans) repairs.push('DISCARD PLANS');
+    if (repairs.length === 0) next();
+    else this.putBack(repairs, next);
   }
 
   /** The session is idle, and its facts are as well known as they can be. */
@@ -208,12 +222,14 @@ export class Settlement {
     const { link } = this;
     const { pool } = link;
     this.announce(frame);
-    this.lingerUntilMs = 0;
     if (pool.mode === 'session' || this.pinned) {
       link.endTransactions();
-    } else if (link.effects & SEQUENCE_EFFECTS && pool.catalog.readsSequences) {
+      this.lingerUntilMs = 0;
+    } else if (link.effects & Effect.SequenceWrite && pool.catalog.readsSequences) {
       link.endTransactions();
       this.lingerUntilMs = pool.host.now() + SEQUENCE_LINGER_MS;
+    } else if (link.effects & Effect.SequenceRead && pool.host.now() < this.lingerUntilMs) {
+      link.endTransactions();
     } else {
       this.release();
     }

@@ -8,7 +8,7 @@
 
 import { UNCERTAIN_DIALECT } from '../session/session.js';
 import { Statement } from '../session/statement.js';
-import type { Shape } from '../sql/analysis.js';
+import type { Analysis, Shape } from '../sql/analysis.js';
 import { shapeOf, TOO_LONG_SHAPE } from '../sql/shapes.js';
 import type { Frame } from '../wire/frame.js';
 import { NO_PARAMETER_TYPES, readName, readTarget } from '../wire/frontend.js';
@@ -40,7 +40,7 @@ export function readShape(link: Link, frame: Frame): Shape {
 
 export class StatementRelay {
   /** Statements that were parsed while their context was in doubt, by name. */
-  private doubtful: string[] | undefined;
+  private doubtful: Set<string> | undefined;
   /** The unnamed statement that the server described otherwise when it was parsed again. */
   private alteredUnnamed: UnnamedStatement | undefined;
 
@@ -91,7 +91,7 @@ export class StatementRelay {
       };
       link.forward(frame, server.journal.record(undo));
       if (frame.remaining === 0) recordMeaning(link, name, statement);
-      if (link.contextInDoubt) this.doubtful = [...(this.doubtful ?? []), name];
+      if (link.contextInDoubt) this.doubtful = (this.doubtful ?? new Set<string>()).add(name);
     }
   }
 
@@ -132,16 +132,18 @@ export class StatementRelay {
       : this.link.session.statements.get(name);
   }
 
-  /** Sees to it that the server has the statement for a Bind or Describe. */
-  locate(name: string, statement: Statement | undefined, binding: boolean): Whereabouts {
-    if (name === '') return this.locateUnnamed(binding);
+  /** Sees to it that the server has the statement for a Describe, or with its `analysis`, for a Bind. */
+  locate(name: string, statement: Statement | undefined, analysis: Analysis | undefined): Whereabouts {
+    if (name === '') return this.locateUnnamed(analysis !== undefined);
     const { link } = this;
     const { server } = link;
     if (statement === undefined || server.statements.natives.get(name) === 'original') return 'as named';
 
     // A server parses a statement again when it must, under the settings of whoever is using it. So one that
-    // is used under other settings than it was parsed with is not shared.
-    const shareable = !link.contextTainted && statement.context.key === link.session.context.key;
+    // is used under other settings than it was parsed with is not shared. Nor is one whose plan may
+    // hold what a function that is wrongly called immutable returned to another client.
+    const shareable =
+      !analysis?.foldsUserCode && !link.contextTainted && statement.context.key === link.session.context.key;
     const key = shareable ? statement.key : `${link.client.id}\0${statement.key}`;
     const shared = server.statements.use(key);
     if (shared === undefined) return this.share(key, statement);

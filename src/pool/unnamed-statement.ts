@@ -20,6 +20,14 @@ export class UnnamedStatement implements Watcher {
     private serversPrevious: UnnamedStatement | undefined,
   ) {}
 
+  /** One that was parsed and bound, but not on the client's own server. */
+  static usedElsewhere(statement: Statement): UnnamedStatement {
+    const unnamed = new UnnamedStatement(statement, 0, undefined, undefined);
+    unnamed.outcome = 'done';
+    unnamed.bound = true;
+    return unnamed;
+  }
+
   /** What the client has, given that this was its last request. A Parse that fails leaves nothing. */
   static ofClient(last: UnnamedStatement | undefined): UnnamedStatement | undefined {
     let current = last;

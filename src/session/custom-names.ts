@@ -27,13 +27,12 @@ export function unhex(value: string | null | undefined): string {
   return Buffer.from(value ?? '', 'hex').toString('latin1');
 }
 
-/** A query with one column, `n`. */
+/** A query with one column, `n`. It passes over BEGIN ATOMIC bodies: to print one locks the tables it reads. */
 export function searchFunctions(horizon: string | undefined): string {
-  const body = 'COALESCE(pg_catalog.pg_get_function_sqlbody(oid), prosrc)';
   const recent = `pg_catalog.age(xmin) OPERATOR(pg_catalog.<=) pg_catalog.age(${literal(horizon ?? '')}::pg_catalog.xid)`;
   return (
     `SELECT DISTINCT pg_catalog.replace(m[1], '"', '') AS n ` +
-    `FROM pg_catalog.pg_proc, pg_catalog.regexp_matches(${body}, ${literal(SETS_CUSTOM_NAME)}, 'gi') m ` +
+    `FROM pg_catalog.pg_proc, pg_catalog.regexp_matches(prosrc, ${literal(SETS_CUSTOM_NAME)}, 'gi') m ` +
     `WHERE oid OPERATOR(pg_catalog.>=) ${FIRST_USER_OID}::pg_catalog.oid ${horizon ? `AND ${recent}` : ''} ` +
     `LIMIT ${MAX_NAMES}`
   );

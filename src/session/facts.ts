@@ -7,6 +7,8 @@ export interface Facts {
   readonly kinds: Effects;
   /** Those of `kinds` that are present. `Effect.Settings` means settings that cannot be replayed. */
   readonly held: Effects;
+  /** Whether the backend is known to have a temp schema, which it keeps for good. */
+  readonly tempSchema: boolean;
   /** With `Effect.Settings`: all that the session has set. */
   readonly settings: Settings | undefined;
   /** With `Effect.SqlPrepared`: the names of the protocol-level statements, less the shared ones. */

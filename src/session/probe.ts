@@ -61,6 +61,7 @@ export interface Subject {
   readonly settings: Settings;
   readonly startup: Settings;
   readonly held: Effects;
+  readonly unnamedSettings: boolean;
 }
 
 /** One question to a server, about the given kinds of state. */
@@ -78,11 +79,17 @@ export class Probe {
     const { suspicion, settings } = subject;
     const named = [...suspicion.settingNames];
     const unlisted = (name: string): boolean => isCustomName(name) || IDENTITY_SETTINGS.includes(name);
-    this.listsSettings = suspicion.otherSettings || suspicion.unsetPossible || !named.every(unlisted);
+    this.listsSettings =
+      suspicion.otherSettings || suspicion.resets || suspicion.failures || !named.every(unlisted);
 
     const parts = PRESENCE.filter(([kind]) => kinds & kind).map(
       ([kind, source]) => `SELECT 'held', '${kind}', '' WHERE EXISTS (SELECT FROM ${source})`,
     );
+    if (kinds & Effect.TempObjects) {
+      parts.push(
+        `SELECT 'temp schema', '', '' WHERE pg_catalog.pg_my_temp_schema() OPERATOR(pg_catalog.<>) 0::pg_catalog.oid`,
+      );
+    }
     if (kinds & Effect.SqlPrepared) {
       parts.push(
         `SELECT 'statement', ${hex('name')}, '' FROM pg_catalog.pg_prepared_statements ` +
@@ -95,7 +102,7 @@ export class Probe {
     }
     if (kinds & Effect.Settings && suspicion.otherSettings) {
       parts.push(
-        valuesOf('guess', listOf(customNames.names)),
+        valuesOf('guess', listOf([...customNames.names, ...suspicion.guessedNames])),
         valuesOf('guess', searchFunctions(customNames.horizon)),
       );
     }
@@ -118,18 +125,20 @@ export class Probe {
       held |= Effect.Settings;
     const statementNames =
       kinds & Effect.SqlPrepared ? new Set(ofKind('statement').map(([, name]) => unhex(name))) : undefined;
-    return { kinds, held, settings, statementNames };
+    return { kinds, held, settings, statementNames, tempSchema: ofKind('temp schema').length > 0 };
   }
 
   private readSettings(rows: readonly Row[], origin: Origin): Settings {
     const { settings, startup, suspicion } = this.subject;
-    const values = new Map(this.listsSettings ? [] : settings);
+    // pg_settings hides some rows from some roles, so what it does not mention stays, if nothing could reset it.
+    const values = new Map(this.listsSettings && suspicion.resets ? [] : settings);
     const defaults: string[] = [];
     for (const [kind, hexName, hexValue] of rows) {
-      if (kind === 'held' || kind === 'statement' || (kind === 'guess' && hexValue === '')) continue;
+      if (hexName === '' || kind === 'held' || kind === 'statement' || (kind === 'guess' && hexValue === ''))
+        continue;
       const [name, value] = [foldName(unhex(hexName)), unhex(hexValue)];
       // A custom setting has no source to ask for. Once reset, it reads as the empty string.
-      const wasReset = value === '' && isCustomName(name) && startup.has(name) && suspicion.otherSettings;
+      const wasReset = value === '' && isCustomName(name) && startup.has(name) && suspicion.resets;
       if (kind === 'default' || wasReset || isTransactionSetting(name)) defaults.push(name);
       else values.set(name, value);
     }
@@ -144,6 +153,7 @@ export class Probe {
   }
 
   private replayable(settings: Settings, privileged: readonly Row[], origin: Origin): boolean {
+    if (this.subject.unnamedSettings) return false;
     if (!this.listsSettings) return (this.subject.held & Effect.Settings) === 0;
     // A server refuses temp_buffers once anyone has used a temp table there.
     if (settings.has('temp_buffers')) return false;

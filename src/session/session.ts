@@ -20,6 +20,8 @@ export class Session {
   reported: Settings = Settings.NONE;
   /** The kinds of state that it is known to hold on its server. */
   held: Effects = 0;
+  /** Whether it has set something under a computed name, and not reset everything since. */
+  unnamedSettings = false;
   dialect: Dialect = UNCERTAIN_DIALECT;
   private cachedContext: Settings | undefined;
 

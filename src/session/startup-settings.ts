@@ -1,3 +1,4 @@
+import { isUtf8 } from 'node:buffer';
 import { foldName } from '../sql/setting-names.js';
 import { IDENTITY_SETTINGS, Settings } from './settings.js';
 
@@ -32,20 +33,21 @@ export interface StartupSettings {
 
 /** `parameters` are those of the start-up message, less the ones that are not settings. */
 export function startupSettings(parameters: ReadonlyMap<string, string>): StartupSettings {
-  const login = new Map<string, string>();
-  const travelling = new Map<string, string>();
-  const add = (name: string, value: string): void => {
-    const folded = foldName(name);
-    (LOGIN_ONLY.has(folded) ? login : travelling).set(folded, value);
-  };
-
   // A server reads `options` first, so a parameter of the same name wins.
   const options = parameters.get('options') ?? '';
   const assignments = parseOptions(options);
-  if (assignments === undefined) login.set('options', options);
-  for (const [name, value] of assignments ?? []) add(name, value);
-  for (const [name, value] of parameters) if (name !== 'options') add(name, value);
-  return { login: Settings.of(login), travelling: Settings.of(travelling) };
+  const given = [...(assignments ?? []), ...[...parameters].filter(([name]) => name !== 'options')];
+  const all = [...new Map(given.map(([name, value]) => [foldName(name), value]))];
+
+  // A role may lack the right to set what its user could, and SET takes only valid text.
+  const hasRole = all.some(([name]) => IDENTITY_SETTINGS.includes(name));
+  const travels = ([name, value]: [string, string]): boolean =>
+    !LOGIN_ONLY.has(name) &&
+    (!hasRole || name === 'application_name') &&
+    isUtf8(Buffer.from(value, 'latin1'));
+  const login = all.filter((entry) => !travels(entry));
+  if (assignments === undefined) login.push(['options', options]);
+  return { login: Settings.of(login), travelling: Settings.of(all.filter(travels)) };
 }
 
 /** Reads `-c name=value` and `--name=value`. With any other switch, the whole is left to the server. */

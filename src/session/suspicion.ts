@@ -4,6 +4,9 @@ import { foldName } from '../sql/setting-names.js';
 /** Further names are not asked about one by one, and so count as computed. */
 const MAX_SETTING_NAMES = 1_000;
 const MAX_SETTING_NAME_BYTES = 1_000;
+const MAX_GUESSES = 100;
+export const MAX_GUESSED_TEXT_BYTES = 8 * 1024;
+const DOTTED_WORD = /\b[a-z_]\w{0,62}(?:\.[a-z_]\w{0,62}){1,4}/gi;
 
 /** The kinds of state that stay behind on a server, and so pin. */
 export const PINNING: Effects =
@@ -14,9 +17,17 @@ export class Suspicion {
   effects: Effects = 0;
   /** Whether settings other than the named ones may have changed. */
   otherSettings = false;
-  /** Whether something failed or was reset, so that a named setting need not be set at all. */
-  unsetPossible = false;
+  /** Whether some setting may have been reset. */
+  resets = false;
+  /** Whether a statement failed, so that a named setting need not have been set at all. */
+  failures = false;
   private names: Set<string> | undefined;
+  private guesses: Set<string> | undefined;
+
+  /** Dotted words that were sent along with unreadable code. Some may name custom settings. */
+  get guessedNames(): Iterable<string> {
+    return this.guesses ?? [];
+  }
 
   get settingNames(): Iterable<string> {
     return this.names ?? [];
@@ -30,6 +41,7 @@ export class Suspicion {
     this.effects |= effects & (PINNING | Effect.Settings);
     if ((effects & Effect.Settings) === 0) return;
     this.otherSettings ||= analysis.otherSettings;
+    this.resets ||= analysis.resetsSettings;
     for (const name of analysis.settingNames) this.addSettingName(name);
   }
 
@@ -42,16 +54,23 @@ export class Suspicion {
     else this.names.add(foldName(name));
   }
 
+  guessNames(text: string): void {
+    for (const [word] of text.slice(0, MAX_GUESSED_TEXT_BYTES).matchAll(DOTTED_WORD)) {
+      this.guesses ??= new Set();
+      if (this.guesses.size < MAX_GUESSES) this.guesses.add(foldName(word));
+    }
+  }
+
   addEverything(): void {
     this.effects = ANY_EFFECT & (PINNING | Effect.Settings);
-    this.otherSettings = true;
+    this.otherSettings = this.resets = true;
   }
 
   /** Forgets the kinds whose facts are now known. */
   clear(kinds: Effects): void {
     this.effects &= ~kinds;
     if ((kinds & Effect.Settings) === 0) return;
-    this.otherSettings = this.unsetPossible = false;
-    this.names = undefined;
+    this.otherSettings = this.resets = this.failures = false;
+    this.names = this.guesses = undefined;
   }
 }

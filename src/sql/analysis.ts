@@ -97,6 +97,12 @@ export interface Analysis {
   readonly settingNameParameters: readonly number[];
   /** Whether it may change settings beyond those: RESET ALL, a computed name, unreadable code. */
   readonly otherSettings: boolean;
+  /** Whether it is seen to reset a setting, which for a custom one cannot be told from setting it to ''. */
+  readonly resetsSettings: boolean;
+  /** Whether the text itself gives set_config a computed name, which no probe could ask for. */
+  readonly computesSettingName: boolean;
+  /** Whether it reaches an immutable function of the user's, whose result a plan may keep. */
+  readonly foldsUserCode: boolean;
   /** In the order of the text. */
   readonly preparedUses: readonly PreparedUse[];
   /** Whether it is seen to read pg_prepared_statements. */

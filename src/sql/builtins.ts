@@ -74,6 +74,7 @@ export function noteCall(name: string, site: CallSite, footprint: Footprint): vo
     const local = isTrue(site.argument(2));
     if (setting.kind !== 'parameter' || local) {
       footprint.sets(settingName(setting), local);
+      footprint.computesSettingName ||= !local && setting.kind !== 'constant';
     } else {
       footprint.does(Effect.Settings | Effect.ParseContext).settingNameParameters.add(setting.position);
     }

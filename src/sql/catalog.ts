@@ -186,6 +186,7 @@ export class Catalog {
     } else {
       // SET clauses are undone when the function returns, but a seed stays sown.
       if (/[{,"]seed=/.test(routine.settings)) footprint.does(Effect.Indelible);
+      footprint.foldsUserCode = routine.volatility === 'immutable';
       const standardStrings = !/standard_conforming_strings=(?:of|f|n|0)/i.test(routine.settings);
       const reader = new CodeReader(footprint.runsUserCode(), { ...STANDARD_DIALECT, standardStrings });
       reader.readBody(routine.language, routine.source);

@@ -46,6 +46,10 @@ export class Footprint {
   read: Analysis['read'] = 'builtin';
   namesSequenceRead = false;
   otherSettings = false;
+  resetsSettings = false;
+  /** Not absorbed: it is said of a statement's own text only. */
+  computesSettingName = false;
+  foldsUserCode = false;
   listsPrepared = false;
   readonly settingNames = new Set<string>();
   readonly settingNameParameters = new Set<number>();
@@ -60,7 +64,7 @@ export class Footprint {
   }
 
   doesAnything(): this {
-    this.otherSettings = true;
+    this.otherSettings = this.resetsSettings = true;
     return this.does(ANY_EFFECT);
   }
 
@@ -96,6 +100,8 @@ export class Footprint {
     else if (other.read === 'plain') this.runsUserCode();
     this.namesSequenceRead ||= other.namesSequenceRead;
     this.otherSettings ||= other.otherSettings;
+    this.resetsSettings ||= other.resetsSettings;
+    this.foldsUserCode ||= other.foldsUserCode;
     this.listsPrepared ||= other.listsPrepared;
     for (const name of other.settingNames) this.settingNames.add(name);
     for (const position of other.settingNameParameters) this.settingNameParameters.add(position);
@@ -110,6 +116,9 @@ export class Footprint {
       settingNames: [...this.settingNames],
       settingNameParameters: [...this.settingNameParameters],
       otherSettings: this.otherSettings,
+      resetsSettings: this.resetsSettings,
+      computesSettingName: this.computesSettingName,
+      foldsUserCode: this.foldsUserCode,
       preparedUses: this.preparedUses,
       listsPrepared: this.listsPrepared,
       read: this.read,

@@ -55,6 +55,7 @@ export class Picture {
 
   private sum(statement: Footprint): Footprint {
     const sum = new Footprint().absorb(statement);
+    sum.computesSettingName = statement.computesSettingName;
     for (const reference of statement.references) sum.absorb(this.reach(reference));
     return statement.references.size > 0 ? sum.absorb(this.reach(AMBIENT_CASTS)) : sum;
   }

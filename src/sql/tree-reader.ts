@@ -225,6 +225,7 @@ export class TreeReader {
     const setting = name === 'set_config' ? settingName(site.argument(0)) : undefined;
     if (setting === undefined) return;
     const local = isTrue(site.argument(2));
+    this.footprint.resetsSettings ||= isNull(args[1]);
     if (isNull(args[1]) && this.certainCalls.includes(call)) this.context.resets?.reset(setting, local);
     else this.context.resets?.set(setting, local);
   }

@@ -129,6 +129,7 @@ function transactionEffects({ kind }: TransactionStmt): Effects {
 function noteSet(statement: VariableSetStmt, { footprint, resets }: Context): void {
   const { kind, is_local: local = false } = statement;
   footprint.does(0);
+  footprint.resetsSettings ||= kind === 'VAR_RESET_ALL' || kind === 'VAR_RESET' || kind === 'VAR_SET_DEFAULT';
   if (kind === 'VAR_RESET_ALL') {
     footprint.sets(undefined, false);
     resets?.resetAll();
@@ -151,7 +152,7 @@ function namesSet({ kind, name = '', args = [] }: VariableSetStmt): string[] {
 
 function noteDiscard({ target }: DiscardStmt, { footprint, resets }: Context): void {
   if (target === 'DISCARD_ALL') {
-    footprint.does(DISCARD_ALL).sets(undefined, false);
+    footprint.does(DISCARD_ALL).sets(undefined, false).resetsSettings = true;
     resets?.resetAll();
   }
   footprint.does(target === 'DISCARD_TEMP' ? Effect.TempObjects : 0);

@@ -33,6 +33,10 @@ export function writeBackendKeyData(out: MessageWriter, key: Buffer): void {
   out.begin(Backend.BackendKeyData).bytes(key).end();
 }
 
+export function writeCommandComplete(out: MessageWriter, tag: string): void {
+  out.begin(Backend.CommandComplete).string(tag).end();
+}
+
 export function writeParameterStatus(out: MessageWriter, name: string, value: string): void {
   out.begin(Backend.ParameterStatus).string(name).string(value).end();
 }

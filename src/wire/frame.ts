@@ -14,6 +14,8 @@ export class Frame {
   end = 0;
   /** How many bytes of the message are still to arrive. */
   remaining = 0;
+  /** Where the bytes that have arrived end. A sink may move `end` up to here, to take later messages too. */
+  limit = 0;
   position = 0;
 
   /** A frame over a body alone. */

@@ -34,6 +34,15 @@ export class Framer {
     return this.state === 'held';
   }
 
+  /** Whether a message is being delivered. */
+  get scanning(): boolean {
+    return this.state === 'scanning';
+  }
+
+  get heldType(): number | undefined {
+    return this.held ? this.backlog[this.backlogStart] : undefined;
+  }
+
   get backlogBytes(): number {
     return this.backlogEnd - this.backlogStart;
   }
@@ -56,11 +65,6 @@ export class Framer {
       this.scanBacklog();
     }
     if (at < length && this.state !== 'stopped') this.keep(chunk, at, length);
-  }
-
-  /** Holds all input until `resume`. */
-  hold(): void {
-    if (this.state === 'open') this.state = 'held';
   }
 
   resume(): void {
@@ -98,6 +102,7 @@ export class Framer {
     let at = from;
     this.state = 'scanning';
     frame.bytes = bytes;
+    frame.limit = limit;
     while (at < limit && this.state === 'scanning') {
       const available = limit - at;
       frame.start = at;

@@ -38,6 +38,10 @@ function maxSize(type: number): number {
   }
 }
 
+export function beginsStatement(type: number | undefined): boolean {
+  return type === Frontend.Query || type === Frontend.Parse || type === Frontend.Bind;
+}
+
 export function isCopyMessage(type: number): boolean {
   return type === Frontend.CopyData || type === Frontend.CopyDone || type === Frontend.CopyFail;
 }

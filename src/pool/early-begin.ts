@@ -1,0 +1,99 @@
+/**
+ * Answers a plain BEGIN while its client is still in the queue for a server.
+ *
+ * The client then sends its first statement meanwhile, and the two reach the server in one write. That saves a
+ * round trip for each transaction just when servers are scarce. The transaction begins at the same moment as it
+ * would have, when the server is granted; only the answer is early. So that now() stays close to that answer, this
+ * is done only while the queue is moving quickly.
+ */
+
+import { Statement } from '../session/statement.js';
+import { shapeOf } from '../sql/shapes.js';
+import { writeCommandComplete, writeReadyForQuery } from '../wire/backend.js';
+import { ErrorResponse, SqlState } from '../wire/error-response.js';
+import { Flight } from '../wire/flight.js';
+import type { Frame } from '../wire/frame.js';
+import { NO_PARAMETER_TYPES, writeBind, writeExecute, writeParse } from '../wire/frontend.js';
+import { Backend, Frontend, Status } from '../wire/protocol.js';
+import { sync } from './exchange.js';
+import type { Link } from './link.js';
+import { discardSequences, sequencesDiscardedEagerly } from './sequences.js';
+import { NO_SUCH_STATEMENT } from './server-statements.js';
+import { UnnamedStatement } from './unnamed-statement.js';
+
+/** With no options, it cannot fail. */
+const PLAIN_BEGIN = /^(?:begin(?: transaction| work)?|start transaction);?$/i;
+const MAX_TEXT_BYTES = 'start transaction;'.length;
+
+const flight = new Flight();
+
+/** If the flight that `frame` begins is a plain BEGIN, answers it, and extends the frame over it. */
+export function answerBegin(link: Link, frame: Frame): boolean {
+  const { client, session } = link;
+  const { bytes } = frame;
+  if (frame.end - frame.start > 128 || !flight.read(frame)) return false;
+  const { simple, textStart, textEnd } = flight;
+  const named = textStart < 0 ? session.statements.get(flight.statementName) : undefined;
+  if (textStart >= 0 && textEnd - textStart > MAX_TEXT_BYTES) return false;
+  const text = textStart < 0 ? (named?.text ?? '') : bytes.toString('latin1', textStart, textEnd);
+  if (!PLAIN_BEGIN.test(text)) return false;
+
+  const { out } = client;
+  if (simple) {
+    link.unnamed = undefined;
+  } else {
+    const parameters =
+      named === undefined ? bytes.readUInt16BE(textEnd + 1) > 0 : named.parameterTypes !== NO_PARAMETER_TYPES;
+    if (parameters || !bindsNothing(bytes)) return false;
+    if (named === undefined) {
+      const shape = shapeOf(bytes, textStart, textEnd, session.dialect);
+      link.unnamed = UnnamedStatement.usedElsewhere(new Statement(text, shape, session.context));
+      out.begin(Backend.ParseComplete).end();
+    }
+    out.begin(Backend.BindComplete).end();
+    if (flight.described) out.begin(Backend.NoData).end();
+  }
+  writeCommandComplete(out, /^b/i.test(text) ? 'BEGIN' : 'START TRANSACTION');
+  writeReadyForQuery(out, Status.InTransaction);
+  frame.end = flight.end;
+  return true;
+}
+
+/** Whether the Bind has no parameters, and at most one format for its results. */
+function bindsNothing(bytes: Buffer): boolean {
+  const { bindRestStart, bindEnd } = flight;
+  const size = bindEnd - bindRestStart;
+  if (size !== 6 && size !== 8) return false;
+  return bytes.readInt32BE(bindRestStart) === 0 && bytes.readUInt16BE(bindRestStart + 4) === (size - 6) / 2;
+}
+
+/**
+ * Puts a server that was just granted into the state that the client has been told of. With `followed`, the client's
+ * next statement is about to be sent, and is skipped by the server if this fails.
+ */
+export function beginOnServer(link: Link, status: number, followed: boolean): void {
+  const { server } = link;
+  const { out, owed, journal } = server;
+  if (server.sequences === 'foreign' && sequencesDiscardedEagerly(link)) discardSequences(link, false);
+  const watcher = journal.record(() => {
+    const reason = 'could not begin the transaction';
+    server.close(reason, ErrorResponse.of('FATAL', SqlState.ConnectionFailure, reason));
+  });
+  writeParse(out, '', 'BEGIN', NO_PARAMETER_TYPES);
+  writeBind(out, '', '');
+  writeExecute(out, '');
+  owed.push(Frontend.Parse, 'pooler');
+  owed.push(Frontend.Bind, 'pooler');
+  owed.push(Frontend.Execute, 'pooler', watcher);
+  server.statements.unnamed = undefined;
+  server.status = status;
+
+  if (status === Status.Failed) {
+    writeBind(out, '', NO_SUCH_STATEMENT);
+    owed.push(Frontend.Bind, 'pooler');
+  }
+  if (status === Status.Failed || !followed) {
+    sync(server, 'pooler');
+    link.draining = true;
+  }
+}

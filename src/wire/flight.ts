@@ -1,0 +1,74 @@
+import { Frame } from './frame.js';
+import { readName } from './frontend.js';
+import { Frontend, HEADER_BYTES, Target } from './protocol.js';
+
+/**
+ * One statement that a client has sent whole, up to the ReadyForQuery that it now waits for. That is a Query, or
+ * else: a Parse of the unnamed statement or none, a Bind to the unnamed portal, a Describe of that portal or none,
+ * an Execute of all its rows, and a Sync. Offsets are into the bytes that it was read from.
+ */
+export class Flight {
+  simple = false;
+  start = 0;
+  end = 0;
+  /** The statement's text, without its NUL. The start is -1 when a named statement is bound. */
+  textStart = 0;
+  textEnd = 0;
+  /** Where the Bind begins, which is also where a Parse ends. */
+  bindStart = 0;
+  statementName = '';
+  /** Where the Bind goes on after its two names. */
+  bindRestStart = 0;
+  bindEnd = 0;
+  described = false;
+  private readonly cursor = new Frame();
+
+  /** Whether a flight begins with this message and has arrived whole. Malformed messages may throw. */
+  read(first: Frame): boolean {
+    if (first.remaining > 0) return false;
+    const { cursor } = this;
+    const { bytes, limit } = first;
+    cursor.bytes = bytes;
+    cursor.end = this.start = first.start;
+    this.simple = first.type === Frontend.Query;
+    this.textStart = -1;
+
+    if (this.simple || first.type === Frontend.Parse) {
+      this.advance(first.type, limit);
+      if (!this.simple && cursor.byte() !== 0) return false;
+      this.textStart = cursor.skipString();
+      this.textEnd = cursor.position - 1;
+      if (!this.simple) cursor.skip(4 * cursor.uint16());
+      cursor.expectEnd();
+    }
+    if (!this.simple) {
+      if (!this.advance(Frontend.Bind, limit) || cursor.byte() !== 0) return false;
+      this.bindStart = cursor.start;
+      this.statementName = readName(cursor);
+      this.bindRestStart = cursor.position;
+      this.bindEnd = cursor.end;
+      if ((this.statementName === '') !== this.textStart >= 0) return false;
+
+      this.described = this.advance(Frontend.Describe, limit);
+      if (this.described && (cursor.unread !== 2 || cursor.uint16() !== Target.Portal << 8)) return false;
+      if (!this.advance(Frontend.Execute, limit) || cursor.unread !== 5) return false;
+      if (cursor.byte() !== 0 || cursor.int32() !== 0) return false;
+      if (!this.advance(Frontend.Sync, limit) || cursor.position < cursor.end) return false;
+    }
+    this.end = cursor.end;
+    return true;
+  }
+
+  /** Moves the cursor to the next message, if that is of this type and whole. */
+  private advance(type: number, limit: number): boolean {
+    const { cursor } = this;
+    const { bytes, end: start } = cursor;
+    if (start + HEADER_BYTES > limit || bytes[start] !== type) return false;
+    const end = start + 1 + bytes.readInt32BE(start + 1);
+    if (end < start + HEADER_BYTES || end > limit) return false;
+    cursor.start = start;
+    cursor.end = end;
+    cursor.rewind();
+    return true;
+  }
+}
