@@ -13,7 +13,9 @@ import type { Server } from './server.js';
 export function replay(server: Server, settings: Settings, onAnswer: OnAnswer): void {
   server.settings = undefined;
   server.hiddenSettings = false;
-  query(server, replaySql(settings), (answer) => {
+  const { needsDeallocating } = server.statements;
+  if (needsDeallocating) server.statements.clear();
+  query(server, (needsDeallocating ? 'DEALLOCATE ALL; ' : '') + replaySql(settings), (answer) => {
     if (answer.error === undefined) server.settings = settings;
     server.newlyReported.clear();
     onAnswer(answer);

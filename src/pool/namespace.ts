@@ -7,7 +7,7 @@ import type { Facts } from '../session/facts.js';
 import { type Analysis, Effect } from '../sql/analysis.js';
 import type { Frame } from '../wire/frame.js';
 import { NO_PARAMETER_TYPES, writeParse } from '../wire/frontend.js';
-import { Backend, Frontend, Status, Target } from '../wire/protocol.js';
+import { Backend, Frontend, isAscii, Status, Target } from '../wire/protocol.js';
 import { close, sync } from './exchange.js';
 import type { Link } from './link.js';
 import { reparse } from './reparse.js';
@@ -15,7 +15,7 @@ import type { Watcher } from './reply-queue.js';
 import type { Server } from './server.js';
 import { CANARY_NAME } from './server-statements.js';
 
-/** Closes what an earlier client left under its own names. A Close cannot fail. */
+/** Closes what an earlier client left under its own names. Those are ASCII, so a Close cannot fail. */
 export function closeForeignNatives(server: Server): void {
   const { statements } = server;
   for (const name of statements.natives.keys()) close(server, Target.Statement, name, 'errors');
@@ -128,7 +128,7 @@ export function reconcileNamespace({ server, session }: Link, { statementNames }
   const allRemoved = statements.hasCanary && !statementNames.has(CANARY_NAME);
   for (const [name] of [...session.statements.entries()]) {
     // The server lists names in its own encoding, which may spell others differently.
-    const comparable = statements.natives.has(name) && !/[\x80-\xff]/.test(name);
+    const comparable = statements.natives.has(name) && isAscii(name);
     if (statementNames.has(name) || !(allRemoved || comparable)) continue;
     session.statements.delete(name);
     statements.natives.delete(name);

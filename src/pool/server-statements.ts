@@ -1,5 +1,6 @@
 import { randomBytes } from 'node:crypto';
 import type { Statement } from '../session/statement.js';
+import { isAscii } from '../wire/protocol.js';
 import type { UnnamedStatement } from './unnamed-statement.js';
 
 /** The name of the pooler's own statement and portal. It is random so that no client uses it. */
@@ -44,6 +45,11 @@ export class ServerStatements {
   private uses = 0;
   private names = 0;
 
+  /** Whether a Close might fail or miss: a server reads a name in the client_encoding of the moment. */
+  get needsDeallocating(): boolean {
+    return this.nativesForeign && [...this.natives.keys()].some((name) => !isAscii(name));
+  }
+
   use(key: Statement['key']): SharedStatement | undefined {
     const statement = this.shared.get(key);
     if (statement !== undefined) statement.lastUse = ++this.uses;
@@ -69,6 +75,6 @@ export class ServerStatements {
   clear(): void {
     this.shared.clear();
     this.natives.clear();
-    this.hasCanary = false;
+    this.hasCanary = this.nativesForeign = false;
   }
 }

@@ -97,7 +97,7 @@ export class Server extends Peer {
     this.statements.unnamed = undefined;
     if (this.sequences === 'own') this.sequences = 'foreign';
     if (this.tempUse === 'own') this.tempUse = 'foreign';
-    if (this.hiddenSettings) this.settings = undefined;
+    if (this.hiddenSettings || this.statements.needsDeallocating) this.settings = undefined;
   }
 
   /** Asks the backend to exit. Whatever it was sent still runs, and an open transaction is rolled back. */

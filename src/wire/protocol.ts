@@ -75,3 +75,8 @@ export function toBytes(text: string): string {
 export function toText(bytes: string): string {
   return Buffer.from(bytes, 'latin1').toString('utf8');
 }
+
+/** Whether a byte string reads the same in every encoding. */
+export function isAscii(bytes: string): boolean {
+  return !/[\x80-\xff]/.test(bytes);
+}
