@@ -1,16 +1,29 @@
 import { availableParallelism } from 'node:os';
 import { defineConfig } from 'vitest/config';
 
+/** The pooler must behave alike whichever way it learns a session's state, so these run under both. */
+const POOLER = ['test/{daemon,fidelity,pool,routing}/**/*.test.ts'];
+/** These start no server, so one run serves for every version of PostgreSQL. */
+const UNIT = ['test/{auth,benchmarks,config,wire}/**/*.test.ts'];
+
+// Tests wait for conditions, so these only bound a failure. They allow for a small, busy machine.
+const patience = {
+  testTimeout: 120_000,
+  hookTimeout: 120_000,
+  expect: { poll: { timeout: 30_000, interval: 20 } },
+};
+
 export default defineConfig({
   test: {
-    include: ['test/**/*.test.ts'],
     globalSetup: 'test/support/global-setup.ts',
     // Tests mostly wait for their servers, so two cores can carry two workers. Each server takes shared
     // memory, which is what bounds a large machine.
     maxWorkers: Math.min(availableParallelism(), 8),
-    // Tests wait for conditions, so these only bound a failure. They allow for a small, busy machine.
-    testTimeout: 120_000,
-    hookTimeout: 120_000,
-    expect: { poll: { timeout: 30_000, interval: 20 } },
+    projects: [
+      { name: 'unit', include: UNIT },
+      { name: 'server', include: ['test/**/*.test.ts'], exclude: [...UNIT, ...POOLER] },
+      { name: 'probe', include: POOLER, provide: { facts: 'probe' as const } },
+      { name: 'module', include: POOLER, provide: { facts: 'module' as const } },
+    ].map((project) => ({ test: { ...patience, ...project } })),
   },
 });

@@ -1,8 +1,23 @@
-import { ensurePostgres } from '../../src/cli/postgres/install.js';
+import type { TestProject } from 'vitest/node';
+import { ensureBuildTools, ensurePostgres } from '../../src/cli/postgres/install.js';
+import { buildModule } from '../../src/cli/postgres/module.js';
+import type { Build } from './module.js';
 
 /** Runs once, before any worker starts. Workers inherit PG_BIN, and so do the programs that they start. */
-export async function setup(): Promise<void> {
-  const { bin, version } = await ensurePostgres();
-  process.env.PG_BIN = bin;
-  console.log(`Testing against PostgreSQL ${version} in ${bin}`);
+export async function setup(project: TestProject): Promise<void> {
+  const installation = await ensurePostgres();
+  process.env.PG_BIN = installation.bin;
+  console.log(`Testing against PostgreSQL ${installation.version} in ${installation.bin}`);
+
+  await ensureBuildTools(installation);
+  project.provide('moduleBuild', await outcome(buildModule(installation)));
+  project.provide('exampleBuild', await outcome(buildModule(installation, { example: true })));
+}
+
+/** C that does not compile fails the tests that load it, and lets the rest run. */
+function outcome(build: Promise<string>): Promise<Build> {
+  return build.then(
+    (path) => ({ path }),
+    (error: Error) => ({ failure: error.message }),
+  );
 }

@@ -2,6 +2,7 @@
 
 import { afterAll, beforeAll } from 'vitest';
 import { type Cluster, startCluster } from './cluster.js';
+import { FACTS, type Facts, moduleLibrary } from './module.js';
 import { RawClient } from './raw-client.js';
 import { until } from './until.js';
 
@@ -10,6 +11,8 @@ type ClusterOptions = Parameters<typeof startCluster>[0];
 const OTHER_BACKENDS = `FROM pg_stat_activity WHERE backend_type = 'client backend' AND pid <> pg_backend_pid()`;
 
 export class Postgres {
+  /** 'module' if the server has it preloaded. */
+  readonly facts: Facts = FACTS;
   cluster!: Cluster;
   /** A direct superuser session, for set-up and for looking behind the pooler's back. */
   admin!: RawClient;
@@ -41,7 +44,7 @@ export class Postgres {
 export function usePostgres(schema = '', options: ClusterOptions = {}): Postgres {
   const postgres = new Postgres();
   beforeAll(async () => {
-    postgres.cluster = await startCluster(options);
+    postgres.cluster = await startCluster(FACTS === 'module' ? withModule(options) : options);
     postgres.admin = await RawClient.login(postgres.port);
     await postgres.admin.rows(schema);
   });
@@ -50,4 +53,9 @@ export function usePostgres(schema = '', options: ClusterOptions = {}): Postgres
     await postgres.cluster?.stop();
   });
   return postgres;
+}
+
+function withModule(options: ClusterOptions = {}): ClusterOptions {
+  const libraries = [moduleLibrary(), options.settings?.shared_preload_libraries].filter(Boolean);
+  return { ...options, settings: { ...options.settings, shared_preload_libraries: libraries.join(',') } };
 }

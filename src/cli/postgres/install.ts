@@ -2,6 +2,8 @@ import { spawn } from 'node:child_process';
 import { once } from 'node:events';
 import { isRoot } from './account.js';
 import { findOnPath, type Installation, locatePostgres, privatePrefix } from './locate.js';
+import { buildLacks } from './module.js';
+import { describeLacks } from './toolchain.js';
 
 type Command = readonly [program: string, ...args: string[]];
 
@@ -18,22 +20,28 @@ export async function ensurePostgres(signal?: AbortSignal): Promise<Installation
   if (present) return present;
 
   for (const commands of installPlans()) {
-    await runUntilFailure(commands, signal);
+    await runUntilFailure('PostgreSQL', commands, signal);
     const installed = locatePostgres();
     if (installed) return installed;
   }
   throw new Error(installAdvice());
 }
 
+/** Installs what building the module takes where that needs no password, or throws with the command to run. */
+export async function ensureBuildTools(installation: Installation): Promise<void> {
+  let lacks = buildLacks(installation);
+  const packages = lacks.flatMap(({ apt }) => apt);
+  if (packages.length > 0 && mayUseApt(process.env)) {
+    await runUntilFailure('build tools', aptCommands(packages));
+    lacks = buildLacks(installation);
+  }
+  if (lacks.length > 0) throw new Error(describeLacks(lacks));
+}
+
 /** The ways open to us, best first. */
 export function installPlans(env: NodeJS.ProcessEnv = process.env): Command[][] {
   const plans: Command[][] = [];
-  if (isRoot() && findOnPath('apt-get', env).length > 0) {
-    plans.push([
-      ['apt-get', 'update', '-qq'],
-      ['apt-get', 'install', '-y', '-qq', '--no-install-recommends', 'postgresql'],
-    ]);
-  }
+  if (mayUseApt(env)) plans.push(aptCommands(['postgresql']));
   if (findOnPath('micromamba', env).length > 0) {
     const prefix = privatePrefix(env);
     plans.push([
@@ -50,10 +58,25 @@ export function installAdvice(env: NodeJS.ProcessEnv = process.env): string {
   return `No PostgreSQL server (14 or later) was found. Run this, then try again:\n\n  ${command}\n`;
 }
 
+function mayUseApt(env: NodeJS.ProcessEnv): boolean {
+  return isRoot() && findOnPath('apt-get', env).length > 0;
+}
+
+function aptCommands(packages: readonly string[]): Command[] {
+  return [
+    ['apt-get', 'update', '-qq'],
+    ['apt-get', 'install', '-y', '-qq', '--no-install-recommends', ...packages],
+  ];
+}
+
 /** The installer explains its own failure on standard error, and the next plan may still work. */
-async function runUntilFailure(commands: readonly Command[], signal?: AbortSignal): Promise<void> {
+async function runUntilFailure(
+  what: string,
+  commands: readonly Command[],
+  signal?: AbortSignal,
+): Promise<void> {
   for (const [program, ...args] of commands) {
-    console.error(`Installing PostgreSQL: ${program} ${args.join(' ')}`);
+    console.error(`Installing ${what}: ${program} ${args.join(' ')}`);
     const child = spawn(program, args, {
       env: { ...process.env, DEBIAN_FRONTEND: 'noninteractive' },
       stdio: ['ignore', process.stderr.fd, process.stderr.fd],

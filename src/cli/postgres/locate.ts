@@ -11,7 +11,7 @@ export interface Installation {
   readonly version: number;
 }
 
-const OLDEST_VERSION = 14;
+export const OLDEST_VERSION = 14;
 const REQUIRED_PROGRAMS = ['postgres', 'initdb', 'psql', 'pgbench'];
 
 /** Where packages keep one directory per version, as [parent, the start of its name]. */
@@ -23,10 +23,15 @@ const PACKAGE_DIRECTORIES = [
   ['/home/linuxbrew/.linuxbrew/opt', 'postgresql'],
 ] as const;
 
-/** Where our own copy is installed. Root's home is closed to the user that the server runs as. */
-export function privatePrefix(env: NodeJS.ProcessEnv = process.env): string {
+/** Where we keep what we install or build. Root's home is closed to the user that the server runs as. */
+export function cacheDirectory(env: NodeJS.ProcessEnv = process.env): string {
   const cache = isRoot() ? '/var/cache' : env.XDG_CACHE_HOME || join(homedir(), '.cache');
-  return join(cache, 'pgtether', 'postgresql');
+  return resolve(cache, 'pgtether');
+}
+
+/** Where our own copy of PostgreSQL is installed. */
+export function privatePrefix(env: NodeJS.ProcessEnv = process.env): string {
+  return join(cacheDirectory(env), 'postgresql');
 }
 
 /** Finds a PostgreSQL server. A PG_BIN that holds none is an error: another version must not stand in. */
