@@ -1,6 +1,7 @@
 /** The pooler's configuration, checked and with every default filled in. A time of 0 means no limit. */
 
 export type PoolMode = 'session' | 'transaction' | 'statement';
+export type FactsSource = 'auto' | 'module' | 'probe';
 export type AuthType = 'trust' | 'md5' | 'scram-sha-256';
 
 export interface DatabaseConfig {
@@ -33,6 +34,7 @@ export interface Config {
   /** User name to password, MD5 hash or SCRAM verifier. */
   readonly secrets: ReadonlyMap<string, string>;
   readonly poolMode: PoolMode;
+  readonly sessionFacts: FactsSource;
   readonly defaultPoolSize: number;
   readonly maxClientConn: number;
   /** How many shared statements one server connection keeps prepared. */

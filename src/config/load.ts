@@ -73,6 +73,7 @@ function generalConfig(settings: Settings): Omit<Config, 'secrets' | 'databases'
     unixSocketDir: settings.get('unix_socket_dir'),
     authType: defaulted(settings.get('auth_type')),
     poolMode: defaulted(settings.get('pool_mode')),
+    sessionFacts: defaulted(settings.get('session_facts')),
     defaultPoolSize: defaulted(settings.get('default_pool_size')),
     maxClientConn: defaulted(settings.get('max_client_conn')),
     maxPreparedStatements: settings.get('max_prepared_statements') || DEFAULT_PREPARED_STATEMENTS,

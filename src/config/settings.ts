@@ -59,6 +59,7 @@ export const SETTINGS = {
   auth_type: setting(authType, 'md5'),
   auth_file: setting(values.optionalText, ''),
   pool_mode: setting(values.poolMode, 'session', 'transaction'),
+  session_facts: setting(values.oneOf(['auto', 'module', 'probe']), 'auto'),
   default_pool_size: setting(values.poolSize, '20'),
   max_client_conn: setting(values.integer(1), '100', '10000'),
   max_prepared_statements: setting(values.integer(0), String(DEFAULT_PREPARED_STATEMENTS)),

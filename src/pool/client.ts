@@ -12,6 +12,7 @@ import { MAX_GATHERED_BYTES, Peer } from './peer.js';
 import type { Borrower, Pool } from './pool.js';
 import { Relay } from './relay.js';
 import { endsSegment } from './reply-queue.js';
+import { RichReporter } from './rich-reporter.js';
 import type { Server } from './server.js';
 import { Ticket } from './wait-queue.js';
 
@@ -38,6 +39,7 @@ export class Client extends Peer implements Borrower, LinkedClient {
   readonly pool: Pool;
   readonly session: Session;
   readonly ticket: Ticket<Borrower> = new Ticket<Borrower>(this);
+  readonly reporter: RichReporter | undefined;
   private readonly relay: Relay;
   /** 'waiting' is in the pool's queue, and 'replaying' is with a server that is getting its settings. */
   private state: 'ready' | 'waiting' | 'replaying' | 'closed' = 'ready';
@@ -58,6 +60,7 @@ export class Client extends Peer implements Borrower, LinkedClient {
     this.id = options.id;
     this.pool = options.pool;
     this.session = options.session;
+    this.reporter = this.session.rich ? new RichReporter(this.session) : undefined;
     this.relay = new Relay(this);
     this.pool.clients++;
   }
@@ -69,7 +72,7 @@ export class Client extends Peer implements Borrower, LinkedClient {
   /** Completes the start-up. `early` is what the client has sent without waiting for that. */
   start(early: Buffer): void {
     const reported = this.pool.greetings.get(this.session);
-    if (reported === undefined) this.acquire();
+    if (reported === undefined || this.session.rich) this.acquire();
     else this.greet(reported);
     if (early.length > 0) this.onData(early, early.length);
   }
@@ -104,6 +107,11 @@ export class Client extends Peer implements Borrower, LinkedClient {
     this.relay.leave();
     this.regulate();
     this.options.onClosed(this, reason, error);
+  }
+
+  sendReady(status: number, server?: Server): void {
+    if (this.reporter === undefined) writeReadyForQuery(this.out, status);
+    else this.reporter.write(this.out, status, server?.facts);
   }
 
   onGranted(server: Server): void {
@@ -190,14 +198,14 @@ export class Client extends Peer implements Borrower, LinkedClient {
     if (type === Frontend.Sync) {
       frame.expectEnd();
       this.cancellation = 'none';
-      writeReadyForQuery(this.out, this.status);
+      this.sendReady(this.status);
     } else if (type === Frontend.Flush) {
       frame.expectEnd();
     } else if (this.cancellation === 'due') {
       CANCELED.write(this.out);
       this.cancellation = endsSegment(type) ? 'none' : 'skipping';
       if (this.status !== Status.Idle) this.status = Status.Failed;
-      if (endsSegment(type)) writeReadyForQuery(this.out, this.status);
+      if (endsSegment(type)) this.sendReady(this.status);
     } else if (this.cancellation === 'none' && !isCopyMessage(type)) {
       return false;
     }
@@ -206,7 +214,8 @@ export class Client extends Peer implements Borrower, LinkedClient {
 
   private beginEarly(frame: Frame): boolean {
     const { pool, ticket } = this;
-    if (!ticket.queued || pool.mode !== 'transaction' || !pool.isBrisk(ticket)) return false;
+    if (!ticket.queued || pool.mode !== 'transaction' || this.session.rich || !pool.isBrisk(ticket))
+      return false;
     if (!this.relay.answerBegin(frame)) return false;
     this.status = Status.InTransaction;
     return true;
@@ -245,15 +254,28 @@ export class Client extends Peer implements Borrower, LinkedClient {
       this.relay.begin(server, status, beginsStatement(framer.heldType));
       return;
     }
-    if (!this.greeted) {
-      this.pool.greetings.set(
-        this.session,
-        server.reported,
-        server.greeting.reported.get('application_name') ?? '',
-      );
+    if (this.greeted) this.pool.release(server);
+    else this.greetFrom(server);
+  }
+
+  private greetFrom(server: Server): void {
+    const { pool, session, reporter } = this;
+    pool.greetings.set(session, server.reported, server.greeting.reported.get('application_name') ?? '');
+    if (reporter === undefined) {
       this.greet(server.reported);
+      pool.release(server);
+      return;
     }
-    this.pool.release(server);
+    // The module's position is as old as the server's last message.
+    this.state = 'replaying';
+    reporter.ask(server, false, () => {
+      if (this.state === 'replaying') {
+        this.state = 'ready';
+        this.greet(server.reported);
+      }
+      pool.release(server);
+      this.resume();
+    });
   }
 
   private onReplayFailed(server: Server, error: ErrorResponse): void {
@@ -277,6 +299,6 @@ export class Client extends Peer implements Borrower, LinkedClient {
     this.session.report(reported);
     for (const [name, value] of reported) writeParameterStatus(this.out, name, value);
     writeBackendKeyData(this.out, this.cancelKey);
-    writeReadyForQuery(this.out, Status.Idle);
+    this.sendReady(Status.Idle);
   }
 }

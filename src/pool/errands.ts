@@ -16,7 +16,7 @@ export function replay(server: Server, settings: Settings, onAnswer: OnAnswer): 
   const { needsDeallocating } = server.statements;
   if (needsDeallocating) server.statements.clear();
   query(server, (needsDeallocating ? 'DEALLOCATE ALL; ' : '') + replaySql(settings), (answer) => {
-    if (answer.error === undefined) server.settings = settings;
+    if (answer.error === undefined) server.setSettings(settings);
     server.newlyReported.clear();
     onAnswer(answer);
   });
@@ -39,8 +39,9 @@ export function cleanUp(server: Server, done: () => void): void {
     query(server, sql, ({ error }) => {
       if (error !== undefined) return server.close(`could not clean up after a client: ${error.message}`);
       if (sql !== statements.at(-1)) return;
+      if (server.facts?.held) return server.close('its client left state that cannot be undone');
       server.statements.clear();
-      server.settings = Settings.NONE;
+      server.setSettings(Settings.NONE);
       server.hiddenSettings = false;
       server.sequences = 'none';
       done();

@@ -6,6 +6,7 @@ import { Status } from '../wire/protocol.js';
 import type { Peer } from './peer.js';
 import type { Pool } from './pool.js';
 import type { Owed, Watcher } from './reply-queue.js';
+import type { RichReporter } from './rich-reporter.js';
 import type { Server } from './server.js';
 import type { UnnamedStatement } from './unnamed-statement.js';
 
@@ -14,6 +15,10 @@ export interface LinkedClient extends Peer {
   readonly id: number;
   readonly pool: Pool;
   readonly session: Session;
+  /** Present if it asked for rich messages. */
+  readonly reporter: RichReporter | undefined;
+  /** Writes a ReadyForQuery. `server` is the one that the client has. */
+  sendReady(status: number, server?: Server): void;
   onTick(nowMs: number): void;
   close(reason: string, error?: ErrorResponse): void;
 }
@@ -75,7 +80,7 @@ export class Link {
   }
 
   endSegment(): void {
-    this.draining ||= this.drainAfterSegment;
+    this.draining ||= this.drainAfterSegment || (this.session.rich && this.factsNeedSettling());
     this.segmentOpen = this.segmentBound = this.drainAfterSegment = false;
   }
 
@@ -84,5 +89,10 @@ export class Link {
     if (this.effects & Effect.Ddl) this.pool.catalog.endDdl();
     this.effects = 0;
     this.contextTainted = this.resetSent = false;
+  }
+
+  /** Whether a rich client's next ReadyForQuery takes more than the server's own. */
+  private factsNeedSettling(): boolean {
+    return (this.effects & Effect.Settings) !== 0 || this.client.reporter?.mustAsk(this.server) === true;
   }
 }

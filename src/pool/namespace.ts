@@ -8,6 +8,7 @@ import { type Analysis, Effect } from '../sql/analysis.js';
 import type { Frame } from '../wire/frame.js';
 import { NO_PARAMETER_TYPES, writeParse } from '../wire/frontend.js';
 import { Backend, Frontend, isAscii, Status, Target } from '../wire/protocol.js';
+import type { Deallocations } from '../wire/rich.js';
 import { close, sync } from './exchange.js';
 import type { Link } from './link.js';
 import { reparse } from './reparse.js';
@@ -51,7 +52,7 @@ export function prepareNamespace(link: Link, analysis: Analysis): void {
   if (analysis.listsPrepared) {
     closePoolersStatements(server);
     for (const [name] of session.statements.entries()) occupyName(link, name);
-  } else if (mayDeallocateUnseen(analysis) && !statements.hasCanary) {
+  } else if (server.facts === undefined && mayDeallocateUnseen(analysis) && !statements.hasCanary) {
     if (session.statements.size === 0 && statements.shared.size === 0) return;
     statements.hasCanary = true;
     parseEmpty(server, CANARY_NAME, () => {
@@ -121,7 +122,21 @@ export function watchDeallocations({ server, session }: Link, analysis: Analysis
   };
 }
 
-/** Forgets the statements that were deallocated out of sight, inside a function. */
+/** Forgets the statements that the module saw SQL deallocate. */
+export function forgetDeallocated({ server, session }: Link, { all, names }: Deallocations): void {
+  const { natives, shared } = server.statements;
+  const respelled = server.reported.get('client_encoding') !== server.reported.get('server_encoding');
+  for (const [name] of [...session.statements.entries()]) {
+    // One that is on the server and not listed has been parsed since.
+    const comparable = natives.has(name) && (!respelled || isAscii(name));
+    if (!(comparable ? names.has(name) : all)) continue;
+    session.statements.delete(name);
+    natives.delete(name);
+  }
+  for (const [key, { name }] of shared) if (names.has(name)) shared.delete(key);
+}
+
+/** Forgets the statements that a probe did not find, because a function has deallocated them. */
 export function reconcileNamespace({ server, session }: Link, { statementNames }: Facts): void {
   if (statementNames === undefined) return;
   const { statements } = server;

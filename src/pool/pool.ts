@@ -44,6 +44,8 @@ export interface PoolStatus {
   readonly pinned: number;
   /** How many servers are pinned for each reason. One server may have several. */
   readonly pins: Readonly<Record<string, number>>;
+  /** Where its newest server's facts come from. Undefined until it has had one. */
+  readonly facts: 'module' | 'probe' | undefined;
   readonly probes: number;
 }
 
@@ -142,6 +144,7 @@ export class Pool implements ServerSetListener {
       idle: this.idle.length,
       pinned: reasons.filter((list) => list.length > 0).length,
       pins,
+      facts: this.servers.source,
       probes: this.probes,
     };
   }

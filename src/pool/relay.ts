@@ -17,7 +17,7 @@ import { answerBegin, beginOnServer } from './early-begin.js';
 import { cleanUp } from './errands.js';
 import { sync } from './exchange.js';
 import { Link, type LinkedClient } from './link.js';
-import { closeForeignNatives } from './namespace.js';
+import { closeForeignNatives, forgetDeallocated } from './namespace.js';
 import { Requests } from './requests.js';
 import { showsSequenceRead } from './sequences.js';
 import type { Server, Tenant } from './server.js';
@@ -160,6 +160,11 @@ export class Relay implements Tenant {
 
   onReady(frame: Frame): void {
     const { link } = this;
+    const { facts } = link.server;
+    if (facts !== undefined) {
+      if (facts.deallocations !== undefined) forgetDeallocated(link, facts.deallocations);
+      this.client.reporter?.onReady(facts);
+    }
     this.requests.syncOwedOnError = false;
     if (link.idle) this.requests.onIdle();
     if (link.pool.mode === 'statement' && link.server.status !== Status.Idle) {
@@ -173,6 +178,7 @@ export class Relay implements Tenant {
     const { link } = this;
     const { server } = link;
     if (showsSequenceRead(error)) link.pool.catalog.readsSequences = true;
+    this.client.reporter?.onError(error);
     this.settlement.onError();
     if (server.skipping && this.requests.syncOwedOnError) {
       if (this.client.streaming)

@@ -96,6 +96,8 @@ export class Requests {
     if (!this.admit(analysis) || !this.prepare(shape, analysis, !link.segmentOpen)) return false;
     this.note(shape, analysis);
     this.noteSettingNames(frame, analysis, undefined);
+    if (shape.controlsTransaction)
+      link.client.reporter?.onTransactionControl(frame.rewind().take(frame.unread).slice(0, -1));
     if (frame.type === Frontend.FunctionCall) {
       link.forward(frame);
     } else {
@@ -141,6 +143,7 @@ export class Requests {
 
     this.note(shape, analysis);
     this.noteSettingNames(frame, analysis, statement?.text ?? '');
+    if (shape.controlsTransaction) link.client.reporter?.onTransactionControl(statement?.text ?? '');
     link.segmentBound = true;
     this.send(frame, whereabouts, name, nameStart, nameEnd);
     if (shape.copyIn || shape.resets !== undefined || mayDeallocate(shape, analysis)) {

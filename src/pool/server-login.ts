@@ -1,11 +1,14 @@
 import type { Credentials } from '../auth/credentials.js';
 import { Prover } from '../auth/prover.js';
 import { AuthError } from '../auth/request.js';
+import type { FactsSource } from '../config/config.js';
+import { ModuleFacts } from '../session/module-facts.js';
 import { Settings } from '../session/settings.js';
 import { ErrorResponse, SqlState } from '../wire/error-response.js';
 import { type Frame, NO_BYTES } from '../wire/frame.js';
 import { writePassword } from '../wire/frontend.js';
 import { Backend, ProtocolError, toBytes } from '../wire/protocol.js';
+import { RICH_PARAMETER } from '../wire/rich.js';
 import { writeStartupMessage } from '../wire/startup.js';
 import type { Address, Channel, Host } from './host.js';
 import { Peer } from './peer.js';
@@ -40,12 +43,14 @@ export class ServerLogin extends Peer {
     private readonly destination: Destination,
     credentials: Credentials,
     readonly login: Settings,
+    readonly source: FactsSource,
     private readonly listener: LoginListener,
   ) {
     super(host.connect(destination.address));
     this.startedAtMs = host.now();
     this.prover = new Prover(destination.user, credentials);
     const own = [...destination.parameters, ['user', destination.user], ['database', destination.database]];
+    if (source !== 'probe') own.push([RICH_PARAMETER, 'rich']);
     const encoded = own.map(([name = '', value = '']) => [toBytes(name), toBytes(value)] as const);
     writeStartupMessage(this.out, new Map([...encoded, ...login]));
   }
@@ -67,7 +72,7 @@ export class ServerLogin extends Peer {
     else if (frame.type === Backend.Authentication) this.prove(frame.int32(), frame.rest());
     else if (frame.type === Backend.ParameterStatus) this.reported.set(frame.string(), frame.string());
     else if (frame.type === Backend.BackendKeyData) this.cancelKey = frame.rest();
-    else if (frame.type === Backend.ReadyForQuery) this.succeed();
+    else if (frame.type === Backend.ReadyForQuery) this.succeed(frame);
     else if (frame.type !== Backend.NoticeResponse)
       throw new ProtocolError(`unexpected message type ${frame.type}`);
     return true;
@@ -101,12 +106,24 @@ export class ServerLogin extends Peer {
     );
   }
 
-  private succeed(): void {
+  private succeed(ready: Frame): void {
+    // A server without the module takes the parameter for a custom setting, and answers as always.
+    ready.byte();
+    const facts = this.source !== 'probe' && ready.unread > 0 ? new ModuleFacts() : undefined;
+    if (facts === undefined && this.source === 'module') {
+      const { host, port } = this.destination.address;
+      const message = `session_facts is module, but the server at ${host}:${port} has not loaded the pgtether module`;
+      const hint = 'Add pgtether to its shared_preload_libraries, or set session_facts to auto.';
+      this.fail(ErrorResponse.of('FATAL', SqlState.FeatureNotSupported, message).with('H', hint));
+      return;
+    }
+    facts?.read(ready);
     this.state = 'over';
     this.framer.stop();
     this.listener.onLoggedIn(this, this.channel, {
       cancelKey: this.cancelKey,
       reported: Settings.of(this.reported),
+      facts,
     });
   }
 

@@ -1,7 +1,8 @@
 import type { Credentials } from '../auth/credentials.js';
-import type { Config } from '../config/config.js';
+import type { Config, FactsSource } from '../config/config.js';
 import type { Settings } from '../session/settings.js';
 import type { ErrorResponse } from '../wire/error-response.js';
+import { RICH_PARAMETER } from '../wire/rich.js';
 import { CancelRequest } from './cancel-request.js';
 import { learnOrigin } from './errands.js';
 import type { Channel, Host } from './host.js';
@@ -30,6 +31,10 @@ export class ServerSet implements LoginListener, ServerOwner {
   /** With the time at which each began to close. */
   private readonly closing = new Map<Server, number>();
   private readonly cancels = new Set<CancelRequest>();
+  /** Whether something before the server, such as another pooler, refuses to be asked for rich messages. */
+  private richRefused = false;
+  /** Where the facts of the newest server come from. */
+  source: Exclude<FactsSource, 'auto'> | undefined;
 
   constructor(
     private readonly host: Host,
@@ -52,7 +57,8 @@ export class ServerSet implements LoginListener, ServerOwner {
   }
 
   add(login: Settings): void {
-    this.opening.add(new ServerLogin(this.host, this.destination, this.credentials, login, this));
+    const source = this.richRefused ? 'probe' : this.config.sessionFacts;
+    this.opening.add(new ServerLogin(this.host, this.destination, this.credentials, login, source, this));
   }
 
   cancel(server: Server, done: () => void): void {
@@ -94,6 +100,9 @@ export class ServerSet implements LoginListener, ServerOwner {
     const server = new Server(channel, this, attempt.login, this.host.now(), greeting);
     this.opening.delete(attempt);
     this.opening.add(server);
+    const source = server.facts === undefined ? 'probe' : 'module';
+    if (source !== this.source) this.host.log.info({ ...this.fields(), source }, 'session facts');
+    this.source = source;
     learnOrigin(server, () => {
       this.opening.delete(server);
       this.open.add(server);
@@ -104,7 +113,8 @@ export class ServerSet implements LoginListener, ServerOwner {
 
   onLoginFailed(attempt: ServerLogin, error: ErrorResponse): void {
     this.opening.delete(attempt);
-    this.refused(attempt.login, error);
+    if (attempt.source === 'auto' && error.message.includes(RICH_PARAMETER)) this.richRefused = true;
+    else this.refused(attempt.login, error);
     this.listener.onRoom();
   }
 

@@ -1,4 +1,5 @@
-import type { Origin } from '../session/probe.js';
+import type { ModuleFacts } from '../session/module-facts.js';
+import type { Origin } from '../session/origin.js';
 import { Settings } from '../session/settings.js';
 import { ErrorResponse, SqlState } from '../wire/error-response.js';
 import type { Frame } from '../wire/frame.js';
@@ -10,8 +11,8 @@ import { MAX_GATHERED_BYTES, Peer } from './peer.js';
 import { completes, endsSegment, type Owed, ReplyQueue } from './reply-queue.js';
 import { ServerStatements, SHARED_PREFIX } from './server-statements.js';
 
-/** The longest row that the pooler's own statements may return. */
-const MAX_OWN_ROW_BYTES = 256 * 1024 * 1024;
+/** The longest message that the pooler must read whole: a row of its own statements, or a rich ReadyForQuery. */
+const MAX_OWN_MESSAGE_BYTES = 256 * 1024 * 1024;
 
 const SHARED_NAME = new RegExp(`${SHARED_PREFIX}\\d+`);
 
@@ -40,6 +41,8 @@ export interface ServerOwner {
 export interface Greeting {
   readonly cancelKey: Buffer;
   readonly reported: Settings;
+  /** Present where the module speaks. */
+  readonly facts: ModuleFacts | undefined;
 }
 
 /** One connection to PostgreSQL that has logged in: what it owes, and what state it is in. */
@@ -47,6 +50,8 @@ export class Server extends Peer {
   readonly owed = new ReplyQueue();
   readonly journal = new Journal(this.owed);
   readonly statements = new ServerStatements();
+  /** What the module says, or undefined where facts come from probes. */
+  readonly facts: ModuleFacts | undefined;
   origin: Origin = { identity: Settings.NONE, superuser: false };
   tenant: Tenant | undefined;
   /** Set once it is closing. */
@@ -84,11 +89,18 @@ export class Server extends Peer {
   ) {
     super(channel);
     this.reported = greeting.reported;
+    this.facts = greeting.facts;
   }
 
   /** Whether the client has been sent only part of a message. */
   get midMessage(): boolean {
     return this.forwardingRest && this.streaming;
+  }
+
+  /** Records that these are all the settings that it has now. */
+  setSettings(settings: Settings): void {
+    this.settings = settings;
+    if (this.facts !== undefined) this.facts.settingsChanged = false;
   }
 
   /** Marks all that its last client left as a stranger's. */
@@ -131,10 +143,11 @@ export class Server extends Peer {
   gather(type: number, size: number): number {
     if (type === Backend.DataRow || type === Backend.CopyData) {
       if (this.owed.first?.audience === 'client') return HEADER_BYTES;
-      if (size > MAX_OWN_ROW_BYTES) throw new ProtocolError(`a row of ${size} bytes is too long`);
-      return size;
+    } else if (type !== Backend.ReadyForQuery) {
+      return Math.min(size, MAX_GATHERED_BYTES);
     }
-    return Math.min(size, MAX_GATHERED_BYTES);
+    if (size > MAX_OWN_MESSAGE_BYTES) throw new ProtocolError(`a message of ${size} bytes is too long`);
+    return size;
   }
 
   onMessage(frame: Frame): boolean {
@@ -196,6 +209,7 @@ export class Server extends Peer {
     if (owed === undefined || !endsSegment(owed.request)) throw new ProtocolError('unexpected ReadyForQuery');
     const { audience } = owed;
     this.status = frame.byte();
+    this.facts?.read(frame);
     this.owed.shift('done');
     if (audience === 'client') this.tenant?.onReady(frame);
   }

@@ -1,15 +1,11 @@
-import type { Facts } from '../session/facts.js';
-import { Probe } from '../session/probe.js';
 import { restoreStatements } from '../session/replay.js';
-import { PINNING } from '../session/suspicion.js';
-import { Effect, type Effects, type Shape } from '../sql/analysis.js';
-import { writeParameterStatus, writeReadyForQuery } from '../wire/backend.js';
+import { Effect, type Shape } from '../sql/analysis.js';
+import { writeParameterStatus } from '../wire/backend.js';
 import type { Frame } from '../wire/frame.js';
 import { Status } from '../wire/protocol.js';
-import { ask } from './exchange.js';
+import { makePlain } from '../wire/rich.js';
+import { FactFinder } from './fact-finder.js';
 import type { Link } from './link.js';
-import { reconcileNamespace } from './namespace.js';
-import { SHARED_PREFIX } from './server-statements.js';
 import type { StatementRelay } from './statement-relay.js';
 
 /** How long a client that may go on to call currval or lastval keeps its server. */
@@ -20,10 +16,7 @@ const SEQUENCE_LINGER_MS = 250;
  * the server is given up if the client has left nothing on it. The client hears nothing until all that is done.
  */
 export class Settlement {
-  /** Whether the pooler has the floor. The client's messages wait meanwhile. */
-  busy = false;
-  /** Whether the last probe failed, which leaves the session's state unknown. */
-  unknown = false;
+  private readonly finder: FactFinder;
   private awaitingCancels = false;
   private lingerUntilMs = 0;
   /** A Query that has reset settings which the client gave at start-up. */
@@ -32,7 +25,19 @@ export class Settlement {
   constructor(
     private readonly link: Link,
     private readonly statements: StatementRelay,
-  ) {}
+  ) {
+    this.finder = new FactFinder(link, () => this.conclude(undefined));
+  }
+
+  /** Whether the pooler has the floor. The client's messages wait meanwhile. */
+  get busy(): boolean {
+    return this.awaitingCancels || this.finder.busy;
+  }
+
+  /** Whether the last probe failed, which leaves the session's state unknown. */
+  get unknown(): boolean {
+    return this.finder.failed;
+  }
 
   /** Whether the client has left something on its server. */
   get pinned(): boolean {
@@ -66,21 +71,19 @@ export class Settlement {
     if (!server.owed.empty || link.segmentOpen) {
       this.announce(frame);
     } else if (server.cancelsUnderWay > 0) {
-      this.busy = this.awaitingCancels = true;
+      this.awaitingCancels = true;
     } else if (this.resetting !== undefined) {
       this.restore(this.resetting);
     } else if (server.status !== Status.Idle) {
       this.announce(frame);
-    } else {
-      const kinds = this.kindsInQuestion();
-      if (kinds === 0) this.conclude(frame);
-      else this.probe(kinds);
+    } else if (this.finder.find()) {
+      this.conclude(frame);
     }
   }
 
   onProgress(): void {
     if (!this.awaitingCancels || this.link.server.cancelsUnderWay > 0) return;
-    this.busy = this.awaitingCancels = false;
+    this.awaitingCancels = false;
     this.onReady(undefined);
   }
 
@@ -137,84 +140,7 @@ export class Settlement {
     const lasting = idle
       ? { ...resets, names: resets.names.filter((name) => !resets.local.includes(name)) }
       : resets;
-    this.putBack(restoreStatements(session.startup, lasting), () => this.onReady(undefined));
-  }
-
-  private putBack(statements: readonly string[], next: () => void): void {
-    const { client, server } = this.link;
-    this.busy = true;
-    ask(server, statements, ({ error }) => {
-      if (!this.link.active) return;
-      this.busy = false;
-      if (error === undefined) next();
-      else client.close('its start-up settings could not be restored', error.asFatal());
-    });
-  }
-
-  /** The kinds of state that must be probed for now. */
-  private kindsInQuestion(): Effects {
-    const { link } = this;
-    const { session, pool } = link;
-    const { suspicion } = session;
-    if (pool.mode === 'session') return 0;
-    if (link.catalogEpoch !== pool.catalog.epoch) {
-      // A statement may have waited for that DDL, and then run code that was not there when it was sent.
-      link.catalogEpoch = pool.catalog.epoch;
-      suspicion.addEverything();
-      if (link.server.sequences === 'none') link.server.sequences = 'own';
-    }
-    // While one pin is sure to remain, the other kinds can wait. Settings cannot, where they bear on statements.
-    const pins = session.held & PINNING;
-    if (pins === 0 || suspicion.namesSettings || link.resetSent) return suspicion.effects;
-    const statements = session.statements.size > 0 ? suspicion.effects & Effect.SqlPrepared : 0;
-    return statements | ((pins & ~suspicion.effects) === 0 ? pins : 0);
-  }
-
-  private probe(kinds: Effects): void {
-    const { link } = this;
-    const { server, session, pool } = link;
-    const probe = new Probe(kinds, session, SHARED_PREFIX, pool.catalog.customNames);
-    this.busy = true;
-    pool.probes++;
-    ask(server, [probe.sql], ({ rows, error }) => {
-      if (!link.active) return;
-      this.busy = false;
-      this.unknown = error !== undefined;
-      if (error === undefined) {
-        this.learn(probe.read(rows, server.origin));
-      } else {
-        pool.host.log.warn(
-          { client: link.client.id, cause: error.message },
-          'a probe failed, so the client is pinned',
-        );
-        this.conclude(undefined);
-      }
-    });
-  }
-
-  private learn(facts: Facts): void {
-    const { link } = this;
-    const { server, session } = link;
-    const { settings } = facts;
-    if (settings !== undefined) server.hiddenSettings ||= session.suspicion.otherSettings;
-    // A session's first temp object makes its plans stale, but not where a stranger has made the schema already.
-    const stalePlans = facts.held & ~session.held & Effect.TempObjects && server.tempUse === 'foreign';
-    session.learn(facts);
-    reconcileNamespace(link, facts);
-    if (facts.tempSchema && server.tempUse === 'none') server.tempUse = 'own';
-
-    const next = (): void => {
-      server.settings = session.settings;
-      const remaining = session.held & PINNING ? 0 : session.suspicion.effects;
-      if (remaining === 0) this.conclude(undefined);
-      else this.probe(remaining);
-    };
-    const names =
-      settings === undefined ? [] : [...session.startup.names()].filter((name) => !settings.has(name));
-    const repairs = restoreStatements(session.startup, { all: false, names, local: [] });
-    if (stalePlans) repairs.push('DISCARD PLANS');
-    if (repairs.length === 0) next();
-    else this.putBack(repairs, next);
+    this.finder.putBack(restoreStatements(session.startup, lasting), () => this.onReady(undefined));
   }
 
   /** The session is idle, and its facts are as well known as they can be. */
@@ -248,7 +174,7 @@ export class Settlement {
       session.report(reported);
     }
     this.statements.onContextKnown();
-    if (frame === undefined) writeReadyForQuery(client.out, server.status);
-    else client.out.forward(frame.bytes, frame.start, frame.end);
+    if (frame === undefined || session.rich) client.sendReady(server.status, server);
+    else client.out.forward(frame.bytes, frame.start, makePlain(frame));
   }
 }

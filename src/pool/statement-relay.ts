@@ -17,6 +17,7 @@ import { close } from './exchange.js';
 import type { Link } from './link.js';
 import { occupyName } from './namespace.js';
 import { recordMeaning, refuseAltered, reparse } from './reparse.js';
+import type { Outcome } from './reply-queue.js';
 import { UnnamedStatement } from './unnamed-statement.js';
 
 /** Where a client's statement is on its server. */
@@ -81,7 +82,16 @@ export class StatementRelay {
       if (frame.remaining === 0 && !boundNext) recordMeaning(link, '', statement);
     } else if (session.statements.get(name) !== undefined) {
       occupyName(link, name);
-      link.forward(frame);
+      // It is all but sure to fail, unless a function has just deallocated the name.
+      const onSettled = (outcome: Outcome): void => {
+        if (outcome !== 'done') return;
+        session.statements.delete(name);
+        session.statements.add(name, statement);
+        server.statements.natives.set(name, 'original');
+      };
+      link.forward(frame, { onSettled });
+      link.drainAfterSegment = true;
+      if (frame.remaining === 0) recordMeaning(link, name, statement);
     } else {
       session.statements.add(name, statement);
       server.statements.natives.set(name, 'original');

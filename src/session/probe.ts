@@ -10,6 +10,7 @@ import { foldName, isCustomName, isTransactionSetting } from '../sql/setting-nam
 import type { Row } from '../wire/backend.js';
 import { type CustomNames, hex, searchFunctions, unhex } from './custom-names.js';
 import type { Facts } from './facts.js';
+import { type Origin, replayable, withoutOriginalIdentity } from './origin.js';
 import { literal } from './replay.js';
 import { IDENTITY_SETTINGS, Settings } from './settings.js';
 import type { Suspicion } from './suspicion.js';
@@ -30,13 +31,6 @@ const PRESENCE: readonly (readonly [Effects, string])[] = [
     `pg_catalog.pg_locks WHERE locktype ${IS} 'advisory' AND pid ${IS} pg_catalog.pg_backend_pid()`,
   ],
 ];
-
-/** What a server connection was like before any client used it. */
-export interface Origin {
-  /** The values of `IDENTITY_SETTINGS`. */
-  readonly identity: Settings;
-  readonly superuser: boolean;
-}
 
 /** Rows of (kind, name, value) for the names in column `n`. There is none for a setting that does not exist. */
 function valuesOf(kind: string, names: string): string {
@@ -143,21 +137,13 @@ export class Probe {
       else values.set(name, value);
     }
     for (const name of defaults) values.delete(name);
-    // Setting session_authorization clears the role, so the two are left out only together.
-    if (IDENTITY_SETTINGS.every((name) => values.get(name) === origin.identity.get(name)))
-      values.delete('role');
-    if (values.get('session_authorization') === origin.identity.get('session_authorization')) {
-      values.delete('session_authorization');
-    }
-    return Settings.of(values);
+    return withoutOriginalIdentity(values, origin);
   }
 
   private replayable(settings: Settings, privileged: readonly Row[], origin: Origin): boolean {
     if (this.subject.unnamedSettings) return false;
     if (!this.listsSettings) return (this.subject.held & Effect.Settings) === 0;
-    // A server refuses temp_buffers once anyone has used a temp table there.
-    if (settings.has('temp_buffers')) return false;
-    const { startup } = this.subject;
-    return origin.superuser || privileged.every(([, name]) => startup.has(foldName(unhex(name))));
+    const restricted = privileged.map(([, name]) => foldName(unhex(name)));
+    return replayable(settings, restricted, this.subject.startup, origin);
   }
 }

@@ -12,6 +12,7 @@ export const UNCERTAIN_DIALECT: Dialect = { encoding: undefined, standardStrings
 export class Session {
   readonly login: Settings;
   readonly startup: Settings;
+  readonly rich: boolean;
   readonly statements = new NamedStatements();
   readonly suspicion = new Suspicion();
   /** The start-up settings, under all that the client has set since. */
@@ -25,7 +26,8 @@ export class Session {
   dialect: Dialect = UNCERTAIN_DIALECT;
   private cachedContext: Settings | undefined;
 
-  constructor({ login, travelling }: StartupSettings) {
+  constructor({ login, travelling, rich }: StartupSettings) {
+    this.rich = rich;
     this.login = login;
     this.settings = this.startup = travelling;
   }

@@ -1,5 +1,8 @@
 import { isUtf8 } from 'node:buffer';
 import { foldName } from '../sql/setting-names.js';
+import { Refusal, SqlState } from '../wire/error-response.js';
+import { toText } from '../wire/protocol.js';
+import { RICH_PARAMETER } from '../wire/rich.js';
 import { IDENTITY_SETTINGS, Settings } from './settings.js';
 
 /**
@@ -29,6 +32,8 @@ export interface StartupSettings {
   readonly login: Settings;
   /** What is replayed on any such server, and what RESET returns to. */
   readonly travelling: Settings;
+  /** Whether it wants its facts in every ReadyForQuery. */
+  readonly rich: boolean;
 }
 
 /** `parameters` are those of the start-up message, less the ones that are not settings. */
@@ -37,7 +42,10 @@ export function startupSettings(parameters: ReadonlyMap<string, string>): Startu
   const options = parameters.get('options') ?? '';
   const assignments = parseOptions(options);
   const given = [...(assignments ?? []), ...[...parameters].filter(([name]) => name !== 'options')];
-  const all = [...new Map(given.map(([name, value]) => [foldName(name), value]))];
+  const byName = new Map(given.map(([name, value]) => [foldName(name), value]));
+  const rich = asksForRich(byName.get(RICH_PARAMETER));
+  byName.delete(RICH_PARAMETER);
+  const all = [...byName];
 
   // A role may lack the right to set what its user could, and SET takes only valid text.
   const hasRole = all.some(([name]) => IDENTITY_SETTINGS.includes(name));
@@ -47,7 +55,13 @@ export function startupSettings(parameters: ReadonlyMap<string, string>): Startu
     isUtf8(Buffer.from(value, 'latin1'));
   const login = all.filter((entry) => !travels(entry));
   if (assignments === undefined) login.push(['options', options]);
-  return { login: Settings.of(login), travelling: Settings.of(all.filter(travels)) };
+  return { login: Settings.of(login), travelling: Settings.of(all.filter(travels)), rich };
+}
+
+function asksForRich(value = 'plain'): boolean {
+  if (/^(?:plain|rich)$/i.test(value)) return foldName(value) === 'rich';
+  const message = `invalid value for parameter "${RICH_PARAMETER}": "${toText(value)}"`;
+  throw new Refusal(SqlState.InvalidParameterValue, message);
 }
 
 /** Reads `-c name=value` and `--name=value`. With any other switch, the whole is left to the server. */

@@ -1,0 +1,147 @@
+import type { Facts } from '../session/facts.js';
+import type { ModuleFacts } from '../session/module-facts.js';
+import { Probe } from '../session/probe.js';
+import { restoreStatements } from '../session/replay.js';
+import { PINNING } from '../session/suspicion.js';
+import { ANY_EFFECT, Effect, type Effects } from '../sql/analysis.js';
+import { ask } from './exchange.js';
+import type { Link } from './link.js';
+import { reconcileNamespace } from './namespace.js';
+import { SHARED_PREFIX } from './server-statements.js';
+
+/** Learns what an idle session holds, from the module or by probes, and repairs what a function has reset. */
+export class FactFinder {
+  /** Whether it is waiting for the server. */
+  busy = false;
+  /** Whether the last probe failed. */
+  failed = false;
+
+  constructor(
+    private readonly link: Link,
+    private readonly onFound: () => void,
+  ) {}
+
+  /** Returns true if the facts are known already. Otherwise it calls `onFound` when they are, which may be at once. */
+  find(): boolean {
+    const { server, session, client } = this.link;
+    const { facts } = server;
+    const kinds = facts === undefined ? this.kindsInQuestion() : 0;
+    if (kinds !== 0) this.probe(kinds);
+    else if (facts !== undefined && !this.consult(facts))
+      this.learn(facts.toFacts(session.startup, server.origin));
+    else if (client.reporter !== undefined) this.finish();
+    else return true;
+    return false;
+  }
+
+  /** Runs the statements that give settings their start-up values again. */
+  putBack(statements: readonly string[], next: () => void): void {
+    const { client, server } = this.link;
+    this.busy = true;
+    ask(server, statements, ({ error }) => {
+      if (!this.link.active) return;
+      this.busy = false;
+      if (error === undefined) next();
+      else client.close('its start-up settings could not be restored', error.asFatal());
+    });
+  }
+
+  /** Returns whether the module has nothing new to say of what the client holds. */
+  private consult(facts: ModuleFacts): boolean {
+    const { link } = this;
+    const { server, session } = link;
+    if (session.suspicion.effects !== 0) session.suspicion.clear(ANY_EFFECT);
+    if (!facts.sequences) {
+      server.sequences = 'none';
+      link.effects &= ~Effect.SequenceWrite;
+    } else if (server.sequences === 'none') {
+      server.sequences = 'own';
+      link.effects |= Effect.SequenceWrite;
+    }
+    return (
+      !facts.settingsChanged &&
+      facts.held === (session.held & ~Effect.Settings) &&
+      (!facts.tempSchema || server.tempUse !== 'none')
+    );
+  }
+
+  /** The kinds of state that must be probed for now. */
+  private kindsInQuestion(): Effects {
+    const { link } = this;
+    const { session, pool } = link;
+    const { suspicion } = session;
+    if (pool.mode === 'session' && !session.rich) return 0;
+    if (link.catalogEpoch !== pool.catalog.epoch) {
+      // A statement may have waited for that DDL, and then run code that was not there when it was sent.
+      link.catalogEpoch = pool.catalog.epoch;
+      suspicion.addEverything();
+      if (link.server.sequences === 'none') link.server.sequences = 'own';
+    }
+    // While one pin is sure to remain, the other kinds can wait. Settings cannot, where they bear on statements.
+    const pins = session.held & PINNING;
+    if (pins === 0 || suspicion.namesSettings || link.resetSent || session.rich) return suspicion.effects;
+    const statements = session.statements.size > 0 ? suspicion.effects & Effect.SqlPrepared : 0;
+    return statements | ((pins & ~suspicion.effects) === 0 ? pins : 0);
+  }
+
+  private probe(kinds: Effects): void {
+    const { link } = this;
+    const { server, session, pool } = link;
+    const probe = new Probe(kinds, session, SHARED_PREFIX, pool.catalog.customNames);
+    this.busy = true;
+    pool.probes++;
+    ask(server, [probe.sql], ({ rows, error }) => {
+      if (!link.active) return;
+      this.busy = false;
+      this.failed = error !== undefined;
+      if (error === undefined) {
+        this.learn(probe.read(rows, server.origin));
+      } else {
+        pool.host.log.warn(
+          { client: link.client.id, cause: error.message },
+          'a probe failed, so the client is pinned',
+        );
+        this.finish();
+      }
+    });
+  }
+
+  private learn(facts: Facts): void {
+    const { link } = this;
+    const { server, session } = link;
+    const { settings } = facts;
+    if (settings !== undefined) server.hiddenSettings ||= session.suspicion.otherSettings;
+    // A session's first temp object makes its plans stale, but not where a stranger has made the schema already.
+    const stalePlans = facts.held & ~session.held & Effect.TempObjects && server.tempUse === 'foreign';
+    session.learn(facts);
+    reconcileNamespace(link, facts);
+    if (facts.tempSchema && server.tempUse === 'none') server.tempUse = 'own';
+
+    const next = (): void => {
+      server.setSettings(session.settings);
+      const remaining = session.held & PINNING ? 0 : session.suspicion.effects;
+      if (remaining === 0) this.finish();
+      else this.probe(remaining);
+    };
+    const names =
+      settings === undefined ? [] : [...session.startup.names()].filter((name) => !settings.has(name));
+    const repairs = restoreStatements(session.startup, { all: false, names, local: [] });
+    if (stalePlans) repairs.push('DISCARD PLANS');
+    if (repairs.length === 0) next();
+    else this.putBack(repairs, next);
+  }
+
+  private finish(): void {
+    const { link } = this;
+    const { reporter } = link.client;
+    if (!reporter?.mustAsk(link.server)) {
+      this.onFound();
+      return;
+    }
+    this.busy = true;
+    reporter.ask(link.server, (link.effects & Effect.Write) !== 0, () => {
+      this.busy = false;
+      if (link.active) this.onFound();
+    });
+  }
+}
