@@ -13,9 +13,10 @@ const EXAMPLES = `
 Examples:
   pgtether postgres://app:secret@db.example.com/shop
   pgtether /etc/pgbouncer/pgbouncer.ini
-  pgtether demo`;
+  pgtether demo
+  pgtether install-module --pg-config /usr/lib/postgresql/18/bin/pg_config`;
 
-/** Returns the exit status. Any failure is one line on stderr. */
+/** Returns the exit status. Any failure is one line on stderr, unless it quotes another program. */
 export async function main(args: readonly string[]): Promise<number> {
   try {
     await createProgram().parseAsync(args, { from: 'user' });
@@ -50,6 +51,15 @@ function createProgram(): Command {
     .action(async () => {
       const { runDemo } = await import('./demo/demo.js');
       await runDemo();
+    });
+
+  program
+    .command('install-module')
+    .description('build the server module and install it into a PostgreSQL')
+    .option('--pg-config <path>', "that server's pg_config (default: the first on PATH)")
+    .action(async ({ pgConfig }: { readonly pgConfig?: string }) => {
+      const { installModule } = await import('./install-module.js');
+      await installModule(pgConfig);
     });
   return program;
 }

@@ -3,7 +3,9 @@ import { once } from 'node:events';
 import { readdirSync } from 'node:fs';
 import { fileURLToPath } from 'node:url';
 import { expect, onTestFinished, test } from 'vitest';
+import { moduleLibrary } from '../support/module.js';
 import { createSandbox, processesIn } from '../support/sandbox.js';
+import { alteredInstallation } from './altered-installation.js';
 
 const CLI = fileURLToPath(new URL('../../dist/cli.js', import.meta.url));
 
@@ -32,6 +34,7 @@ test('shows sharing and pinning, gives a psql line that works, and removes every
   await demo.printed('Ctrl-C');
 
   const output = demo.output();
+  expect(output).toMatch(/^With the pgtether module/m);
   expect(output).toMatch(/200 clients at once placed 2000 orders over [1-5] server connections/);
   expect(output).toMatch(
     /bob: +SHOW timezone +(?!Pacific\/Chatham)\S+\n.*alice: +SHOW timezone +Pacific\/Chatham/,
@@ -44,7 +47,26 @@ test('shows sharing and pinning, gives a psql line that works, and removes every
   const psqlLine = /^ +(.*psql'? postgres:.*)$/m.exec(output)?.[1];
   expect(execSync(`${psqlLine} -XAt -c 'select count(*) from orders'`, { encoding: 'utf8' })).toBe('2000\n');
 
+  const preloaded = execSync(`${psqlLine} -XAt -c 'show shared_preload_libraries'`, { encoding: 'utf8' });
+  expect(preloaded).toContain(moduleLibrary());
+
   expect(demo.leftovers()).not.toEqual([]);
+  demo.child.kill('SIGINT');
+  expect(await demo.status).toBe(0);
+  expect(demo.leftovers()).toEqual([]);
+});
+
+test.each([
+  ['has no headers', { 'INCLUDEDIR-SERVER': '/nonexistent' }, 'needs the server headers'],
+  ['cannot be compiled for', { DOCDIR: '/never/built/for' }, 'error:'],
+])('where the server %s, it says so in a line and runs without the module', async (_, entries, cause) => {
+  // PGXS passes COPT to the compiler.
+  const demo = startDemo({ PG_BIN: alteredInstallation(entries).bin, COPT: '-Dextern=@' });
+  await demo.printed('Ctrl-C');
+  expect(demo.output()).toMatch(
+    new RegExp(`^Starting.*\\nWithout the pgtether module.*${cause}.*\\n\\nMany`),
+  );
+  expect(demo.output()).toContain('pinned (temp objects)');
   demo.child.kill('SIGINT');
   expect(await demo.status).toBe(0);
   expect(demo.leftovers()).toEqual([]);

@@ -28,7 +28,7 @@ function start(...args) {
 
 test.each([
   ['--version', /^pgtether \d+\.\d+\.\d+\n$/],
-  ['--help', /--pool-mode.*demo/s],
+  ['--help', /--pool-mode.*demo.*install-module/s],
 ])('%s prints and succeeds', async (flag, text) => {
   expect(await start(flag).ended).toEqual({ status: 0, stdout: expect.stringMatching(text), stderr: '' });
 });

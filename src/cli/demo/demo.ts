@@ -2,9 +2,10 @@ import { once } from 'node:events';
 import { join } from 'node:path';
 import { configFromUrl } from '../../config/url.js';
 import { startPooler } from '../../daemon/pooler.js';
-import { Cluster, SUPERUSER } from '../postgres/cluster.js';
+import { SUPERUSER } from '../postgres/cluster.js';
 import { ensurePostgres } from '../postgres/install.js';
 import { LOOPBACK } from '../postgres/port.js';
+import { startServer } from './server.js';
 import { createShop, DATABASE } from './shop.js';
 import { giveTour } from './tour.js';
 
@@ -29,7 +30,7 @@ async function runUntilInterrupted(signal: AbortSignal): Promise<void> {
   const interrupted = once(signal, 'abort');
   const installation = await ensurePostgres(signal);
   console.log(`Starting a throwaway PostgreSQL ${installation.version} with pgtether in front of it`);
-  const cluster = await Cluster.start(installation, { signal });
+  const cluster = await startServer(installation, signal);
   // Stopping the cluster ends its psql and pgbench too, and with them any step that is waiting for one.
   void interrupted.then(() => cluster.stop());
   try {

@@ -14,6 +14,8 @@ export interface ClusterOptions {
   readonly settings?: Readonly<Record<string, string>>;
   /** The lines of pg_hba.conf. The superuser is still trusted on the Unix socket, which `sql` uses. */
   readonly hba?: string;
+  /** A program and its arguments, such as valgrind's, to run the server under. It must keep the process id. */
+  readonly runUnder?: readonly string[];
   /** Abandons the start, leaving nothing behind. */
   readonly signal?: AbortSignal;
 }
@@ -38,6 +40,7 @@ export class Cluster {
   private constructor(
     installation: Installation,
     private readonly claim: PortClaim,
+    private readonly runUnder: readonly string[],
   ) {
     this.port = claim.port;
     this.socketDir = this.workspace.directory;
@@ -46,13 +49,27 @@ export class Cluster {
     this.logFile = this.workspace.write('postgres.log', '');
   }
 
-  static async start(installation: Installation, options: ClusterOptions = {}): Promise<Cluster> {
-    const cluster = new Cluster(installation, await claimPort());
+  static start(installation: Installation, options: ClusterOptions = {}): Promise<Cluster> {
+    return Cluster.create(installation, options, (cluster) => cluster.initialize());
+  }
+
+  /** Starts a streaming hot standby. It has the primary's settings and HBA rules, unless `options` differ. */
+  static startStandby(primary: Cluster, options: ClusterOptions = {}): Promise<Cluster> {
+    return Cluster.create(primary, options, (standby) => standby.copy(primary));
+  }
+
+  private static async create(
+    installation: Installation,
+    options: ClusterOptions,
+    makeData: (cluster: Cluster) => Promise<void>,
+  ): Promise<Cluster> {
+    const cluster = new Cluster(installation, await claimPort(), options.runUnder ?? []);
     const abandon = (): void => void cluster.stop();
     options.signal?.addEventListener('abort', abandon);
     try {
       options.signal?.throwIfAborted();
-      await cluster.initialize(options);
+      await makeData(cluster);
+      cluster.configure(options);
       await cluster.resume();
       return cluster;
     } catch (error) {
@@ -65,8 +82,7 @@ export class Cluster {
 
   /** Runs a script as the superuser, a statement at a time. Returns rows as `a|b` lines; throws at an error. */
   async sql(text: string, database = 'postgres'): Promise<string> {
-    const server = ['-h', this.socketDir, '-p', String(this.port), '-U', SUPERUSER, '-d', database];
-    const psql = this.client('psql', [...server, '-XAtqw', '-v', 'ON_ERROR_STOP=1']);
+    const psql = this.client('psql', [...this.address(), '-d', database, '-XAtqw', '-v', 'ON_ERROR_STOP=1']);
     return (await psql.output(text)).replace(/\n$/, '');
   }
 
@@ -81,10 +97,17 @@ export class Cluster {
     this.postmaster = undefined;
   }
 
+  /** Stops the server at once and without a checkpoint, as a crash would. `resume` then recovers. */
+  async kill(): Promise<void> {
+    await this.postmaster?.stop('SIGQUIT');
+    this.postmaster = undefined;
+  }
+
   /** Starts the server on the same port, unless it is running. */
   async resume(): Promise<void> {
     if (this.postmaster) return;
-    const postmaster = this.workspace.start(join(this.bin, 'postgres'), ['-D', this.dataDir], {
+    const [program, ...args] = [...this.runUnder, join(this.bin, 'postgres')];
+    const postmaster = this.workspace.start(program, [...args, '-D', this.dataDir], {
       account: this.account,
       stopSignal: 'SIGQUIT', // No checkpoint: the data is about to be deleted.
     });
@@ -93,36 +116,66 @@ export class Cluster {
     await postmaster.until('it accepted connections', () => this.isReady());
   }
 
+  /** Makes a standby a primary, and returns once it accepts writes. */
+  async promote(): Promise<void> {
+    if ((await this.sql('select pg_promote()')) !== 't')
+      throw new Error('the standby was not promoted in time');
+  }
+
+  /**
+   * Has a standby stream from `primary`, without waiting until it does. A stopped primary comes back as a
+   * standby. Either way, it must have no WAL that `primary` lacks.
+   */
+  follow(primary: Cluster): void {
+    this.appendSettings({
+      primary_conninfo: `host='${primary.socketDir}' port=${primary.port} user=${SUPERUSER}`,
+    });
+    if (this.postmaster) this.postmaster.process.kill('SIGHUP');
+    else this.workspace.write('data/standby.signal', '');
+  }
+
   /** Stops the server and deletes it. */
   async stop(): Promise<void> {
     await this.workspace.remove();
     this.claim.release();
   }
 
-  private async initialize({ settings, hba }: ClusterOptions): Promise<void> {
-    const args = [
-      '-D',
-      this.dataDir,
-      '-U',
-      SUPERUSER,
-      '-A',
-      'trust',
-      '-E',
-      'UTF8',
-      '--no-locale',
-      '--no-sync',
-    ];
-    await this.workspace.start(join(this.bin, 'initdb'), args, { account: this.account }).output();
+  private address(): string[] {
+    return ['-h', this.socketDir, '-p', String(this.port), '-U', SUPERUSER];
+  }
 
-    const lines = Object.entries({
+  private initialize(): Promise<void> {
+    return this.writeData('initdb', ['-U', SUPERUSER, '-A', 'trust', '-E', 'UTF8', '--no-locale']);
+  }
+
+  private async copy(primary: Cluster): Promise<void> {
+    await this.writeData('pg_basebackup', [...primary.address(), '-w', '--checkpoint=fast', '--no-manifest']);
+    this.follow(primary);
+  }
+
+  private async writeData(program: 'initdb' | 'pg_basebackup', args: readonly string[]): Promise<void> {
+    const all = ['-D', this.dataDir, '--no-sync', ...args];
+    await this.workspace.start(join(this.bin, program), all, { account: this.account }).output();
+  }
+
+  private configure({ settings, hba }: ClusterOptions): void {
+    this.appendSettings({
       listen_addresses: LOOPBACK,
       port: String(this.port),
       unix_socket_directories: this.socketDir,
       fsync: 'off',
       ...settings,
-    }).map(([name, value]) => `${name} = '${value.replace(/['\\]/g, '$&$&')}'\n`);
+    });
+    if (hba === undefined) return;
+    this.workspace.write('data/pg_hba.conf', `local all,replication ${SUPERUSER} trust\n${hba}\n`);
+  }
+
+  /** The last entry for a name is the one that counts. */
+  private appendSettings(settings: Readonly<Record<string, string>>): void {
+    const lines = Object.entries(settings).map(
+      ([name, value]) => `${name} = '${value.replace(/['\\]/g, '$&$&')}'\n`,
+    );
     appendFileSync(join(this.dataDir, 'postgresql.conf'), lines.join(''));
-    if (hba !== undefined) this.workspace.write('data/pg_hba.conf', `local all ${SUPERUSER} trust\n${hba}\n`);
   }
 
   private async isReady(): Promise<boolean> {

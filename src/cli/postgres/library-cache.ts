@@ -16,7 +16,8 @@ import { dirname, join } from 'node:path';
 export const MAX_CACHED_LIBRARIES = 64;
 
 const READABLE_BY_ALL = 0o755;
-const WRITABLE_BY_OTHERS = 0o022;
+const GROUP_WRITE = 0o020;
+const WORLD_WRITE = 0o002;
 
 /**
  * Compiled libraries, a directory for each key. A server runs what it finds here, so only we may write;
@@ -25,12 +26,9 @@ const WRITABLE_BY_OTHERS = 0o022;
 export class LibraryCache {
   constructor(private readonly directory: string) {
     createReadable(directory);
-    for (const path of [dirname(directory), directory]) {
-      const { uid, mode } = statSync(path);
-      if (uid !== process.getuid?.() || (mode & WRITABLE_BY_OTHERS) !== 0) {
-        throw new Error(`other users can write to ${path}, so no library is kept there; remove it`);
-      }
-    }
+    // An installer may have made the parent, under a umask by which the user trusts their group.
+    requireOwn(dirname(directory), WORLD_WRITE);
+    requireOwn(directory, GROUP_WRITE | WORLD_WRITE);
   }
 
   find(key: string, name: string): string | undefined {
@@ -64,6 +62,13 @@ export class LibraryCache {
       .sort((a, b) => b.usedMs - a.usedMs);
     for (const { path } of entries.slice(MAX_CACHED_LIBRARIES))
       rmSync(path, { recursive: true, force: true });
+  }
+}
+
+function requireOwn(path: string, forbiddenModes: number): void {
+  const { uid, mode } = statSync(path);
+  if (uid !== process.getuid?.() || (mode & forbiddenModes) !== 0) {
+    throw new Error(`other users can write to ${path}, so no library is kept there; delete that directory`);
   }
 }
 

@@ -3,7 +3,7 @@ import { availableParallelism } from 'node:os';
 import { dirname, join } from 'node:path';
 import { fileURLToPath } from 'node:url';
 import type { PgConfig } from './pg-config.js';
-import { describeLacks, findCompiler, findLacks } from './toolchain.js';
+import { describeLacks, findLacks } from './toolchain.js';
 import { Workspace } from './workspace.js';
 
 /** The contents of extension/, by relative path. Read once, so that what is hashed is what is compiled. */
@@ -39,8 +39,6 @@ export async function inCopyOf<T>(
   const { directory } = workspace;
   const variables = [
     `PG_CONFIG=${config.path}`,
-    `CC=${findCompiler(config)}`,
-    'with_llvm=no', // Bitcode is of use only to SQL functions, and needs the very clang that built the server.
     `TMPDIR=${directory}`, // So that an interrupted compiler leaves nothing behind.
   ];
   const make: Make = async (...args) => {

@@ -32,9 +32,9 @@ const LIBRARY_HEADERS = [
   },
 ] as const;
 
-/** The compiler that built the server, or else the system's: conda-forge's builds name one that they do not bring. */
+/** The one that the Makefile will choose: that which built the server, or else the system's. */
 export function findCompiler(config: PgConfig, env: NodeJS.ProcessEnv = process.env): string | undefined {
-  return [config.compiler, 'cc', 'gcc', 'clang'].find((command) => {
+  return [config.compiler, 'cc'].find((command) => {
     const [program = ''] = words(command);
     return isAbsolute(program) ? existsSync(program) : program !== '' && findOnPath(program, env).length > 0;
   });
