@@ -164,6 +164,8 @@ export class Cluster {
       port: String(this.port),
       unix_socket_directories: this.socketDir,
       fsync: 'off',
+      // Standbys have no slots, and each new one's checkpoint would remove WAL that the others need.
+      wal_keep_size: '256MB',
       ...settings,
     });
     if (hba === undefined) return;
