@@ -5,14 +5,12 @@
 
 import type { Facts } from '../session/facts.js';
 import { type Analysis, Effect } from '../sql/analysis.js';
-import type { Frame } from '../wire/frame.js';
 import { NO_PARAMETER_TYPES, writeParse } from '../wire/frontend.js';
-import { Backend, Frontend, isAscii, Status, Target } from '../wire/protocol.js';
+import { Frontend, isAscii, Status, Target } from '../wire/protocol.js';
 import type { Deallocations } from '../wire/rich.js';
 import { close, sync } from './exchange.js';
 import type { Link } from './link.js';
 import { reparse } from './reparse.js';
-import type { Watcher } from './reply-queue.js';
 import type { Server } from './server.js';
 import { CANARY_NAME } from './server-statements.js';
 
@@ -105,33 +103,31 @@ export function onlyDeallocates({ effects, preparedUses }: Analysis): boolean {
 }
 
 /** Follows the command tags of a statement that may deallocate. */
-export function watchDeallocations({ server, session }: Link, analysis: Analysis): Watcher {
+export function watchDeallocations({ server, session }: Link, analysis: Analysis): (tag: string) => void {
   const targets = analysis.preparedUses.filter(({ verb, topLevel }) => topLevel && verb === 'deallocate');
-  return {
-    onReply(frame: Frame): void {
-      const tag = frame.type === Backend.CommandComplete ? frame.string() : '';
-      const name = tag === 'DEALLOCATE' ? targets.shift()?.name : undefined;
-      if (name !== undefined) {
-        session.statements.delete(name);
-        server.statements.natives.delete(name);
-      } else if (tag === 'DEALLOCATE ALL' || tag === 'DISCARD ALL') {
-        session.statements.clear();
-        server.statements.clear();
-      }
-    },
+  return (tag) => {
+    const name = tag === 'DEALLOCATE' ? targets.shift()?.name : undefined;
+    if (name !== undefined) {
+      session.statements.delete(name);
+      server.statements.natives.delete(name);
+    } else if (tag === 'DEALLOCATE ALL' || tag === 'DISCARD ALL') {
+      session.statements.clear();
+      server.statements.clear();
+    }
   };
 }
 
-/** Forgets the statements that the module saw SQL deallocate. */
+/** Forgets the statements that the module saw SQL deallocate in the segment that has just ended. */
 export function forgetDeallocated({ server, session }: Link, { all, names }: Deallocations): void {
-  const { natives, shared } = server.statements;
+  const { natives, shared, parsedAhead } = server.statements;
   const respelled = server.reported.get('client_encoding') !== server.reported.get('server_encoding');
   for (const [name] of [...session.statements.entries()]) {
-    // One that is on the server and not listed has been parsed since.
-    const comparable = natives.has(name) && (!respelled || isAscii(name));
-    if (!(comparable ? names.has(name) : all)) continue;
+    if ((parsedAhead.get(name) ?? -1) >= server.owed.oldestSegment) continue;
+    // The client's own Parse, if it is not listed, came after the DEALLOCATE.
+    const parsedSince = natives.get(name) === 'original' && (!respelled || isAscii(name));
+    if (!names.has(name) && (parsedSince || !all)) continue;
     session.statements.delete(name);
-    natives.delete(name);
+    if (names.has(name)) natives.delete(name);
   }
   for (const [key, { name }] of shared) if (names.has(name)) shared.delete(key);
 }

@@ -165,6 +165,7 @@ export class Relay implements Tenant {
       if (facts.deallocations !== undefined) forgetDeallocated(link, facts.deallocations);
       this.client.reporter?.onReady(facts);
     }
+    link.server.statements.onSegmentEnd(link.server.owed.oldestSegment);
     this.requests.syncOwedOnError = false;
     if (link.idle) this.requests.onIdle();
     if (link.pool.mode === 'statement' && link.server.status !== Status.Idle) {
@@ -178,7 +179,6 @@ export class Relay implements Tenant {
     const { link } = this;
     const { server } = link;
     if (showsSequenceRead(error)) link.pool.catalog.readsSequences = true;
-    this.client.reporter?.onError(error);
     this.settlement.onError();
     if (server.skipping && this.requests.syncOwedOnError) {
       if (this.client.streaming)

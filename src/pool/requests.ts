@@ -4,7 +4,7 @@ import { ANY_EFFECT, type Analysis, Effect, type Shape } from '../sql/analysis.j
 import { UNKNOWN_SHAPE } from '../sql/shapes.js';
 import type { Frame } from '../wire/frame.js';
 import { readBindValues, readName, readTarget } from '../wire/frontend.js';
-import { Frontend, HEADER_BYTES, Target } from '../wire/protocol.js';
+import { Backend, Frontend, HEADER_BYTES, Target } from '../wire/protocol.js';
 import type { CopyIn } from './copy-in.js';
 import { flush, interject } from './exchange.js';
 import type { Link } from './link.js';
@@ -27,6 +27,7 @@ const MAX_FOLLOWED_PORTALS = 1_000;
 interface Portal {
   readonly shape: Shape;
   readonly analysis: Analysis;
+  readonly text: string;
 }
 
 /**
@@ -96,13 +97,12 @@ export class Requests {
     if (!this.admit(analysis) || !this.prepare(shape, analysis, !link.segmentOpen)) return false;
     this.note(shape, analysis);
     this.noteSettingNames(frame, analysis, undefined);
-    if (shape.controlsTransaction)
-      link.client.reporter?.onTransactionControl(frame.rewind().take(frame.unread).slice(0, -1));
     if (frame.type === Frontend.FunctionCall) {
       link.forward(frame);
     } else {
       this.statements.beforeQuery();
-      link.forward(frame, this.watch(shape, analysis));
+      const text = this.reportsOn(shape) ? frame.rewind().take(frame.unread).slice(0, -1) : '';
+      link.forward(frame, this.watch(shape, analysis, text));
       if (shape.copyIn) this.copy.expect();
       if (shape.resets !== undefined && this.settlement.restoreAfterQuery(shape)) link.draining = true;
     }
@@ -113,6 +113,8 @@ export class Requests {
   private parse(frame: Frame): boolean {
     const { link, statements } = this;
     const name = readName(frame);
+    // Whether the name is still taken depends on what earlier segments deallocate.
+    if (name !== '' && link.server.owed.awaitsReady && statements.find(name) !== undefined) return false;
     const textStart = frame.position;
     const statement = statements.read(frame, readShape(link, frame), textStart);
     const analysis = link.pool.catalog.analyze(statement.shape);
@@ -143,14 +145,18 @@ export class Requests {
 
     this.note(shape, analysis);
     this.noteSettingNames(frame, analysis, statement?.text ?? '');
-    if (shape.controlsTransaction) link.client.reporter?.onTransactionControl(statement?.text ?? '');
     link.segmentBound = true;
     this.send(frame, whereabouts, name, nameStart, nameEnd);
-    if (shape.copyIn || shape.resets !== undefined || mayDeallocate(shape, analysis)) {
+    if (
+      shape.copyIn ||
+      shape.resets !== undefined ||
+      mayDeallocate(shape, analysis) ||
+      this.reportsOn(shape)
+    ) {
       this.portals ??= new Map();
       const [oldest = ''] = this.portals.keys();
       if (this.portals.size >= MAX_FOLLOWED_PORTALS) this.portals.delete(oldest);
-      this.portals.set(portal, { shape, analysis });
+      this.portals.set(portal, { shape, analysis, text: statement?.text ?? '' });
     } else {
       this.portals?.delete(portal);
     }
@@ -181,8 +187,8 @@ export class Requests {
       link.forward(frame);
       return true;
     }
-    const { shape, analysis } = portal;
-    link.forward(frame, this.watch(shape, analysis));
+    const { shape, analysis, text } = portal;
+    link.forward(frame, this.watch(shape, analysis, text));
     if (shape.copyIn) this.copy.expect();
     for (const sql of shape.resets === undefined
       ? []
@@ -289,12 +295,30 @@ export class Requests {
     suspicion.guessNames(boundText ?? '');
   }
 
-  /** What later messages mean depends on what this one deallocates, so they wait for it. */
-  private watch(shape: Shape, analysis: Analysis): Watcher | undefined {
-    if (!mayDeallocate(shape, analysis)) return undefined;
-    this.link.draining = true;
-    return watchDeallocations(this.link, analysis);
+  /** Whether the client is told of the two-phase transactions that such a statement may prepare. */
+  private reportsOn(shape: Shape): boolean {
+    return shape.controlsTransaction && this.link.session.rich;
   }
+
+  private watch(shape: Shape, analysis: Analysis, text: string): Watcher | undefined {
+    const { link } = this;
+    const twoPhase = this.reportsOn(shape) ? link.client.reporter?.watchTwoPhase(text) : undefined;
+    if (!mayDeallocate(shape, analysis)) return twoPhase && { onReply: (frame) => twoPhase(tagOf(frame)) };
+    // What later messages mean depends on what this one deallocates, so they wait for it.
+    link.draining = true;
+    const deallocations = watchDeallocations(link, analysis);
+    return {
+      onReply(frame: Frame): void {
+        const tag = tagOf(frame);
+        deallocations(tag);
+        twoPhase?.(tag);
+      },
+    };
+  }
+}
+
+function tagOf(frame: Frame): string {
+  return frame.type === Backend.CommandComplete ? frame.string() : '';
 }
 
 function mayDeallocate(shape: Shape, analysis: Analysis): boolean {

@@ -4,10 +4,9 @@ import { POSITION_COLUMNS, readPosition } from '../session/position.js';
 import type { Session } from '../session/session.js';
 import type { Settings } from '../session/settings.js';
 import { preparedTransactionIds } from '../sql/two-phase.js';
-import { type ErrorResponse, SqlState } from '../wire/error-response.js';
 import { formatLsn, type Lsn } from '../wire/lsn.js';
 import { Status } from '../wire/protocol.js';
-import { formatSettingEntries, writeRichReadyForQuery } from '../wire/rich.js';
+import { formatSettingEntries, RELAYED_KEY, writeRichReadyForQuery } from '../wire/rich.js';
 import type { MessageWriter } from '../wire/writer.js';
 import { ask } from './exchange.js';
 import type { Server } from './server.js';
@@ -28,25 +27,24 @@ export class RichReporter {
   private commit: Lsn | undefined;
   /** The client's two-phase transactions by identifier, with their xids once a server has listed them. */
   private pending = new Map<string, string | undefined>();
+  private preparing = false;
   private toldSettings: Settings;
 
   constructor(private readonly session: Session) {
     this.toldSettings = session.settings;
   }
 
-  /** Takes note of a statement that is being sent and controls transactions. */
-  onTransactionControl(text: string): void {
-    for (const id of preparedTransactionIds(text, this.session.dialect)) {
-      if (!this.pending.has(id)) this.pending.set(id, undefined);
-    }
-    for (const id of this.pending.keys())
-      if (this.pending.size > MAX_PENDING_TRANSACTIONS) this.pending.delete(id);
-  }
-
-  onError({ code }: ErrorResponse): void {
-    // The identifier is in use by someone else.
-    if (code !== SqlState.DuplicateObject) return;
-    for (const [id, xid] of this.pending) if (xid === undefined) this.pending.delete(id);
+  /** Returns what follows the command tags of a text, if that may prepare a two-phase transaction. */
+  watchTwoPhase(text: string): ((tag: string) => void) | undefined {
+    const ids = preparedTransactionIds(text, this.session.dialect);
+    if (ids.length === 0) return undefined;
+    this.preparing = true;
+    return (tag) => {
+      const id = tag === 'PREPARE TRANSACTION' ? ids.shift() : undefined;
+      if (id !== undefined) this.pending.set(id, undefined);
+      const [oldest = ''] = this.pending.keys();
+      if (this.pending.size > MAX_PENDING_TRANSACTIONS) this.pending.delete(oldest);
+    };
   }
 
   /** Takes note of a ReadyForQuery that is the client's. */
@@ -56,11 +54,12 @@ export class RichReporter {
 
   /** Whether the server must be asked before the client is told that it is idle. */
   mustAsk(server: Server): boolean {
-    return server.facts === undefined || this.pending.size > 0;
+    return server.facts === undefined || this.preparing || this.pending.size > 0;
   }
 
   /** Asks an idle server. `wrote` says that the client's last transaction may have. */
   ask(server: Server, wrote: boolean, done: () => void): void {
+    this.preparing = false;
     const statements = [`SELECT ${POSITION_COLUMNS}`];
     if (this.pending.size > 0)
       statements.push(`SELECT ${GID}, transaction FROM pg_catalog.pg_prepared_xacts`);
@@ -80,7 +79,7 @@ export class RichReporter {
 
   /** `facts` are those of the client's server, if it has one where the module speaks. */
   write(out: MessageWriter, status: number, facts: ModuleFacts | undefined): void {
-    const { settings, startup, held: learned } = this.session;
+    const { settings, held: learned } = this.session;
     const held = facts?.held ?? learned;
     const flag = (key: keyof typeof HELD_KEYS): [string, string] => [key, held & HELD_KEYS[key] ? '1' : '0'];
     const twoPhase = [...this.pending.values()].some((xid) => xid !== undefined);
@@ -96,13 +95,11 @@ export class RichReporter {
     ];
     pairs.push(['L', formatLsn(this.position)]);
     if (this.commit !== undefined) pairs.push(['C', formatLsn(this.commit)]);
-    if (learned & HELD_KEYS.X) pairs.push(['X', '1']);
+    pairs.push([RELAYED_KEY, '1']);
+    if ((learned | held) & HELD_KEYS.X) pairs.push(['X', '1']);
     if (status === Status.Idle && settings.key !== this.toldSettings.key) {
       this.toldSettings = settings;
-      pairs.push([
-        'G',
-        formatSettingEntries([...settings].filter(([name, value]) => startup.get(name) !== value)),
-      ]);
+      pairs.push(['G', formatSettingEntries(settings)]);
     }
     writeRichReadyForQuery(out, status, [...pairs, ...(facts?.others ?? [])]);
   }

@@ -8,7 +8,7 @@ import { ErrorResponse, SqlState } from '../wire/error-response.js';
 import { type Frame, NO_BYTES } from '../wire/frame.js';
 import { writePassword } from '../wire/frontend.js';
 import { Backend, ProtocolError, toBytes } from '../wire/protocol.js';
-import { RICH_PARAMETER } from '../wire/rich.js';
+import { RELAYED_KEY, RICH_PARAMETER, readRichPairs } from '../wire/rich.js';
 import { writeStartupMessage } from '../wire/startup.js';
 import type { Address, Channel, Host } from './host.js';
 import { Peer } from './peer.js';
@@ -109,7 +109,9 @@ export class ServerLogin extends Peer {
   private succeed(ready: Frame): void {
     // A server without the module takes the parameter for a custom setting, and answers as always.
     ready.byte();
-    const facts = this.source !== 'probe' && ready.unread > 0 ? new ModuleFacts() : undefined;
+    const pairs = readRichPairs(ready);
+    const rich = this.source !== 'probe' && pairs.size > 0 && !pairs.has(RELAYED_KEY);
+    const facts = rich ? new ModuleFacts() : undefined;
     if (facts === undefined && this.source === 'module') {
       const { host, port } = this.destination.address;
       const message = `session_facts is module, but the server at ${host}:${port} has not loaded the pgtether module`;
@@ -117,6 +119,7 @@ export class ServerLogin extends Peer {
       this.fail(ErrorResponse.of('FATAL', SqlState.FeatureNotSupported, message).with('H', hint));
       return;
     }
+    ready.rewind().byte();
     facts?.read(ready);
     this.state = 'over';
     this.framer.stop();

@@ -37,6 +37,8 @@ export class ServerStatements {
   /** By `Statement.key`. */
   readonly shared = new Map<string, SharedStatement>();
   readonly natives = new Map<string, Native>();
+  /** The segments of the natives that were parsed while an earlier segment was unanswered. */
+  readonly parsedAhead = new Map<string, number>();
   /** Whether the natives are those of an earlier client, and must go before the next one starts. */
   nativesForeign = false;
   hasCanary = false;
@@ -69,6 +71,12 @@ export class ServerStatements {
       if (lastUse < oldestUse) [oldestKey, oldestUse] = [key, lastUse];
     }
     return oldestKey;
+  }
+
+  onSegmentEnd(oldestSegment: number): void {
+    if (this.parsedAhead.size === 0) return;
+    for (const [name, segment] of this.parsedAhead)
+      if (segment < oldestSegment) this.parsedAhead.delete(name);
   }
 
   /** Records a DEALLOCATE ALL. */

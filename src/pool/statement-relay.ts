@@ -95,6 +95,7 @@ export class StatementRelay {
     } else {
       session.statements.add(name, statement);
       server.statements.natives.set(name, 'original');
+      if (server.owed.awaitsReady) server.statements.parsedAhead.set(name, server.owed.segment);
       const undo = (): void => {
         session.statements.delete(name);
         server.statements.natives.delete(name);

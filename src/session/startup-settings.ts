@@ -26,6 +26,9 @@ const LOGIN_ONLY: ReadonlySet<string> = new Set([
   'transaction_read_only',
 ]);
 
+/** Finds that one setting among switches that are otherwise left to the server. */
+const RICH_OPTION = /(?:-c\s*|--)pgtether\.ready[_-]for[_-]query[_-]message=(\S*)/i;
+
 /** What a client asked for when it connected. */
 export interface StartupSettings {
   /** What a server must have been opened with to serve this client. */
@@ -42,8 +45,8 @@ export function startupSettings(parameters: ReadonlyMap<string, string>): Startu
   const options = parameters.get('options') ?? '';
   const assignments = parseOptions(options);
   const given = [...(assignments ?? []), ...[...parameters].filter(([name]) => name !== 'options')];
-  const byName = new Map(given.map(([name, value]) => [foldName(name), value]));
-  const rich = asksForRich(byName.get(RICH_PARAMETER));
+  const byName = new Map(given.map(([name, value]) => [currentName(foldName(name)), value]));
+  const rich = asksForRich(byName.get(RICH_PARAMETER) ?? RICH_OPTION.exec(options)?.[1]);
   byName.delete(RICH_PARAMETER);
   const all = [...byName];
 
@@ -56,6 +59,12 @@ export function startupSettings(parameters: ReadonlyMap<string, string>): Startu
   const login = all.filter((entry) => !travels(entry));
   if (assignments === undefined) login.push(['options', options]);
   return { login: Settings.of(login), travelling: Settings.of(all.filter(travels)), rich };
+}
+
+/** A server takes these old names, but lists the settings under the new ones. */
+function currentName(name: string): string {
+  if (name === 'sort_mem') return 'work_mem';
+  return name === 'vacuum_mem' ? 'maintenance_work_mem' : name;
 }
 
 function asksForRich(value = 'plain'): boolean {

@@ -11,7 +11,6 @@ export const SqlState = {
   InvalidParameterValue: '22023',
   InvalidAuthorization: '28000',
   InvalidCatalogName: '3D000',
-  DuplicateObject: '42710',
   TooManyConnections: '53300',
   ProgramLimitExceeded: '54000',
   ObjectNotInPrerequisiteState: '55000',

@@ -7,6 +7,9 @@ import type { MessageWriter } from './writer.js';
 /** The start-up parameter that asks for it, with the value `rich`. */
 export const RICH_PARAMETER = 'pgtether.ready_for_query_message';
 
+/** Marks a message that a pooler made, which leaves out what only a server can tell. */
+export const RELAYED_KEY = 'V';
+
 const MAX_PIECE_BYTES = 255;
 
 /** One entry of the key G. Its name and value are byte strings in the server's encoding. */

@@ -33,6 +33,12 @@ test('a client that does not ask gets the plain message', async () => {
   expect(replies.filter(({ type }) => type === 'Z').map(({ body }) => String(body))).toEqual(['I', 'T', 'I']);
 });
 
+test('it can be asked for among other switches', async () => {
+  const options = '-e -c pgtether.ready_for_query_message=rich';
+  const client = await (await startTestPooler(postgres)).login({ options });
+  expect(await after(client, 'SELECT 1')).toMatchObject({ T: '0' });
+});
+
 test('any other value is refused', async () => {
   const pooler = await startTestPooler(postgres);
   const { greeting } = await RawClient.attempt(pooler.port, {
@@ -69,13 +75,15 @@ test('C and P are its own, on a server that others use', async () => {
 
   expect(raised(await after(writer, `BEGIN; PREPARE TRANSACTION 'it''s'`))).toBe('P');
   expect(raised(await after(reader, `BEGIN; PREPARE TRANSACTION 'it''s'`))).toBe('');
+  await after(reader, 'BEGIN; SELECT 1 / 0');
+  expect(raised(await after(reader, `PREPARE TRANSACTION 'it''s'`))).toBe('');
   expect(raised(await after(writer, 'SELECT 1'))).toBe('P');
   await postgres.admin.rows(`COMMIT PREPARED 'it''s'`);
   expect(raised(await after(writer, 'SELECT 1'))).toBe('');
 });
 
 test('G tells what it has set, when that changes', async () => {
-  const client = await (await startTestPooler(postgres)).login({ ...RICH, application_name: 'till' });
+  const client = await (await startTestPooler(postgres)).login(RICH);
   expect(await after(client, `SET shop.region = 'e u'`)).toMatchObject({ G: 'shop.region=e%20u' });
   expect(await after(client, 'SELECT 1')).not.toHaveProperty('G');
   expect((await after(client, 'RESET ALL')).G).toMatch(/^(shop\.region=)?$/);

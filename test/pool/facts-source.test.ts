@@ -1,13 +1,13 @@
 /** Which source of facts a pool uses, and what only the module can see. */
 
 import { describe, expect, test } from 'vitest';
-import { extended, invoke, parse, sync } from '../support/messages.js';
+import { closeStatement, extended, invoke, parse, query, sync } from '../support/messages.js';
 import { FACTS } from '../support/module.js';
 import { startTestPooler } from '../support/pooler.js';
 import { usePostgres } from '../support/postgres.js';
 import { RawClient } from '../support/raw-client.js';
 import { scenarios } from '../support/scenario.js';
-import { fails, free, pinned, send } from '../support/steps.js';
+import { fails, free, pinned, second, send } from '../support/steps.js';
 import { errorsOf } from '../support/transcript.js';
 
 const postgres = usePostgres(`
@@ -51,6 +51,13 @@ test.runIf(FACTS === 'probe')('module fails clearly where it is missing', async 
   ]);
 });
 
+test('another pooler is not taken for the module', async () => {
+  const inner = await startTestPooler(postgres, { settings: { pool_mode: 'session' } });
+  const outer = await startTestPooler(postgres, { databases: { postgres: `port=${inner.port}` } });
+  await (await outer.login()).rows('SELECT 1');
+  expect(outer.pool().facts).toBe('probe');
+});
+
 describe.runIf(FACTS === 'module')('what only the module sees', () => {
   const scenario = scenarios(postgres);
 
@@ -81,6 +88,19 @@ describe.runIf(FACTS === 'module')('what only the module sees', () => {
     send(invoke('a'), invoke('c'), sync),
     fails('26000', send(invoke('b'), sync)),
   ]);
+
+  scenario('a name is parsed again in the pipeline that deallocates it', [
+    send(parse('a', 'SELECT 1'), parse('b', 'SELECT 1'), sync),
+    send(query(`SELECT run_text('DEALLOCATE ALL')`), closeStatement('a'), parse('a', 'SELECT 2'), sync),
+    send(query(`SELECT run_text('DEALLOCATE ALL')`), parse('a', 'SELECT 3'), sync),
+    send(query(`SELECT run_text('DEALLOCATE ALL')`), closeStatement('a'), parse('a', 'SELECT 4'), sync),
+    second(fails('26000', send(invoke('a'), sync))),
+    send(invoke('a'), sync),
+  ]);
+
+  scenario('a start-up setting under an old name', [`SET work_mem = '6MB'`, 'SHOW work_mem'], {
+    startup: { sort_mem: '5MB' },
+  });
 
   test.each([
     ['a temp table', 'CREATE TEMP TABLE t ()', 'temp objects'],
