@@ -1,0 +1,120 @@
+/** Counts the user-space instructions that one backend executes. Unlike time, that is the same on a busy machine. */
+
+import { spawn, spawnSync } from 'node:child_process';
+import { once } from 'node:events';
+import { readFileSync } from 'node:fs';
+import { join } from 'node:path';
+import { text } from 'node:stream/consumers';
+import { serverAccount } from '../dist/cli/postgres/account.js';
+import { Workspace } from '../dist/cli/postgres/workspace.js';
+
+const REPEATS = 3;
+/** Statistics that wait to be flushed make each round trip dearer. Only 15 and later have the function. */
+const FLUSH_STATISTICS =
+  'do $$ begin perform pg_stat_force_next_flush(); exception when undefined_function then end $$';
+
+export interface Backend {
+  readonly pid: number;
+  query(sql: string): Promise<unknown>;
+}
+
+export interface InstructionCounter {
+  readonly name: string;
+  /** For the option of that name, in starting the cluster. */
+  readonly runUnder: readonly string[];
+  /** The instructions of `work`, and a fixed number for the counting itself. */
+  count(backend: Backend, work: () => Promise<void>): Promise<number>;
+}
+
+export function chooseCounter(): InstructionCounter {
+  if (PerfCounter.works()) return new PerfCounter();
+  if (spawnSync('valgrind', ['--version']).status === 0) return new CallgrindCounter();
+  throw new Error('perf cannot count instructions here, and valgrind is not installed');
+}
+
+/** The instructions of one `step`, as (I(many) - I(few)) / (many - few), in which fixed costs cancel. */
+export async function instructionsPerStep(
+  counter: InstructionCounter,
+  backend: Backend,
+  step: () => Promise<unknown>,
+  [few, many]: readonly [number, number],
+): Promise<number> {
+  const count = (steps: number): Promise<number> =>
+    counter.count(backend, async () => {
+      for (let done = 0; done < steps; done++) await step();
+    });
+  // A timer of the server's can add to a count, and nothing can take from one.
+  const least = async (steps: number): Promise<number> => {
+    const counts: number[] = [];
+    while (counts.length < REPEATS) counts.push(await count(steps));
+    return Math.min(...counts);
+  };
+  await count(few); // Fills caches and binds symbols.
+  await backend.query(FLUSH_STATISTICS);
+  const base = await least(few);
+  return ((await least(many)) - base) / (many - few);
+}
+
+const PERF_STAT = ['stat', '-x', ',', '-e', 'instructions:u'];
+
+class PerfCounter implements InstructionCounter {
+  readonly name = 'perf';
+  readonly runUnder = [];
+
+  /** Many virtual machines have perf, and no hardware counters for it. */
+  static works(): boolean {
+    const { stderr } = spawnSync('perf', [...PERF_STAT, 'true'], { encoding: 'utf8' });
+    return PerfCounter.total(stderr ?? '') > 0;
+  }
+
+  /** A processor with two kinds of core has a line for each. */
+  private static total(report: string): number {
+    return (report.match(/^\d+(?=,.*instructions)/gm) ?? []).reduce((sum, count) => sum + Number(count), 0);
+  }
+
+  async count(backend: Backend, work: () => Promise<void>): Promise<number> {
+    // perf counts for as long as its command runs, and an echo from cat shows that it has begun.
+    const perf = spawn('perf', [...PERF_STAT, '-p', String(backend.pid), 'cat']);
+    const report = text(perf.stderr);
+    perf.stdin.on('error', () => {}).write('\n');
+    await Promise.race([once(perf.stdout, 'data'), report]);
+    await work().finally(() => perf.stdin.end());
+    const total = PerfCounter.total(await report);
+    if (total === 0) throw new Error(`perf counted nothing: ${await report}`);
+    return total;
+  }
+}
+
+/** Has the same name in SQL and in C, and the server never calls it of its own accord. */
+const MARKER_FUNCTION = 'pg_postmaster_start_time';
+
+/** Each call of the marker makes callgrind write the count since the last one to a file, numbered from 1. */
+class CallgrindCounter implements InstructionCounter {
+  readonly name = 'callgrind';
+  private readonly directory = new Workspace(serverAccount()).directory;
+  private readonly dumps = new WeakMap<Backend, number>();
+  readonly runUnder = [
+    'valgrind',
+    '--tool=callgrind',
+    '--quiet',
+    '--vgdb=no',
+    `--dump-before=${MARKER_FUNCTION}`,
+    `--callgrind-out-file=${join(this.directory, '%p')}`,
+  ];
+
+  async count(backend: Backend, work: () => Promise<void>): Promise<number> {
+    await this.dump(backend);
+    await work();
+    const file = await this.dump(backend);
+    const total = /^totals: (\d+)/m.exec(readFileSync(file, 'latin1'))?.[1];
+    if (total === undefined) throw new Error(`callgrind wrote no total to ${file}`);
+    return Number(total);
+  }
+
+  private async dump(backend: Backend): Promise<string> {
+    const number = (this.dumps.get(backend) ?? 0) + 1;
+    this.dumps.set(backend, number);
+    await backend.query(`select ${MARKER_FUNCTION}()`);
+    return join(this.directory, `${backend.pid}.${number}`);
+  }
+}
