@@ -15,6 +15,7 @@ export interface DatabaseConfig {
   readonly password: string | undefined;
   readonly poolSize: number | undefined;
   readonly poolMode: PoolMode | undefined;
+  readonly sharedPipelines?: boolean | undefined;
   /** Start-up parameters for its server connections, such as client_encoding and timezone. */
   readonly parameters: ReadonlyMap<string, string>;
 }
@@ -35,6 +36,8 @@ export interface Config {
   readonly secrets: ReadonlyMap<string, string>;
   readonly poolMode: PoolMode;
   readonly sessionFacts: FactsSource;
+  /** Whether the plain reads of several clients may share a pipeline. */
+  readonly sharedPipelines: boolean;
   readonly defaultPoolSize: number;
   readonly maxClientConn: number;
   /** How many shared statements one server connection keeps prepared. */

@@ -30,6 +30,7 @@ export function parseDatabase(entry: Entry, defaultHost: string, warnings: strin
     password: given.get('password'),
     poolSize: given.get('pool_size'),
     poolMode: given.get('pool_mode'),
+    sharedPipelines: given.get('shared_pipelines'),
     parameters,
   };
 }

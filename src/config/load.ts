@@ -74,6 +74,7 @@ function generalConfig(settings: Settings): Omit<Config, 'secrets' | 'databases'
     authType: defaulted(settings.get('auth_type')),
     poolMode: defaulted(settings.get('pool_mode')),
     sessionFacts: defaulted(settings.get('session_facts')),
+    sharedPipelines: defaulted(settings.get('shared_pipelines')),
     defaultPoolSize: defaulted(settings.get('default_pool_size')),
     maxClientConn: defaulted(settings.get('max_client_conn')),
     maxPreparedStatements: settings.get('max_prepared_statements') || DEFAULT_PREPARED_STATEMENTS,

@@ -37,6 +37,12 @@ export const secondsAsMs: ValueType<number> = z
     seconds === 0 ? 0 : Math.min(MAX_DELAY_MS, Math.max(1, Math.round(seconds * 1000))),
   );
 
+export const onOrOff: ValueType<boolean> = z.stringbool({
+  truthy: ['on', 'true', 'yes', '1'],
+  falsy: ['off', 'false', 'no', '0'],
+  error: 'must be on or off',
+});
+
 export const poolMode = oneOf(['session', 'transaction', 'statement']);
 export const poolSize = integer(1);
 export const listenPort = integer(0, 65535);

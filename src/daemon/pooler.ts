@@ -1,13 +1,15 @@
 import { setTimeout as delay } from 'node:timers/promises';
 import type { Config } from '../config/config.js';
-import type { Host, Log } from '../pool/host.js';
+import type { Log } from '../pool/host.js';
 import type { PoolStatus } from '../pool/pool.js';
 import { Pools } from '../pool/pools.js';
+import { ReadRouter } from '../routing/read-router.js';
 import { loadParser } from '../sql/shapes.js';
 import { Listeners } from './listeners.js';
 import { createLogger } from './log.js';
 import { Reception } from './reception.js';
 import { SocketChannel } from './socket-channel.js';
+import { systemHost } from './system-host.js';
 
 /** One timer serves every timeout, so each may be late by this much. */
 const TICK_MS = 50;
@@ -29,8 +31,8 @@ export interface Pooler {
 export async function startPooler(config: Config, options: PoolerOptions = {}): Promise<Pooler> {
   await loadParser();
   const log = options.log ?? createLogger('silent');
-  const host: Host = { log, now: () => performance.now(), connect: SocketChannel.connect };
-  const pools = new Pools(host, config);
+  const host = systemHost(log);
+  const pools = new Pools(host, config, (pool) => new ReadRouter(pool));
   const reception = new Reception(host, config, pools);
   const listeners = new Listeners(config, log, (socket) => {
     const from = socket.remoteAddress ?? 'unix';

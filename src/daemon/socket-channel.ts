@@ -9,7 +9,7 @@ import { writeSync } from 'node:fs';
 import { Socket, type SocketConstructorOpts } from 'node:net';
 import { join } from 'node:path';
 import type { Address, Channel, ChannelListener } from '../pool/host.js';
-import { type BatchedWriter, WriteBatch } from './write-batch.js';
+import { type BatchedWriter, writeBatch } from './write-batch.js';
 
 const CHUNK_BYTES = 64 * 1024;
 const MAX_SPARE_CHUNKS = 64;
@@ -20,7 +20,6 @@ const KEEPALIVE_DELAY_MS = 60_000;
 const readBuffer = Buffer.allocUnsafeSlow(CHUNK_BYTES);
 /** Reused for queued writes. As garbage, they would pile up by the tens of megabytes between collections. */
 const spareChunks: Buffer[] = [];
-const batch = new WriteBatch();
 
 interface WithHandle {
   _handle?: { readonly fd?: number } | null;
@@ -42,6 +41,7 @@ export class SocketChannel implements Channel, BatchedWriter {
   private constructor(open: (options: SocketConstructorOpts) => Socket) {
     const callback = (length: number): boolean => {
       this.listener?.onData(readBuffer, length);
+      writeBatch.onInputHandled();
       return true;
     };
     const options = { allowHalfOpen: true, onread: { buffer: readBuffer, callback } };
@@ -88,7 +88,7 @@ export class SocketChannel implements Channel, BatchedWriter {
 
   write(bytes: Buffer, start: number, end: number): boolean {
     // Should a held write have to be queued, the next one will say so.
-    if (this.queuedChunks === 0 && batch.add(this, bytes, start, end)) return true;
+    if (this.queuedChunks === 0 && writeBatch.add(this, bytes, start, end)) return true;
     return this.writeNow(bytes, start, end);
   }
 
@@ -118,7 +118,7 @@ export class SocketChannel implements Channel, BatchedWriter {
 
   end(): void {
     const { socket } = this;
-    batch.send();
+    writeBatch.send();
     this.writable = false;
     if (socket.destroyed) return;
     const timer = setTimeout(() => socket.destroy(), LINGER_MS).unref();
@@ -126,7 +126,7 @@ export class SocketChannel implements Channel, BatchedWriter {
   }
 
   destroy(): void {
-    batch.send();
+    writeBatch.send();
     this.socket.destroy();
   }
 

@@ -1,10 +1,11 @@
+import { copyBytes } from '../wire/bytes.js';
+
 /** Larger writes are not worth a copy. */
 const MAX_BATCHED_WRITE_BYTES = 4 * 1024;
 const BATCH_BYTES = 256 * 1024;
 /** After this many batches in a row of a single write, writes go out at once for a while. */
 const MAX_THIN_BATCHES = 16;
 const WRITES_BETWEEN_TRIALS = 64;
-const SHORT_COPY_BYTES = 160;
 
 export interface BatchedWriter {
   writeNow(bytes: Buffer, start: number, end: number): void;
@@ -16,10 +17,13 @@ export interface BatchedWriter {
  * A write wakes its reader, which often takes our core and our caches. Under load it is cheaper to do all the
  * thinking first and then all the writing. With a single client there is nothing to gather, so nothing is held.
  */
-export class WriteBatch {
+class WriteBatch {
   private readonly bytes = Buffer.allocUnsafeSlow(BATCH_BYTES);
   private readonly writers: (BatchedWriter | undefined)[] = [];
   private readonly ends: number[] = [];
+  private readonly deferred: (() => void)[] = [];
+  private scheduled = false;
+  private hurried = false;
   private count = 0;
   private length = 0;
   private thinBatches = 0;
@@ -36,14 +40,27 @@ export class WriteBatch {
       this.send();
       return false;
     }
-    if (this.count === 0) setImmediate(this.onTurnEnd);
-    const { bytes, length } = this;
-    if (size > SHORT_COPY_BYTES) source.copy(bytes, length, start, end);
-    else for (let i = 0; i < size; i++) bytes[length + i] = source[start + i] as number;
+    this.schedule();
+    copyBytes(source, start, end, this.bytes, this.length);
     this.length += size;
     this.writers[this.count] = writer;
     this.ends[this.count++] = this.length;
     return true;
+  }
+
+  /** Calls back when the input has been handled. What the callback writes goes out with the rest. */
+  beforeSending(callback: () => void): void {
+    this.deferred.push(callback);
+    this.schedule();
+  }
+
+  hurry(): void {
+    this.hurried = true;
+  }
+
+  /** To be called after each chunk of input. */
+  onInputHandled(): void {
+    if (this.hurried) this.send();
   }
 
   send(): void {
@@ -56,11 +73,23 @@ export class WriteBatch {
       start = ends[i] as number;
     }
     this.count = this.length = 0;
+    this.hurried = false;
+  }
+
+  private schedule(): void {
+    if (this.scheduled) return;
+    this.scheduled = true;
+    setImmediate(this.onTurnEnd);
   }
 
   private readonly onTurnEnd = (): void => {
+    for (let callback = this.deferred.shift(); callback !== undefined; callback = this.deferred.shift())
+      callback();
+    this.scheduled = false;
     this.thinBatches = this.count <= 1 ? this.thinBatches + 1 : 0;
     this.send();
     if (this.thinBatches >= MAX_THIN_BATCHES) this.unbatchedWrites = WRITES_BETWEEN_TRIALS;
   };
 }
+
+export const writeBatch: WriteBatch = new WriteBatch();

@@ -17,6 +17,8 @@ const FREE_REFRESH_MS = 100;
 export class Catalog {
   /** Rises whenever DDL is sent, so that a transaction can tell that some overlapped it. */
   epoch = 0;
+  /** Rises whenever a picture that was trusted turns out to have been stale. */
+  surprises = 0;
   /** Whether it would like a server to refresh on. */
   wantsRefresh = true;
   /** Whether a client has been seen to use currval or lastval. */
@@ -48,6 +50,13 @@ export class Catalog {
     this.trusted = this.wantsRefresh = false;
   }
 
+  /** A statement has done what the picture says it cannot. */
+  distrust(): void {
+    if (this.trusted) this.surprises++;
+    this.beginDdl();
+    this.endDdl();
+  }
+
   /** The transaction that `beginDdl` was called for is over, one way or the other. */
   endDdl(): void {
     this.ddlUnderWay--;
@@ -70,6 +79,7 @@ export class Catalog {
     try {
       const picture = await refreshPicture(this.picture, run);
       if (picture !== this.picture) this.customNames = await collectCustomNames(run);
+      if (picture !== this.picture && this.trusted) this.surprises++;
       this.picture = picture;
       this.checkedAtMs = startedAtMs;
       this.trusted = epoch === this.epoch;

@@ -3,6 +3,7 @@ import type { Settings } from '../session/settings.js';
 import { writeBackendKeyData, writeParameterStatus, writeReadyForQuery } from '../wire/backend.js';
 import { ErrorResponse, Refusal, SqlState } from '../wire/error-response.js';
 import type { Frame } from '../wire/frame.js';
+import type { HeldInput } from '../wire/framer.js';
 import { beginsStatement, checkFrontendHeader, isCopyMessage } from '../wire/frontend.js';
 import { Frontend, HEADER_BYTES, ProtocolError, Status } from '../wire/protocol.js';
 import { replay } from './errands.js';
@@ -13,7 +14,9 @@ import type { Borrower, Pool } from './pool.js';
 import { Relay } from './relay.js';
 import { endsSegment } from './reply-queue.js';
 import { RichReporter } from './rich-reporter.js';
+import type { RoutedClient, RoutedRequest } from './router.js';
 import type { Server } from './server.js';
+import type { UnnamedStatement } from './unnamed-statement.js';
 import { Ticket } from './wait-queue.js';
 
 /** A replay that fails through no fault of the client's is tried on this many servers. */
@@ -34,15 +37,19 @@ export interface ClientOptions {
 }
 
 /** A client that has logged in. It gets a server when it has something to say, and its relay does the rest. */
-export class Client extends Peer implements Borrower, LinkedClient {
+export class Client extends Peer implements Borrower, LinkedClient, RoutedClient {
   readonly id: number;
   readonly pool: Pool;
   readonly session: Session;
   readonly ticket: Ticket<Borrower> = new Ticket<Borrower>(this);
   readonly reporter: RichReporter | undefined;
   private readonly relay: Relay;
-  /** 'waiting' is in the pool's queue, and 'replaying' is with a server that is getting its settings. */
-  private state: 'ready' | 'waiting' | 'replaying' | 'closed' = 'ready';
+  /**
+   * 'routed' is with the router, and 'declined' is back from there. 'waiting' is in the pool's queue, and
+   * 'replaying' is with a server that is getting its settings.
+   */
+  private state: 'ready' | 'routed' | 'declined' | 'waiting' | 'replaying' | 'closed' = 'ready';
+  private routed: RoutedRequest | undefined;
   private greeted = false;
   /** What it was last told while it had no server. That is Idle unless its BEGIN was answered early. */
   private status: number = Status.Idle;
@@ -50,7 +57,7 @@ export class Client extends Peer implements Borrower, LinkedClient {
   private cancellation: 'none' | 'due' | 'skipping' = 'none';
   private lastServer: Server | undefined;
   private replayAttempts = 0;
-  private hangUpAtMs = 0;
+  private halfClosed = false;
 
   constructor(
     channel: Channel,
@@ -67,6 +74,10 @@ export class Client extends Peer implements Borrower, LinkedClient {
 
   get cancelKey(): Buffer {
     return this.options.cancelKey;
+  }
+
+  get input(): HeldInput {
+    return this.framer;
   }
 
   /** Completes the start-up. `early` is what the client has sent without waiting for that. */
@@ -86,8 +97,8 @@ export class Client extends Peer implements Borrower, LinkedClient {
     if (this.greeted && this.state !== 'ready' && this.framer.held) {
       this.cancellation = 'due';
       // One that is in a transaction still needs its server, to end it.
-      if (this.state === 'waiting' && this.status === Status.Idle) {
-        this.pool.withdraw(this);
+      if (this.state !== 'replaying' && this.status === Status.Idle) {
+        this.withdraw();
         this.state = 'ready';
       }
       this.resume();
@@ -102,7 +113,7 @@ export class Client extends Peer implements Borrower, LinkedClient {
     if (!this.relay.midMessage) error?.write(this.out);
     this.out.flush();
     this.channel.end();
-    this.pool.withdraw(this);
+    this.withdraw();
     this.pool.clients--;
     this.relay.leave();
     this.regulate();
@@ -114,7 +125,22 @@ export class Client extends Peer implements Borrower, LinkedClient {
     else this.reporter.write(this.out, status, server?.facts);
   }
 
+  onAnswered(size: number, unnamed: UnnamedStatement | 'kept' | undefined): void {
+    this.routed = undefined;
+    this.state = 'ready';
+    if (unnamed !== 'kept') this.relay.setUnnamed(unnamed);
+    this.framer.discard(size);
+    this.resume();
+  }
+
+  onDeclined(): void {
+    this.routed = undefined;
+    this.state = 'declined';
+    this.resume();
+  }
+
   onGranted(server: Server): void {
+    this.routed = undefined;
     this.take(server);
     this.resume();
   }
@@ -126,17 +152,15 @@ export class Client extends Peer implements Borrower, LinkedClient {
   onEnd(): void {
     // What a client sent before it said goodbye still runs.
     if (this.framer.lastHeldType() === Frontend.Terminate) return;
-    if (this.relay.answering) this.hangUpAtMs = this.pool.host.now() + HALF_CLOSE_GRACE_MS;
-    else this.close('it closed the connection');
-  }
-
-  onTick(nowMs: number): void {
-    if (this.hangUpAtMs > 0 && nowMs > this.hangUpAtMs) this.close('it closed the connection');
+    const hangUp = (): void => this.close('it closed the connection');
+    this.halfClosed = true;
+    if (this.answering) this.pool.host.schedule(HALF_CLOSE_GRACE_MS, hangUp);
+    else hangUp();
   }
 
   override resume(): void {
     super.resume();
-    if (this.hangUpAtMs > 0 && !this.relay.answering) this.close('it closed the connection');
+    if (this.halfClosed && !this.answering) this.close('it closed the connection');
   }
 
   onClose(error: Error | undefined): void {
@@ -163,8 +187,11 @@ export class Client extends Peer implements Borrower, LinkedClient {
     do {
       if (!relay.active) {
         if (this.cancellation !== 'none' && this.answerAlone(frame)) return true;
-        if (this.state !== 'ready' || this.out.backedUp) return false;
-        if (this.answerAlone(frame)) return true;
+        if (this.state !== 'declined') {
+          if (this.state !== 'ready' || this.out.backedUp) return false;
+          if (this.answerAlone(frame)) return true;
+          if (this.route(frame)) return false;
+        }
         this.acquire();
         if (!relay.active) return this.beginEarly(frame);
       }
@@ -190,6 +217,24 @@ export class Client extends Peer implements Borrower, LinkedClient {
         ErrorResponse.of('FATAL', SqlState.InternalError, 'internal error in the pooler'),
       );
     }
+  }
+
+  /** Whether replies are on their way that need nothing more from the client. */
+  private get answering(): boolean {
+    return this.relay.answering || (this.framer.held && !this.relay.active);
+  }
+
+  private route(frame: Frame): boolean {
+    this.routed = this.pool.router.take(this, frame);
+    if (this.routed === undefined) return false;
+    this.state = 'routed';
+    return true;
+  }
+
+  private withdraw(): void {
+    this.routed?.withdraw();
+    this.routed = undefined;
+    this.pool.withdraw(this);
   }
 
   /** Deals with a message that needs no server. Returns whether it was one. */

@@ -42,6 +42,12 @@ export interface Host {
   readonly log: Log;
   /** Milliseconds on a clock that never goes back. */
   now(): number;
+  /** Calls back when all the input that is ready now has been handled, before what it caused is sent. */
+  defer(callback: () => void): void;
+  /** Sends what the current input causes as soon as that is handled, ahead of other input that is ready. */
+  hurry(): void;
+  /** Calls back once, after the delay and after the input that is ready by then. */
+  schedule(delayMs: number, callback: () => void): void;
   /** What is written before the connection is made is sent once it is. */
   connect(address: Address): Channel;
 }

@@ -19,7 +19,6 @@ export interface LinkedClient extends Peer {
   readonly reporter: RichReporter | undefined;
   /** Writes a ReadyForQuery. `server` is the one that the client has. */
   sendReady(status: number, server?: Server): void;
-  onTick(nowMs: number): void;
   close(reason: string, error?: ErrorResponse): void;
 }
 

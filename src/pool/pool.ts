@@ -3,9 +3,10 @@ import type { Session } from '../session/session.js';
 import type { Settings } from '../session/settings.js';
 import { ErrorResponse, SqlState } from '../wire/error-response.js';
 import type { Catalog } from './catalog.js';
-import { refreshCatalog } from './errands.js';
+import { cleanUp, refreshCatalog } from './errands.js';
 import { Greetings } from './greetings.js';
 import type { Host } from './host.js';
+import type { LaneStatus, Router } from './router.js';
 import type { Server } from './server.js';
 import type { Destination } from './server-login.js';
 import { ServerSet, type ServerSetListener } from './server-set.js';
@@ -24,11 +25,12 @@ export interface PoolSpec {
   readonly destination: Destination;
   readonly mode: PoolMode;
   readonly size: number;
+  readonly sharedPipelines: boolean;
 }
 
 export interface Borrower {
   readonly id: number;
-  readonly session: Session;
+  readonly session: Pick<Session, 'login' | 'settings'>;
   readonly ticket: Ticket<Borrower>;
   onGranted(server: Server): void;
   onRefused(error: ErrorResponse): void;
@@ -47,6 +49,7 @@ export interface PoolStatus {
   /** Where its newest server's facts come from. Undefined until it has had one. */
   readonly facts: 'module' | 'probe' | undefined;
   readonly probes: number;
+  readonly lanes: LaneStatus;
 }
 
 /** Decides who has which of the servers of one database and user. */
@@ -54,6 +57,7 @@ export class Pool implements ServerSetListener {
   readonly servers: ServerSet;
   readonly greetings = new Greetings();
   readonly mode: PoolMode;
+  readonly router: Router;
   clients = 0;
   probes = 0;
   /** The most recently used is last, and is taken first, so that spare servers stay idle and time out. */
@@ -71,14 +75,26 @@ export class Pool implements ServerSetListener {
     readonly config: Config,
     readonly spec: PoolSpec,
     readonly catalog: Catalog,
+    createRouter: (pool: Pool) => Router,
   ) {
     this.servers = new ServerSet(host, config, spec.destination, this);
     this.mode = spec.mode;
     this.nowMs = host.now();
+    this.router = createRouter(this);
   }
 
   get hasWaiters(): boolean {
     return this.waiters.size > 0;
+  }
+
+  /** How many more servers could be put to work without waiting for one to be given back. */
+  get spare(): number {
+    return Math.max(0, this.idle.length + this.spec.size - this.servers.size - this.waiters.size);
+  }
+
+  /** Whether no server is in use. */
+  get quiet(): boolean {
+    return this.idle.length === this.servers.size && this.waiters.size === 0;
   }
 
   /** Whether a client that has just joined the queue can expect a server within moments. */
@@ -105,6 +121,8 @@ export class Pool implements ServerSetListener {
   /** Takes back a server that owes nothing, is idle, and holds nothing of its last client's. */
   release(server: Server): void {
     if (server.failure !== undefined) return;
+    server.onReleased?.();
+    server.onReleased = undefined;
     server.idleSinceMs = this.nowMs;
     if (this.expired(server)) server.close('server_lifetime');
     else this.offer(server);
@@ -123,6 +141,9 @@ export class Pool implements ServerSetListener {
       if (this.expired(server)) server.close('server_lifetime');
       else if (serverIdleTimeoutMs > 0 && nowMs - server.idleSinceMs > serverIdleTimeoutMs) {
         server.close('server_idle_timeout');
+      } else if (this.mayHaveLeftovers(server) && this.idle.includes(server)) {
+        this.idle.splice(this.idle.indexOf(server), 1);
+        this.offer(server);
       }
     }
     // The one that has been idle longest is the least likely to be missed.
@@ -146,10 +167,12 @@ export class Pool implements ServerSetListener {
       pins,
       facts: this.servers.source,
       probes: this.probes,
+      lanes: this.router.laneStatus(),
     };
   }
 
   onServerReady(server: Server): void {
+    server.surprises = this.catalog.surprises;
     server.idleSinceMs = this.nowMs;
     this.offer(server);
   }
@@ -200,8 +223,19 @@ export class Pool implements ServerSetListener {
 
   private offer(server: Server): void {
     if (server.failure !== undefined) return;
-    if (this.needsRefresh()) this.refresh(server);
-    else this.handOn(server);
+    if (this.mayHaveLeftovers(server)) {
+      server.surprises = this.catalog.surprises;
+      cleanUp(server, () => this.offer(server));
+    } else if (this.needsRefresh()) {
+      this.refresh(server);
+    } else {
+      this.handOn(server);
+    }
+  }
+
+  /** Under a stale picture, a statement can leave state that no probe asked about. */
+  private mayHaveLeftovers(server: Server): boolean {
+    return server.surprises !== this.catalog.surprises && server.facts === undefined;
   }
 
   /** A borrower may give a server straight back, so this is a loop: a long queue would overflow the stack. */

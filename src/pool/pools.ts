@@ -4,6 +4,7 @@ import { Refusal, SqlState } from '../wire/error-response.js';
 import { Catalog } from './catalog.js';
 import type { Host } from './host.js';
 import { Pool, type PoolSpec, type PoolStatus } from './pool.js';
+import type { Router } from './router.js';
 
 /** Every pool. One is made when a client first asks for it, and goes when it has no clients and no servers. */
 export class Pools {
@@ -14,6 +15,7 @@ export class Pools {
   constructor(
     private readonly host: Host,
     private readonly config: Config,
+    private readonly createRouter: (pool: Pool) => Router,
   ) {}
 
   /** `credentials` are those with which the client proved to be `user`. */
@@ -36,6 +38,7 @@ export class Pools {
         },
         mode: userEntry?.poolMode ?? entry.poolMode ?? config.poolMode,
         size: userEntry?.poolSize ?? entry.poolSize ?? config.defaultPoolSize,
+        sharedPipelines: entry.sharedPipelines ?? config.sharedPipelines,
       });
       this.pools.set(key, pool);
     }
@@ -76,6 +79,6 @@ export class Pools {
     const key = [address.host, address.port, database].join('\0');
     const catalog = this.catalogs.get(key) ?? new Catalog(this.host, database);
     this.catalogs.set(key, catalog);
-    return new Pool(this.host, this.config, spec, catalog);
+    return new Pool(this.host, this.config, spec, catalog, this.createRouter);
   }
 }

@@ -23,6 +23,7 @@ import { showsSequenceRead } from './sequences.js';
 import type { Server, Tenant } from './server.js';
 import { Settlement } from './settlement.js';
 import { StatementRelay } from './statement-relay.js';
+import type { UnnamedStatement } from './unnamed-statement.js';
 
 /** While others wait, a client that pipelines without pause gives up its server after this many segments. */
 const SEGMENTS_PER_TURN = 256;
@@ -69,6 +70,11 @@ export class Relay implements Tenant {
   /** Answers a BEGIN for a client that is waiting for a server. Returns whether the frame was one. */
   answerBegin(frame: Frame): boolean {
     return answerBegin(this.link, frame);
+  }
+
+  /** A statement that ran elsewhere has replaced or destroyed the client's unnamed one. */
+  setUnnamed(unnamed: UnnamedStatement | undefined): void {
+    this.link.unnamed = unnamed;
   }
 
   /**
@@ -201,7 +207,6 @@ export class Relay implements Tenant {
 
   onTick(nowMs: number): void {
     this.settlement.onTick(nowMs);
-    this.client.onTick(nowMs);
   }
 
   onLost(error: ErrorResponse): void {

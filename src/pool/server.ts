@@ -31,6 +31,12 @@ export interface Tenant {
   pinReasons(): readonly string[];
 }
 
+/** Takes a server's replies in place of the queue, which then holds only the requests that end segments. */
+export interface ReplyReader {
+  /** Returns false for a message that the server is to deal with as usual. */
+  onReply(frame: Frame): boolean;
+}
+
 export interface ServerOwner {
   /** The server is of no more use, though its backend may linger. */
   onServerClosing(server: Server, reason: string): void;
@@ -54,6 +60,9 @@ export class Server extends Peer {
   readonly facts: ModuleFacts | undefined;
   origin: Origin = { identity: Settings.NONE, superuser: false };
   tenant: Tenant | undefined;
+  reader: ReplyReader | undefined;
+  /** Called once, when it is next given back to the pool. */
+  onReleased: (() => void) | undefined;
   /** Set once it is closing. */
   failure: ErrorResponse | undefined;
 
@@ -72,9 +81,13 @@ export class Server extends Peer {
   sequences: 'none' | 'own' | 'foreign' = 'none';
   /** Who has had temp objects on it. */
   tempUse: 'none' | 'own' | 'foreign' = 'none';
+  /** The catalog's count of surprises when the server was last known to be clean. */
+  surprises = 0;
   lastClientId = 0;
   cancelsUnderWay = 0;
   idleSinceMs = 0;
+  /** The size of all the messages that it has sent. */
+  bytesReceived = 0;
 
   /** Whether the rest of the message that is arriving goes to the client. */
   private forwardingRest = false;
@@ -142,6 +155,7 @@ export class Server extends Peer {
 
   gather(type: number, size: number): number {
     if (type === Backend.DataRow || type === Backend.CopyData) {
+      if (this.reader !== undefined) return Math.min(size, MAX_GATHERED_BYTES);
       if (this.owed.first?.audience === 'client') return HEADER_BYTES;
     } else if (type !== Backend.ReadyForQuery) {
       return Math.min(size, MAX_GATHERED_BYTES);
@@ -151,8 +165,10 @@ export class Server extends Peer {
   }
 
   onMessage(frame: Frame): boolean {
-    const owed = this.owed.first;
     this.forwardingRest = false;
+    this.bytesReceived += frame.end - frame.start + frame.remaining;
+    if (this.reader?.onReply(frame)) return true;
+    const owed = this.owed.first;
     switch (frame.type) {
       case Backend.ErrorResponse:
         this.onErrorResponse(frame, owed);

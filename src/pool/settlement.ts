@@ -1,11 +1,11 @@
 import { restoreStatements } from '../session/replay.js';
 import { Effect, type Shape } from '../sql/analysis.js';
-import { writeParameterStatus } from '../wire/backend.js';
 import type { Frame } from '../wire/frame.js';
 import { Status } from '../wire/protocol.js';
 import { makePlain } from '../wire/rich.js';
 import { FactFinder } from './fact-finder.js';
 import type { Link } from './link.js';
+import { tellReported } from './reported.js';
 import type { StatementRelay } from './statement-relay.js';
 
 /** How long a client that may go on to call currval or lastval keeps its server. */
@@ -164,15 +164,7 @@ export class Settlement {
   /** Sends ReadyForQuery, and before it the reported settings that differ from what the client was last told. */
   private announce(frame: Frame | undefined): void {
     const { client, server, session } = this.link;
-    const { reported, newlyReported } = server;
-    if (session.reported !== reported) {
-      for (const name of new Set([...newlyReported, ...reported.names()])) {
-        const value = reported.get(name) ?? '';
-        if (value !== session.reported.get(name)) writeParameterStatus(client.out, name, value);
-      }
-      newlyReported.clear();
-      session.report(reported);
-    }
+    tellReported(client.out, session, server);
     this.statements.onContextKnown();
     if (frame === undefined || session.rich) client.sendReady(server.status, server);
     else client.out.forward(frame.bytes, frame.start, makePlain(frame));

@@ -96,6 +96,11 @@ export class ModuleFacts {
     return (this.flags & Effect.SequenceWrite) !== 0;
   }
 
+  /** Whether statements that began on a free server have made any state there, or removed some of the pooler's. */
+  get leftSomething(): boolean {
+    return this.held !== 0 || this.settingsChanged || this.deallocations !== undefined;
+  }
+
   /** Reads a ReadyForQuery from behind its status byte. */
   read(frame: Frame): void {
     const { bytes, position: first } = frame;

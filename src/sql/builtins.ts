@@ -39,9 +39,13 @@ const HARMLESS_VOLATILE =
   /^(?:random(?:_normal)?|array_(?:sample|shuffle)|gen_random_uuid|uuidv[47]|clock_timestamp|timeofday|pg_sleep(?:_for|_until)?|bernoulli|system)$/;
 
 /** Functions that are not immutable and report on the server are tied to a backend, bar the listed ones. */
-const REPORTS_ON_SERVER = /^(?:pg_|txid_|inet_(?:client|server)_|mxid_age$|current_query$)/;
+const REPORTS_ON_SERVER =
+  /^(?:pg_|txid_|inet_(?:client|server)_|mxid_age$|current_query$|statement_timestamp$)/;
 const SAME_ON_EVERY_BACKEND =
   /^pg_(?:typeof|column_(?:size|compression|is_updatable)|relation_is_updatable|has_role|\w+_is_visible|collation_for|client_encoding|(?:char_to_encoding|encoding_to_char)|input_\w+|options_to_table|(?:describe|identify)_object|partition_\w+|basetype|index\w*_has_property|timezone_\w+|get_(?:\w*def|expr|function_\w+|userbyid|serial_sequence|keywords|acl))$/;
+
+/** Settings that read otherwise in a lane or on a standby. */
+const DIFFERS_BY_ROUTE: readonly string[] = ['in_hot_standby', 'lock_timeout'];
 
 /** The system views that only present catalogs. The rest show the state of one server or backend. */
 const CATALOG_VIEW = /^pg_(?:tables|views|matviews|indexes|rules|policies|roles|user|group|timezone_names)$/;
@@ -80,7 +84,7 @@ export function noteCall(name: string, site: CallSite, footprint: Footprint): vo
     }
   } else if (name === 'current_setting') {
     const setting = settingName(site.argument(0));
-    if (setting === undefined || isTransactionSetting(setting) || setting === 'in_hot_standby')
+    if (setting === undefined || isTransactionSetting(setting) || DIFFERS_BY_ROUTE.includes(setting))
       footprint.does(0);
   } else if (RUNS_QUERY.test(name) || (name === 'ts_rewrite' && site.argumentCount !== 3)) {
     const query = site.argument(name === 'ts_rewrite' ? 1 : 0);

@@ -9,6 +9,7 @@ export const SqlState = {
   ProtocolViolation: '08P01',
   FeatureNotSupported: '0A000',
   InvalidParameterValue: '22023',
+  ReadOnlySqlTransaction: '25006',
   InvalidAuthorization: '28000',
   InvalidCatalogName: '3D000',
   TooManyConnections: '53300',

@@ -1,5 +1,11 @@
+import { copyBytes } from './bytes.js';
 import { Frame, NO_BYTES } from './frame.js';
 import { HEADER_BYTES, ProtocolError } from './protocol.js';
+
+/** Small backlogs are cut from a slab that all framers share, which spares making a Buffer for each. */
+const SLAB_BYTES = 8 * 1024;
+let slab: Buffer = NO_BYTES;
+let slabUsed = 0;
 
 export interface FrameSink {
   /**
@@ -13,18 +19,25 @@ export interface FrameSink {
   onRest(frame: Frame): void;
 }
 
+/** A message that is held, and all that came behind it. Both fields change as more arrives. */
+export interface HeldInput {
+  readonly backlog: Buffer;
+  readonly backlogStart: number;
+}
+
 /**
  * Cuts a byte stream into messages without copying them. Bytes are copied only when they must outlive
  * `push`: the start of a message that is not yet gathered, and whatever lies behind a held one.
  *
  * Bytes that were delivered are never overwritten here, so they are valid for as long as the pushed chunk is.
  */
-export class Framer {
+export class Framer implements HeldInput {
+  backlog: Buffer = NO_BYTES;
+  backlogStart = 0;
   private readonly frame = new Frame();
   private state: 'open' | 'scanning' | 'held' | 'stopped' = 'open';
-  private backlog: Buffer = NO_BYTES;
-  private backlogStart = 0;
   private backlogEnd = 0;
+  private backlogLimit = 0;
   /** How many more bytes the backlog needs before a scan can advance. */
   private missing = 0;
 
@@ -73,6 +86,11 @@ export class Framer {
     this.scanBacklog();
   }
 
+  /** Forgets whole messages from the held one on, which have been dealt with. `resume` goes on behind them. */
+  discard(count: number): void {
+    this.backlogStart += count;
+  }
+
   /** Delivers nothing more. */
   stop(): void {
     this.state = 'stopped';
@@ -93,7 +111,7 @@ export class Framer {
     this.backlogStart = this.scan(this.backlog, this.backlogStart, this.backlogEnd);
     if (this.backlogBytes > 0) return;
     this.backlog = this.frame.bytes = NO_BYTES;
-    this.backlogStart = this.backlogEnd = 0;
+    this.backlogStart = this.backlogEnd = this.backlogLimit = 0;
   }
 
   /** Delivers what it can, and returns the offset of the first byte that it did not. */
@@ -134,15 +152,25 @@ export class Framer {
 
   private keep(chunk: Buffer, start: number, end: number): void {
     const count = end - start;
-    if (this.backlogEnd + count > this.backlog.length) {
-      const kept = this.backlogBytes;
-      const grown = Buffer.allocUnsafe(2 * kept + count);
-      if (kept > 0) this.backlog.copy(grown, 0, this.backlogStart, this.backlogEnd);
-      this.backlog = grown;
+    if (this.backlogEnd + count > this.backlogLimit) this.moveBacklog(2 * this.backlogBytes + count);
+    copyBytes(chunk, start, end, this.backlog, this.backlogEnd);
+    this.backlogEnd += count;
+  }
+
+  private moveBacklog(capacity: number): void {
+    const { backlog, backlogStart, backlogEnd } = this;
+    if (capacity > SLAB_BYTES / 4) {
+      this.backlog = Buffer.allocUnsafeSlow(capacity);
       this.backlogStart = 0;
-      this.backlogEnd = kept;
+    } else {
+      if (slabUsed + capacity > slab.length) [slab, slabUsed] = [Buffer.allocUnsafeSlow(SLAB_BYTES), 0];
+      this.backlog = slab;
+      this.backlogStart = slabUsed;
+      slabUsed += capacity;
     }
-    this.backlogEnd += chunk.copy(this.backlog, this.backlogEnd, start, end);
+    this.backlogEnd = this.backlogStart + backlogEnd - backlogStart;
+    this.backlogLimit = this.backlogStart + capacity;
+    copyBytes(backlog, backlogStart, backlogEnd, this.backlog, this.backlogStart);
   }
 }
 

@@ -1,13 +1,20 @@
+import { copyBytes } from './bytes.js';
 import { NO_BYTES } from './frame.js';
 
 /** Up to this size, a loop is quicker than a call into the runtime. */
-const SHORT_COPY_BYTES = 48;
+const SHORT_STRING_BYTES = 48;
 
 /** Builds messages, one behind the other, in a buffer that grows. Strings are byte strings. */
 export class MessageWriter {
   protected buffer: Buffer = NO_BYTES;
   protected length = 0;
   private lengthOffset = 0;
+
+  constructor(private readonly initialBytes = 256) {}
+
+  get size(): number {
+    return this.length;
+  }
 
   /** What has been written. It is valid until the next write. */
   toBuffer(): Buffer {
@@ -55,16 +62,14 @@ export class MessageWriter {
   raw(value: string): this {
     const at = this.reserve(value.length);
     const { buffer } = this;
-    if (value.length > SHORT_COPY_BYTES) buffer.write(value, at, 'latin1');
+    if (value.length > SHORT_STRING_BYTES) buffer.write(value, at, 'latin1');
     else for (let i = 0; i < value.length; i++) buffer[at + i] = value.charCodeAt(i);
     return this;
   }
 
   bytes(source: Buffer, start = 0, end = source.length): this {
     const at = this.reserve(end - start);
-    const { buffer } = this;
-    if (end - start > SHORT_COPY_BYTES) source.copy(buffer, at, start, end);
-    else for (let i = start; i < end; i++) buffer[at + i - start] = source[i] as number;
+    copyBytes(source, start, end, this.buffer, at);
     return this;
   }
 
@@ -81,6 +86,6 @@ export class MessageWriter {
   }
 
   protected allocate(atLeast: number): Buffer {
-    return Buffer.allocUnsafe(Math.max(atLeast, 256));
+    return Buffer.allocUnsafe(Math.max(atLeast, this.initialBytes));
   }
 }

@@ -1,0 +1,61 @@
+import type { Borrower } from '../pool/pool.js';
+import type { Server } from '../pool/server.js';
+import { Ticket } from '../pool/wait-queue.js';
+import type { Settings } from '../session/settings.js';
+import type { ErrorResponse } from '../wire/error-response.js';
+import type { Read } from './read.js';
+
+export const MAX_BATCH_READS = 256;
+const MAX_EXPECTED_REPLY_BYTES = 256 * 1024;
+
+export interface Dispatcher {
+  /** The batch has a server, and takes no more reads. */
+  dispatch(batch: Batch, server: Server): void;
+  close(batch: Batch): void;
+}
+
+/** Reads of clients with equal settings, which stand in the pool's queue as one. */
+export class Batch implements Borrower {
+  /** No client has this one. */
+  readonly id = -1;
+  readonly ticket: Ticket<Borrower> = new Ticket<Borrower>(this);
+  readonly reads: Read[] = [];
+  private expectedMs = 0;
+  private expectedBytes = 0;
+
+  constructor(
+    private readonly dispatcher: Dispatcher,
+    readonly session: { readonly login: Settings; readonly settings: Settings },
+    /** Undefined for a read that must run alone. */
+    readonly openedAtMs: number | undefined,
+  ) {}
+
+  hasRoomFor(costMs: number, replyBytes: number, budgetMs: number): boolean {
+    return (
+      this.expectedMs + costMs <= budgetMs &&
+      this.expectedBytes + replyBytes <= MAX_EXPECTED_REPLY_BYTES &&
+      this.reads.length < MAX_BATCH_READS
+    );
+  }
+
+  add(read: Read, costMs: number, replyBytes: number): void {
+    this.reads.push(read);
+    this.expectedMs += costMs;
+    this.expectedBytes += replyBytes;
+  }
+
+  onGranted(server: Server): void {
+    this.dispatcher.close(this);
+    this.dispatcher.dispatch(this, server);
+  }
+
+  onRefused(error: ErrorResponse): void {
+    this.dispatcher.close(this);
+    for (const read of this.reads) read.finish()?.onRefused(error);
+  }
+
+  /** Sends every client that still waits to get a server of its own. */
+  decline(): void {
+    for (const read of this.reads) read.finish()?.onDeclined();
+  }
+}

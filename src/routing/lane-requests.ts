@@ -1,0 +1,173 @@
+/**
+ * What a lane sends: segments, each one transaction that opens with a guard.
+ *
+ * The guard makes the transaction read-only, which stops a write that was not foreseen. And since the reads of a
+ * segment hold their locks together, it has them give up on a lock long before a deadlock check could choose a
+ * migration as its victim.
+ *
+ * Reads that reach only built-in functions share a segment, and each of the others has its own.
+ */
+
+import type { Server } from '../pool/server.js';
+import {
+  NO_PARAMETER_TYPES,
+  writeBind,
+  writeClose,
+  writeDescribe,
+  writeExecute,
+  writeParse,
+  writeSync,
+} from '../wire/frontend.js';
+import { Frontend, HEADER_BYTES, Target } from '../wire/protocol.js';
+import type { Read } from './read.js';
+import { Slot } from './slot.js';
+
+const LOCK_TIMEOUT = `'10ms'`;
+/** One prepared statement is the cheaper guard in the extended protocol, and two that need no plan in a Query. */
+const PREPARED_GUARD =
+  `SELECT pg_catalog.set_config('transaction_read_only', 'on', true), ` +
+  `pg_catalog.set_config('lock_timeout', ${LOCK_TIMEOUT}, true)`;
+const QUERY_GUARD = `SET TRANSACTION READ ONLY; SET LOCAL lock_timeout = ${LOCK_TIMEOUT}`;
+/** No client's statement has a key without a zero byte. */
+const GUARD_KEY = 'guard';
+
+const SYNC_BYTES = HEADER_BYTES;
+const BACKSLASH = 0x5c;
+const DOLLAR = 0x24;
+
+/** The reads must all be waiting still. Returns the slots in the order of their replies. */
+export function sendBatch(server: Server, reads: readonly Read[], maxStatements: number): Slot[] {
+  const slots: Slot[] = [];
+  const joined: Read[] = [];
+  const shared: Read[] = [];
+  server.statements.unnamed = undefined;
+  for (const read of reads) if (read.builtin) (read.simple && isJoinable(read) ? joined : shared).push(read);
+  if (joined.length > 0) sendJoined(server, joined, slots);
+  if (shared.length > 0) sendSegment(server, byParse(shared), slots, maxStatements);
+  for (const read of reads) if (!read.builtin) sendSegment(server, [read], slots, maxStatements);
+  return slots;
+}
+
+/**
+ * The server runs simple queries at about half the cost when they come as one text. Each is known to be one whole
+ * statement. Even so, none is joined that has a byte whose meaning depends on encodings or on quoting rules.
+ */
+function isJoinable({ bytes, at, textStart, textEnd }: Read): boolean {
+  for (let i = at + textStart; i < at + textEnd; i++) {
+    const byte = bytes[i] as number;
+    if (byte >= 0x80 || byte === BACKSLASH || byte === DOLLAR) return false;
+  }
+  return true;
+}
+
+function sendJoined({ out, owed }: Server, reads: readonly Read[], slots: Slot[]): void {
+  const guard = new Slot(undefined);
+  guard.hidden = 1;
+  slots.push(guard);
+  out.begin(Frontend.Query).raw(QUERY_GUARD);
+  for (const read of reads) {
+    const { bytes, at } = read;
+    // The newline ends a comment.
+    out.raw('\n;').bytes(bytes, at + read.textStart, at + read.textEnd);
+    slots.push(new Slot(read));
+  }
+  out.byte(0).end();
+  (slots.at(-1) as Slot).endsSegment = true;
+  owed.push(Frontend.Query, 'client');
+}
+
+/** Brings together the reads that may have the same Parse. */
+function byParse(reads: Read[]): Read[] {
+  const { shape } = reads[0] as Read;
+  if (reads.every((read) => read.shape === shape || read.statement !== undefined)) return reads;
+  const groups = new Map<unknown, Read[]>();
+  for (const read of reads) {
+    const group = groups.get(read.shape);
+    if (group === undefined) groups.set(read.shape, [read]);
+    else group.push(read);
+  }
+  return [...groups.values()].flat();
+}
+
+function sendSegment(server: Server, reads: readonly Read[], slots: Slot[], maxStatements: number): void {
+  let slot = sendGuard(server, maxStatements);
+  let lastParsed: Read | undefined;
+  slots.push(slot);
+  for (const read of reads) {
+    slot = sendRead(server, read, lastParsed);
+    slots.push(slot);
+    if (read.statement === undefined) lastParsed = read;
+  }
+  slot.endsSegment = true;
+  writeSync(server.out);
+  server.owed.push(Frontend.Sync, 'client');
+}
+
+/** At the start of a segment, no error can have the server skip a Close. */
+export function closeSpareStatements({ out, statements }: Server, maxStatements: number): number {
+  let closed = 0;
+  for (; statements.shared.size > maxStatements; closed++) {
+    const key = statements.leastRecentlyUsed() ?? '';
+    writeClose(out, Target.Statement, statements.shared.get(key)?.name ?? '');
+    statements.shared.delete(key);
+  }
+  return closed;
+}
+
+function sendGuard(server: Server, maxStatements: number): Slot {
+  const { out, statements } = server;
+  const slot = new Slot(undefined);
+  slot.hidden = closeSpareStatements(server, maxStatements);
+  let shared = statements.use(GUARD_KEY);
+  if (shared === undefined) {
+    shared = statements.add(GUARD_KEY);
+    slot.parsing = { key: GUARD_KEY, shared };
+    slot.hidden++;
+    writeParse(out, shared.name, PREPARED_GUARD, NO_PARAMETER_TYPES);
+  }
+  writeBind(out, '', shared.name);
+  writeExecute(out, '');
+  return slot;
+}
+
+/** Sends a read in the extended protocol, with no Sync. `lastParsed` made the segment's unnamed statement. */
+export function sendRead({ out, statements }: Server, read: Read, lastParsed?: Read): Slot {
+  const slot = new Slot(read);
+  const { bytes, at, statement } = read;
+  if (read.simple) {
+    out.begin(Frontend.Parse).byte(0);
+    out.bytes(bytes, at + read.textStart, at + read.textEnd + 1);
+    out.uint16(0).end();
+    writeBind(out, '', '');
+    writeDescribe(out, Target.Portal, '');
+    writeExecute(out, '');
+    slot.hidden = 2;
+  } else if (statement === undefined) {
+    // The server has just checked these very bytes, in this transaction, so it would make the same of them.
+    slot.sharesParse = lastParsed !== undefined && haveSameParse(read, lastParsed);
+    out.bytes(bytes, at + (slot.sharesParse ? read.bindStart : 0), at + read.size - SYNC_BYTES);
+  } else {
+    const { key } = statement;
+    let shared = statements.use(key);
+    if (shared === undefined) {
+      shared = statements.add(key);
+      slot.parsing = { key, shared };
+      slot.hidden = 3;
+      writeParse(out, shared.name, statement.text ?? '', statement.parameterTypes);
+      writeDescribe(out, Target.Statement, shared.name);
+    }
+    out.begin(Frontend.Bind).byte(0).string(shared.name);
+    out.end(read.bindEnd - read.bindRestStart);
+    out.bytes(bytes, at + read.bindRestStart, at + read.size - SYNC_BYTES);
+  }
+  return slot;
+}
+
+function haveSameParse(one: Read, other: Read): boolean {
+  const { bytes, at, bindStart } = one;
+  const { bytes: otherBytes, at: otherAt } = other;
+  if (other.simple || bindStart !== other.bindStart) return false;
+  let same = 0;
+  while (same < bindStart && bytes[at + same] === otherBytes[otherAt + same]) same++;
+  return same === bindStart;
+}

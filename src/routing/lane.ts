@@ -1,0 +1,216 @@
+/**
+ * A server that carries one batch.
+ *
+ * Replies are kept until the ReadyForQuery of their segment. By then its locks are released, and the module has said
+ * whether it left anything behind. No client ever sees a lane's error: its read runs again, alone.
+ */
+
+import type { Pool } from '../pool/pool.js';
+import { tellReported } from '../pool/reported.js';
+import type { RerunCause } from '../pool/router.js';
+import type { ReplyReader, Server, Tenant } from '../pool/server.js';
+import { writeReadyForQuery } from '../wire/backend.js';
+import { ErrorResponse, SqlState } from '../wire/error-response.js';
+import type { Frame } from '../wire/frame.js';
+import { Backend, ProtocolError, Status } from '../wire/protocol.js';
+import { MessageWriter } from '../wire/writer.js';
+import { sendBatch } from './lane-requests.js';
+import type { Read } from './read.js';
+import type { Slot } from './slot.js';
+
+const USUAL_REPLY_BYTES = 96;
+const MAX_REPLY_BYTES = 64 * 1024;
+const MAX_BATCH_REPLY_BYTES = 1024 * 1024;
+/** A server ignores a cancel that finds it between two statements. */
+const CANCEL_AGAIN_MS = 500;
+const PLAIN_READY_BYTES = 6;
+
+export interface LaneListener {
+  onRerun(cause: RerunCause): void;
+  /** `outcome` says whether the server is fit for use as it is. A lost one is not the listener's to release. */
+  onLaneEnd(lane: Lane, outcome: 'clean' | 'in doubt' | 'lost'): void;
+}
+
+export class Lane implements Tenant, ReplyReader {
+  readonly startedAtMs: number;
+  /** Whether every read was answered, so that its time says what they cost. */
+  flawless = true;
+  readonly slots: readonly Slot[];
+  private readonly replies: MessageWriter;
+  private readonly epoch: number;
+  /** The slot whose reply is arriving, and the bounds of its segment. */
+  private cursor = 0;
+  private segmentStart = 0;
+  private segmentEnd = 0;
+  private replyStart = 0;
+  /** The first slot of this segment that must run again. */
+  private spoiledFrom = Number.POSITIVE_INFINITY;
+  private abandoned = false;
+  private inDoubt = false;
+  private cancelledAtMs: number | undefined;
+
+  constructor(
+    private readonly pool: Pool,
+    readonly server: Server,
+    reads: readonly Read[],
+    private readonly listener: LaneListener,
+  ) {
+    this.startedAtMs = pool.host.now();
+    this.epoch = pool.catalog.epoch;
+    this.replies = new MessageWriter(reads.length * USUAL_REPLY_BYTES);
+    server.tenant = server.reader = this;
+    this.slots = sendBatch(server, reads, pool.config.maxPreparedStatements);
+    this.beginSegment(0);
+  }
+
+  /** Runs every unanswered read again, and stops the server. */
+  abandon(cause: RerunCause): void {
+    if (this.abandoned) return;
+    this.abandoned = true;
+    if (cause === 'stall' || cause === 'oversized') {
+      this.inDoubt = this.server.facts === undefined;
+      this.cancel();
+    }
+    this.rerun(this.segmentStart, this.slots.length, cause);
+  }
+
+  onReply(frame: Frame): boolean {
+    const { type } = frame;
+    if (type === Backend.ReadyForQuery || type === Backend.ParameterStatus) return false;
+    if (type === Backend.ErrorResponse) return this.onErrorResponse(ErrorResponse.read(frame));
+    const slot = this.slots[this.cursor];
+    if (type === Backend.NoticeResponse || type === Backend.NotificationResponse) {
+      // A notice may be about the way that the read was sent.
+      if (slot?.read !== undefined) this.spoil(slot);
+      return true;
+    }
+    if (slot === undefined || this.cursor >= this.segmentEnd)
+      throw new ProtocolError(`unexpected message type ${type}`);
+
+    const kind = slot.classify(frame);
+    if (kind === 'altered') this.abandon('error');
+    if (kind !== 'reply') return true;
+    if (slot.read !== undefined && !this.abandoned) this.keep(slot, frame);
+    if (type === Backend.CommandComplete) {
+      this.replyStart = slot.replyEnd = this.replies.size;
+      this.cursor++;
+    }
+    return true;
+  }
+
+  onReady(): void {
+    const { server, segmentStart, segmentEnd: end } = this;
+    if (this.cursor < end && this.spoiledFrom >= end && !this.abandoned)
+      throw new ProtocolError('a reply is missing');
+    const unforeseen = server.facts?.leftSomething === true;
+    if (unforeseen || this.epoch !== this.pool.catalog.epoch) {
+      // These reads may have been no plain reads, and one may have changed the answers of those behind it.
+      if (unforeseen) this.pool.catalog.distrust();
+      this.abandon('state');
+      this.inDoubt ||= unforeseen || server.facts === undefined;
+    }
+    const answered = Math.min(end, this.spoiledFrom);
+    if (!this.abandoned) this.deliver(segmentStart, answered);
+    if (answered < end) this.rerun(answered, end, 'error');
+    this.beginSegment(end);
+  }
+
+  onProgress(): void {
+    const { server } = this;
+    if (!server.owed.empty || server.cancelsUnderWay > 0) return;
+    for (const { parsing } of this.slots)
+      if (parsing !== undefined) server.statements.shared.delete(parsing.key);
+    server.tenant = server.reader = undefined;
+    this.listener.onLaneEnd(this, this.inDoubt || server.status !== Status.Idle ? 'in doubt' : 'clean');
+  }
+
+  onTick(nowMs: number): void {
+    if (this.cancelledAtMs !== undefined && nowMs - this.cancelledAtMs > CANCEL_AGAIN_MS) this.cancel();
+  }
+
+  onLost(): void {
+    this.abandon('lost');
+    this.listener.onLaneEnd(this, 'lost');
+  }
+
+  onError(): void {}
+
+  onCopyIn(): void {}
+
+  pinReasons(): readonly string[] {
+    return [];
+  }
+
+  private beginSegment(start: number): void {
+    let end = start;
+    while (this.slots[end++]?.endsSegment === false);
+    this.cursor = this.segmentStart = start;
+    this.segmentEnd = end;
+    this.spoiledFrom = Number.POSITIVE_INFINITY;
+  }
+
+  private keep(slot: Slot, frame: Frame): void {
+    const { replies } = this;
+    const total = replies.size + frame.end - frame.start + frame.remaining;
+    if (total - this.replyStart > MAX_REPLY_BYTES || total > MAX_BATCH_REPLY_BYTES) {
+      slot.read?.record?.bar(this.pool.host.now());
+      this.abandon('oversized');
+      return;
+    }
+    if (slot.sharesParse && frame.type === Backend.BindComplete) replies.begin(Backend.ParseComplete).end();
+    replies.bytes(frame.bytes, frame.start, frame.end);
+    if (frame.type === Backend.CommandComplete) writeReadyForQuery(replies, Status.Idle);
+  }
+
+  private onErrorResponse(error: ErrorResponse): boolean {
+    if (error.fatal) return false;
+    if (error.code === SqlState.ReadOnlySqlTransaction) this.pool.catalog.distrust();
+    const slot = this.slots[this.cursor];
+    if (slot?.read !== undefined) {
+      this.spoil(slot);
+      return true;
+    }
+    // It is the guard's, or the commit's.
+    if (!this.abandoned) for (const { read } of this.slots) read?.record?.bar(this.pool.host.now());
+    this.inDoubt = true;
+    this.abandon('error');
+    return true;
+  }
+
+  private spoil({ read }: Slot): void {
+    read?.record?.bar(this.pool.host.now());
+    this.spoiledFrom = Math.min(this.spoiledFrom, this.cursor);
+  }
+
+  private deliver(from: number, to: number): void {
+    const { slots, server } = this;
+    const bytes = this.replies.toBuffer();
+    // These are a batch already, and their clients can work while the pooler reads on.
+    this.pool.host.hurry();
+    for (let at = from + 1; at < to; at++) {
+      const { read, replyEnd } = slots[at] as Slot;
+      const client = read?.client;
+      if (read === undefined || client === undefined) continue;
+      const readyAt = replyEnd - PLAIN_READY_BYTES;
+      client.out.forward(bytes, (slots[at - 1] as Slot).replyEnd, readyAt);
+      tellReported(client.out, client.session, server);
+      client.out.forward(bytes, readyAt, replyEnd);
+      read.onAnswered();
+    }
+  }
+
+  private rerun(from: number, to: number, cause: RerunCause): void {
+    this.flawless = false;
+    for (const { read } of this.slots.slice(from, to)) {
+      const client = read?.finish();
+      if (client === undefined) continue;
+      this.listener.onRerun(cause);
+      client.onDeclined();
+    }
+  }
+
+  private cancel(): void {
+    this.cancelledAtMs = this.pool.host.now();
+    this.pool.servers.cancel(this.server, () => {});
+  }
+}

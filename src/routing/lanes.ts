@@ -1,0 +1,216 @@
+/**
+ * Gathers the plain reads for one pool's servers into batches, and sees each batch through.
+ *
+ * Nothing waits for a batch to fill. It is what arrived in one turn of the loop, and what joins it while it stands in
+ * the queue for a server. A read that is left alone, or does not fit a lane, runs on its client's own relay.
+ */
+
+import { cleanUp, replay } from '../pool/errands.js';
+import type { Pool } from '../pool/pool.js';
+import type { LaneStatus, RerunCause } from '../pool/router.js';
+import type { Server } from '../pool/server.js';
+import type { Settings } from '../session/settings.js';
+import type { Shape } from '../sql/analysis.js';
+import { Batch, type Dispatcher, MAX_BATCH_READS } from './batch.js';
+import { Lane, type LaneListener } from './lane.js';
+import type { Read } from './read.js';
+import { RoundTrip } from './round-trip.js';
+import { Spreading } from './spreading.js';
+import { TrackRecord } from './track-record.js';
+
+/** The time that a batch may be expected to take while work is being spread, and otherwise. */
+const SPREADING_BUDGET_MS = 0.5;
+const FULL_BUDGET_MS = 10;
+const MAX_READ_BYTES = 8 * 1024;
+
+/**
+ * A lane has stalled when it has taken this long, and several times as long as lanes have lately. With no server to
+ * spare, running its reads again would only add to the load, so it is given longer.
+ */
+const STALL_MS = 25;
+const STALL_MS_WITHOUT_SPARE = 250;
+const STALL_FACTOR = 4;
+const WATCH_INTERVAL_MS = 10;
+
+/** A batch that has stood in the queue this long takes no more reads, or they would time out early with it. */
+const MAX_OPEN_MS = 100;
+
+export class Lanes implements Dispatcher, LaneListener {
+  private readonly records = new WeakMap<Shape, TrackRecord>();
+  private readonly roundTrip: RoundTrip;
+  private readonly spreading = new Spreading();
+  /** The batches that take more reads. */
+  private readonly open = new Map<Settings, Batch>();
+  /** Those of this turn, which have yet to ask for a server. */
+  private readonly formed: Batch[] = [];
+  private readonly running = new Map<Lane, Batch>();
+  private turnStartMs = 0;
+  private usualMs = 0;
+  private watching = false;
+  private readonly counts = {
+    batches: 0,
+    reads: 0,
+    sizes: new Array<number>(Math.log2(MAX_BATCH_READS)).fill(0),
+    reruns: { error: 0, stall: 0, oversized: 0, lost: 0, state: 0 },
+  };
+
+  constructor(private readonly pool: Pool) {
+    this.roundTrip = new RoundTrip(pool.host);
+  }
+
+  /** Whether a read that came now would have nothing to share a server with, or to wait behind. */
+  get quiet(): boolean {
+    return this.formed.length === 0 && this.pool.quiet;
+  }
+
+  status(): LaneStatus {
+    return structuredClone(this.counts);
+  }
+
+  add(read: Read, { login, settings }: Batch['session']): void {
+    const { formed } = this;
+    if (formed.length === 0 && this.open.size === 0) this.turnStartMs = this.pool.host.now();
+    let record = this.records.get(read.shape);
+    if (record === undefined) {
+      record = new TrackRecord();
+      this.records.set(read.shape, record);
+    }
+    const fits = read.size <= MAX_READ_BYTES && record.fits(this.turnStartMs, this.roundTrip.ms);
+    const spread = this.spreading.on && this.pool.spare > formed.length;
+    const costMs = spread ? record.mostMs : record.leastMs;
+    const budgetMs = spread ? SPREADING_BUDGET_MS : FULL_BUDGET_MS;
+    let batch = fits ? this.open.get(settings) : undefined;
+    if (batch?.session.login.key !== login.key || !batch.hasRoomFor(costMs, record.meanBytes, budgetMs)) {
+      batch = new Batch(this, { login, settings }, fits ? this.pool.host.now() : undefined);
+      if (fits) this.open.set(settings, batch);
+      if (formed.push(batch) === 1) this.pool.host.defer(this.onTurnEnd);
+    }
+    read.record = record;
+    batch.add(read, costMs, record.meanBytes);
+  }
+
+  close(batch: Batch): void {
+    const { settings } = batch.session;
+    if (this.open.get(settings) === batch) this.open.delete(settings);
+  }
+
+  dispatch(batch: Batch, server: Server): void {
+    const { pool, roundTrip } = this;
+    const { settings } = batch.session;
+    const reads = batch.reads.filter((read) => this.stillFits(read, server));
+    const [first] = reads;
+    if (first === undefined) {
+      pool.release(server);
+    } else if (server.failure !== undefined) {
+      batch.decline();
+    } else if (roundTrip.isDue(this.turnStartMs)) {
+      roundTrip.measure(server, () => this.dispatch(batch, server));
+    } else if (reads.length === 1) {
+      this.runAlone(first, batch, server);
+    } else {
+      server.disown();
+      server.lastClientId = 0;
+      if (server.settings === settings) this.start(reads, batch, server);
+      else this.prepare(batch, server);
+    }
+  }
+
+  onRerun(cause: RerunCause): void {
+    this.counts.reruns[cause]++;
+  }
+
+  onLaneEnd(lane: Lane, outcome: 'clean' | 'in doubt' | 'lost'): void {
+    const { pool } = this;
+    const { server } = lane;
+    const batch = this.running.get(lane);
+    this.running.delete(lane);
+    if (lane.flawless && batch !== undefined) this.learn(lane, batch);
+    if (outcome === 'clean') pool.release(server);
+    else if (outcome === 'in doubt') cleanUp(server, () => pool.release(server));
+  }
+
+  private readonly onTurnEnd = (): void => {
+    for (const batch of this.formed.splice(0)) {
+      const server = this.pool.acquire(batch);
+      if (server !== undefined) batch.onGranted(server);
+      else this.watch();
+    }
+  };
+
+  /** Declines a read that has ceased to be one that this server can run for its client. */
+  private stillFits(read: Read, { statements }: Server): boolean {
+    const altered =
+      read.statement !== undefined && statements.shared.get(read.statement.key)?.altered === true;
+    if (altered || read.epoch !== this.pool.catalog.epoch) read.finish()?.onDeclined();
+    return read.client !== undefined;
+  }
+
+  private runAlone(read: Read, batch: Batch, server: Server): void {
+    const { host } = this.pool;
+    if (server.settings === batch.session.settings) {
+      const [startMs, startBytes] = [host.now(), server.bytesReceived];
+      server.onReleased = (): void => {
+        const nowMs = host.now();
+        read.record?.onRanAlone(nowMs - startMs, this.roundTrip.ms, server.bytesReceived - startBytes);
+        if (batch.openedAtMs !== undefined) this.spreading.observe(1, batch.openedAtMs, nowMs);
+      };
+    }
+    read.finish()?.onGranted(server);
+  }
+
+  private prepare(batch: Batch, server: Server): void {
+    replay(server, batch.session.settings, ({ error }) => {
+      if (error === undefined) return this.dispatch(batch, server);
+      // Each client finds out for itself what was wrong.
+      this.pool.release(server);
+      batch.decline();
+    });
+  }
+
+  private start(reads: readonly Read[], batch: Batch, server: Server): void {
+    const { counts } = this;
+    const bucket = Math.ceil(Math.log2(reads.length)) - 1;
+    counts.batches++;
+    counts.reads += reads.length;
+    counts.sizes[bucket] = (counts.sizes[bucket] ?? 0) + 1;
+    this.running.set(new Lane(this.pool, server, reads, this), batch);
+    this.watch();
+  }
+
+  /** Shares a lane's time among its reads, in the proportion that was expected. */
+  private learn({ slots, startedAtMs }: Lane, { reads, openedAtMs = 0 }: Batch): void {
+    const nowMs = this.pool.host.now();
+    const elapsedMs = nowMs - startedAtMs;
+    this.spreading.observe(reads.length, openedAtMs, nowMs);
+    this.usualMs += (elapsedMs - this.usualMs) / 16;
+    // No statement is free, and a cost of nothing would never grow.
+    const weights = slots.map(({ read }) => (read?.record === undefined ? 0 : read.record.mostMs + 0.001));
+    const scale = Math.max(0, elapsedMs - this.roundTrip.ms) / weights.reduce((sum, weight) => sum + weight);
+    let replyStart = 0;
+    slots.forEach(({ read, replyEnd }, at) => {
+      read?.record?.onRan((weights[at] as number) * scale, this.running.size + 1, replyEnd - replyStart);
+      replyStart = replyEnd;
+    });
+  }
+
+  private watch(): void {
+    if (this.watching) return;
+    this.watching = true;
+    this.pool.host.schedule(WATCH_INTERVAL_MS, this.onWatch);
+  }
+
+  private readonly onWatch = (): void => {
+    const nowMs = this.pool.host.now();
+    const limitMs = Math.max(
+      this.pool.spare > 0 ? STALL_MS : STALL_MS_WITHOUT_SPARE,
+      STALL_FACTOR * this.usualMs,
+    );
+    this.watching = false;
+    this.turnStartMs = nowMs;
+    for (const lane of this.running.keys()) if (nowMs - lane.startedAtMs > limitMs) lane.abandon('stall');
+    for (const batch of this.open.values()) {
+      if (batch.ticket.queued && nowMs - batch.ticket.sinceMs > MAX_OPEN_MS) this.close(batch);
+    }
+    if (this.running.size > 0 || this.open.size > 0) this.watch();
+  };
+}

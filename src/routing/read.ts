@@ -1,0 +1,108 @@
+import type { Catalog } from '../pool/catalog.js';
+import type { RoutedClient, RoutedRequest } from '../pool/router.js';
+import { UnnamedStatement } from '../pool/unnamed-statement.js';
+import { Statement } from '../session/statement.js';
+import type { Shape } from '../sql/analysis.js';
+import { shapeOf } from '../sql/shapes.js';
+import { Flight } from '../wire/flight.js';
+import type { Frame } from '../wire/frame.js';
+import type { HeldInput } from '../wire/framer.js';
+import { NO_PARAMETER_TYPES } from '../wire/frontend.js';
+import type { TrackRecord } from './track-record.js';
+
+const flight = new Flight();
+
+/**
+ * A plain read that a client is waiting for: one whole autocommit SELECT that can run anywhere, and again.
+ * Its bytes stay with the client until it is answered. Offsets count from their start.
+ */
+export class Read implements RoutedRequest {
+  /** Undefined once the client no longer waits for this. */
+  client: RoutedClient | undefined;
+  readonly size: number;
+  readonly simple: boolean;
+  readonly textStart: number;
+  readonly textEnd: number;
+  readonly bindStart: number;
+  /** Where its Bind goes on after the two names. */
+  readonly bindRestStart: number;
+  readonly bindEnd: number;
+  /** What has been seen of its statement where it is queued. */
+  record: TrackRecord | undefined = undefined;
+  private readonly input: HeldInput;
+
+  private constructor(
+    client: RoutedClient,
+    readonly shape: Shape,
+    /** The named statement that it binds. */
+    readonly statement: Statement | undefined,
+    /** Whether it reaches nothing but listed built-in functions, and so may share a transaction. */
+    readonly builtin: boolean,
+    /** The catalog's epoch when it was found to be a plain read. */
+    readonly epoch: number,
+  ) {
+    const { start } = flight;
+    this.client = client;
+    this.input = client.input;
+    this.size = flight.end - start;
+    this.simple = flight.simple;
+    this.textStart = flight.textStart - start;
+    this.textEnd = flight.textEnd - start;
+    this.bindStart = flight.bindStart - start;
+    this.bindRestStart = flight.bindRestStart - start;
+    this.bindEnd = flight.bindEnd - start;
+  }
+
+  /** Returns the read that begins with this message, if it is one and the client has sent nothing behind it. */
+  static recognize(client: RoutedClient, frame: Frame, catalog: Catalog): Read | undefined {
+    if (!flight.read(frame) || flight.end < frame.limit) return undefined;
+    const { session } = client;
+    let statement: Statement | undefined;
+    if (flight.textStart < 0) {
+      statement = session.statements.get(flight.statementName);
+      if (!statement?.rowType || statement.context.key !== session.context.key) return undefined;
+    }
+    const shape = statement?.shape ?? shapeOf(frame.bytes, flight.textStart, flight.textEnd, session.dialect);
+    const { read, foldsUserCode } = catalog.analyze(shape);
+    if (read === 'no' || (statement !== undefined && foldsUserCode)) return undefined;
+    return new Read(client, shape, statement, read === 'builtin', catalog.epoch);
+  }
+
+  /** While the client waits, its request lies in these from `at` on. */
+  get bytes(): Buffer {
+    return this.input.backlog;
+  }
+
+  get at(): number {
+    return this.input.backlogStart;
+  }
+
+  withdraw(): void {
+    this.client = undefined;
+  }
+
+  /** Ends the routing, and returns the client if it is still waiting. */
+  finish(): RoutedClient | undefined {
+    const { client } = this;
+    this.client = undefined;
+    return client;
+  }
+
+  /** To be called when the client has been sent the whole reply. */
+  onAnswered(): void {
+    const client = this.finish();
+    client?.onAnswered(this.size, this.unnamedAfter(client));
+  }
+
+  private unnamedAfter({ session }: RoutedClient): UnnamedStatement | 'kept' | undefined {
+    if (this.simple) return undefined;
+    if (this.statement !== undefined) return 'kept';
+    const { bytes, at } = this;
+    const text = bytes.toString('latin1', at + this.textStart, at + this.textEnd);
+    const statement = new Statement(text, this.shape, session.context);
+    if (this.bindStart - this.textEnd > 1 + NO_PARAMETER_TYPES.length) {
+      statement.parameterTypes = bytes.toString('latin1', at + this.textEnd + 1, at + this.bindStart);
+    }
+    return UnnamedStatement.usedElsewhere(statement);
+  }
+}

@@ -1,0 +1,57 @@
+/** A statement is quick once it has taken the server no longer than this, and small up to this size. */
+const QUICK_MS = 1;
+const SMALL_BYTES = 8 * 1024;
+
+/** How much one more observation moves a mean. */
+const WEIGHT = 1 / 16;
+
+/** Each run that fails to match the best time raises it by this factor, so that an old one is forgotten. */
+const BEST_TIME_DRIFT = 1.002;
+
+const MIN_BAR_MS = 100;
+const MAX_BAR_MS = 10_000;
+
+/**
+ * What has been seen of one statement on one host, literals aside.
+ *
+ * A clock in the pooler also counts the time that a busy machine spends on others. So a statement is admitted by its
+ * best time, which load does not change, and its mean cost is known only within two bounds.
+ */
+export class TrackRecord {
+  /** The cost if every backend had a core to itself, and if all of them shared one. */
+  mostMs = 0;
+  leastMs = 0;
+  meanBytes = 0;
+  private bestMs = Number.POSITIVE_INFINITY;
+  private barMs = 0;
+  private barredUntilMs = 0;
+
+  /** Whether it may run beside others. */
+  fits(nowMs: number, roundTripMs: number): boolean {
+    return (
+      this.bestMs - roundTripMs <= QUICK_MS && this.meanBytes <= SMALL_BYTES && nowMs >= this.barredUntilMs
+    );
+  }
+
+  /** Time that it spends alone delays no neighbour, so this brings the mean back towards the best. */
+  onRanAlone(elapsedMs: number, roundTripMs: number, bytes: number): void {
+    if (this.bestMs === Number.POSITIVE_INFINITY) this.meanBytes = bytes;
+    this.bestMs = Math.min(this.bestMs * BEST_TIME_DRIFT, elapsedMs);
+    this.onRan(Math.max(0, this.bestMs - roundTripMs), 1, bytes);
+  }
+
+  /** `lanes` is how many were running at the time. */
+  onRan(serverMs: number, lanes: number, bytes: number): void {
+    this.mostMs += (serverMs - this.mostMs) * WEIGHT;
+    this.leastMs += (serverMs / lanes - this.leastMs) * WEIGHT;
+    this.meanBytes += (bytes - this.meanBytes) * WEIGHT;
+  }
+
+  /** It has spoiled a batch. One that does so as soon as it is let back in stays out twice as long. */
+  bar(nowMs: number): void {
+    if (nowMs < this.barredUntilMs) return;
+    const relapsed = nowMs < this.barredUntilMs + 2 * this.barMs;
+    this.barMs = relapsed ? Math.min(2 * this.barMs, MAX_BAR_MS) : MIN_BAR_MS;
+    this.barredUntilMs = nowMs + this.barMs;
+  }
+}
