@@ -1,6 +1,9 @@
-import { availableParallelism } from 'node:os';
+import { mkdtempSync, readdirSync, readFileSync, rmSync } from 'node:fs';
+import { availableParallelism, tmpdir } from 'node:os';
+import { join } from 'node:path';
 import { Cluster, SUPERUSER } from '../dist/cli/postgres/cluster.js';
 import { ensurePostgres } from '../dist/cli/postgres/install.js';
+import { buildModule } from '../dist/cli/postgres/module.js';
 import { LOOPBACK } from '../dist/cli/postgres/port.js';
 import type { Workload } from './workloads.js';
 
@@ -9,8 +12,11 @@ const MAX_THREADS = 4;
 
 /** A server whose data fits in its buffers, and that does nothing in the background during a run. */
 export async function startPgbenchCluster(maxConnections: number): Promise<Cluster> {
-  const cluster = await Cluster.start(await ensurePostgres(), {
+  const installation = await ensurePostgres();
+  const cluster = await Cluster.start(installation, {
     settings: {
+      // It costs nothing in the sessions that do not ask for it.
+      shared_preload_libraries: await buildModule(installation),
       max_connections: String(maxConnections),
       shared_buffers: '512MB',
       autovacuum: 'off',
@@ -34,10 +40,13 @@ export async function runPgbench(
   port: number,
   { script, protocol, clients, writes }: Workload,
   seconds: number,
+  moreFlags: readonly string[] = [],
 ): Promise<number> {
   const threads = Math.min(clients, availableParallelism(), MAX_THREADS);
   const load = ['-M', protocol, '-c', String(clients), '-j', String(threads), '-T', String(seconds)];
-  const report = await cluster.client('pgbench', ['-n', ...script, ...load, ...address(port)]).output();
+  const report = await cluster
+    .client('pgbench', ['-n', ...script, ...load, ...moreFlags, ...address(port)])
+    .output();
   if (writes) await tidy(cluster);
 
   // An aborted client shows in the exit status; deadlocks and serialization failures show only here.
@@ -45,6 +54,35 @@ export async function runPgbench(
   const tps = Number(/^tps = ([\d.]+)/m.exec(report)?.[1] ?? 0);
   if (failed > 0 || tps === 0) throw new Error(`pgbench had failed transactions, or none at all:\n${report}`);
   return tps;
+}
+
+/** Returns the latency of every transaction in microseconds, in rising order. Under -R it counts from the scheduled start. */
+export async function runForLatencies(
+  cluster: Cluster,
+  port: number,
+  workload: Workload,
+  seconds: number,
+  moreFlags: readonly string[] = [],
+): Promise<Float64Array> {
+  const directory = mkdtempSync(join(tmpdir(), 'pgtether-'));
+  try {
+    await runPgbench(cluster, port, workload, seconds, [
+      ...moreFlags,
+      '--log',
+      '--log-prefix',
+      join(directory, 'log'),
+    ]);
+    const lines = readdirSync(directory).flatMap((name) =>
+      readFileSync(join(directory, name), 'utf8').trim().split('\n'),
+    );
+    return Float64Array.from(lines, (line) => Number(line.split(' ')[2])).sort();
+  } finally {
+    rmSync(directory, { recursive: true });
+  }
+}
+
+export function percentile(sorted: Float64Array, fraction: number): number {
+  return sorted[Math.ceil(fraction * sorted.length) - 1] ?? Number.NaN;
 }
 
 /** Every run starts alike: no history, no dead rows, no dirty buffers, no checkpoint due. */

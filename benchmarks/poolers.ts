@@ -4,7 +4,7 @@ import { connect } from 'node:net';
 import { resolve } from 'node:path';
 import { fileURLToPath } from 'node:url';
 import { type Account, serverAccount } from '../dist/cli/postgres/account.js';
-import { type Cluster, SUPERUSER } from '../dist/cli/postgres/cluster.js';
+import { SUPERUSER } from '../dist/cli/postgres/cluster.js';
 import { findOnPath } from '../dist/cli/postgres/locate.js';
 import { claimPort, LOOPBACK } from '../dist/cli/postgres/port.js';
 import { Workspace } from '../dist/cli/postgres/workspace.js';
@@ -50,31 +50,50 @@ export function versionOf({ path, args }: PoolerProgram): string {
   return execFileSync(path, [...args, '--version'], { encoding: 'utf8' }).split('\n')[0] ?? '';
 }
 
+/** PgBouncer keeps prepared statements in transaction mode from 1.21 on. */
+export function keepsStatements(pgbouncer: PoolerProgram): boolean {
+  return Number(/ 1\.(\d+)/.exec(versionOf(pgbouncer))?.[1]) >= 21;
+}
+
 /** Starts a pooler in its own process, in transaction mode. All of them get the same file but for `ini`. */
-export async function launchPooler(
+export function launchPooler(
   program: PoolerProgram,
-  cluster: Cluster,
+  server: { readonly port: number },
   ini: readonly string[] = [],
+): Promise<RunningPooler> {
+  return launch(program, (workspace, port) => {
+    const lines = [
+      '[databases]',
+      `postgres = host=${LOOPBACK} port=${server.port}`,
+      '[pgbouncer]',
+      `listen_addr = ${LOOPBACK}`,
+      `listen_port = ${port}`,
+      'unix_socket_dir =',
+      'auth_type = trust',
+      `auth_file = ${workspace.write('users.txt', `"${SUPERUSER}" ""\n`)}`,
+      'pool_mode = transaction',
+      `default_pool_size = ${POOL_SIZE}`,
+      `max_client_conn = ${MAX_CLIENTS}`,
+      ...ini,
+    ];
+    return [workspace.write('pooler.ini', `${lines.join('\n')}\n`)];
+  });
+}
+
+export function launchDelayLine(server: { readonly port: number }): Promise<RunningPooler> {
+  const args = [fileURLToPath(new URL('delay-line.js', import.meta.url))];
+  return launch({ path: process.execPath, args, account: {} }, (_, port) => [port, server.port].map(String));
+}
+
+async function launch(
+  program: PoolerProgram,
+  lastArgs: (workspace: Workspace, port: number) => readonly string[],
 ): Promise<RunningPooler> {
   const { port, release } = await claimPort();
   const workspace = new Workspace(program.account);
   const stop = (): Promise<void> => workspace.remove().then(release);
-  const lines = [
-    '[databases]',
-    `postgres = host=${LOOPBACK} port=${cluster.port}`,
-    '[pgbouncer]',
-    `listen_addr = ${LOOPBACK}`,
-    `listen_port = ${port}`,
-    'unix_socket_dir =',
-    'auth_type = trust',
-    `auth_file = ${workspace.write('users.txt', `"${SUPERUSER}" ""\n`)}`,
-    'pool_mode = transaction',
-    `default_pool_size = ${POOL_SIZE}`,
-    `max_client_conn = ${MAX_CLIENTS}`,
-    ...ini,
-  ];
-  const file = workspace.write('pooler.ini', `${lines.join('\n')}\n`);
-  const child = workspace.start(program.path, [...program.args, file], { account: program.account });
+  const args = [...program.args, ...lastArgs(workspace, port)];
+  const child = workspace.start(program.path, args, { account: program.account });
   child.process.stdout.resume();
   try {
     await child.until('it listened', () => isListening(port));

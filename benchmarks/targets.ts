@@ -11,6 +11,8 @@ export const TARGETS: readonly Target[] = [
   { name: 'direct', pooler: undefined, ini: [] },
   // By default it logs every connection, at a cost that is no part of relaying.
   { name: 'pgbouncer', pooler: 'pgbouncer', ini: ['log_connections = 0', 'log_disconnections = 0'] },
+  { name: 'no-lanes', pooler: 'pgtether', ini: ['shared_pipelines = off'] },
+  { name: 'probes', pooler: 'pgtether', ini: ['session_facts = probe'] },
   { name: 'pgtether', pooler: 'pgtether', ini: [] },
 ];
 
