@@ -2,7 +2,24 @@
 
 export type PoolMode = 'session' | 'transaction' | 'statement';
 export type FactsSource = 'auto' | 'module' | 'probe';
+export const READ_CONSISTENCIES = ['session', 'pool', 'cluster', 'eventual', 'primary'] as const;
+export type ReadConsistency = (typeof READ_CONSISTENCIES)[number];
 export type AuthType = 'trust' | 'md5' | 'scram-sha-256';
+
+export interface Address {
+  /** A host name, an address, or the directory of a Unix socket. */
+  readonly host: string;
+  readonly port: number;
+}
+
+/** When reads go to replicas. */
+export interface ReplicaPolicy {
+  readonly readConsistency: ReadConsistency;
+  /** Here 0 means that a read does not wait. */
+  readonly waitTimeoutMs: number;
+  readonly maxLagMs: number;
+  readonly readOnlyTransactions: boolean;
+}
 
 export interface DatabaseConfig {
   /** A host name, an address, or the directory of a Unix socket. */
@@ -16,6 +33,8 @@ export interface DatabaseConfig {
   readonly poolSize: number | undefined;
   readonly poolMode: PoolMode | undefined;
   readonly sharedPipelines?: boolean | undefined;
+  readonly replicas?: readonly Address[];
+  readonly replicaPolicy?: Partial<ReplicaPolicy>;
   /** Start-up parameters for its server connections, such as client_encoding and timezone. */
   readonly parameters: ReadonlyMap<string, string>;
 }
@@ -38,6 +57,7 @@ export interface Config {
   readonly sessionFacts: FactsSource;
   /** Whether the plain reads of several clients may share a pipeline. */
   readonly sharedPipelines: boolean;
+  readonly replicaPolicy: ReplicaPolicy;
   readonly defaultPoolSize: number;
   readonly maxClientConn: number;
   /** How many shared statements one server connection keeps prepared. */
@@ -51,4 +71,8 @@ export interface Config {
   /** By the name that clients ask for; '*' serves every other name. */
   readonly databases: ReadonlyMap<string, DatabaseConfig>;
   readonly users: ReadonlyMap<string, UserConfig>;
+}
+
+export function formatAddress({ host, port }: Address): string {
+  return host.includes(':') ? `[${host}]:${port}` : `${host}:${port}`;
 }

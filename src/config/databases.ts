@@ -1,7 +1,7 @@
 /** The lines of [databases] and [users]. */
 
 import { Assignments } from './assignments.js';
-import type { DatabaseConfig, UserConfig } from './config.js';
+import { type DatabaseConfig, formatAddress, type UserConfig } from './config.js';
 import { ConfigError } from './config-error.js';
 import type { Entry } from './ini.js';
 import { parsePairs } from './pairs.js';
@@ -22,15 +22,32 @@ export function parseDatabase(entry: Entry, defaultHost: string, warnings: strin
     const value = given.get(name.toLowerCase() as Lowercase<typeof name>);
     if (value !== undefined) parameters.set(name, value);
   }
+  const host = given.get('host') ?? defaultHost;
+  const port = given.get('port') ?? DEFAULT_SERVER_PORT;
+  const replicas = (given.get('replicas') ?? []).map((replica) => ({
+    ...replica,
+    port: replica.port ?? port,
+  }));
+  const names = [{ host, port }, ...replicas].map(formatAddress);
+  const twice = names.find((name, at) => names.indexOf(name) < at);
+  if (twice !== undefined) throw new ConfigError(entry.place, `replicas repeats the host ${twice}`);
+  const policy = {
+    readConsistency: given.get('read_consistency'),
+    waitTimeoutMs: given.get('replica_wait_timeout'),
+    maxLagMs: given.get('replica_max_lag'),
+    readOnlyTransactions: given.get('replica_transactions'),
+  };
   return {
-    host: given.get('host') ?? defaultHost,
-    port: given.get('port') ?? DEFAULT_SERVER_PORT,
+    host,
+    port,
     dbname: given.get('dbname'),
     user: given.get('user'),
     password: given.get('password'),
     poolSize: given.get('pool_size'),
     poolMode: given.get('pool_mode'),
     sharedPipelines: given.get('shared_pipelines'),
+    replicas,
+    replicaPolicy: Object.fromEntries(Object.entries(policy).filter(([, value]) => value !== undefined)),
     parameters,
   };
 }

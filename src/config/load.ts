@@ -75,6 +75,12 @@ function generalConfig(settings: Settings): Omit<Config, 'secrets' | 'databases'
     poolMode: defaulted(settings.get('pool_mode')),
     sessionFacts: defaulted(settings.get('session_facts')),
     sharedPipelines: defaulted(settings.get('shared_pipelines')),
+    replicaPolicy: {
+      readConsistency: defaulted(settings.get('read_consistency')),
+      waitTimeoutMs: defaulted(settings.get('replica_wait_timeout')),
+      maxLagMs: defaulted(settings.get('replica_max_lag')),
+      readOnlyTransactions: defaulted(settings.get('replica_transactions')),
+    },
     defaultPoolSize: defaulted(settings.get('default_pool_size')),
     maxClientConn: defaulted(settings.get('max_client_conn')),
     maxPreparedStatements: settings.get('max_prepared_statements') || DEFAULT_PREPARED_STATEMENTS,

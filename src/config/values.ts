@@ -1,6 +1,7 @@
 /** The kinds of value a setting can have. Each message completes "<key> ...", and never quotes the value. */
 
 import { z } from 'zod';
+import { READ_CONSISTENCIES } from './config.js';
 import { ConfigError, type Place } from './config-error.js';
 
 export type ValueType<T> = z.ZodType<T, string>;
@@ -44,6 +45,7 @@ export const onOrOff: ValueType<boolean> = z.stringbool({
 });
 
 export const poolMode = oneOf(['session', 'transaction', 'statement']);
+export const readConsistency = oneOf(READ_CONSISTENCIES);
 export const poolSize = integer(1);
 export const listenPort = integer(0, 65535);
 export const serverPort = integer(1, 65535);
@@ -66,6 +68,27 @@ export const serverHost: ValueType<string> = z
     (value) => value.startsWith('/') || HOST_NAME.test(value),
     'must be a host name, an address or the absolute path of a socket directory',
   );
+
+const MAX_REPLICAS = 64;
+
+/** A port that is left out is undefined. An entry is quoted only if it could hold no password. */
+export const hostList: ValueType<{ host: string; port: number | undefined }[]> = z
+  .string()
+  .transform((list, context) => {
+    const entries = list.trim() === '' ? [] : list.split(',').map((entry) => entry.trim());
+    if (entries.length > MAX_REPLICAS) context.addIssue(`lists more than ${MAX_REPLICAS} hosts`);
+    return entries.map((entry, at) => {
+      const [, bracketed, plain, port] = /^(?:\[([^\]]+)\]|([^:[\]]+))(?::(\d{1,5}))?$/.exec(entry) ?? [];
+      const host = bracketed ?? plain ?? '';
+      if (!serverHost.safeParse(host).success || !serverPort.optional().safeParse(port).success) {
+        const quoted = /[@=]/.test(entry) ? '' : ` (${JSON.stringify(entry)})`;
+        context.addIssue(
+          `has a malformed entry ${at + 1}${quoted}; write host:port, with an IPv6 address in brackets`,
+        );
+      }
+      return { host, port: port === undefined ? undefined : Number(port) };
+    });
+  });
 
 export const socketDirectory: ValueType<string | undefined> = z
   .string()

@@ -3,7 +3,7 @@ import type { Config } from '../config/config.js';
 import type { Log } from '../pool/host.js';
 import type { PoolStatus } from '../pool/pool.js';
 import { Pools } from '../pool/pools.js';
-import { ReadRouter } from '../routing/read-router.js';
+import { readRouters } from '../routing/read-router.js';
 import { loadParser } from '../sql/shapes.js';
 import { Listeners } from './listeners.js';
 import { createLogger } from './log.js';
@@ -32,7 +32,7 @@ export async function startPooler(config: Config, options: PoolerOptions = {}): 
   await loadParser();
   const log = options.log ?? createLogger('silent');
   const host = systemHost(log);
-  const pools = new Pools(host, config, (pool) => new ReadRouter(pool));
+  const pools = new Pools(host, config, readRouters());
   const reception = new Reception(host, config, pools);
   const listeners = new Listeners(config, log, (socket) => {
     const from = socket.remoteAddress ?? 'unix';

@@ -1,7 +1,7 @@
 import type { Session } from '../session/session.js';
 import type { Settings } from '../session/settings.js';
 import { writeBackendKeyData, writeParameterStatus, writeReadyForQuery } from '../wire/backend.js';
-import { ErrorResponse, Refusal, SqlState } from '../wire/error-response.js';
+import { CANCELED, ErrorResponse, Refusal, SqlState } from '../wire/error-response.js';
 import type { Frame } from '../wire/frame.js';
 import type { HeldInput } from '../wire/framer.js';
 import { beginsStatement, checkFrontendHeader, isCopyMessage } from '../wire/frontend.js';
@@ -24,8 +24,6 @@ const MAX_REPLAY_ATTEMPTS = 3;
 
 /** A client that has closed its side may be gone, or may still read. Its answers get this long to come. */
 const HALF_CLOSE_GRACE_MS = 500;
-
-const CANCELED = ErrorResponse.of('ERROR', SqlState.QueryCanceled, 'canceling statement due to user request');
 
 export interface ClientOptions {
   readonly id: number;
@@ -94,6 +92,7 @@ export class Client extends Peer implements Borrower, LinkedClient, RoutedClient
       this.relay.cancel(done);
       return;
     }
+    if (this.routed?.cancelOnServer?.(done)) return;
     if (this.greeted && this.state !== 'ready' && this.framer.held) {
       this.cancellation = 'due';
       // One that is in a transaction still needs its server, to end it.
@@ -110,7 +109,7 @@ export class Client extends Peer implements Borrower, LinkedClient, RoutedClient
     if (this.state === 'closed') return;
     this.state = 'closed';
     this.framer.stop();
-    if (!this.relay.midMessage) error?.write(this.out);
+    if (!this.partner?.midMessage) error?.write(this.out);
     this.out.flush();
     this.channel.end();
     this.withdraw();
@@ -284,7 +283,7 @@ export class Client extends Peer implements Borrower, LinkedClient, RoutedClient
     this.state = 'replaying';
     replay(server, this.session.settings, ({ error }) => {
       if (error !== undefined) this.onReplayFailed(server, error);
-      else if (this.state === 'closed') this.pool.release(server);
+      else if (this.state === 'closed') server.home.release(server);
       else this.use(server);
       this.resume();
     });
@@ -299,7 +298,7 @@ export class Client extends Peer implements Borrower, LinkedClient, RoutedClient
       this.relay.begin(server, status, beginsStatement(framer.heldType));
       return;
     }
-    if (this.greeted) this.pool.release(server);
+    if (this.greeted) server.home.release(server);
     else this.greetFrom(server);
   }
 
@@ -326,7 +325,7 @@ export class Client extends Peer implements Borrower, LinkedClient, RoutedClient
   private onReplayFailed(server: Server, error: ErrorResponse): void {
     const serversFault = server.failure !== undefined || error.code === SqlState.QueryCanceled;
     if (serversFault) server.close(`a replay failed: ${error.message}`);
-    else this.pool.release(server);
+    else server.home.release(server);
     if (this.state === 'closed') return;
     if (serversFault && ++this.replayAttempts < MAX_REPLAY_ATTEMPTS) {
       this.acquire();

@@ -16,7 +16,7 @@ import {
 import { Backend, Frontend, Target } from '../wire/protocol.js';
 import type { Audience, Outcome, Watcher } from './reply-queue.js';
 import type { Server } from './server.js';
-import { OWN_NAME } from './server-statements.js';
+import { NO_SUCH_STATEMENT, OWN_NAME } from './server-statements.js';
 
 export interface Answer {
   readonly rows: readonly Row[];
@@ -69,6 +69,21 @@ export function ask(server: Server, statements: readonly string[], onAnswer: OnA
   sync(server, 'pooler', collector.last(server, onAnswer));
 }
 
+/** Runs a statement that is kept prepared under this name, after parsing it if `sql` is given. */
+export function askPrepared(server: Server, name: string, sql: string | undefined, onAnswer: OnAnswer): void {
+  const { out, owed } = server;
+  const collector = new Collector();
+  if (sql !== undefined) {
+    writeParse(out, name, sql, NO_PARAMETER_TYPES);
+    owed.push(Frontend.Parse, 'pooler', collector);
+  }
+  writeBind(out, '', name);
+  owed.push(Frontend.Bind, 'pooler', collector);
+  writeExecute(out, '');
+  owed.push(Frontend.Execute, 'pooler', collector);
+  sync(server, 'pooler', collector.last(server, onAnswer));
+}
+
 /**
  * Runs a statement inside the open segment. `watcher` learns whether it ran. Outside a transaction block, a Query
  * must not come next: PostgreSQL 18 takes an Execute to open a block that only a Sync ends.
@@ -105,6 +120,12 @@ export function close(
 ): void {
   writeClose(server.out, target, name);
   server.owed.push(Frontend.Close, audience, watcher);
+}
+
+/** Has the server fail, so that its transaction and segment do, and gives the client this error instead. */
+export function fail(server: Server, error: ErrorResponse): void {
+  writeBind(server.out, '', NO_SUCH_STATEMENT);
+  server.owed.push(Frontend.Bind, 'errors', { onError: () => error });
 }
 
 export function sync(server: Server, audience: Audience, watcher?: Watcher): void {

@@ -1,10 +1,8 @@
 /** What the pool needs of the world around it. The daemon gives it sockets and a clock; a test need not. */
 
-export interface Address {
-  /** A host name, an address, or the directory of a Unix socket. */
-  readonly host: string;
-  readonly port: number;
-}
+import type { Address } from '../config/config.js';
+
+export type { Address };
 
 export interface ChannelListener {
   /** `chunk` is valid only during the call. */

@@ -71,6 +71,16 @@ export class Link {
     return this.server.status === Status.Idle && this.server.owed.empty && !this.segmentOpen;
   }
 
+  /** Whether the segment that has just ended may have committed a write, for all that its text tells. */
+  get mayHaveCommitted(): boolean {
+    const { server } = this;
+    const ended = server.status === Status.Idle || this.controlSegment >= server.owed.oldestSegment - 1;
+    return (
+      ended &&
+      ((this.effects & (Effect.Write | Effect.Ddl)) !== 0 || this.catalogEpoch !== this.pool.catalog.epoch)
+    );
+  }
+
   /** Sends the client's message as it is. */
   forward(frame: Frame, watcher?: Watcher): Owed {
     this.server.out.forward(frame.bytes, frame.start, frame.end);
@@ -79,7 +89,11 @@ export class Link {
   }
 
   endSegment(): void {
-    this.draining ||= this.drainAfterSegment || (this.session.rich && this.factsNeedSettling());
+    // What follows a transaction on a replica may need the primary.
+    this.draining ||=
+      this.drainAfterSegment ||
+      this.server.home.spec.standby ||
+      (this.session.rich && this.factsNeedSettling());
     this.segmentOpen = this.segmentBound = this.drainAfterSegment = false;
   }
 

@@ -37,6 +37,11 @@ export abstract class Peer implements ChannelListener, FrameSink {
     return this.framer.streaming;
   }
 
+  /** Whether its partner has been sent only part of a message, and so cannot be sent another. */
+  get midMessage(): boolean {
+    return this.streaming;
+  }
+
   onData(chunk: Buffer, length: number): void {
     beginTurn();
     try {

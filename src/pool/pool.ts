@@ -1,4 +1,4 @@
-import type { Config, PoolMode } from '../config/config.js';
+import type { Address, Config, PoolMode, ReplicaPolicy } from '../config/config.js';
 import type { Session } from '../session/session.js';
 import type { Settings } from '../session/settings.js';
 import { ErrorResponse, SqlState } from '../wire/error-response.js';
@@ -6,7 +6,7 @@ import type { Catalog } from './catalog.js';
 import { cleanUp, refreshCatalog } from './errands.js';
 import { Greetings } from './greetings.js';
 import type { Host } from './host.js';
-import type { LaneStatus, Router } from './router.js';
+import type { Gate, Router, RoutingStatus } from './router.js';
 import type { Server } from './server.js';
 import type { Destination } from './server-login.js';
 import { ServerSet, type ServerSetListener } from './server-set.js';
@@ -26,6 +26,10 @@ export interface PoolSpec {
   readonly mode: PoolMode;
   readonly size: number;
   readonly sharedPipelines: boolean;
+  readonly replicas: readonly Address[];
+  readonly replicaPolicy: ReplicaPolicy;
+  /** Whether this is the pool of a replica, which only lends its servers to the clients of another pool. */
+  readonly standby: boolean;
 }
 
 export interface Borrower {
@@ -36,7 +40,7 @@ export interface Borrower {
   onRefused(error: ErrorResponse): void;
 }
 
-export interface PoolStatus {
+export interface PoolStatus extends RoutingStatus {
   readonly database: string;
   readonly user: string;
   readonly clients: number;
@@ -49,7 +53,6 @@ export interface PoolStatus {
   /** Where its newest server's facts come from. Undefined until it has had one. */
   readonly facts: 'module' | 'probe' | undefined;
   readonly probes: number;
-  readonly lanes: LaneStatus;
 }
 
 /** Decides who has which of the servers of one database and user. */
@@ -58,6 +61,7 @@ export class Pool implements ServerSetListener {
   readonly greetings = new Greetings();
   readonly mode: PoolMode;
   readonly router: Router;
+  gate: Gate | undefined;
   clients = 0;
   probes = 0;
   /** The most recently used is last, and is taken first, so that spare servers stay idle and time out. */
@@ -65,6 +69,9 @@ export class Pool implements ServerSetListener {
   private readonly waiters = new WaitQueue<Borrower>();
   /** The servers that are being handed on. */
   private readonly freed: Server[] = [];
+  private source: PoolStatus['facts'];
+  /** Why the last server could not be opened, if none has been since. */
+  private refusal: ErrorResponse | undefined;
   private lastGrantAtMs = Number.NEGATIVE_INFINITY;
   private retryAtMs = 0;
   /** The time of the last tick, which is exact enough for lifetimes and saves reading the clock. */
@@ -90,6 +97,11 @@ export class Pool implements ServerSetListener {
   /** How many more servers could be put to work without waiting for one to be given back. */
   get spare(): number {
     return Math.max(0, this.idle.length + this.spec.size - this.servers.size - this.waiters.size);
+  }
+
+  /** How many servers are in use, and how many more are waited for. */
+  get busy(): number {
+    return this.servers.open.size - this.idle.length + this.waiters.size;
   }
 
   /** Whether no server is in use. */
@@ -126,6 +138,25 @@ export class Pool implements ServerSetListener {
     server.idleSinceMs = this.nowMs;
     if (this.expired(server)) server.close('server_lifetime');
     else this.offer(server);
+  }
+
+  /** Opens no server for a while, unless `retry` is called. */
+  holdOff(): void {
+    this.retryAtMs = this.host.now() + RETRY_DELAY_MS;
+  }
+
+  retry(): void {
+    this.retryAtMs = 0;
+    this.provide();
+  }
+
+  /** Turns away the waiters, or those of them that need a server with these start-up parameters. */
+  refuse(error: ErrorResponse, login?: Settings): void {
+    for (const borrower of [...this.waiters]) {
+      if (login !== undefined && borrower.session.login.key !== login.key) continue;
+      this.withdraw(borrower);
+      borrower.onRefused(error);
+    }
   }
 
   tick(nowMs: number): void {
@@ -165,29 +196,38 @@ export class Pool implements ServerSetListener {
       idle: this.idle.length,
       pinned: reasons.filter((list) => list.length > 0).length,
       pins,
-      facts: this.servers.source,
+      facts: this.source,
       probes: this.probes,
-      lanes: this.router.laneStatus(),
+      ...this.router.status(),
     };
   }
 
+  vet(server: Server, accept: () => void): void {
+    if (this.gate === undefined) accept();
+    else this.gate.vet(server, accept);
+  }
+
   onServerReady(server: Server): void {
+    const source = server.facts === undefined ? 'probe' : 'module';
+    if (source !== this.source) this.host.log.info({ ...this.servers.logFields(), source }, 'session facts');
+    this.source = source;
+    this.refusal = undefined;
+    server.home = this;
     server.surprises = this.catalog.surprises;
     server.idleSinceMs = this.nowMs;
     this.offer(server);
   }
 
   onServerRefused(login: Settings, error: ErrorResponse): void {
+    this.host.log.warn({ ...this.servers.logFields(), cause: error.message }, 'could not open a server');
+    this.refusal = error;
     const others = [...Array.from(this.servers.open, (server) => server.login), ...this.servers.expected()];
-    if (others.some(({ key }) => key === login.key)) {
-      this.retryAtMs = this.host.now() + RETRY_DELAY_MS;
+    if (others.some(({ key }) => key === login.key) || this.gate?.isPassing(error)) {
+      this.holdOff();
       return;
     }
     this.retryAtMs = 0;
-    for (const borrower of [...this.waiters].filter(({ session }) => session.login.key === login.key)) {
-      this.withdraw(borrower);
-      borrower.onRefused(error);
-    }
+    this.refuse(error, login);
   }
 
   onServerGone(server: Server): void {
@@ -306,6 +346,7 @@ export class Pool implements ServerSetListener {
     const { pinned, pins, servers } = this.status();
     const causes = Object.entries(pins).map(([reason, count]) => `${count} by ${reason}`);
     const detail = `${pinned} of ${servers} servers are pinned${pinned > 0 ? `: ${causes.join(', ')}` : ''}.`;
-    return ErrorResponse.of('FATAL', SqlState.ProtocolViolation, 'query_wait_timeout', detail);
+    const refusal = this.refusal === undefined ? '' : ` No more could be opened: ${this.refusal.message}`;
+    return ErrorResponse.of('FATAL', SqlState.ProtocolViolation, 'query_wait_timeout', detail + refusal);
   }
 }

@@ -11,6 +11,8 @@ export class Pools {
   private readonly pools = new Map<string, Pool>();
   /** By server and database, so that DDL through one name or user is known to all. */
   private readonly catalogs = new Map<string, Catalog>();
+  /** Counts the pools that were replaced while their routers were still closing. */
+  private retired = 0;
 
   constructor(
     private readonly host: Host,
@@ -26,7 +28,8 @@ export class Pools {
     const serverUser = entry.user ?? user;
     const key = `${database}\0${serverUser}`;
     let pool = this.pools.get(key);
-    if (pool === undefined) {
+    if (pool === undefined || pool.router.closed) {
+      if (pool !== undefined) this.pools.set(`${key}\0${++this.retired}`, pool);
       const userEntry = config.users.get(serverUser);
       pool = this.create({
         database,
@@ -39,6 +42,9 @@ export class Pools {
         mode: userEntry?.poolMode ?? entry.poolMode ?? config.poolMode,
         size: userEntry?.poolSize ?? entry.poolSize ?? config.defaultPoolSize,
         sharedPipelines: entry.sharedPipelines ?? config.sharedPipelines,
+        replicas: entry.replicas ?? [],
+        replicaPolicy: { ...config.replicaPolicy, ...entry.replicaPolicy },
+        standby: false,
       });
       this.pools.set(key, pool);
     }
@@ -51,7 +57,7 @@ export class Pools {
   }
 
   get empty(): boolean {
-    return [...this.pools.values()].every((pool) => pool.servers.size === 0);
+    return [...this.pools.values()].every((pool) => pool.servers.size + pool.router.connections === 0);
   }
 
   statuses(): PoolStatus[] {
@@ -63,7 +69,10 @@ export class Pools {
     const before = this.pools.size;
     for (const [key, pool] of this.pools) {
       pool.tick(nowMs);
-      if (pool.clients === 0 && pool.servers.size === 0) this.pools.delete(key);
+      pool.router.tick(nowMs);
+      if (pool.clients > 0 || pool.servers.size > 0) continue;
+      pool.router.close('its pool is no longer used');
+      if (pool.router.connections === 0) this.pools.delete(key);
     }
     if (this.pools.size === before) return;
     const used = new Set(Array.from(this.pools.values(), (pool) => pool.catalog));
@@ -71,7 +80,10 @@ export class Pools {
   }
 
   closeAll(reason: string): void {
-    for (const pool of this.pools.values()) pool.servers.closeAll(reason);
+    for (const pool of this.pools.values()) {
+      pool.router.close(reason);
+      pool.servers.closeAll(reason);
+    }
   }
 
   private create(spec: PoolSpec): Pool {

@@ -12,6 +12,7 @@ import { ErrorResponse, SqlState } from '../wire/error-response.js';
 import type { Frame } from '../wire/frame.js';
 import { isCopyMessage } from '../wire/frontend.js';
 import { Frontend, Status } from '../wire/protocol.js';
+import { CommandRelay } from './command-relay.js';
 import { CopyIn } from './copy-in.js';
 import { answerBegin, beginOnServer } from './early-begin.js';
 import { cleanUp } from './errands.js';
@@ -39,6 +40,7 @@ export class Relay implements Tenant {
   private readonly copy: CopyIn;
   private readonly statements: StatementRelay;
   private readonly settlement: Settlement;
+  private readonly commands: CommandRelay;
   private readonly requests: Requests;
   /** The first segment since the server last owed nothing. */
   private turnSegment = 0;
@@ -48,7 +50,8 @@ export class Relay implements Tenant {
     this.copy = new CopyIn(this.link);
     this.statements = new StatementRelay(this.link);
     this.settlement = new Settlement(this.link, this.statements);
-    this.requests = new Requests(this.link, this.statements, this.copy, this.settlement);
+    this.commands = new CommandRelay(this.link);
+    this.requests = new Requests(this.link, this.statements, this.copy, this.settlement, this.commands);
   }
 
   /** Whether the client has a server. */
@@ -60,11 +63,6 @@ export class Relay implements Tenant {
   get answering(): boolean {
     const { link } = this;
     return link.active && !this.copy.on && (this.settlement.busy || link.server.owed.awaitsReady);
-  }
-
-  /** Whether the client has been sent part of a message, so that it cannot be sent an error. */
-  get midMessage(): boolean {
-    return this.link.active && this.link.server.midMessage;
   }
 
   /** Answers a BEGIN for a client that is waiting for a server. Returns whether the frame was one. */
@@ -128,15 +126,18 @@ export class Relay implements Tenant {
 
   /** Cancels the client's running statement, if it has one. */
   cancel(done: () => void): void {
-    const { server, pool } = this.link;
-    if (this.settlement.busy || server.owed.empty) done();
-    else pool.servers.cancel(server, done);
+    const { server } = this.link;
+    const running = !this.settlement.busy && !server.owed.empty;
+    this.commands.cancel();
+    if (running) server.home.servers.cancel(server, done);
+    else done();
   }
 
   /** The client is gone. Whatever it left is rolled back and removed. */
   leave(): void {
     const { link } = this;
     if (!link.active) return;
+    this.commands.cancel();
     const { server, session, pool } = link;
     const quiet =
       server.owed.empty && !link.segmentOpen && !this.settlement.busy && server.cancelsUnderWay === 0;
@@ -150,11 +151,11 @@ export class Relay implements Tenant {
     this.settlement.detach();
 
     if (server.failure !== undefined) return;
-    if (!quiet && futile && !server.owed.empty) pool.servers.cancel(server, () => {});
+    if (!quiet && futile && !server.owed.empty) server.home.servers.cancel(server, () => {});
     if (!quiet) server.close('its client left before it had answered');
     else if (indelible) server.close('its client left state that cannot be undone');
-    else if (clean) pool.release(server);
-    else cleanUp(server, () => pool.release(server));
+    else if (clean) server.home.release(server);
+    else cleanUp(server, () => server.home.release(server));
   }
 
   pinReasons(): string[] {
@@ -171,6 +172,7 @@ export class Relay implements Tenant {
       if (facts.deallocations !== undefined) forgetDeallocated(link, facts.deallocations);
       this.client.reporter?.onReady(facts);
     }
+    link.pool.router.onReady(link.session, link.server, link.mayHaveCommitted);
     link.server.statements.onSegmentEnd(link.server.owed.oldestSegment);
     this.requests.syncOwedOnError = false;
     if (link.idle) this.requests.onIdle();
@@ -198,6 +200,10 @@ export class Relay implements Tenant {
 
   onCopyIn(): void {
     this.copy.onCopyIn();
+  }
+
+  onNotification(): void {
+    this.link.pool.router.onNotification(this.link.session);
   }
 
   onProgress(): void {

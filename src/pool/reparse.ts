@@ -5,13 +5,12 @@ import type { Statement } from '../session/statement.js';
 import { readDataRow, readRowType } from '../wire/backend.js';
 import { ErrorResponse, SqlState } from '../wire/error-response.js';
 import type { Frame } from '../wire/frame.js';
-import { writeBind, writeDescribe, writeParse } from '../wire/frontend.js';
+import { writeDescribe, writeParse } from '../wire/frontend.js';
 import { Backend, Frontend, Target } from '../wire/protocol.js';
-import { flush, interject } from './exchange.js';
+import { fail, flush, interject } from './exchange.js';
 import type { Link } from './link.js';
 import type { Audience, Watcher } from './reply-queue.js';
 import type { Server } from './server.js';
-import { NO_SUCH_STATEMENT } from './server-statements.js';
 
 /** Drivers recognise this error by its routine, and prepare the statement anew. */
 const ROW_TYPE_CHANGED = ErrorResponse.of(
@@ -77,8 +76,6 @@ export function reparse(link: Link, name: string, statement: Statement, options:
   }
 }
 
-/** Has the server fail, so that its transaction and segment do, and tells the client that the rows changed. */
 export function refuseAltered(server: Server): void {
-  writeBind(server.out, '', NO_SUCH_STATEMENT);
-  server.owed.push(Frontend.Bind, 'errors', { onError: () => ROW_TYPE_CHANGED });
+  fail(server, ROW_TYPE_CHANGED);
 }

@@ -1,34 +1,28 @@
 import { restoreStatements } from '../session/replay.js';
 import { MAX_GUESSED_TEXT_BYTES } from '../session/suspicion.js';
 import { ANY_EFFECT, type Analysis, Effect, type Shape } from '../sql/analysis.js';
+import { type Command, parseCommand } from '../sql/command.js';
 import { UNKNOWN_SHAPE } from '../sql/shapes.js';
 import type { Frame } from '../wire/frame.js';
-import { readBindValues, readName, readTarget } from '../wire/frontend.js';
-import { Backend, Frontend, HEADER_BYTES, Target } from '../wire/protocol.js';
+import {
+  NO_PARAMETER_TYPES,
+  readBindValues,
+  readName,
+  readTarget,
+  writeParse,
+  writeQuery,
+} from '../wire/frontend.js';
+import { Frontend, HEADER_BYTES, Target } from '../wire/protocol.js';
+import { frameOf } from '../wire/writer.js';
+import { type CommandRelay, standInFor } from './command-relay.js';
 import type { CopyIn } from './copy-in.js';
 import { flush, interject } from './exchange.js';
 import type { Link } from './link.js';
-import {
-  onlyDeallocates,
-  prepareNamespace,
-  publishStatements,
-  touchesNamespace,
-  watchDeallocations,
-} from './namespace.js';
-import type { Watcher } from './reply-queue.js';
+import { onlyDeallocates, prepareNamespace, publishStatements, touchesNamespace } from './namespace.js';
+import { needsFollowing, Portals, reportsOn, watchTags } from './portals.js';
 import { discardSequences, mustDiscardSequences } from './sequences.js';
 import type { Settlement } from './settlement.js';
 import { readShape, type StatementRelay, type Whereabouts } from './statement-relay.js';
-
-/** Beyond this many, the oldest is no longer followed. */
-const MAX_FOLLOWED_PORTALS = 1_000;
-
-/** A statement whose Execute needs more than forwarding. */
-interface Portal {
-  readonly shape: Shape;
-  readonly analysis: Analysis;
-  readonly text: string;
-}
 
 /**
  * Passes a client's requests to its server, with whatever the pooler must send around them, and notes what they
@@ -37,13 +31,14 @@ interface Portal {
 export class Requests {
   /** Whether the pooler's statements precede a Query, so that no Sync would follow their failure. */
   syncOwedOnError = false;
-  private portals: Map<string, Portal> | undefined;
+  private readonly portals = new Portals();
 
   constructor(
     private readonly link: Link,
     private readonly statements: StatementRelay,
     private readonly copy: CopyIn,
     private readonly settlement: Settlement,
+    private readonly commands: CommandRelay,
   ) {}
 
   request(frame: Frame): boolean {
@@ -81,13 +76,26 @@ export class Requests {
 
   /** No portal outlives its transaction. */
   onIdle(): void {
-    this.portals = undefined;
+    this.portals.clear();
   }
 
   private query(frame: Frame): boolean {
     const shape = readShape(this.link, frame);
     if (frame.remaining === 0) frame.expectEnd();
-    return this.call(frame, shape);
+    const { link, commands } = this;
+    const command = shape.command ? this.commandIn(frame, frame.start + HEADER_BYTES) : undefined;
+    if (command === undefined) return this.call(frame, shape);
+    if (!commands.catchUp()) return false;
+    if (commands.failed) return this.query(frameOf((out) => writeQuery(out, standInFor(command))));
+    if (!commands.query(command)) return false;
+    link.unnamed = link.server.statements.unnamed = undefined;
+    link.endSegment();
+    return true;
+  }
+
+  /** The frame must be just behind the text. */
+  private commandIn({ bytes, position }: Frame, textStart: number): Command | undefined {
+    return parseCommand(bytes, textStart, position - 1, this.link.session.dialect);
   }
 
   /** A Query or FunctionCall. */
@@ -101,8 +109,8 @@ export class Requests {
       link.forward(frame);
     } else {
       this.statements.beforeQuery();
-      const text = this.reportsOn(shape) ? frame.rewind().take(frame.unread).slice(0, -1) : '';
-      link.forward(frame, this.watch(shape, analysis, text));
+      const text = reportsOn(link, shape) ? frame.rewind().take(frame.unread).slice(0, -1) : '';
+      link.forward(frame, watchTags(link, shape, analysis, text));
       if (shape.copyIn) this.copy.expect();
       if (shape.resets !== undefined && this.settlement.restoreAfterQuery(shape)) link.draining = true;
     }
@@ -110,13 +118,23 @@ export class Requests {
     return true;
   }
 
-  private parse(frame: Frame): boolean {
+  /** With a command, the frame is that of its stand-in. */
+  private parse(frame: Frame, command?: Command): boolean {
     const { link, statements } = this;
     const name = readName(frame);
     // Whether the name is still taken depends on what earlier segments deallocate.
     if (name !== '' && link.server.owed.awaitsReady && statements.find(name) !== undefined) return false;
     const textStart = frame.position;
-    const statement = statements.read(frame, readShape(link, frame), textStart);
+    const shape = readShape(link, frame);
+    const found = shape.command ? this.commandIn(frame, textStart) : undefined;
+    if (found !== undefined) {
+      return this.parse(
+        frameOf((out) => writeParse(out, name, standInFor(found), NO_PARAMETER_TYPES)),
+        found,
+      );
+    }
+    const statement = statements.read(frame, shape, textStart);
+    statement.command = command;
     const analysis = link.pool.catalog.analyze(statement.shape);
     if (!link.segmentOpen && !this.admit(analysis)) return false;
     link.segmentOpen = true;
@@ -147,19 +165,8 @@ export class Requests {
     this.noteSettingNames(frame, analysis, statement?.text ?? '');
     link.segmentBound = true;
     this.send(frame, whereabouts, name, nameStart, nameEnd);
-    if (
-      shape.copyIn ||
-      shape.resets !== undefined ||
-      mayDeallocate(shape, analysis) ||
-      this.reportsOn(shape)
-    ) {
-      this.portals ??= new Map();
-      const [oldest = ''] = this.portals.keys();
-      if (this.portals.size >= MAX_FOLLOWED_PORTALS) this.portals.delete(oldest);
-      this.portals.set(portal, { shape, analysis, text: statement?.text ?? '' });
-    } else {
-      this.portals?.delete(portal);
-    }
+    const followed = needsFollowing(link, shape, analysis) || statement?.command !== undefined;
+    this.portals.bind(portal, followed ? { shape, analysis, statement } : undefined);
     return true;
   }
 
@@ -179,7 +186,7 @@ export class Requests {
   private execute(frame: Frame): boolean {
     const { link } = this;
     const name = readName(frame);
-    const portal = this.portals?.get(name);
+    const portal = this.portals.get(name);
     frame.skip(4);
     frame.expectEnd();
     link.segmentOpen = link.segmentBound = true;
@@ -187,8 +194,9 @@ export class Requests {
       link.forward(frame);
       return true;
     }
-    const { shape, analysis, text } = portal;
-    link.forward(frame, this.watch(shape, analysis, text));
+    const { shape, analysis, statement } = portal;
+    if (statement?.command !== undefined) return this.commands.execute(statement.command);
+    link.forward(frame, watchTags(link, shape, analysis, statement?.text ?? ''));
     if (shape.copyIn) this.copy.expect();
     for (const sql of shape.resets === undefined
       ? []
@@ -294,33 +302,4 @@ export class Requests {
     );
     suspicion.guessNames(boundText ?? '');
   }
-
-  /** Whether the client is told of the two-phase transactions that such a statement may prepare. */
-  private reportsOn(shape: Shape): boolean {
-    return shape.controlsTransaction && this.link.session.rich;
-  }
-
-  private watch(shape: Shape, analysis: Analysis, text: string): Watcher | undefined {
-    const { link } = this;
-    const twoPhase = this.reportsOn(shape) ? link.client.reporter?.watchTwoPhase(text) : undefined;
-    if (!mayDeallocate(shape, analysis)) return twoPhase && { onReply: (frame) => twoPhase(tagOf(frame)) };
-    // What later messages mean depends on what this one deallocates, so they wait for it.
-    link.draining = true;
-    const deallocations = watchDeallocations(link, analysis);
-    return {
-      onReply(frame: Frame): void {
-        const tag = tagOf(frame);
-        deallocations(tag);
-        twoPhase?.(tag);
-      },
-    };
-  }
-}
-
-function tagOf(frame: Frame): string {
-  return frame.type === Backend.CommandComplete ? frame.string() : '';
-}
-
-function mayDeallocate(shape: Shape, analysis: Analysis): boolean {
-  return !shape.plannable && (analysis.effects & Effect.SqlPrepared) !== 0;
 }

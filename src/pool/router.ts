@@ -1,17 +1,17 @@
-/** How a client that has no server lets routing/ answer for it. */
+/** What a pool and its clients ask of routing/, and what they tell it. */
 
 import type { Session } from '../session/session.js';
+import type { Command } from '../sql/command.js';
 import type { ErrorResponse } from '../wire/error-response.js';
 import type { Frame } from '../wire/frame.js';
 import type { HeldInput } from '../wire/framer.js';
-import type { Outbox } from './outbox.js';
+import type { Peer } from './peer.js';
 import type { Server } from './server.js';
 import type { UnnamedStatement } from './unnamed-statement.js';
 
 /** Unless its request is withdrawn, exactly one of the methods is called, and never from within `Router.take`. */
-export interface RoutedClient {
+export interface RoutedClient extends Peer {
   readonly session: Session;
-  readonly out: Outbox;
   /** It begins with the request. */
   readonly input: HeldInput;
   /** The request, of `size` bytes, has had its whole reply. */
@@ -26,6 +26,8 @@ export interface RoutedClient {
 export interface RoutedRequest {
   /** The client has left, or has cancelled it. */
   withdraw(): void;
+  /** Returns true, and later calls `done`, if it is too late to withdraw and a server will report the cancel. */
+  cancelOnServer?(done: () => void): boolean;
 }
 
 export interface LaneStatus {
@@ -40,8 +42,53 @@ export interface LaneStatus {
 
 export type RerunCause = 'error' | 'stall' | 'oversized' | 'lost' | 'state';
 
+export interface HostStatus {
+  readonly host: string;
+  readonly port: number;
+  /** 'rival' is a host that claims to be primary and gets no writes. 'foreign' belongs to another cluster. */
+  readonly role: 'primary' | 'replica' | 'rival' | 'foreign' | 'down';
+  readonly timeline: number | undefined;
+  /** Whether it may be given reads as a replica. */
+  readonly serving: boolean;
+  readonly lagMs: number | undefined;
+  /** The reads and transactions that it has served as a replica. */
+  readonly reads: number;
+  readonly lanes: LaneStatus;
+}
+
+export interface RoutingStatus {
+  /** Those on the primary. */
+  readonly lanes: LaneStatus;
+  /** Empty for a database that has no replicas. */
+  readonly hosts: readonly HostStatus[];
+  /** The reads that could have gone to a replica and went to the primary, by cause. */
+  readonly fallbacks: Readonly<Record<'behind' | 'unavailable' | 'failed', number>>;
+}
+
+/** The one value of a command's result, or its error. */
+export type CommandOutcome = string | ErrorResponse;
+
 export interface Router {
+  /** How many connections it has of its own. */
+  readonly connections: number;
+  readonly closed: boolean;
   /** Offers the first message of a client that has nothing outstanding. If it is taken, the client holds it. */
   take(client: RoutedClient, frame: Frame): RoutedRequest | undefined;
-  laneStatus(): LaneStatus;
+  /** Calls `done` later, unless the function that it returns is called first. */
+  run(session: Session, command: Command, done: (outcome: CommandOutcome) => void): () => void;
+  /** Called before a server's ReadyForQuery is passed on. `mayHaveCommitted` is what the statements' text says. */
+  onReady(session: Session, server: Server, mayHaveCommitted: boolean): void;
+  /** Called before a notification is passed on. */
+  onNotification(session: Session): void;
+  tick(nowMs: number): void;
+  close(reason: string): void;
+  status(): RoutingStatus;
+}
+
+/** Has a say in which servers a pool uses. */
+export interface Gate {
+  /** Calls `accept` for a new server that is what the pool needs, and closes any other. */
+  vet(server: Server, accept: () => void): void;
+  /** Whether clients are to go on waiting although a server could not be opened. */
+  isPassing(error: ErrorResponse): boolean;
 }

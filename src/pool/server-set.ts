@@ -1,5 +1,5 @@
 import type { Credentials } from '../auth/credentials.js';
-import type { Config, FactsSource } from '../config/config.js';
+import { type Config, formatAddress } from '../config/config.js';
 import type { Settings } from '../session/settings.js';
 import type { ErrorResponse } from '../wire/error-response.js';
 import { RICH_PARAMETER } from '../wire/rich.js';
@@ -15,6 +15,8 @@ const EXIT_GRACE_MS = 2_000;
 const MAX_CANCELS_PER_SERVER = 4;
 
 export interface ServerSetListener {
+  /** Calls `accept` if a server that has logged in will do, and otherwise closes it. */
+  vet(server: Server, accept: () => void): void;
   onServerReady(server: Server): void;
   onServerRefused(login: Settings, error: ErrorResponse): void;
   onServerGone(server: Server): void;
@@ -33,13 +35,11 @@ export class ServerSet implements LoginListener, ServerOwner {
   private readonly cancels = new Set<CancelRequest>();
   /** Whether something before the server, such as another pooler, refuses to be asked for rich messages. */
   private richRefused = false;
-  /** Where the facts of the newest server come from. */
-  source: Exclude<FactsSource, 'auto'> | undefined;
 
   constructor(
     private readonly host: Host,
     private readonly config: Config,
-    private readonly destination: Destination,
+    public destination: Destination,
     private readonly listener: ServerSetListener,
   ) {}
 
@@ -96,34 +96,38 @@ export class ServerSet implements LoginListener, ServerOwner {
     }
   }
 
+  /** Closes them all without waiting for their backends, which may be out of reach. */
+  dropAll(reason: string): void {
+    this.closeAll(reason);
+    for (const server of this.closing.keys()) server.destroy();
+  }
+
   onLoggedIn(attempt: ServerLogin, channel: Channel, greeting: Greeting): void {
     const server = new Server(channel, this, attempt.login, this.host.now(), greeting);
     this.opening.delete(attempt);
     this.opening.add(server);
-    const source = server.facts === undefined ? 'probe' : 'module';
-    if (source !== this.source) this.host.log.info({ ...this.fields(), source }, 'session facts');
-    this.source = source;
-    learnOrigin(server, () => {
+    const accept = (): void => {
       this.opening.delete(server);
       this.open.add(server);
-      this.host.log.debug(this.fields(), 'server opened');
+      this.host.log.debug(this.logFields(), 'server opened');
       this.listener.onServerReady(server);
-    });
+    };
+    learnOrigin(server, () => this.listener.vet(server, accept));
   }
 
   onLoginFailed(attempt: ServerLogin, error: ErrorResponse): void {
     this.opening.delete(attempt);
     if (attempt.source === 'auto' && error.message.includes(RICH_PARAMETER)) this.richRefused = true;
-    else this.refused(attempt.login, error);
+    else this.listener.onServerRefused(attempt.login, error);
     this.listener.onRoom();
   }
 
   onServerClosing(server: Server, reason: string): void {
     this.closing.set(server, this.host.now());
     if (this.opening.delete(server) && server.failure !== undefined)
-      this.refused(server.login, server.failure);
+      this.listener.onServerRefused(server.login, server.failure);
     if (!this.open.delete(server)) return;
-    this.host.log[server.tenant ? 'warn' : 'debug']({ ...this.fields(), reason }, 'server closed');
+    this.host.log[server.tenant ? 'warn' : 'debug']({ ...this.logFields(), reason }, 'server closed');
     this.listener.onServerGone(server);
   }
 
@@ -132,12 +136,8 @@ export class ServerSet implements LoginListener, ServerOwner {
     this.listener.onRoom();
   }
 
-  private refused(login: Settings, error: ErrorResponse): void {
-    this.host.log.warn({ ...this.fields(), cause: error.message }, 'could not open a server');
-    this.listener.onServerRefused(login, error);
-  }
-
-  private fields(): object {
-    return { database: this.destination.database, user: this.destination.user };
+  logFields(): object {
+    const { address, database, user } = this.destination;
+    return { database, user, server: formatAddress(address) };
   }
 }

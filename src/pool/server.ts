@@ -8,6 +8,7 @@ import { Backend, HEADER_BYTES, ProtocolError, Status } from '../wire/protocol.j
 import type { Channel } from './host.js';
 import { Journal } from './journal.js';
 import { MAX_GATHERED_BYTES, Peer } from './peer.js';
+import type { Pool } from './pool.js';
 import { completes, endsSegment, type Owed, ReplyQueue } from './reply-queue.js';
 import { ServerStatements, SHARED_PREFIX } from './server-statements.js';
 
@@ -23,6 +24,8 @@ export interface Tenant {
   /** An error has been passed on to the client. */
   onError(error: ErrorResponse): void;
   onCopyIn(): void;
+  /** A notification is about to be passed on. */
+  onNotification?(): void;
   /** Something has changed, so what was waiting may be able to go on. */
   onProgress(): void;
   onTick(nowMs: number): void;
@@ -59,6 +62,8 @@ export class Server extends Peer {
   /** What the module says, or undefined where facts come from probes. */
   readonly facts: ModuleFacts | undefined;
   origin: Origin = { identity: Settings.NONE, superuser: false };
+  /** The pool that it is given back to. */
+  home!: Pool;
   tenant: Tenant | undefined;
   reader: ReplyReader | undefined;
   /** Called once, when it is next given back to the pool. */
@@ -105,8 +110,7 @@ export class Server extends Peer {
     this.facts = greeting.facts;
   }
 
-  /** Whether the client has been sent only part of a message. */
-  get midMessage(): boolean {
+  override get midMessage(): boolean {
     return this.forwardingRest && this.streaming;
   }
 
@@ -177,6 +181,7 @@ export class Server extends Peer {
         if (owed === undefined || owed.audience === 'client') this.forward(frame);
         break;
       case Backend.NotificationResponse:
+        this.tenant?.onNotification?.();
         this.forward(frame);
         break;
       case Backend.ParameterStatus:

@@ -122,9 +122,9 @@ export class Settlement {
   }
 
   private release(): void {
-    const { client, server, pool } = this.link;
+    const { client, server } = this.link;
     this.detach();
-    pool.release(server);
+    server.home.release(server);
     client.resume();
   }
 
@@ -151,7 +151,11 @@ export class Settlement {
     if (pool.mode === 'session' || this.pinned) {
       link.endTransactions();
       this.lingerUntilMs = 0;
-    } else if (link.effects & Effect.SequenceWrite && pool.catalog.readsSequences) {
+    } else if (
+      link.effects & Effect.SequenceWrite &&
+      pool.catalog.readsSequences &&
+      link.server.home === pool
+    ) {
       link.endTransactions();
       this.lingerUntilMs = pool.host.now() + SEQUENCE_LINGER_MS;
     } else if (link.effects & Effect.SequenceRead && pool.host.now() < this.lingerUntilMs) {

@@ -12,6 +12,7 @@ export interface Dispatcher {
   /** The batch has a server, and takes no more reads. */
   dispatch(batch: Batch, server: Server): void;
   close(batch: Batch): void;
+  refuse(batch: Batch, error: ErrorResponse): void;
 }
 
 /** Reads of clients with equal settings, which stand in the pool's queue as one. */
@@ -51,11 +52,11 @@ export class Batch implements Borrower {
 
   onRefused(error: ErrorResponse): void {
     this.dispatcher.close(this);
-    for (const read of this.reads) read.finish()?.onRefused(error);
+    this.dispatcher.refuse(this, error);
   }
 
   /** Sends every client that still waits to get a server of its own. */
   decline(): void {
-    for (const read of this.reads) read.finish()?.onDeclined();
+    for (const read of this.reads) read.decline();
   }
 }

@@ -88,7 +88,10 @@ export class Lane implements Tenant, ReplyReader {
       throw new ProtocolError(`unexpected message type ${type}`);
 
     const kind = slot.classify(frame);
-    if (kind === 'altered') this.abandon('error');
+    if (kind === 'altered') {
+      this.inDoubt = true;
+      this.abandon('error');
+    }
     if (kind !== 'reply') return true;
     if (slot.read !== undefined && !this.abandoned) this.keep(slot, frame);
     if (type === Backend.CommandComplete) {
@@ -201,12 +204,7 @@ export class Lane implements Tenant, ReplyReader {
 
   private rerun(from: number, to: number, cause: RerunCause): void {
     this.flawless = false;
-    for (const { read } of this.slots.slice(from, to)) {
-      const client = read?.finish();
-      if (client === undefined) continue;
-      this.listener.onRerun(cause);
-      client.onDeclined();
-    }
+    for (const { read } of this.slots.slice(from, to)) if (read?.decline()) this.listener.onRerun(cause);
   }
 
   private cancel(): void {

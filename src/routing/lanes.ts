@@ -2,17 +2,21 @@
  * Gathers the plain reads for one pool's servers into batches, and sees each batch through.
  *
  * Nothing waits for a batch to fill. It is what arrived in one turn of the loop, and what joins it while it stands in
- * the queue for a server. A read that is left alone, or does not fit a lane, runs on its client's own relay.
+ * the queue for a server. A read that is left alone, or does not fit a lane, runs by itself: on the primary, on its
+ * client's own relay.
  */
 
 import { cleanUp, replay } from '../pool/errands.js';
 import type { Pool } from '../pool/pool.js';
+import { asOnPrimary } from '../pool/reported.js';
 import type { LaneStatus, RerunCause } from '../pool/router.js';
 import type { Server } from '../pool/server.js';
 import type { Settings } from '../session/settings.js';
 import type { Shape } from '../sql/analysis.js';
+import type { ErrorResponse } from '../wire/error-response.js';
 import { Batch, type Dispatcher, MAX_BATCH_READS } from './batch.js';
 import { Lane, type LaneListener } from './lane.js';
+import { LoneRead } from './lone-read.js';
 import type { Read } from './read.js';
 import { RoundTrip } from './round-trip.js';
 import { Spreading } from './spreading.js';
@@ -63,19 +67,29 @@ export class Lanes implements Dispatcher, LaneListener {
     return this.formed.length === 0 && this.pool.quiet;
   }
 
+  /** How many batches have yet to ask for a server. */
+  get forming(): number {
+    return this.formed.length;
+  }
+
   status(): LaneStatus {
     return structuredClone(this.counts);
   }
 
-  add(read: Read, { login, settings }: Batch['session']): void {
+  add(read: Read): void {
     const { formed } = this;
+    const { login, settings } = read.session;
     if (formed.length === 0 && this.open.size === 0) this.turnStartMs = this.pool.host.now();
     let record = this.records.get(read.shape);
     if (record === undefined) {
       record = new TrackRecord();
       this.records.set(read.shape, record);
     }
-    const fits = read.size <= MAX_READ_BYTES && record.fits(this.turnStartMs, this.roundTrip.ms);
+    const fits =
+      this.pool.spec.sharedPipelines &&
+      !read.transaction &&
+      read.size <= MAX_READ_BYTES &&
+      record.fits(this.turnStartMs, this.roundTrip.ms);
     const spread = this.spreading.on && this.pool.spare > formed.length;
     const costMs = spread ? record.mostMs : record.leastMs;
     const budgetMs = spread ? SPREADING_BUDGET_MS : FULL_BUDGET_MS;
@@ -94,9 +108,21 @@ export class Lanes implements Dispatcher, LaneListener {
     if (this.open.get(settings) === batch) this.open.delete(settings);
   }
 
+  refuse(batch: Batch, error: ErrorResponse): void {
+    if (this.pool.spec.standby) batch.decline();
+    else for (const read of batch.reads) read.finish()?.onRefused(error);
+  }
+
+  /** Declines the reads of this turn. */
+  dismiss(): void {
+    for (const batch of this.formed.splice(0)) {
+      this.close(batch);
+      batch.decline();
+    }
+  }
+
   dispatch(batch: Batch, server: Server): void {
     const { pool, roundTrip } = this;
-    const { settings } = batch.session;
     const reads = batch.reads.filter((read) => this.stillFits(read, server));
     const [first] = reads;
     if (first === undefined) {
@@ -105,13 +131,15 @@ export class Lanes implements Dispatcher, LaneListener {
       batch.decline();
     } else if (roundTrip.isDue(this.turnStartMs)) {
       roundTrip.measure(server, () => this.dispatch(batch, server));
-    } else if (reads.length === 1) {
-      this.runAlone(first, batch, server);
+    } else if (reads.length === 1 && !pool.spec.standby) {
+      this.handOver(first, batch, server);
     } else {
       server.disown();
       server.lastClientId = 0;
-      if (server.settings === settings) this.start(reads, batch, server);
-      else this.prepare(batch, server);
+      if (server.settings !== batch.session.settings) this.prepare(batch, server);
+      else if (reads.length > 1) this.start(reads, batch, server);
+      else if (first.transaction) this.handOver(first, batch, server);
+      else this.runAlone(first, batch, server);
     }
   }
 
@@ -120,13 +148,10 @@ export class Lanes implements Dispatcher, LaneListener {
   }
 
   onLaneEnd(lane: Lane, outcome: 'clean' | 'in doubt' | 'lost'): void {
-    const { pool } = this;
-    const { server } = lane;
     const batch = this.running.get(lane);
     this.running.delete(lane);
     if (lane.flawless && batch !== undefined) this.learn(lane, batch);
-    if (outcome === 'clean') pool.release(server);
-    else if (outcome === 'in doubt') cleanUp(server, () => pool.release(server));
+    if (outcome !== 'lost') this.giveBack(lane.server, outcome === 'in doubt');
   }
 
   private readonly onTurnEnd = (): void => {
@@ -138,24 +163,41 @@ export class Lanes implements Dispatcher, LaneListener {
   };
 
   /** Declines a read that has ceased to be one that this server can run for its client. */
-  private stillFits(read: Read, { statements }: Server): boolean {
-    const altered =
-      read.statement !== undefined && statements.shared.get(read.statement.key)?.altered === true;
-    if (altered || read.epoch !== this.pool.catalog.epoch) read.finish()?.onDeclined();
+  private stillFits(read: Read, server: Server): boolean {
+    const { statement, session } = read;
+    const altered = statement !== undefined && server.statements.shared.get(statement.key)?.altered === true;
+    // A replica whose defaults differ, such as its time zone, would give other answers.
+    const alien =
+      this.pool.spec.standby &&
+      server.settings === session.settings &&
+      asOnPrimary(server, session).key !== session.reported.key;
+    if (altered || alien || read.epoch !== this.pool.catalog.epoch) read.decline();
     return read.client !== undefined;
   }
 
-  private runAlone(read: Read, batch: Batch, server: Server): void {
-    const { host } = this.pool;
-    if (server.settings === batch.session.settings) {
-      const [startMs, startBytes] = [host.now(), server.bytesReceived];
-      server.onReleased = (): void => {
-        const nowMs = host.now();
-        read.record?.onRanAlone(nowMs - startMs, this.roundTrip.ms, server.bytesReceived - startBytes);
-        if (batch.openedAtMs !== undefined) this.spreading.observe(1, batch.openedAtMs, nowMs);
-      };
-    }
+  private handOver(read: Read, batch: Batch, server: Server): void {
+    if (server.settings === batch.session.settings) this.time(read, batch, server);
     read.finish()?.onGranted(server);
+  }
+
+  private runAlone(read: Read, batch: Batch, server: Server): void {
+    this.time(read, batch, server);
+    new LoneRead(this.pool, server, read, (inDoubt) => this.giveBack(server, inDoubt));
+  }
+
+  private time({ record }: Read, { openedAtMs }: Batch, server: Server): void {
+    const { host } = this.pool;
+    const [startMs, startBytes] = [host.now(), server.bytesReceived];
+    server.onReleased = (): void => {
+      const nowMs = host.now();
+      record?.onRanAlone(nowMs - startMs, this.roundTrip.ms, server.bytesReceived - startBytes);
+      if (openedAtMs !== undefined) this.spreading.observe(1, openedAtMs, nowMs);
+    };
+  }
+
+  private giveBack(server: Server, inDoubt: boolean): void {
+    if (inDoubt) cleanUp(server, () => this.pool.release(server));
+    else this.pool.release(server);
   }
 
   private prepare(batch: Batch, server: Server): void {

@@ -1,16 +1,37 @@
 import type { Catalog } from '../pool/catalog.js';
 import type { RoutedClient, RoutedRequest } from '../pool/router.js';
 import { UnnamedStatement } from '../pool/unnamed-statement.js';
+import type { Session } from '../session/session.js';
 import { Statement } from '../session/statement.js';
 import type { Shape } from '../sql/analysis.js';
-import { shapeOf } from '../sql/shapes.js';
+import { shapeOf, UNKNOWN_SHAPE } from '../sql/shapes.js';
 import { Flight } from '../wire/flight.js';
 import type { Frame } from '../wire/frame.js';
 import type { HeldInput } from '../wire/framer.js';
-import { NO_PARAMETER_TYPES } from '../wire/frontend.js';
+import { NO_PARAMETER_TYPES, readName } from '../wire/frontend.js';
+import { Frontend } from '../wire/protocol.js';
 import type { TrackRecord } from './track-record.js';
 
 const flight = new Flight();
+
+const MAX_BEGIN_BYTES = 256;
+const MODE = String.raw`(?:read\s+only|isolation\s+level\s+(?:repeatable\s+read|read\s+(?:un)?committed)|(?:not\s+)?deferrable)`;
+const BEGIN_READ_ONLY = new RegExp(
+  String.raw`^\s*(?:begin(?:\s+(?:transaction|work))?|start\s+transaction)(?=.*read\s+only)(?:[\s,]+${MODE})+[\s;]*$`,
+  'is',
+);
+
+/** What runs a read by itself, and so must hear when its client loses interest. */
+export interface Runner {
+  onWithdrawn(): void;
+  cancel(done: () => void): boolean;
+}
+
+/** Hears how a read has ended on the host that it was given to. */
+export interface ReadObserver {
+  onAnswered(session: Session): void;
+  onDeclined(): void;
+}
 
 /**
  * A plain read that a client is waiting for: one whole autocommit SELECT that can run anywhere, and again.
@@ -29,6 +50,11 @@ export class Read implements RoutedRequest {
   readonly bindEnd: number;
   /** What has been seen of its statement where it is queued. */
   record: TrackRecord | undefined = undefined;
+  runner: Runner | undefined = undefined;
+  observer: ReadObserver | undefined = undefined;
+  /** Whether it only begins a read-only transaction, for which its client needs a server. */
+  transaction = false;
+  readonly session: Session;
   private readonly input: HeldInput;
 
   private constructor(
@@ -43,6 +69,7 @@ export class Read implements RoutedRequest {
   ) {
     const { start } = flight;
     this.client = client;
+    this.session = client.session;
     this.input = client.input;
     this.size = flight.end - start;
     this.simple = flight.simple;
@@ -60,12 +87,27 @@ export class Read implements RoutedRequest {
     let statement: Statement | undefined;
     if (flight.textStart < 0) {
       statement = session.statements.get(flight.statementName);
-      if (!statement?.rowType || statement.context.key !== session.context.key) return undefined;
+      if (!statement?.rowType || statement.command || statement.context.key !== session.context.key)
+        return undefined;
     }
     const shape = statement?.shape ?? shapeOf(frame.bytes, flight.textStart, flight.textEnd, session.dialect);
     const { read, foldsUserCode } = catalog.analyze(shape);
     if (read === 'no' || (statement !== undefined && foldsUserCode)) return undefined;
     return new Read(client, shape, statement, read === 'builtin', catalog.epoch);
+  }
+
+  /** Returns a read that stands for a transaction, if this message begins one that a standby can run. */
+  static recognizeTransaction(client: RoutedClient, frame: Frame, catalog: Catalog): Read | undefined {
+    if (frame.remaining > 0 || frame.end - frame.start > MAX_BEGIN_BYTES) return undefined;
+    if (frame.type === Frontend.Parse || frame.type === Frontend.Bind) frame.rewind().skipString();
+    else if (frame.type === Frontend.Query) frame.rewind();
+    else return undefined;
+    const text =
+      frame.type === Frontend.Bind ? client.session.statements.get(readName(frame))?.text : frame.string();
+    if (!BEGIN_READ_ONLY.test(text ?? '')) return undefined;
+    const read = new Read(client, UNKNOWN_SHAPE, undefined, false, catalog.epoch);
+    read.transaction = true;
+    return read;
   }
 
   /** While the client waits, its request lies in these from `at` on. */
@@ -78,7 +120,22 @@ export class Read implements RoutedRequest {
   }
 
   withdraw(): void {
-    this.client = undefined;
+    const { runner } = this;
+    this.client = this.runner = undefined;
+    runner?.onWithdrawn();
+  }
+
+  cancelOnServer(done: () => void): boolean {
+    return this.runner?.cancel(done) ?? false;
+  }
+
+  /** Has the client run it on the primary, in the usual way. Returns whether the client was still waiting. */
+  decline(): boolean {
+    const client = this.finish();
+    if (client === undefined) return false;
+    this.observer?.onDeclined();
+    client.onDeclined();
+    return true;
   }
 
   /** Ends the routing, and returns the client if it is still waiting. */
@@ -91,7 +148,9 @@ export class Read implements RoutedRequest {
   /** To be called when the client has been sent the whole reply. */
   onAnswered(): void {
     const client = this.finish();
-    client?.onAnswered(this.size, this.unnamedAfter(client));
+    if (client === undefined) return;
+    this.observer?.onAnswered(this.session);
+    client.onAnswered(this.size, this.unnamedAfter(client));
   }
 
   private unnamedAfter({ session }: RoutedClient): UnnamedStatement | 'kept' | undefined {

@@ -1,5 +1,6 @@
 import type { Dialect, Effects } from '../sql/analysis.js';
 import type { Facts } from './facts.js';
+import { ClientMarks } from './marks.js';
 import { NamedStatements } from './named-statements.js';
 import { parseContext } from './parse-context.js';
 import { Settings } from './settings.js';
@@ -24,12 +25,18 @@ export class Session {
   /** Whether it has set something under a computed name, and not reset everything since. */
   unnamedSettings = false;
   dialect: Dialect = UNCERTAIN_DIALECT;
+  private ownMarks: ClientMarks | undefined;
   private cachedContext: Settings | undefined;
 
   constructor({ login, travelling, rich }: StartupSettings) {
     this.rich = rich;
     this.login = login;
     this.settings = this.startup = travelling;
+  }
+
+  get marks(): ClientMarks {
+    this.ownMarks ??= new ClientMarks();
+    return this.ownMarks;
   }
 
   /** The settings under which a Parse is read now. */

@@ -1,4 +1,5 @@
 import { isUtf8 } from 'node:buffer';
+import { CONSISTENCY_SETTING, invalidConsistency, parseConsistency } from '../sql/command.js';
 import { foldName } from '../sql/setting-names.js';
 import { Refusal, SqlState } from '../wire/error-response.js';
 import { toText } from '../wire/protocol.js';
@@ -48,6 +49,10 @@ export function startupSettings(parameters: ReadonlyMap<string, string>): Startu
   const byName = new Map(given.map(([name, value]) => [currentName(foldName(name)), value]));
   const rich = asksForRich(byName.get(RICH_PARAMETER) ?? RICH_OPTION.exec(options)?.[1]);
   byName.delete(RICH_PARAMETER);
+  const consistency = byName.get(CONSISTENCY_SETTING);
+  if (consistency !== undefined && parseConsistency(consistency) === undefined) {
+    throw new Refusal(SqlState.InvalidParameterValue, invalidConsistency(toText(consistency)));
+  }
   const all = [...byName];
 
   // A role may lack the right to set what its user could, and SET takes only valid text.

@@ -1,4 +1,5 @@
 import type { Shape } from '../sql/analysis.js';
+import type { Command } from '../sql/command.js';
 import { fixTimeLiterals, hasTimeLiteral } from '../sql/time-literal.js';
 import { NO_PARAMETER_TYPES } from '../wire/frontend.js';
 import type { Settings } from './settings.js';
@@ -11,6 +12,8 @@ export class Statement {
   rowType: string | undefined;
   /** Whether its context was changing as it was parsed, and so is not known. */
   contextLost = false;
+  /** What the pooler answers when it is executed. The server has only a stand-in with the same column. */
+  command: Command | undefined = undefined;
   /** What it counts for against the client's limit. */
   readonly size: number;
   private cachedKey: string | undefined;

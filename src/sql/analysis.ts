@@ -84,6 +84,8 @@ export interface Shape {
   /** May make the server enter copy-in mode. */
   readonly copyIn: boolean;
   readonly resets: Resets | undefined;
+  /** May be one of the statements that the pooler answers itself. */
+  readonly command: boolean;
 }
 
 /** What a shape can do in one database. */

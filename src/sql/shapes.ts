@@ -2,6 +2,7 @@
 import { loadModule } from 'libpg-query';
 import type { Dialect, Shape } from './analysis.js';
 import { BoundedCache } from './bounded-cache.js';
+import { mayBeCommand } from './command.js';
 import { literalValue, MaskedText } from './masked-text.js';
 import { MAX_KEY_BYTES, scanKey, spanOf } from './scanner.js';
 import { TextShape } from './text-shape.js';
@@ -43,6 +44,7 @@ export function shapeOf(bytes: Buffer, start: number, end: number, dialect: Dial
 
   const text = new MaskedText(key, bytes);
   const shape = TextShape.parse(text, dialect);
+  shape.command = mayBeCommand(key);
   if (text.consulted.size === 0) {
     cache.set(key, shape);
     return shape;

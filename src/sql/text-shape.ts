@@ -12,13 +12,14 @@ export class TextShape implements Shape {
   readonly controlsTransaction: boolean;
   readonly copyIn: boolean;
   readonly resets: Resets | undefined;
+  command = false;
 
   /** The latest analysis, and the serial number of its picture: a reference would keep that alive. */
   analyzedBy = -1;
   analysis: Analysis | undefined = undefined;
 
   private constructor(
-    shape: Shape,
+    shape: Omit<Shape, 'command'>,
     readonly footprint: Footprint,
   ) {
     this.plannable = shape.plannable;
@@ -39,7 +40,7 @@ export class TextShape implements Shape {
     }
     const only = statements.length === 1 ? statements[0] : undefined;
     if (!only || !('SelectStmt' in only)) footprint.does(0);
-    const shape: Shape = {
+    const shape = {
       plannable: only !== undefined && isPlannable(only),
       controlsTransaction: statements.some(
         (node) => 'TransactionStmt' in node || 'CallStmt' in node || 'DoStmt' in node,
@@ -55,7 +56,7 @@ export class TextShape implements Shape {
   /** For text that cannot be parsed, or with `text` undefined, cannot even be searched. */
   static unknown(text: string | undefined): TextShape {
     const copyIn = text === undefined || /copy/i.test(text);
-    const shape: Shape = { plannable: false, controlsTransaction: true, copyIn, resets: undefined };
+    const shape = { plannable: false, controlsTransaction: true, copyIn, resets: undefined };
     const footprint = noteUnparsable(text ?? '', new Footprint());
     return new TextShape(shape, text === undefined ? footprint.does(Effect.Ddl) : footprint);
   }

@@ -51,3 +51,15 @@ export function writeNegotiateProtocolVersion(out: MessageWriter, unknownOptions
   for (const name of unknownOptions) out.string(name);
   out.end();
 }
+
+const TEXT_OID = 25;
+
+/** Describes a result that has one column, of type text. */
+export function writeTextColumn(out: MessageWriter, name: string, format = 0): void {
+  out.begin(Backend.RowDescription).uint16(1).string(name).int32(0).uint16(0);
+  out.int32(TEXT_OID).uint16(0xffff).int32(-1).uint16(format).end();
+}
+
+export function writeTextRow(out: MessageWriter, value: string): void {
+  out.begin(Backend.DataRow).uint16(1).int32(value.length).raw(value).end();
+}

@@ -8,15 +8,20 @@ export const SqlState = {
   ConnectionFailure: '08006',
   ProtocolViolation: '08P01',
   FeatureNotSupported: '0A000',
+  NumericValueOutOfRange: '22003',
   InvalidParameterValue: '22023',
+  InvalidTextRepresentation: '22P02',
   ReadOnlySqlTransaction: '25006',
   InvalidAuthorization: '28000',
   InvalidCatalogName: '3D000',
+  SyntaxError: '42601',
   TooManyConnections: '53300',
   ProgramLimitExceeded: '54000',
   ObjectNotInPrerequisiteState: '55000',
   QueryCanceled: '57014',
   AdminShutdown: '57P01',
+  CrashShutdown: '57P02',
+  CannotConnectNow: '57P03',
   InternalError: 'XX000',
 } as const;
 
@@ -82,6 +87,12 @@ export class ErrorResponse {
     out.byte(0).end();
   }
 }
+
+export const CANCELED: ErrorResponse = ErrorResponse.of(
+  'ERROR',
+  SqlState.QueryCanceled,
+  'canceling statement due to user request',
+);
 
 /** Thrown to end a connection with this response. */
 export class Refusal extends Error {

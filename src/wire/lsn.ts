@@ -11,3 +11,8 @@ export function parseLsn(text: string): Lsn | undefined {
 export function formatLsn(lsn: Lsn): string {
   return `${(lsn >> 32n).toString(16)}/${(lsn & 0xffffffffn).toString(16)}`.toUpperCase();
 }
+
+export function laterLsn(one: Lsn, other: Lsn): Lsn {
+  if (one > other) return one;
+  return other;
+}

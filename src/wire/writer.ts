@@ -1,5 +1,5 @@
 import { copyBytes } from './bytes.js';
-import { NO_BYTES } from './frame.js';
+import { Frame, NO_BYTES } from './frame.js';
 
 /** Up to this size, a loop is quicker than a call into the runtime. */
 const SHORT_STRING_BYTES = 48;
@@ -88,4 +88,13 @@ export class MessageWriter {
   protected allocate(atLeast: number): Buffer {
     return Buffer.allocUnsafe(Math.max(atLeast, this.initialBytes));
   }
+}
+
+/** The one message that `write` writes, as if it had been received. */
+export function frameOf(write: (out: MessageWriter) => void): Frame {
+  const out = new MessageWriter();
+  write(out);
+  const frame = Frame.ofBody(out.toBuffer());
+  frame.type = frame.byte();
+  return frame.rewind();
 }

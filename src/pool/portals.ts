@@ -1,0 +1,72 @@
+/** The statements whose execution needs more than forwarding, and what is watched for as they run. */
+
+import type { Statement } from '../session/statement.js';
+import { type Analysis, Effect, type Shape } from '../sql/analysis.js';
+import type { Frame } from '../wire/frame.js';
+import { Backend } from '../wire/protocol.js';
+import type { Link } from './link.js';
+import { watchDeallocations } from './namespace.js';
+import type { Watcher } from './reply-queue.js';
+
+/** Beyond this many, the oldest is no longer followed. */
+const MAX_FOLLOWED_PORTALS = 1_000;
+
+export interface Portal {
+  readonly shape: Shape;
+  readonly analysis: Analysis;
+  readonly statement: Statement | undefined;
+}
+
+export class Portals {
+  private byName: Map<string, Portal> | undefined;
+
+  get(name: string): Portal | undefined {
+    return this.byName?.get(name);
+  }
+
+  /** Takes undefined for a portal that need not be followed. */
+  bind(name: string, portal: Portal | undefined): void {
+    this.byName?.delete(name);
+    if (portal === undefined) return;
+    this.byName ??= new Map();
+    const [oldest = ''] = this.byName.keys();
+    if (this.byName.size >= MAX_FOLLOWED_PORTALS) this.byName.delete(oldest);
+    this.byName.set(name, portal);
+  }
+
+  clear(): void {
+    this.byName = undefined;
+  }
+}
+
+export function needsFollowing(link: Link, shape: Shape, analysis: Analysis): boolean {
+  return (
+    shape.copyIn || shape.resets !== undefined || mayDeallocate(shape, analysis) || reportsOn(link, shape)
+  );
+}
+
+/** Whether the client is told of the two-phase transactions that such a statement may prepare. */
+export function reportsOn({ session }: Link, shape: Shape): boolean {
+  return shape.controlsTransaction && session.rich;
+}
+
+/** `text` is needed only where `reportsOn` holds. */
+export function watchTags(link: Link, shape: Shape, analysis: Analysis, text: string): Watcher | undefined {
+  const twoPhase = reportsOn(link, shape) ? link.client.reporter?.watchTwoPhase(text) : undefined;
+  const deallocations = mayDeallocate(shape, analysis) ? watchDeallocations(link, analysis) : undefined;
+  if (twoPhase === undefined && deallocations === undefined) return undefined;
+  // What later messages mean depends on what this one deallocates, so they wait for it.
+  link.draining ||= deallocations !== undefined;
+  return {
+    onReply(frame: Frame): void {
+      if (frame.type !== Backend.CommandComplete) return;
+      const tag = frame.string();
+      deallocations?.(tag);
+      twoPhase?.(tag);
+    },
+  };
+}
+
+function mayDeallocate(shape: Shape, analysis: Analysis): boolean {
+  return !shape.plannable && (analysis.effects & Effect.SqlPrepared) !== 0;
+}

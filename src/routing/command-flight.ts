@@ -1,0 +1,67 @@
+import { columnOf, standInFor, writeCommandResult } from '../pool/command-relay.js';
+import type { RoutedClient, RoutedRequest, Router } from '../pool/router.js';
+import { UnnamedStatement } from '../pool/unnamed-statement.js';
+import type { Session } from '../session/session.js';
+import { Statement } from '../session/statement.js';
+import { type Command, parseCommand } from '../sql/command.js';
+import { shapeOf } from '../sql/shapes.js';
+import { writeReadyForQuery, writeTextColumn } from '../wire/backend.js';
+import { Flight } from '../wire/flight.js';
+import type { Frame } from '../wire/frame.js';
+import { Backend, Status } from '../wire/protocol.js';
+
+const flight = new Flight();
+
+/** Answers a command that a client with no server has sent whole. Returns undefined for anything else. */
+export function takeCommand(client: RoutedClient, frame: Frame, router: Router): RoutedRequest | undefined {
+  const { session, out } = client;
+  if (!flight.read(frame)) return undefined;
+  const { simple, described, textStart, textEnd, bindRestStart, bindEnd } = flight;
+  const { bytes } = frame;
+  const named = textStart < 0;
+  if (!named && !mayOpenCommand(bytes, textStart)) return undefined;
+  const command = named
+    ? session.statements.get(flight.statementName)?.command
+    : parseCommand(bytes, textStart, textEnd, session.dialect);
+  // A Bind with parameters is for a server to refuse.
+  const format = simple ? 0 : resultFormat(bytes.subarray(bindRestStart, bindEnd));
+  if (command === undefined || format === undefined) return undefined;
+
+  const size = flight.end - flight.start;
+  const withdraw = router.run(session, command, (outcome) => {
+    if (!simple && !named) out.begin(Backend.ParseComplete).end();
+    if (!simple) out.begin(Backend.BindComplete).end();
+    if (simple ? typeof outcome === 'string' : described) writeTextColumn(out, columnOf(command), format);
+    if (typeof outcome === 'string') writeCommandResult(out, command, outcome);
+    else outcome.write(out);
+    writeReadyForQuery(out, Status.Idle);
+    client.onAnswered(size, named ? 'kept' : simple ? undefined : unnamedFor(command, session));
+  });
+  return { withdraw };
+}
+
+/** Spares the usual statement a second scan. A command behind a comment or white space is not missed. */
+function mayOpenCommand(bytes: Buffer, at: number): boolean {
+  const [first, second] = [(bytes[at] as number) | 0x20, (bytes[at + 1] as number) | 0x20];
+  return first < 0x61 || (first === 0x77 && second === 0x61) || (first === 0x73 && second === 0x68);
+}
+
+/** Of a Bind from behind its names. Undefined if it has parameters, or formats for more than one column. */
+function resultFormat(rest: Buffer): number | undefined {
+  const count = (rest.length - 6) / 2;
+  if ((count !== 0 && count !== 1) || rest.readInt32BE(0) !== 0 || rest.readUInt16BE(4) !== count)
+    return undefined;
+  const format = count === 0 ? 0 : rest.readUInt16BE(6);
+  return format <= 1 ? format : undefined;
+}
+
+function unnamedFor(command: Command, session: Session): UnnamedStatement {
+  const text = standInFor(command);
+  const statement = new Statement(
+    text,
+    shapeOf(Buffer.from(text), 0, text.length, session.dialect),
+    session.context,
+  );
+  statement.command = command;
+  return UnnamedStatement.usedElsewhere(statement);
+}

@@ -1,0 +1,140 @@
+/**
+ * One read by itself on a replica.
+ *
+ * Its reply is kept until it is whole, so that after a failure the read can run again on the primary. One that
+ * outgrows the buffer is streamed from there on, and from then on its errors are the client's.
+ */
+
+import type { Pool } from '../pool/pool.js';
+import type { RoutedClient } from '../pool/router.js';
+import type { ReplyReader, Server, Tenant } from '../pool/server.js';
+import { writeReadyForQuery } from '../wire/backend.js';
+import { ErrorResponse, SqlState } from '../wire/error-response.js';
+import type { Frame } from '../wire/frame.js';
+import { writeSync } from '../wire/frontend.js';
+import { Backend, Frontend, Status } from '../wire/protocol.js';
+import { MessageWriter } from '../wire/writer.js';
+import { closeSpareStatements, sendRead } from './lane-requests.js';
+import type { Read, Runner } from './read.js';
+import { Slot } from './slot.js';
+
+const MAX_KEPT_BYTES = 1024 * 1024;
+
+export class LoneRead implements Tenant, ReplyReader, Runner {
+  private readonly slot: Slot;
+  private readonly reply = new MessageWriter();
+  private readonly epoch: number;
+  private state: 'keeping' | 'streaming' | 'failed' = 'keeping';
+  private inDoubt = false;
+
+  /** `onEnd` is not called for a server that is lost. */
+  constructor(
+    private readonly pool: Pool,
+    private readonly server: Server,
+    private readonly read: Read,
+    private readonly onEnd: (inDoubt: boolean) => void,
+  ) {
+    const { out, owed, statements } = server;
+    this.epoch = pool.catalog.epoch;
+    server.tenant = server.reader = read.runner = this;
+    statements.unnamed = undefined;
+    if (read.simple) {
+      this.slot = new Slot(read);
+      out.bytes(read.bytes, read.at, read.at + read.size);
+    } else {
+      const closed = closeSpareStatements(server, pool.config.maxPreparedStatements);
+      this.slot = sendRead(server, read);
+      this.slot.hidden += closed;
+      writeSync(out);
+    }
+    owed.push(read.simple ? Frontend.Query : Frontend.Sync, 'client');
+  }
+
+  onReply(frame: Frame): boolean {
+    const { type } = frame;
+    if (type === Backend.ReadyForQuery || type === Backend.ParameterStatus) return false;
+    if (type === Backend.ErrorResponse) {
+      const error = ErrorResponse.read(frame);
+      if (error.fatal) return false;
+      if (error.code === SqlState.ReadOnlySqlTransaction) this.pool.catalog.distrust();
+      // A timeout is the client's own doing, and would only pass twice.
+      if (error.code !== SqlState.QueryCanceled || this.slot.hidden > 0) this.state = 'failed';
+    } else if (type === Backend.NoticeResponse) {
+      if (this.slot.hidden > 0) return true;
+    } else {
+      const kind = this.slot.classify(frame);
+      if (kind === 'altered') [this.state, this.inDoubt] = ['failed', true];
+      if (kind !== 'reply') return true;
+    }
+    const { client } = this.read;
+    if (this.state === 'failed' || client === undefined) return true;
+    if (this.reply.size + frame.end - frame.start + frame.remaining > MAX_KEPT_BYTES)
+      return this.stream(client);
+    this.reply.bytes(frame.bytes, frame.start, frame.end);
+    return true;
+  }
+
+  onReady(): void {
+    const { server, read, pool, reply } = this;
+    const unforeseen = server.facts?.leftSomething === true;
+    const suspect = unforeseen || this.epoch !== pool.catalog.epoch;
+    if (unforeseen) pool.catalog.distrust();
+    this.inDoubt ||= unforeseen || (suspect && server.facts === undefined);
+    read.runner = undefined;
+    server.unpair();
+    if (this.state === 'failed' || (suspect && this.state === 'keeping')) {
+      read.decline();
+    } else if (read.client !== undefined) {
+      if (this.state === 'keeping') read.client.out.forward(reply.toBuffer(), 0, reply.size);
+      writeReadyForQuery(read.client.out, Status.Idle);
+      read.onAnswered();
+    }
+  }
+
+  onProgress(): void {
+    const { server, slot } = this;
+    if (!server.owed.empty || server.cancelsUnderWay > 0) return;
+    if (slot.parsing !== undefined) server.statements.shared.delete(slot.parsing.key);
+    server.tenant = server.reader = undefined;
+    this.onEnd(this.inDoubt);
+  }
+
+  onLost(error: ErrorResponse): void {
+    this.read.runner = undefined;
+    if (this.state === 'streaming') this.read.finish()?.onRefused(error);
+    else this.read.decline();
+  }
+
+  onWithdrawn(): void {
+    const { server } = this;
+    server.unpair();
+    this.pool.servers.cancel(server, () => {});
+    // A cancel can come too early to be heard, and no one is left to send another.
+    server.close('its read was withdrawn');
+  }
+
+  cancel(done: () => void): boolean {
+    if (this.state !== 'streaming') return false;
+    this.pool.servers.cancel(this.server, done);
+    return true;
+  }
+
+  onError(): void {}
+
+  onCopyIn(): void {}
+
+  onTick(): void {}
+
+  pinReasons(): readonly string[] {
+    return [];
+  }
+
+  /** Leaves the current message, and the rest, to the server's own relaying. */
+  private stream(client: RoutedClient): false {
+    this.state = 'streaming';
+    client.out.forward(this.reply.toBuffer(), 0, this.reply.size);
+    this.server.reader = undefined;
+    this.server.pair(client);
+    return false;
+  }
+}

@@ -1,0 +1,136 @@
+import type { Credentials } from '../auth/credentials.js';
+import type { Address, Config } from '../config/config.js';
+import { askPrepared } from '../pool/exchange.js';
+import type { Host } from '../pool/host.js';
+import type { Server } from '../pool/server.js';
+import type { Destination } from '../pool/server-login.js';
+import { ServerSet, type ServerSetListener } from '../pool/server-set.js';
+import { Settings } from '../session/settings.js';
+import type { ErrorResponse } from '../wire/error-response.js';
+import { Lag } from './lag.js';
+import { readStanding, STANDING_SQL, type Standing } from './standing.js';
+
+/** A host that has not answered for this long gets no new reads, and then is taken to be down. */
+const SILENCE_MS = 1_000;
+const TIMEOUT_MS = 5_000;
+const RECONNECT_DELAY_MS = 100;
+
+const PARAMETERS = Settings.of([
+  ['application_name', 'pgtether monitor'],
+  ['default_transaction_isolation', 'read committed'],
+  ['idle_session_timeout', '0'],
+  ['statement_timeout', '0'],
+]);
+
+export interface MonitorListener {
+  /** Who the monitor is to log in as. */
+  login(): { readonly destination: Destination; readonly credentials: Credentials };
+  /** Returns what is to be called once `standing` has the answer. */
+  onAsking(monitor: Monitor): () => void;
+  onDown(monitor: Monitor, cause: string): void;
+}
+
+/** One connection to a host, beside those of its pools, on which the host is asked where it stands. */
+export class Monitor implements ServerSetListener {
+  /** Undefined while the host is down, or has yet to answer. */
+  standing: Standing | undefined;
+  /** Whether it has answered or failed yet. */
+  heard = false;
+  /** Replaced when the connection is, for the host may have restarted, and then be behind where it was. */
+  run: object = {};
+  lag = new Lag();
+  askedAtMs = Number.NEGATIVE_INFINITY;
+  private readonly servers: ServerSet;
+  private server: Server | undefined;
+  private prepared = false;
+  private asking = false;
+  private reconnectAtMs = 0;
+
+  constructor(
+    private readonly host: Host,
+    config: Config,
+    readonly address: Address,
+    private readonly listener: MonitorListener,
+  ) {
+    const own = { ...config, sessionFacts: 'probe', serverConnectTimeoutMs: TIMEOUT_MS } as const;
+    this.servers = new ServerSet(host, own, { ...listener.login().destination, address }, this);
+  }
+
+  get connections(): number {
+    return this.servers.size;
+  }
+
+  isSilent(nowMs: number): boolean {
+    return this.asking && nowMs - this.askedAtMs > SILENCE_MS;
+  }
+
+  /** Asks, unless a question is under way. Without a connection it opens one, and asks on that. */
+  ask(): void {
+    const { server, host } = this;
+    if (server === undefined) this.connect();
+    if (server === undefined || this.asking) return;
+    const onAnswer = this.listener.onAsking(this);
+    this.asking = true;
+    this.askedAtMs = host.now();
+    askPrepared(server, 'standing', this.prepared ? undefined : STANDING_SQL, ({ rows: [row], error }) => {
+      if (server !== this.server) return;
+      this.asking = false;
+      if (error !== undefined || row === undefined)
+        return server.close(error?.message ?? 'it gave no answer');
+      this.standing = readStanding(row);
+      this.heard = true;
+      onAnswer();
+    });
+    this.prepared = true;
+  }
+
+  tick(nowMs: number): void {
+    this.servers.tick(nowMs);
+    if (this.asking && nowMs - this.askedAtMs > TIMEOUT_MS) this.disconnect('it does not answer');
+  }
+
+  disconnect(reason: string): void {
+    this.servers.dropAll(reason);
+  }
+
+  vet(_server: Server, accept: () => void): void {
+    accept();
+  }
+
+  onServerReady(server: Server): void {
+    this.server = server;
+    this.prepared = false;
+    this.ask();
+  }
+
+  onServerRefused(_login: Settings, error: ErrorResponse): void {
+    this.onDown(error.message);
+  }
+
+  onServerGone(server: Server): void {
+    this.server = undefined;
+    this.asking = false;
+    this.onDown(server.failure?.message ?? '');
+  }
+
+  onRoom(): void {}
+
+  private connect(): void {
+    const { servers, address } = this;
+    if (servers.size > 0 || this.host.now() < this.reconnectAtMs) return;
+    const { destination, credentials } = this.listener.login();
+    servers.destination = { ...destination, address };
+    servers.credentials = credentials;
+    servers.add(PARAMETERS);
+  }
+
+  private onDown(cause: string): void {
+    this.standing = undefined;
+    this.heard = true;
+    this.run = {};
+    this.lag = new Lag();
+    this.askedAtMs = this.host.now();
+    this.reconnectAtMs = this.askedAtMs + RECONNECT_DELAY_MS;
+    this.listener.onDown(this, cause);
+  }
+}

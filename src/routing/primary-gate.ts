@@ -1,0 +1,57 @@
+import { formatAddress } from '../config/config.js';
+import { query } from '../pool/exchange.js';
+import type { Pool } from '../pool/pool.js';
+import type { Gate } from '../pool/router.js';
+import type { Server } from '../pool/server.js';
+import { type ErrorResponse, SqlState } from '../wire/error-response.js';
+import { readStanding, STANDING_SQL } from './standing.js';
+import type { Topology } from './topology.js';
+
+/** What a host says while it is going down, down, or coming up. */
+const PASSING: readonly string[] = [
+  SqlState.ConnectionFailure,
+  SqlState.AdminShutdown,
+  SqlState.CrashShutdown,
+  SqlState.CannotConnectNow,
+];
+
+/** Keeps a pool on the primary, wherever that is. While there is none, its clients wait. */
+export class PrimaryGate implements Gate {
+  constructor(
+    private readonly pool: Pool,
+    private readonly topology: Topology,
+  ) {
+    if (topology.starting) pool.holdOff();
+    else this.onPrimaryKnown();
+  }
+
+  onPrimaryKnown(): void {
+    const { servers, catalog } = this.pool;
+    const { address } = this.topology.primary;
+    if (formatAddress(address) !== formatAddress(servers.destination.address)) {
+      // What was sent to the old one is never sent again: its client is disconnected.
+      this.pool.holdOff();
+      servers.dropAll(`the primary has changed to ${formatAddress(address)}`);
+      servers.destination = { ...servers.destination, address };
+      catalog.distrust();
+    }
+    this.pool.retry();
+  }
+
+  /** Each server is asked itself, since a monitor can be a moment behind. */
+  vet(server: Server, accept: () => void): void {
+    const { topology } = this;
+    query(server, STANDING_SQL, ({ rows: [row], error }) => {
+      if (server.failure !== undefined) return;
+      // Where no host may be asked, the one that was named as the primary is all there is.
+      if (row === undefined ? topology.leader === undefined : topology.isPrimary(readStanding(row)))
+        return accept();
+      server.close(error?.message ?? 'it is not the primary');
+      topology.primary.ask();
+    });
+  }
+
+  isPassing({ code }: ErrorResponse): boolean {
+    return PASSING.includes(code);
+  }
+}

@@ -1,0 +1,108 @@
+import { query } from '../pool/exchange.js';
+import { Pool } from '../pool/pool.js';
+import type { Gate, HostStatus, Router } from '../pool/router.js';
+import type { Server } from '../pool/server.js';
+import { ErrorResponse, SqlState } from '../wire/error-response.js';
+import type { Lsn } from '../wire/lsn.js';
+import { Lanes } from './lanes.js';
+import type { Monitor } from './monitor.js';
+import type { Read } from './read.js';
+import { readStanding, STANDING_SQL } from './standing.js';
+import type { Topology } from './topology.js';
+
+/** After a server could not be opened, reads keep away for this long. */
+const SHUN_MS = 1_000;
+
+let choices = 0;
+
+/** The servers that one pool has on one host, for as long as that is a replica. */
+export class Replica implements Gate {
+  reads = 0;
+  /** Rises with each read that any replica is given. */
+  chosenAt = 0;
+  readonly pool: Pool;
+  private readonly lanes: Lanes;
+  private shunnedUntilMs = 0;
+
+  constructor(
+    private readonly primary: Pool,
+    router: Router,
+    private readonly topology: Topology,
+    readonly monitor: Monitor,
+  ) {
+    const { host, config, spec, catalog } = primary;
+    const destination = { ...spec.destination, address: monitor.address };
+    this.pool = new Pool(host, config, { ...spec, destination, standby: true }, catalog, () => router);
+    this.pool.gate = this;
+    this.lanes = new Lanes(this.pool);
+  }
+
+  /** How many servers are in use or wanted. */
+  get load(): number {
+    return this.pool.busy + this.lanes.forming;
+  }
+
+  /** How far it has replayed, or undefined if it may not be given reads. */
+  position(nowMs: number): Lsn | undefined {
+    const { monitor } = this;
+    const { standing, lag } = monitor;
+    const { maxLagMs } = this.primary.spec.replicaPolicy;
+    if (!this.topology.follows(standing) || monitor.isSilent(nowMs) || nowMs < this.shunnedUntilMs)
+      return undefined;
+    return maxLagMs > 0 && (lag.ms ?? Number.POSITIVE_INFINITY) > maxLagMs ? undefined : standing.position;
+  }
+
+  /** Whether it can be expected to have a position within the time that a read may wait. */
+  get promising(): boolean {
+    const { standing, lag } = this.monitor;
+    if (this.topology.starting) return true;
+    if (!this.topology.follows(standing)) return false;
+    return (lag.ms ?? 0) <= this.primary.spec.replicaPolicy.waitTimeoutMs && standing.position >= lag.missed;
+  }
+
+  add(read: Read): void {
+    this.pool.servers.credentials = this.primary.servers.credentials;
+    this.chosenAt = ++choices;
+    this.lanes.add(read);
+  }
+
+  /** Sends the reads that it has back to the primary. */
+  drop(reason: string): void {
+    this.lanes.dismiss();
+    this.pool.refuse(ErrorResponse.of('FATAL', SqlState.ConnectionFailure, reason));
+    this.pool.servers.dropAll(reason);
+  }
+
+  /** A server that is behind what its monitor said is of a later run of the host, which the monitor has yet to notice. */
+  vet(server: Server, accept: () => void): void {
+    const { monitor, topology } = this;
+    const expected = monitor.standing?.position;
+    query(server, STANDING_SQL, ({ rows: [row = []], error }) => {
+      if (error !== undefined) return server.close(error.message);
+      const standing = readStanding(row);
+      if (topology.follows(standing) && expected !== undefined && standing.position >= expected)
+        return accept();
+      server.close('the replica is not where it was');
+      monitor.disconnect('it is not where it was');
+    });
+  }
+
+  isPassing(): boolean {
+    this.shunnedUntilMs = this.pool.host.now() + SHUN_MS;
+    return false;
+  }
+
+  status(): HostStatus {
+    const { monitor, reads } = this;
+    const role = this.topology.roleOf(monitor);
+    return {
+      ...monitor.address,
+      role,
+      timeline: monitor.standing?.timeline,
+      serving: this.position(this.pool.host.now()) !== undefined,
+      lagMs: role === 'replica' ? monitor.lag.ms : undefined,
+      reads,
+      lanes: this.lanes.status(),
+    };
+  }
+}

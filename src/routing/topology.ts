@@ -1,0 +1,224 @@
+/**
+ * The hosts of one database, and which of them is the primary.
+ *
+ * The pooler elects nothing: it follows. Of the hosts that claim to be primary, the one on the newest timeline is. Only
+ * a still newer timeline replaces it, so a primary that was left behind gets no writes even when its successor is down.
+ */
+
+import { type Address, formatAddress } from '../config/config.js';
+import type { Log } from '../pool/host.js';
+import type { Pool } from '../pool/pool.js';
+import type { HostStatus } from '../pool/router.js';
+import { Mark } from '../session/marks.js';
+import { Lag } from './lag.js';
+import { Monitor, type MonitorListener } from './monitor.js';
+import type { Standing } from './standing.js';
+import { Waitlist } from './waitlist.js';
+import { WalClock } from './wal-clock.js';
+
+/** How often each host is asked while no one waits for it, and while there is no primary. */
+const CHECK_INTERVAL_MS = 500;
+const SEARCH_INTERVAL_MS = 100;
+/** At the start, a host that is slow to answer is waited for this long, in case it is the newer primary. */
+const FIRST_ROUND_MS = 1_000;
+/** A lone host is watched only for commands, and its connection is closed this long after the last. */
+const LONE_HOST_IDLE_MS = 5_000;
+
+export interface TopologyListener {
+  readonly pool: Pool;
+  /** There is a primary again, or another, or it has turned out that none can be found. */
+  onPrimaryKnown(): void;
+  onHostDown(monitor: Monitor): void;
+}
+
+export class Topology implements MonitorListener {
+  readonly monitors: readonly Monitor[];
+  readonly clock = new WalClock();
+  /** The writes of all its pools' clients, and whatever was written before there were any. */
+  readonly poolMark = new Mark();
+  readonly waitlist: Waitlist;
+  /** The latest primary, even while it is down. A lone host is this whatever its role. */
+  leader: Monitor | undefined;
+  private readonly listeners = new Set<TopologyListener>();
+  private readonly log: Log;
+  private readonly startedAtMs: number;
+  private readonly roles = new Map<Monitor, string>();
+  /** The pool whose user the monitors log in as. */
+  private patron: Pool;
+  private settled = false;
+  private leaderRun: object | undefined;
+  private systemId: string | undefined;
+  private timeline = 0;
+
+  constructor(pool: Pool) {
+    const { host, config, spec } = pool;
+    this.patron = pool;
+    this.log = host.log;
+    this.startedAtMs = host.now();
+    this.waitlist = new Waitlist(host);
+    this.poolMark.moment = this.clock.now;
+    const addresses: Address[] = [spec.destination.address, ...spec.replicas];
+    this.monitors = addresses.map((address) => new Monitor(host, config, address, this));
+  }
+
+  /** Whether the database has no replicas. */
+  get lone(): boolean {
+    return this.monitors.length === 1;
+  }
+
+  get used(): boolean {
+    return this.listeners.size > 0;
+  }
+
+  /** Whether the first round of questions is still under way. */
+  get starting(): boolean {
+    return !this.settled;
+  }
+
+  /** The monitor that answers for the clock, or would if it were up. */
+  get primary(): Monitor {
+    return this.leader ?? (this.monitors[0] as Monitor);
+  }
+
+  join(listener: TopologyListener): void {
+    this.listeners.add(listener);
+  }
+
+  leave(listener: TopologyListener, reason: string): void {
+    this.listeners.delete(listener);
+    if (!this.used) for (const monitor of this.monitors) monitor.disconnect(reason);
+  }
+
+  /** Whether writes may go to a server that says this of itself. */
+  isPrimary({ standby, systemId, timeline }: Standing): boolean {
+    return (
+      !standby && (this.leader === undefined || (systemId === this.systemId && timeline === this.timeline))
+    );
+  }
+
+  /** Whether the positions of a server that says this of itself are those of the primary's log. */
+  follows(standing: Standing | undefined): standing is Standing {
+    return (
+      standing?.standby === true && standing.systemId === this.systemId && standing.timeline === this.timeline
+    );
+  }
+
+  roleOf(monitor: Monitor): HostStatus['role'] {
+    const { standing } = monitor;
+    if (standing === undefined) return 'down';
+    if (this.systemId !== undefined && standing.systemId !== this.systemId) return 'foreign';
+    if (standing.standby) return 'replica';
+    return monitor === this.leader && this.isPrimary(standing) ? 'primary' : 'rival';
+  }
+
+  tick(nowMs: number): void {
+    const searching = this.leader === undefined || this.roleOf(this.leader) !== 'primary';
+    for (const monitor of this.monitors) {
+      const idleMs = nowMs - monitor.askedAtMs;
+      monitor.tick(nowMs);
+      if (!this.lone && idleMs >= (searching ? SEARCH_INTERVAL_MS : CHECK_INTERVAL_MS)) monitor.ask();
+      if (this.lone && idleMs >= LONE_HOST_IDLE_MS && monitor.standing)
+        monitor.disconnect('it is not needed');
+    }
+    if (!this.settled && !this.lone) this.review();
+  }
+
+  login(): ReturnType<MonitorListener['login']> {
+    // A pool that has servers has a password that works.
+    const pools = Array.from(this.listeners, ({ pool }) => pool);
+    this.patron = pools.find(({ servers }) => servers.open.size > 0) ?? pools.at(-1) ?? this.patron;
+    return { destination: this.patron.spec.destination, credentials: this.patron.servers.credentials };
+  }
+
+  onAsking(monitor: Monitor): () => void {
+    const moment = monitor.run === this.leaderRun ? this.clock.ask() : 0;
+    return () => {
+      this.review();
+      const { standing, askedAtMs, lag, run } = monitor;
+      if (standing === undefined) return;
+      if (run !== this.leaderRun) {
+        if (this.follows(standing)) lag.onReplica(standing, askedAtMs);
+      } else if (moment > 0) {
+        this.clock.answer(moment, standing.position);
+        this.compareReplicas(standing);
+      }
+      this.waitlist.review();
+    };
+  }
+
+  onDown(monitor: Monitor, cause: string): void {
+    if (!this.used) return;
+    if (!this.lone && this.roles.get(monitor) !== 'down') {
+      this.log.warn({ ...this.fields(monitor), cause }, 'host is down');
+    }
+    this.roles.set(monitor, 'down');
+    for (const listener of this.listeners) listener.onHostDown(monitor);
+    this.review();
+    this.waitlist.review();
+  }
+
+  private compareReplicas(primary: Standing): void {
+    const nowMs = this.patron.host.now();
+    for (const other of this.monitors) {
+      if (other === this.leader) continue;
+      other.lag.onPrimary(primary, nowMs);
+      if (other.lag.ms === undefined && this.follows(other.standing)) other.ask();
+    }
+  }
+
+  private review(): void {
+    const wasSettled = this.settled;
+    this.settled ||=
+      this.monitors.every(({ heard }) => heard) || this.patron.host.now() - this.startedAtMs > FIRST_ROUND_MS;
+    if (!this.settled) return;
+    if (this.elect() || !wasSettled) for (const listener of this.listeners) listener.onPrimaryKnown();
+    if (!this.lone) for (const monitor of this.monitors) this.report(monitor);
+  }
+
+  /** Returns whether a new era has begun. */
+  private elect(): boolean {
+    const home = this.leader ?? this.monitors.find(({ standing }) => standing !== undefined);
+    if (home?.standing !== undefined && home.standing.systemId !== this.systemId) {
+      // The host has been made anew.
+      this.systemId = home.standing.systemId;
+      this.timeline = 0;
+    }
+    let best: Monitor | undefined;
+    let timeline = this.timeline;
+    for (const monitor of this.leader === undefined ? this.monitors : [this.leader, ...this.monitors]) {
+      const { standing } = monitor;
+      if (standing === undefined || standing.systemId !== this.systemId || (standing.standby && !this.lone))
+        continue;
+      const incumbent = monitor === this.leader && standing.timeline === this.timeline;
+      if (standing.timeline > timeline || (best === undefined && (incumbent || this.lone))) {
+        [best, timeline] = [monitor, standing.timeline];
+      }
+    }
+    if (best === undefined || (best.run === this.leaderRun && timeline === this.timeline)) return false;
+    if (timeline !== this.timeline) for (const monitor of this.monitors) monitor.lag = new Lag();
+    [this.leader, this.leaderRun, this.timeline] = [best, best.run, timeline];
+    this.clock.beginEra();
+    best.ask();
+    return true;
+  }
+
+  private report(monitor: Monitor): void {
+    const { standing } = monitor;
+    const role = this.roleOf(monitor);
+    const astray = role === 'replica' && this.leader !== undefined && !this.follows(standing);
+    const state = astray ? 'astray' : role;
+    if (role === 'down' || state === this.roles.get(monitor)) return;
+    this.roles.set(monitor, state);
+    const fields = { ...this.fields(monitor), timeline: monitor.standing?.timeline };
+    if (role === 'rival') {
+      const primary = { primary: formatAddress(this.primary.address), primaryTimeline: this.timeline };
+      this.log.error({ ...fields, ...primary }, 'two hosts claim to be primary; this one gets no writes');
+    } else if (role === 'foreign') this.log.error(fields, 'host belongs to another cluster, and is not used');
+    else if (astray) this.log.warn(fields, "replica is not on the primary's timeline, and gets no reads");
+    else this.log.info(fields, `host is ${role === 'primary' ? 'the primary' : 'a replica'}`);
+  }
+
+  private fields({ address }: Monitor): object {
+    return { database: this.patron.spec.database, server: formatAddress(address) };
+  }
+}
