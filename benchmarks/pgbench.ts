@@ -34,14 +34,19 @@ export async function startPgbenchCluster(maxConnections: number): Promise<Clust
   return cluster;
 }
 
-/** Runs real pgbench against `port` and returns transactions per second. Throws if any transaction failed. */
-export async function runPgbench(
+/** Returns transactions per second. */
+export async function runPgbench(...args: Parameters<typeof runForReport>): Promise<number> {
+  return (await runForReport(...args)).tps;
+}
+
+/** Runs real pgbench against `port`. Throws if any transaction failed. */
+export async function runForReport(
   cluster: Cluster,
   port: number,
   { script, protocol, clients, writes }: Workload,
   seconds: number,
   moreFlags: readonly string[] = [],
-): Promise<number> {
+): Promise<{ tps: number; report: string }> {
   const threads = Math.min(clients, availableParallelism(), MAX_THREADS);
   const load = ['-M', protocol, '-c', String(clients), '-j', String(threads), '-T', String(seconds)];
   const report = await cluster
@@ -53,7 +58,7 @@ export async function runPgbench(
   const failed = Number(/^number of failed transactions: (\d+)/m.exec(report)?.[1] ?? 0);
   const tps = Number(/^tps = ([\d.]+)/m.exec(report)?.[1] ?? 0);
   if (failed > 0 || tps === 0) throw new Error(`pgbench had failed transactions, or none at all:\n${report}`);
-  return tps;
+  return { tps, report };
 }
 
 /** Returns the latency of every transaction in microseconds, in rising order. Under -R it counts from the scheduled start. */

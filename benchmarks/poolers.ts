@@ -58,13 +58,14 @@ export function keepsStatements(pgbouncer: PoolerProgram): boolean {
 /** Starts a pooler in its own process, in transaction mode. All of them get the same file but for `ini`. */
 export function launchPooler(
   program: PoolerProgram,
-  server: { readonly port: number },
+  server: { readonly port: number; readonly replicaPort?: number },
   ini: readonly string[] = [],
 ): Promise<RunningPooler> {
   return launch(program, (workspace, port) => {
+    const replicas = server.replicaPort ? ` replicas=${LOOPBACK}:${server.replicaPort}` : '';
     const lines = [
       '[databases]',
-      `postgres = host=${LOOPBACK} port=${server.port}`,
+      `postgres = host=${LOOPBACK} port=${server.port}${replicas}`,
       '[pgbouncer]',
       `listen_addr = ${LOOPBACK}`,
       `listen_port = ${port}`,
