@@ -12,9 +12,16 @@ export const DEFAULT_SERVER_PORT = 5432;
 /** Spelled as the server reports them. */
 const STARTUP_PARAMETERS = ['client_encoding', 'DateStyle', 'TimeZone', 'application_name'] as const;
 
+/** An unquoted list of replicas, and after it a word that begins neither a pair nor a comment. */
+const SPACED_REPLICAS = /(?:^|\s)replicas\s*=\s*[^\s'"]\S*\s+(?![\w.-]+\s*=)[^\s#;=]/i;
+
 export function parseDatabase(entry: Entry, defaultHost: string, warnings: string[]): DatabaseConfig {
   if (entry.key === 'pgbouncer') {
     throw new ConfigError(entry.place, 'the database name "pgbouncer" is reserved for the console');
+  }
+  if (SPACED_REPLICAS.test(entry.value.replace(/'[^']*'/g, "''"))) {
+    const advice = "write replicas=a:5432,b:5432 or replicas='a:5432, b:5432'";
+    throw new ConfigError(entry.place, `replicas has a space in its list; ${advice}`);
   }
   const given = new Assignments(DATABASE_SETTINGS, parsePairs(entry, DATABASE_SETTINGS), warnings);
   const parameters = new Map<string, string>();
@@ -30,7 +37,11 @@ export function parseDatabase(entry: Entry, defaultHost: string, warnings: strin
   }));
   const names = [{ host, port }, ...replicas].map(formatAddress);
   const twice = names.find((name, at) => names.indexOf(name) < at);
-  if (twice !== undefined) throw new ConfigError(entry.place, `replicas repeats the host ${twice}`);
+  if (twice !== undefined)
+    throw new ConfigError(
+      entry.place,
+      `replicas lists ${twice}${twice === names[0] ? ', which is the host itself' : ' twice'}`,
+    );
   const policy = {
     readConsistency: given.get('read_consistency'),
     waitTimeoutMs: given.get('replica_wait_timeout'),

@@ -71,24 +71,30 @@ export const serverHost: ValueType<string> = z
 
 const MAX_REPLICAS = 64;
 
-/** A port that is left out is undefined. An entry is quoted only if it could hold no password. */
+/** A port that is left out is undefined. An entry is quoted only if the list could hold no password. */
 export const hostList: ValueType<{ host: string; port: number | undefined }[]> = z
   .string()
   .transform((list, context) => {
     const entries = list.trim() === '' ? [] : list.split(',').map((entry) => entry.trim());
     if (entries.length > MAX_REPLICAS) context.addIssue(`lists more than ${MAX_REPLICAS} hosts`);
     return entries.map((entry, at) => {
-      const [, bracketed, plain, port] = /^(?:\[([^\]]+)\]|([^:[\]]+))(?::(\d{1,5}))?$/.exec(entry) ?? [];
+      const [, bracketed, plain, port] = /^(?:\[([^\]]+)\]|([^:[\]]+))(?::(\d+))?$/.exec(entry) ?? [];
       const host = bracketed ?? plain ?? '';
-      if (!serverHost.safeParse(host).success || !serverPort.optional().safeParse(port).success) {
-        const quoted = /[@=]/.test(entry) ? '' : ` (${JSON.stringify(entry)})`;
-        context.addIssue(
-          `has a malformed entry ${at + 1}${quoted}; write host:port, with an IPv6 address in brackets`,
-        );
-      }
+      const fault = addressFault(entry, host, port);
+      const quoted = entry === '' || /[@=]|:\/\//.test(list) ? '' : ` (${JSON.stringify(entry)})`;
+      if (fault !== undefined) context.addIssue(`entry ${at + 1}${quoted} ${fault}`);
       return { host, port: port === undefined ? undefined : Number(port) };
     });
   });
+
+function addressFault(entry: string, host: string, port: string | undefined): string | undefined {
+  if (entry === '') return 'is empty; remove the extra comma';
+  // A resolver would take a bare number for an IPv4 address.
+  if (!serverHost.safeParse(host).success || /^\d+$/.test(host)) {
+    return 'is not host or host:port; separate entries with commas, and put an IPv6 address in brackets';
+  }
+  return serverPort.optional().safeParse(port).success ? undefined : 'needs a port from 1 to 65535';
+}
 
 export const socketDirectory: ValueType<string | undefined> = z
   .string()
