@@ -36,6 +36,8 @@ export class Monitor implements ServerSetListener {
   standing: Standing | undefined;
   /** Whether it has answered or failed yet. */
   heard = false;
+  /** Why it last could not log in, and as whom, unless it has since. */
+  refusal: { readonly user: string; readonly error: ErrorResponse } | undefined;
   /** Replaced when the connection is, for the host may have restarted, and then be behind where it was. */
   run: object = {};
   lag = new Lag();
@@ -99,11 +101,13 @@ export class Monitor implements ServerSetListener {
 
   onServerReady(server: Server): void {
     this.server = server;
+    this.refusal = undefined;
     this.prepared = false;
     this.ask();
   }
 
   onServerRefused(_login: Settings, error: ErrorResponse): void {
+    this.refusal = { user: this.servers.destination.user, error };
     this.onDown(error.message);
   }
 

@@ -52,6 +52,19 @@ export class PrimaryGate implements Gate {
   }
 
   isPassing({ code }: ErrorResponse): boolean {
-    return PASSING.includes(code);
+    if (!PASSING.includes(code)) return false;
+    const refusal = this.refusalElsewhere();
+    if (refusal !== undefined) this.pool.refuse(refusal);
+    return true;
+  }
+
+  /** If no host has let this user in to ask for the primary, waiting for one is in vain, and this is why. */
+  private refusalElsewhere(): ErrorResponse | undefined {
+    const { leader, monitors } = this.topology;
+    if (leader !== undefined || monitors.some(({ standing }) => standing !== undefined)) return undefined;
+    const { user } = this.pool.spec.destination;
+    return monitors
+      .map(({ refusal }) => refusal)
+      .find((refusal) => refusal?.user === user && !PASSING.includes(refusal.error.code))?.error;
   }
 }

@@ -54,7 +54,7 @@ export class ReplicaChoice implements Waiter {
       available ||= position !== undefined;
       if (known && position !== undefined && position >= mark && position >= least) {
         if (best === undefined || isLessBusy(replica, best)) best = replica;
-      } else if (replica.promising) {
+      } else if (replica.isPromising(nowMs)) {
         if (awaited === undefined || isLessBusy(replica, awaited)) awaited = replica;
         if (!expired) wanted.add(monitor);
         if (!expired && !known) wanted.add(primary);

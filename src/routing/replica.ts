@@ -53,11 +53,14 @@ export class Replica implements Gate {
   }
 
   /** Whether it can be expected to have a position within the time that a read may wait. */
-  get promising(): boolean {
-    const { standing, lag } = this.monitor;
+  isPromising(nowMs: number): boolean {
+    const { monitor } = this;
+    const { standing, lag } = monitor;
+    const { waitTimeoutMs } = this.primary.spec.replicaPolicy;
     if (this.topology.starting) return true;
-    if (!this.topology.follows(standing)) return false;
-    return (lag.ms ?? 0) <= this.primary.spec.replicaPolicy.waitTimeoutMs && standing.position >= lag.missed;
+    if (!this.topology.follows(standing) || nowMs < this.shunnedUntilMs) return false;
+    if (monitor.isSilent(nowMs) && nowMs - monitor.askedAtMs > waitTimeoutMs) return false;
+    return (lag.ms ?? 0) <= waitTimeoutMs && standing.position >= lag.missed;
   }
 
   add(read: Read): void {
