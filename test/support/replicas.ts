@@ -159,7 +159,8 @@ export async function untilServing(
 ): Promise<void> {
   await until(async () => {
     const before = replicaReads(pooler);
-    await client.rows('SELECT 1');
+    // It names a table, so it also shows that the pooler has read the catalog.
+    await client.rows('SELECT amname FROM pg_am');
     return replicaReads(pooler) > before && standbys.every((standby) => hostOf(pooler, standby).serving);
   });
 }
