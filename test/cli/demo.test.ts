@@ -1,11 +1,12 @@
 import { execSync, spawn } from 'node:child_process';
 import { once } from 'node:events';
-import { readdirSync } from 'node:fs';
+import { readdirSync, symlinkSync } from 'node:fs';
+import { join } from 'node:path';
 import { fileURLToPath } from 'node:url';
 import { expect, onTestFinished, test } from 'vitest';
 import { moduleLibrary } from '../support/module.js';
 import { createSandbox, processesIn } from '../support/sandbox.js';
-import { alteredInstallation } from './altered-installation.js';
+import { alteredInstallation, realInstallation } from './altered-installation.js';
 
 const CLI = fileURLToPath(new URL('../../dist/cli.js', import.meta.url));
 
@@ -28,7 +29,7 @@ function startDemo(env: NodeJS.ProcessEnv = {}) {
   };
 }
 
-test('shows sharing and pinning, gives a psql line that works, and removes everything on Ctrl-C', async () => {
+test('shows sharing, pinning and a replica, gives a psql line that works, and removes everything on Ctrl-C', async () => {
   // Meant for the user's own servers: none of it may reach the demo's.
   const demo = startDemo({ PGOPTIONS: '-c default_transaction_read_only=on', PGSSLMODE: 'require' });
   await demo.printed('Ctrl-C');
@@ -42,6 +43,9 @@ test('shows sharing and pinning, gives a psql line that works, and removes every
   expect(output).toMatch(/CREATE TEMP TABLE.* 1 of \d servers pinned \(temp objects\)/);
   expect(output).toMatch(
     /bob: .*basket.* NULL\n.*alice: .*basket +20\n.*DROP TABLE.* 0 of \d servers pinned\n/,
+  );
+  expect(output).toMatch(
+    /bob: .* 41\.99, from the .*\n.*alice: +UPDATE.*\n.*bob: .* 51\.99, from the replica\n/,
   );
 
   const psqlLine = /^ +(.*psql'? postgres:.*)$/m.exec(output)?.[1];
@@ -60,8 +64,10 @@ test.each([
   ['has no headers', { 'INCLUDEDIR-SERVER': '/nonexistent' }, 'needs the server headers'],
   ['cannot be compiled for', { DOCDIR: '/never/built/for' }, 'error:'],
 ])('where the server %s, it says so in a line and runs without the module', async (_, entries, cause) => {
+  const { bin } = alteredInstallation(entries);
+  symlinkSync(join(realInstallation().bin, 'pg_basebackup'), join(bin, 'pg_basebackup'));
   // PGXS passes COPT to the compiler.
-  const demo = startDemo({ PG_BIN: alteredInstallation(entries).bin, COPT: '-Dextern=@' });
+  const demo = startDemo({ PG_BIN: bin, COPT: '-Dextern=@' });
   await demo.printed('Ctrl-C');
   expect(demo.output()).toMatch(
     new RegExp(`^Starting.*\\nWithout the pgtether module.*${cause}.*\\n\\nMany`),
@@ -74,6 +80,7 @@ test.each([
 
 test.each([
   ['the server starts', 'Starting'],
+  ['the replica starts', 'the pgtether module'],
   ['the tour runs', 'Many clients'],
 ])('SIGTERM while %s removes everything', async (_stage, text) => {
   const demo = startDemo();

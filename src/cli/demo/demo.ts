@@ -1,8 +1,9 @@
 import { once } from 'node:events';
 import { join } from 'node:path';
+import type { Config } from '../../config/config.js';
 import { configFromUrl } from '../../config/url.js';
 import { startPooler } from '../../daemon/pooler.js';
-import { SUPERUSER } from '../postgres/cluster.js';
+import { Cluster, SUPERUSER } from '../postgres/cluster.js';
 import { ensurePostgres } from '../postgres/install.js';
 import { LOOPBACK } from '../postgres/port.js';
 import { startServer } from './server.js';
@@ -10,8 +11,10 @@ import { createShop, DATABASE } from './shop.js';
 import { giveTour } from './tour.js';
 
 const POOL_SIZE = 5;
+/** Longer than the default, so that the replica serves the tour's read on a busy machine too. */
+const REPLICA_WAIT_MS = 2_000;
 
-/** Runs a throwaway PostgreSQL with the pooler in front until a signal comes, then removes both. */
+/** Runs a throwaway PostgreSQL and a replica with the pooler in front until a signal comes, then removes them. */
 export async function runDemo(): Promise<void> {
   const interruption = new AbortController();
   // These stay for good: under npm one Ctrl-C arrives twice, and the second must not cut the clean-up short.
@@ -29,15 +32,17 @@ export async function runDemo(): Promise<void> {
 async function runUntilInterrupted(signal: AbortSignal): Promise<void> {
   const interrupted = once(signal, 'abort');
   const installation = await ensurePostgres(signal);
-  console.log(`Starting a throwaway PostgreSQL ${installation.version} with pgtether in front of it`);
+  console.log(
+    `Starting a throwaway PostgreSQL ${installation.version} and a replica, with pgtether in front`,
+  );
   const cluster = await startServer(installation, signal);
   // Stopping the cluster ends its psql and pgbench too, and with them any step that is waiting for one.
   void interrupted.then(() => cluster.stop());
+  let replica: Cluster | undefined;
   try {
     await createShop(cluster);
-    const pooler = await startPooler(
-      configFromUrl(shopUrl(cluster.port), { listenPort: 0, poolSize: POOL_SIZE }),
-    );
+    replica = await Cluster.startStandby(cluster, { signal });
+    const pooler = await startPooler(shopConfig(cluster, replica));
     try {
       const url = shopUrl(pooler.port);
       await giveTour({ cluster, pooler, url });
@@ -49,8 +54,18 @@ async function runUntilInterrupted(signal: AbortSignal): Promise<void> {
       await pooler.close();
     }
   } finally {
-    await cluster.stop();
+    await Promise.all([cluster.stop(), replica?.stop()]);
   }
+}
+
+function shopConfig(primary: Cluster, replica: Cluster): Config {
+  const config = configFromUrl(shopUrl(primary.port), { listenPort: 0, poolSize: POOL_SIZE });
+  const replicas = [{ host: LOOPBACK, port: replica.port }];
+  return {
+    ...config,
+    replicaPolicy: { ...config.replicaPolicy, waitTimeoutMs: REPLICA_WAIT_MS },
+    databases: new Map([...config.databases].map(([name, database]) => [name, { ...database, replicas }])),
+  };
 }
 
 function shopUrl(port: number): string {

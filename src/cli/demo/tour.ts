@@ -1,6 +1,7 @@
 /** What the demo shows. Every figure and answer that it prints was read from the server or the pooler. */
 
 import type { Pooler } from '../../daemon/pooler.js';
+import type { HostStatus } from '../../pool/router.js';
 import type { Cluster } from '../postgres/cluster.js';
 import { PsqlSession } from './psql-session.js';
 import { DATABASE, PLACE_ORDER } from './shop.js';
@@ -22,6 +23,7 @@ export async function giveTour(stage: Stage): Promise<void> {
   const bob = new PsqlSession(stage.cluster, stage.url);
   await showSettings(stage.pooler, alice, bob);
   await showPinning(stage.pooler, alice, bob);
+  await showReplica(stage.pooler, alice, bob);
   await Promise.all([alice.close(), bob.close()]);
 }
 
@@ -70,6 +72,31 @@ async function showPinning(pooler: Pooler, alice: PsqlSession, bob: PsqlSession)
   await alice.ask(drop);
   await alice.until('its server was released', () => total(pooler, 'pinned') === 0);
   printStep('alice', drop, describePins(pooler));
+}
+
+async function showReplica(pooler: Pooler, alice: PsqlSession, bob: PsqlSession): Promise<void> {
+  console.log('\nA read goes to the replica, and still sees the write just before it');
+  const replica = (): HostStatus | undefined =>
+    pooler
+      .pools()
+      .flatMap(({ hosts }) => hosts)
+      .find(({ serving }) => serving);
+  await bob.until('the replica was ready', () => replica() !== undefined);
+  const read = async (): Promise<void> => {
+    const select = 'SELECT max(price) FROM products';
+    const before = replica()?.reads ?? 0;
+    const price = await bob.ask(select);
+    printStep(
+      'bob',
+      select,
+      `${price}, from the ${(replica()?.reads ?? 0) > before ? 'replica' : 'primary'}`,
+    );
+  };
+  await read();
+  const update = 'UPDATE products SET price = price + 10';
+  await alice.ask(update);
+  printStep('alice', update, 'on the primary');
+  await read();
 }
 
 function total(pooler: Pooler, figure: 'clients' | 'servers' | 'pinned'): number {
