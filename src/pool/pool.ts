@@ -36,6 +36,8 @@ export interface Borrower {
   readonly id: number;
   readonly session: Pick<Session, 'login' | 'settings'>;
   readonly ticket: Ticket<Borrower>;
+  /** How many clients it stands for, if not one. */
+  readonly clients?: number;
   onGranted(server: Server): void;
   onRefused(error: ErrorResponse): void;
 }
@@ -191,7 +193,7 @@ export class Pool implements ServerSetListener {
       database: this.spec.database,
       user: this.spec.destination.user,
       clients: this.clients,
-      waiting: this.waiters.size,
+      waiting: [...this.waiters].reduce((sum, { clients = 1 }) => sum + clients, 0),
       servers: this.servers.open.size,
       idle: this.idle.length,
       pinned: reasons.filter((list) => list.length > 0).length,

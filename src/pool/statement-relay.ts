@@ -78,7 +78,7 @@ export class StatementRelay {
     if (name === '') {
       link.forward(frame, this.replaceUnnamed(statement));
       // Asking costs, and the usual statement is bound at once and never again.
-      const boundNext = frame.bytes[frame.end] === Frontend.Bind;
+      const boundNext = frame.end < frame.limit && frame.bytes[frame.end] === Frontend.Bind;
       if (frame.remaining === 0 && !boundNext) recordMeaning(link, '', statement);
     } else if (session.statements.get(name) !== undefined) {
       occupyName(link, name);

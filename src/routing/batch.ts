@@ -3,7 +3,7 @@ import type { Server } from '../pool/server.js';
 import { Ticket } from '../pool/wait-queue.js';
 import type { Settings } from '../session/settings.js';
 import type { ErrorResponse } from '../wire/error-response.js';
-import type { Read } from './read.js';
+import type { Read, Runner } from './read.js';
 
 export const MAX_BATCH_READS = 256;
 const MAX_EXPECTED_REPLY_BYTES = 256 * 1024;
@@ -12,15 +12,19 @@ export interface Dispatcher {
   /** The batch has a server, and takes no more reads. */
   dispatch(batch: Batch, server: Server): void;
   close(batch: Batch): void;
+  /** No one waits for it any more. */
+  abandon(batch: Batch): void;
   refuse(batch: Batch, error: ErrorResponse): void;
 }
 
 /** Reads of clients with equal settings, which stand in the pool's queue as one. */
-export class Batch implements Borrower {
+export class Batch implements Borrower, Runner {
   /** No client has this one. */
   readonly id = -1;
   readonly ticket: Ticket<Borrower> = new Ticket<Borrower>(this);
   readonly reads: Read[] = [];
+  /** How many of them are still waited for. */
+  clients = 0;
   private expectedMs = 0;
   private expectedBytes = 0;
 
@@ -41,8 +45,14 @@ export class Batch implements Borrower {
 
   add(read: Read, costMs: number, replyBytes: number): void {
     this.reads.push(read);
+    this.clients++;
+    read.runner = this;
     this.expectedMs += costMs;
     this.expectedBytes += replyBytes;
+  }
+
+  onWithdrawn(): void {
+    if (--this.clients === 0) this.dispatcher.abandon(this);
   }
 
   onGranted(server: Server): void {

@@ -23,25 +23,31 @@ import type { Read } from './read.js';
 import { Slot } from './slot.js';
 
 const LOCK_TIMEOUT = `'10ms'`;
+const READ_ONLY = `pg_catalog.set_config('transaction_read_only', 'on', true)`;
 /** One prepared statement is the cheaper guard in the extended protocol, and two that need no plan in a Query. */
-const PREPARED_GUARD =
-  `SELECT pg_catalog.set_config('transaction_read_only', 'on', true), ` +
-  `pg_catalog.set_config('lock_timeout', ${LOCK_TIMEOUT}, true)`;
+const SHARED_GUARD = `SELECT ${READ_ONLY}, pg_catalog.set_config('lock_timeout', ${LOCK_TIMEOUT}, true)`;
 const QUERY_GUARD = `SET TRANSACTION READ ONLY; SET LOCAL lock_timeout = ${LOCK_TIMEOUT}`;
-/** No client's statement has a key without a zero byte. */
-const GUARD_KEY = 'guard';
+/** A read by itself holds only its own locks, and a function could catch the timeout and answer otherwise. */
+const OWN_GUARD = `SELECT ${READ_ONLY}`;
 
 const SYNC_BYTES = HEADER_BYTES;
 const BACKSLASH = 0x5c;
 const DOLLAR = 0x24;
 
 /** The reads must all be waiting still. Returns the slots in the order of their replies. */
-export function sendBatch(server: Server, reads: readonly Read[], maxStatements: number): Slot[] {
+export function sendBatch(
+  server: Server,
+  reads: readonly Read[],
+  maxStatements: number,
+  nowMs: number,
+): Slot[] {
   const slots: Slot[] = [];
   const joined: Read[] = [];
   const shared: Read[] = [];
   server.statements.unnamed = undefined;
-  for (const read of reads) if (read.builtin) (read.simple && isJoinable(read) ? joined : shared).push(read);
+  for (const read of reads)
+    if (read.builtin)
+      (read.simple && read.record?.joins(nowMs) && isJoinable(read) ? joined : shared).push(read);
   if (joined.length > 0) sendJoined(server, joined, slots);
   if (shared.length > 0) sendSegment(server, byParse(shared), slots, maxStatements);
   for (const read of reads) if (!read.builtin) sendSegment(server, [read], slots, maxStatements);
@@ -63,6 +69,7 @@ function isJoinable({ bytes, at, textStart, textEnd }: Read): boolean {
 function sendJoined({ out, owed }: Server, reads: readonly Read[], slots: Slot[]): void {
   const guard = new Slot(undefined);
   guard.hidden = 1;
+  guard.opensText = true;
   slots.push(guard);
   out.begin(Frontend.Query).raw(QUERY_GUARD);
   for (const read of reads) {
@@ -90,7 +97,7 @@ function byParse(reads: Read[]): Read[] {
 }
 
 function sendSegment(server: Server, reads: readonly Read[], slots: Slot[], maxStatements: number): void {
-  let slot = sendGuard(server, maxStatements);
+  let slot = sendGuard(server, reads[0]?.builtin ? SHARED_GUARD : OWN_GUARD, maxStatements);
   let lastParsed: Read | undefined;
   slots.push(slot);
   for (const read of reads) {
@@ -114,16 +121,17 @@ export function closeSpareStatements({ out, statements }: Server, maxStatements:
   return closed;
 }
 
-function sendGuard(server: Server, maxStatements: number): Slot {
+/** A guard is kept under its text, since no client's statement has a key without a zero byte. */
+function sendGuard(server: Server, sql: string, maxStatements: number): Slot {
   const { out, statements } = server;
   const slot = new Slot(undefined);
   slot.hidden = closeSpareStatements(server, maxStatements);
-  let shared = statements.use(GUARD_KEY);
+  let shared = statements.use(sql);
   if (shared === undefined) {
-    shared = statements.add(GUARD_KEY);
-    slot.parsing = { key: GUARD_KEY, shared };
+    shared = statements.add(sql);
+    slot.parsing = { key: sql, shared };
     slot.hidden++;
-    writeParse(out, shared.name, PREPARED_GUARD, NO_PARAMETER_TYPES);
+    writeParse(out, shared.name, sql, NO_PARAMETER_TYPES);
   }
   writeBind(out, '', shared.name);
   writeExecute(out, '');
@@ -143,7 +151,7 @@ export function sendRead({ out, statements }: Server, read: Read, lastParsed?: R
     writeExecute(out, '');
     slot.hidden = 2;
   } else if (statement === undefined) {
-    // The server has just checked these very bytes, in this transaction, so it would make the same of them.
+    // The server has just checked these very bytes, in this transaction.
     slot.sharesParse = lastParsed !== undefined && haveSameParse(read, lastParsed);
     out.bytes(bytes, at + (slot.sharesParse ? read.bindStart : 0), at + read.size - SYNC_BYTES);
   } else {

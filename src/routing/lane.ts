@@ -22,7 +22,7 @@ const USUAL_REPLY_BYTES = 96;
 const MAX_REPLY_BYTES = 64 * 1024;
 const MAX_BATCH_REPLY_BYTES = 1024 * 1024;
 /** A server ignores a cancel that finds it between two statements. */
-const CANCEL_AGAIN_MS = 500;
+const CANCEL_AGAIN_MS = 100;
 const PLAIN_READY_BYTES = 6;
 
 export interface LaneListener {
@@ -35,6 +35,8 @@ export class Lane implements Tenant, ReplyReader {
   readonly startedAtMs: number;
   /** Whether every read was answered, so that its time says what they cost. */
   flawless = true;
+  /** Whether some read was found to be at fault. */
+  blamed = false;
   readonly slots: readonly Slot[];
   private readonly replies: MessageWriter;
   private readonly epoch: number;
@@ -59,7 +61,7 @@ export class Lane implements Tenant, ReplyReader {
     this.epoch = pool.catalog.epoch;
     this.replies = new MessageWriter(reads.length * USUAL_REPLY_BYTES);
     server.tenant = server.reader = this;
-    this.slots = sendBatch(server, reads, pool.config.maxPreparedStatements);
+    this.slots = sendBatch(server, reads, pool.config.maxPreparedStatements, this.startedAtMs);
     this.beginSegment(0);
   }
 
@@ -81,7 +83,7 @@ export class Lane implements Tenant, ReplyReader {
     const slot = this.slots[this.cursor];
     if (type === Backend.NoticeResponse || type === Backend.NotificationResponse) {
       // A notice may be about the way that the read was sent.
-      if (slot?.read !== undefined) this.spoil(slot);
+      if (slot?.read !== undefined || slot?.opensText) this.spoil(slot);
       return true;
     }
     if (slot === undefined || this.cursor >= this.segmentEnd)
@@ -108,7 +110,10 @@ export class Lane implements Tenant, ReplyReader {
     const unforeseen = server.facts?.leftSomething === true;
     if (unforeseen || this.epoch !== this.pool.catalog.epoch) {
       // These reads may have been no plain reads, and one may have changed the answers of those behind it.
-      if (unforeseen) this.pool.catalog.distrust();
+      if (unforeseen) {
+        this.pool.catalog.distrust();
+        this.barAll(segmentStart, end);
+      }
       this.abandon('state');
       this.inDoubt ||= unforeseen || server.facts === undefined;
     }
@@ -116,11 +121,17 @@ export class Lane implements Tenant, ReplyReader {
     if (!this.abandoned) this.deliver(segmentStart, answered);
     if (answered < end) this.rerun(answered, end, 'error');
     this.beginSegment(end);
+    // A cancel ends one segment only.
+    if (this.cancelledAtMs !== undefined) this.cancelledAtMs = Number.NEGATIVE_INFINITY;
   }
 
   onProgress(): void {
     const { server } = this;
-    if (!server.owed.empty || server.cancelsUnderWay > 0) return;
+    if (server.cancelsUnderWay > 0) return;
+    if (!server.owed.empty) {
+      if (this.cancelledAtMs !== undefined) this.onTick(this.pool.host.now());
+      return;
+    }
     for (const { parsing } of this.slots)
       if (parsing !== undefined) server.statements.shared.delete(parsing.key);
     server.tenant = server.reader = undefined;
@@ -128,7 +139,9 @@ export class Lane implements Tenant, ReplyReader {
   }
 
   onTick(nowMs: number): void {
-    if (this.cancelledAtMs !== undefined && nowMs - this.cancelledAtMs > CANCEL_AGAIN_MS) this.cancel();
+    const { owed, cancelsUnderWay } = this.server;
+    if (this.cancelledAtMs === undefined || owed.empty || cancelsUnderWay > 0) return;
+    if (nowMs - this.cancelledAtMs > CANCEL_AGAIN_MS) this.cancel();
   }
 
   onLost(): void {
@@ -169,20 +182,33 @@ export class Lane implements Tenant, ReplyReader {
     if (error.fatal) return false;
     if (error.code === SqlState.ReadOnlySqlTransaction) this.pool.catalog.distrust();
     const slot = this.slots[this.cursor];
-    if (slot?.read !== undefined) {
+    if (slot?.read !== undefined || slot?.opensText) {
       this.spoil(slot);
+      // Under SERIALIZABLE, what a transaction read is good only if it commits.
+      if (error.code === SqlState.SerializationFailure) this.spoiledFrom = this.segmentStart;
+      // It may have been parsed, and not described.
+      this.inDoubt ||= slot.parsing !== undefined;
       return true;
     }
     // It is the guard's, or the commit's.
-    if (!this.abandoned) for (const { read } of this.slots) read?.record?.bar(this.pool.host.now());
+    if (!this.abandoned) this.barAll(0, this.slots.length);
     this.inDoubt = true;
     this.abandon('error');
     return true;
   }
 
   private spoil({ read }: Slot): void {
-    read?.record?.bar(this.pool.host.now());
+    const nowMs = this.pool.host.now();
+    this.blamed = true;
     this.spoiledFrom = Math.min(this.spoiledFrom, this.cursor);
+    if (read !== undefined) read.record?.bar(nowMs);
+    else
+      for (const slot of this.slots.slice(this.segmentStart, this.segmentEnd))
+        slot.read?.record?.suspect(nowMs);
+  }
+
+  private barAll(from: number, to: number): void {
+    for (const { read } of this.slots.slice(from, to)) read?.record?.bar(this.pool.host.now());
   }
 
   private deliver(from: number, to: number): void {

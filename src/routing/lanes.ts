@@ -97,7 +97,8 @@ export class Lanes implements Dispatcher, LaneListener {
     if (batch?.session.login.key !== login.key || !batch.hasRoomFor(costMs, record.meanBytes, budgetMs)) {
       batch = new Batch(this, { login, settings }, fits ? this.pool.host.now() : undefined);
       if (fits) this.open.set(settings, batch);
-      if (formed.push(batch) === 1) this.pool.host.defer(this.onTurnEnd);
+      formed.push(batch);
+      this.pool.host.defer(this.onTurnEnd);
     }
     read.record = record;
     batch.add(read, costMs, record.meanBytes);
@@ -106,6 +107,11 @@ export class Lanes implements Dispatcher, LaneListener {
   close(batch: Batch): void {
     const { settings } = batch.session;
     if (this.open.get(settings) === batch) this.open.delete(settings);
+  }
+
+  abandon(batch: Batch): void {
+    this.close(batch);
+    this.pool.withdraw(batch);
   }
 
   refuse(batch: Batch, error: ErrorResponse): void {
@@ -150,13 +156,17 @@ export class Lanes implements Dispatcher, LaneListener {
   onLaneEnd(lane: Lane, outcome: 'clean' | 'in doubt' | 'lost'): void {
     const batch = this.running.get(lane);
     this.running.delete(lane);
+    // One that was slow through no read's fault shows what has become usual.
+    if (!lane.blamed && outcome !== 'lost')
+      this.usualMs += (this.pool.host.now() - lane.startedAtMs - this.usualMs) / 16;
     if (lane.flawless && batch !== undefined) this.learn(lane, batch);
     if (outcome !== 'lost') this.giveBack(lane.server, outcome === 'in doubt');
   }
 
   private readonly onTurnEnd = (): void => {
-    for (const batch of this.formed.splice(0)) {
-      const server = this.pool.acquire(batch);
+    const { formed, pool } = this;
+    for (let batch = formed.shift(); batch !== undefined; batch = formed.shift()) {
+      const server = batch.clients > 0 ? pool.acquire(batch) : undefined;
       if (server !== undefined) batch.onGranted(server);
       else this.watch();
     }
@@ -224,7 +234,6 @@ export class Lanes implements Dispatcher, LaneListener {
     const nowMs = this.pool.host.now();
     const elapsedMs = nowMs - startedAtMs;
     this.spreading.observe(reads.length, openedAtMs, nowMs);
-    this.usualMs += (elapsedMs - this.usualMs) / 16;
     // No statement is free, and a cost of nothing would never grow.
     const weights = slots.map(({ read }) => (read?.record === undefined ? 0 : read.record.mostMs + 0.001));
     const scale = Math.max(0, elapsedMs - this.roundTrip.ms) / weights.reduce((sum, weight) => sum + weight);
@@ -244,7 +253,7 @@ export class Lanes implements Dispatcher, LaneListener {
   private readonly onWatch = (): void => {
     const nowMs = this.pool.host.now();
     const limitMs = Math.max(
-      this.pool.spare > 0 ? STALL_MS : STALL_MS_WITHOUT_SPARE,
+      2 * this.roundTrip.ms + (this.pool.spare > 0 ? STALL_MS : STALL_MS_WITHOUT_SPARE),
       STALL_FACTOR * this.usualMs,
     );
     this.watching = false;

@@ -21,10 +21,10 @@ const BEGIN_READ_ONLY = new RegExp(
   'is',
 );
 
-/** What runs a read by itself, and so must hear when its client loses interest. */
+/** What has a read in its care, and so must hear when its client loses interest. */
 export interface Runner {
   onWithdrawn(): void;
-  cancel(done: () => void): boolean;
+  cancel?(done: () => void): boolean;
 }
 
 /** Hears how a read has ended on the host that it was given to. */
@@ -126,7 +126,7 @@ export class Read implements RoutedRequest {
   }
 
   cancelOnServer(done: () => void): boolean {
-    return this.runner?.cancel(done) ?? false;
+    return this.runner?.cancel?.(done) ?? false;
   }
 
   /** Has the client run it on the primary, in the usual way. Returns whether the client was still waiting. */

@@ -12,6 +12,8 @@ export class Slot {
   sharesParse = false;
   /** A shared statement that it parses, until the server has confirmed that. */
   parsing: { readonly key: string; readonly shared: SharedStatement } | undefined = undefined;
+  /** Whether it is the guard of a joined text, all of which the server cuts and parses before it runs any. */
+  opensText = false;
   endsSegment = false;
   /** Where its reply ends among those that have been kept. */
   replyEnd = 0;

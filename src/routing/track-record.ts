@@ -10,6 +10,9 @@ const BEST_TIME_DRIFT = 1.002;
 
 const MIN_BAR_MS = 100;
 const MAX_BAR_MS = 10_000;
+/** How long it is sent apart after a text that it was part of has failed, and after it has failed itself. */
+const SUSPECT_MS = 1_000;
+const CULPRIT_MS = 60_000;
 
 /**
  * What has been seen of one statement on one host, literals aside.
@@ -25,6 +28,7 @@ export class TrackRecord {
   private bestMs = Number.POSITIVE_INFINITY;
   private barMs = 0;
   private barredUntilMs = 0;
+  private apartUntilMs = 0;
 
   /** Whether it may run beside others. */
   fits(nowMs: number, roundTripMs: number): boolean {
@@ -47,8 +51,19 @@ export class TrackRecord {
     this.meanBytes += (bytes - this.meanBytes) * WEIGHT;
   }
 
+  /** Whether it may be joined to others in one text. */
+  joins(nowMs: number): boolean {
+    return nowMs >= this.apartUntilMs;
+  }
+
+  /** A joined text has gone wrong as a whole. Sent apart, the one at fault will show. */
+  suspect(nowMs: number): void {
+    this.apartUntilMs = Math.max(this.apartUntilMs, nowMs + SUSPECT_MS);
+  }
+
   /** It has spoiled a batch. One that does so as soon as it is let back in stays out twice as long. */
   bar(nowMs: number): void {
+    this.apartUntilMs = nowMs + CULPRIT_MS;
     if (nowMs < this.barredUntilMs) return;
     const relapsed = nowMs < this.barredUntilMs + 2 * this.barMs;
     this.barMs = relapsed ? Math.min(2 * this.barMs, MAX_BAR_MS) : MIN_BAR_MS;

@@ -14,6 +14,7 @@ export const SqlState = {
   ReadOnlySqlTransaction: '25006',
   InvalidAuthorization: '28000',
   InvalidCatalogName: '3D000',
+  SerializationFailure: '40001',
   SyntaxError: '42601',
   TooManyConnections: '53300',
   ProgramLimitExceeded: '54000',

@@ -16,6 +16,9 @@ const postgres = usePostgres(`
   CREATE TABLE nap AS SELECT 0::float AS seconds;
   CREATE TABLE visits (n int);
   CREATE FUNCTION visit(int) RETURNS int LANGUAGE sql AS $$ INSERT INTO visits VALUES ($1) RETURNING n $$;
+  CREATE FUNCTION forgiving(int) RETURNS int STABLE LANGUAGE plpgsql AS $$
+    BEGIN RETURN CASE WHEN $1 = 60 THEN (SELECT n FROM b WHERE n = 60) ELSE $1 END; EXCEPTION WHEN OTHERS THEN RETURN -1; END $$;
+  CREATE FUNCTION napping(int) RETURNS int LANGUAGE sql AS $$ SELECT pg_sleep(seconds) FROM nap; SELECT $1 $$;
   CREATE FUNCTION grab(int) RETURNS int LANGUAGE sql AS $$ SELECT pg_advisory_lock($1); SELECT $1 $$;
 `);
 beforeEach(() => napFor(0));
@@ -108,6 +111,67 @@ test('a reply that is too large for a lane is counted', async () => {
   });
 });
 
+test('a function that catches errors is not given a timeout to catch', async () => {
+  const { crowd } = await gather('prepared', 'SELECT forgiving($1)');
+  await crowd.untilShared();
+  await postgres.admin.rows('BEGIN; LOCK b');
+  const replies = crowd.volley(oddOneAsks(60));
+  await until(
+    async () => (await postgres.admin.value('SELECT count(*) FROM pg_locks WHERE NOT granted')) !== '0',
+  );
+  await postgres.admin.rows('SELECT pg_sleep(0.05); COMMIT');
+  await crowd.expectOwn(replies, ODD);
+  expect(rowsOf((await replies[ODD]) ?? [])).toEqual([['60']]);
+});
+
+test('a lane whose reads are all slow and cancelled gives its server back', async () => {
+  const { crowd, pooler } = await gather('prepared', 'SELECT napping($1)', 1);
+  await crowd.untilShared();
+  await napFor(60);
+  const replies = crowd.volley();
+  let unanswered = CROWD;
+  for (const reply of replies) void reply.then(() => unanswered--);
+  await until(async () => {
+    for (const client of crowd.clients) await client.cancel();
+    return unanswered === 0;
+  });
+  await until(() => pooler.pool().idle === 1);
+  expect(pooler.pool().waiting).toBe(0);
+});
+
+test('each client in a queued batch counts as waiting, until it cancels', async () => {
+  const { crowd, pooler } = await gather('prepared', 'SELECT $1::int', 1);
+  await crowd.untilShared();
+  await (await pooler.login()).rows('BEGIN');
+  const replies = crowd.volley();
+  await until(() => pooler.pool().waiting === CROWD);
+  for (const client of crowd.clients) await client.cancel();
+  expect(await Promise.all(replies.map(codesOf))).toEqual(replies.map(() => ['57014']));
+  expect(pooler.pool().waiting).toBe(0);
+});
+
+test.each([
+  ['an error', 'SELECT 1::float(99)', 'E'],
+  ['a notice', `SELECT 1 AS ${'x'.repeat(70)}`, 'N'],
+])('%s that comes as a joined text is parsed reaches its own client only', async (_, sql, type) => {
+  const { crowd, odd } = await gather('simple', 'SELECT $1::int');
+  await crowd.untilShared();
+  await until(async () => {
+    const before = crowd.lanes;
+    const replies = crowd.clients.map((client, at) =>
+      client.exchange(client === odd ? query(sql) : crowd.request(at)),
+    );
+    await crowd.expectOwn(replies, ODD);
+    expect((await Promise.all(replies)).map(([first]) => first?.type === type)).toEqual(
+      crowd.clients.map((client) => client === odd),
+    );
+    const { reads, reruns } = crowd.lanes;
+    return (
+      before.reruns.error > 0 && reruns.error === before.reruns.error && reads - before.reads > CROWD / 2
+    );
+  });
+});
+
 test('a client that stops reading holds up no one else, and loses nothing', async () => {
   const { crowd, odd } = await gather('prepared', `SELECT $1::int, repeat('x', 4000)`);
   await crowd.untilShared();
@@ -126,16 +190,18 @@ test('a client that stops reading holds up no one else, and loses nothing', asyn
 });
 
 test('clients that cancel or leave in a batch touch no one else', async () => {
-  const { crowd } = await gather('prepared', NAPPING, 1);
+  const { crowd, odd } = await gather('prepared', NAPPING, 1);
   await crowd.untilShared();
-  await napFor(0.2);
+  await napFor(60);
   const [leaver, canceller] = crowd.clients.slice(-2) as [RawClient, RawClient];
   const replies = crowd.volley();
   replies.at(-2)?.catch(() => {});
   await postgres.untilBackends(1, ASLEEP);
   leaver.vanish();
   await canceller.cancel();
-  await crowd.expectOwn(replies.slice(0, -2));
+  await napFor(0);
+  await odd.cancel();
+  await crowd.expectOwn(replies.slice(0, -2), ODD);
   // On a slow machine its answer may have come first.
   const last = (await replies.at(-1)) ?? [];
   expect(['57014', String(CROWD - 1)]).toContain(errorsOf(last)[0]?.C ?? rowsOf(last)[0]?.[0]);
@@ -158,13 +224,13 @@ test('a backend that is killed in a batch fails no read', async () => {
   const kill = `SELECT pg_terminate_backend(pid) FROM pg_stat_activity WHERE ${ASLEEP}`;
   await crowd.untilRerun('lost', async () => {
     await napFor(60);
-    const sent = crowd.lanes.reads;
+    const before = crowd.lanes;
     const replies = crowd.volley();
     await postgres.untilBackends(1, ASLEEP);
     await napFor(0);
     // A client that has the server to itself would be disconnected, as it would be directly.
     const { reads, reruns } = crowd.lanes;
-    const inLane = reads - sent >= CROWD - 1 && reruns.stall === 0;
+    const inLane = reads - before.reads >= CROWD - 1 && reruns.stall === before.reruns.stall;
     await postgres.admin.rows(inLane ? kill : kill.replace('terminate', 'cancel'));
     await crowd.expectOwn(replies, inLane ? undefined : ODD);
     await replies[ODD];
