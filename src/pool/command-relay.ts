@@ -5,14 +5,26 @@
  * execution is the pooler's, and it waits until the server has answered everything before it.
  */
 
-import type { Command } from '../sql/command.js';
-import { writeCommandComplete, writeTextColumn, writeTextRow } from '../wire/backend.js';
-import { CANCELED } from '../wire/error-response.js';
-import { Status } from '../wire/protocol.js';
+import { CONSISTENCY_SETTING, type Command, parseConsistency } from '../sql/command.js';
+import { readDataRow, writeCommandComplete, writeTextColumn, writeTextRow } from '../wire/backend.js';
+import { CANCELED, ErrorResponse, SqlState } from '../wire/error-response.js';
+import type { Frame } from '../wire/frame.js';
+import { Backend, Status } from '../wire/protocol.js';
 import type { MessageWriter } from '../wire/writer.js';
-import { fail, flush, sync } from './exchange.js';
+import { fail, flush, interject, sync } from './exchange.js';
 import type { Link } from './link.js';
 import type { CommandOutcome } from './router.js';
+
+const DIVISION_BY_ZERO = '22012';
+/** Fails in a transaction that keeps one snapshot. */
+const ISOLATION_CHECK = `SELECT 1 OPERATOR(pg_catalog./)
+  pg_catalog.starts_with(pg_catalog.current_setting('transaction_isolation'), 'read ')::pg_catalog.int4`;
+const SNAPSHOT_HELD = ErrorResponse.of(
+  'ERROR',
+  SqlState.ObjectNotInPrerequisiteState,
+  'WAIT must be called without an active or registered snapshot',
+  'WAIT cannot be executed within a transaction with an isolation level higher than READ COMMITTED.',
+);
 
 export function columnOf(command: Command): string {
   return command.kind === 'show' ? command.name : 'status';
@@ -35,20 +47,14 @@ export class CommandRelay {
 
   /** Answers a Query, in a transaction that has not failed. Returns false if it must wait. */
   query(command: Command): boolean {
-    const { link } = this;
-    const outcome = this.run(command);
-    if (outcome === undefined) return false;
-    if (typeof outcome === 'string') writeTextColumn(link.client.out, columnOf(command));
-    this.conclude(command, outcome);
-    sync(link.server, 'client');
+    if (!this.answer(command, true)) return false;
+    sync(this.link.server, 'client');
     return true;
   }
 
   /** Answers an Execute. Returns false if it must wait. */
   execute(command: Command): boolean {
-    const outcome = this.run(command);
-    if (outcome !== undefined) this.conclude(command, outcome);
-    return outcome !== undefined;
+    return this.answer(command, false);
   }
 
   /** Whether all before a command has been answered, so that the state of its transaction is known. */
@@ -69,11 +75,57 @@ export class CommandRelay {
     this.finish(CANCELED);
   }
 
+  private answer(command: Command, simple: boolean): boolean {
+    if (!this.catchUp()) return false;
+    if (command.kind === 'show' && command.name === CONSISTENCY_SETTING) {
+      this.showConsistency(command, simple);
+      return true;
+    }
+    const outcome = this.run(command);
+    if (outcome === undefined) return false;
+    if (command.kind === 'wait' && typeof outcome === 'string') this.concludeWait(command, outcome, simple);
+    else this.conclude(command, outcome, simple);
+    return true;
+  }
+
+  /** A transaction that keeps its snapshot would not see the position. Parsing the stand-in is enough to take one. */
+  private concludeWait(command: Command, status: string, simple: boolean): void {
+    const { server, controlSegment } = this.link;
+    if (server.status === Status.Idle && controlSegment !== server.owed.segment) {
+      this.conclude(command, status, simple);
+      return;
+    }
+    interject(server, ISOLATION_CHECK, {
+      onReply: ({ type }: Frame): void => {
+        if (type === Backend.DataRow) this.conclude(command, status, simple);
+      },
+      onError: (error: ErrorResponse): ErrorResponse =>
+        error.code === DIVISION_BY_ZERO ? SNAPSHOT_HELD : error,
+    });
+  }
+
+  /** The pooler learns of a SET only after its transaction, and in session mode perhaps never. The server knows. */
+  private showConsistency(command: Command, simple: boolean): void {
+    const { server, pool } = this.link;
+    interject(server, `SELECT pg_catalog.current_setting('${CONSISTENCY_SETTING}', true)`, {
+      onReply: (frame: Frame): void => {
+        if (frame.type !== Backend.DataRow) return;
+        const [value] = readDataRow(frame);
+        const inForce = value
+          ? (parseConsistency(value) ?? 'primary')
+          : pool.spec.replicaPolicy.readConsistency;
+        this.conclude(command, inForce, simple);
+      },
+    });
+  }
+
   private run(command: Command): CommandOutcome | undefined {
-    const { pool, session } = this.link;
-    if (!this.catchUp()) return undefined;
+    const { pool, session, server } = this.link;
+    const { standby, destination } = server.home.spec;
+    const placed =
+      command.kind === 'wait' && standby ? { ...command, replica: destination.address } : command;
     if (this.outcome === undefined)
-      this.abort ??= pool.router.run(session, command, (outcome) => this.finish(outcome));
+      this.abort ??= pool.router.run(session, placed, (outcome) => this.finish(outcome));
     const { outcome } = this;
     this.outcome = undefined;
     return outcome;
@@ -85,8 +137,13 @@ export class CommandRelay {
     this.link.client.resume();
   }
 
-  private conclude(command: Command, outcome: CommandOutcome): void {
-    if (typeof outcome === 'string') writeCommandResult(this.link.client.out, command, outcome);
-    else fail(this.link.server, outcome);
+  private conclude(command: Command, outcome: CommandOutcome, simple: boolean): void {
+    const { client, server } = this.link;
+    if (typeof outcome !== 'string') {
+      fail(server, outcome);
+      return;
+    }
+    if (simple) writeTextColumn(client.out, columnOf(command));
+    writeCommandResult(client.out, command, outcome);
   }
 }

@@ -23,19 +23,23 @@ export function takeCommand(client: RoutedClient, frame: Frame, router: Router):
   const command = named
     ? session.statements.get(flight.statementName)?.command
     : parseCommand(bytes, textStart, textEnd, session.dialect);
+  if (command === undefined) return undefined;
+  const parsed = command.kind !== 'error' || !command.atParse;
   // A Bind with parameters is for a server to refuse.
-  const format = simple ? 0 : resultFormat(bytes.subarray(bindRestStart, bindEnd));
-  if (command === undefined || format === undefined) return undefined;
+  const format = simple || !parsed ? 0 : resultFormat(bytes.subarray(bindRestStart, bindEnd));
+  if (format === undefined) return undefined;
+  const bound = !simple && parsed;
 
   const size = flight.end - flight.start;
   const withdraw = router.run(session, command, (outcome) => {
-    if (!simple && !named) out.begin(Backend.ParseComplete).end();
-    if (!simple) out.begin(Backend.BindComplete).end();
-    if (simple ? typeof outcome === 'string' : described) writeTextColumn(out, columnOf(command), format);
+    if (bound && !named) out.begin(Backend.ParseComplete).end();
+    if (bound) out.begin(Backend.BindComplete).end();
+    if (simple ? typeof outcome === 'string' : bound && described)
+      writeTextColumn(out, columnOf(command), format);
     if (typeof outcome === 'string') writeCommandResult(out, command, outcome);
     else outcome.write(out);
     writeReadyForQuery(out, Status.Idle);
-    client.onAnswered(size, named ? 'kept' : simple ? undefined : unnamedFor(command, session));
+    client.onAnswered(size, named ? 'kept' : bound ? unnamedFor(command, session) : undefined);
   });
   return { withdraw };
 }

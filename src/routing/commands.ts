@@ -63,8 +63,9 @@ function stepOf(command: Command, context: CommandContext): Step {
 }
 
 /** It succeeds as soon as any replica has the position. The client's reads then go to one that has. */
-function waitFor({ lsn, noThrow }: WaitFor, { topology, session }: CommandContext): Step {
-  const { clock, monitors } = topology;
+function waitFor({ lsn, noThrow, replica }: WaitFor, { topology, session }: CommandContext): Step {
+  const { clock } = topology;
+  const monitors = topology.monitors.filter(({ address }) => replica === undefined || address === replica);
   const { awaited } = session.marks;
   return (expired, wanted) => {
     const positions = monitors.flatMap(({ standing }) =>
@@ -76,7 +77,7 @@ function waitFor({ lsn, noThrow }: WaitFor, { topology, session }: CommandContex
       return 'success';
     }
     // A replica that is down may come back. But once the last one has been promoted, there is none to wait for.
-    const home = monitors[0] as Monitor;
+    const [home] = topology.monitors;
     const others = monitors.filter((monitor) => monitor !== home || topology.primary === home);
     if (!expired && others.some(({ standing }) => standing?.standby !== false)) {
       for (const monitor of monitors) if (monitor.standing?.standby !== false) wanted.add(monitor);

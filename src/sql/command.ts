@@ -1,6 +1,6 @@
 /** The statements that the pooler answers itself. WAIT FOR has the grammar and the errors of PostgreSQL 19. */
 
-import { READ_CONSISTENCIES, type ReadConsistency } from '../config/config.js';
+import { type Address, READ_CONSISTENCIES, type ReadConsistency } from '../config/config.js';
 import { ErrorResponse, SqlState } from '../wire/error-response.js';
 import { type Lsn, parseLsn } from '../wire/lsn.js';
 import { toText } from '../wire/protocol.js';
@@ -17,16 +17,19 @@ export interface WaitFor {
   /** 0 is for ever. */
   readonly timeoutMs: number;
   readonly noThrow: boolean;
+  /** The replica that the client is tied to, if it is. Then no other counts. */
+  readonly replica?: Address;
 }
 
 export type Command =
   | WaitFor
   | { readonly kind: 'show'; readonly name: 'pgtether.lsn' | typeof CONSISTENCY_SETTING }
-  /** One that is bound to fail. */
-  | { readonly kind: 'error'; readonly error: ErrorResponse };
+  /** One that is bound to fail: when it is executed, or if it is ungrammatical, as soon as it is parsed. */
+  | { readonly kind: 'error'; readonly error: ErrorResponse; readonly atParse: boolean };
 
 const OPENING = /^\s*(?:wait\s+for\b|(?:show|set(?:\s+session|\s+local)?)\s+"?pgtether"?\s*\.)/i;
-const TOKEN = /--.*|\/\*[\s\S]*?\*\/|"[^"]*"|[+-]?\d+\.?\d*|[\w$\x80-\xff]+|\S/g;
+const TOKEN = /--.*|\/\*|(?:"[^"]*")+|[+-]?(?:\d+\.?\d*|\.\d+)(?:e[+-]?\d+)?|[\w$\x80-\xff]+|\S/gi;
+const COMMENT_EDGE = /\/\*|\*\//g;
 /** Longer text is left to the server. */
 const MAX_COMMAND_BYTES = 8 * 1024;
 
@@ -39,12 +42,14 @@ const MS_PER_UNIT: Readonly<Record<string, number>> = {
   h: 3_600_000,
   d: 86_400_000,
 };
+const MAX_TIMEOUT_MS = 2 ** 31 - 1;
 const OTHER_MODES = ['standby_write', 'standby_flush', 'primary_flush'];
 
-/** `text` is in lower case for a word that is not quoted. */
 interface Token {
-  readonly kind: 'string' | 'other';
+  readonly kind: 'string' | 'quoted' | 'word' | 'number' | 'sign';
+  /** Without its quotes, or for a word, in lower case. */
   readonly text: string;
+  readonly written: string;
 }
 
 class Rejection extends Error {
@@ -56,6 +61,8 @@ class Rejection extends Error {
     super(message);
   }
 }
+
+class GrammarRejection extends Rejection {}
 
 /** Whether a text with this key can be a command. */
 export function mayBeCommand(key: string): boolean {
@@ -77,7 +84,8 @@ export function parseCommand(
   } catch (error) {
     if (!(error instanceof Rejection)) throw error;
     const response = ErrorResponse.of('ERROR', error.code, toText(error.message));
-    return { kind: 'error', error: error.hint === undefined ? response : response.with('H', error.hint) };
+    const hinted = error.hint === undefined ? response : response.with('H', error.hint);
+    return { kind: 'error', error: hinted, atParse: error instanceof GrammarRejection };
   }
 }
 
@@ -95,29 +103,64 @@ function tokenize(bytes: Buffer, start: number, end: number): Token[] {
   let at = start;
   for (const span of [...allSpans(), undefined]) {
     const between = bytes.toString('latin1', at, span?.start ?? end);
-    for (const [text] of (span ? between.replace(/\b(?:e|u&)$/i, '') : between).matchAll(TOKEN)) {
-      if (/^(?:--|\/\*)/.test(text)) continue;
-      tokens.push({ kind: 'other', text: text.startsWith('"') ? text.slice(1, -1) : foldName(text) });
-    }
-    if (span !== undefined) tokens.push({ kind: 'string', text: literalValue(bytes, span) ?? '' });
-    at = span?.end ?? end;
+    tokens.push(...cut(span ? between.replace(/\b(?:e|u&)$/i, '') : between));
+    if (span === undefined) break;
+    const written = bytes.toString('latin1', span.start, span.end);
+    tokens.push({ kind: 'string', text: literalValue(bytes, span) ?? written, written });
+    at = span.end;
   }
   while (is(tokens.at(-1), ';')) tokens.pop();
   return tokens;
 }
 
+/** Cuts text that has no strings. */
+function* cut(text: string): Generator<Token> {
+  TOKEN.lastIndex = 0;
+  for (let match = TOKEN.exec(text); match !== null; match = TOKEN.exec(text)) {
+    const [written] = match;
+    if (written === '/*') TOKEN.lastIndex = endOfComment(text, match.index);
+    else if (written.startsWith('"')) yield { kind: 'quoted', text: written.slice(1, -1), written };
+    else if (/^[a-z_\x80-\xff]/i.test(written)) yield { kind: 'word', text: foldName(written), written };
+    else if (/^[+-]?\.?\d/.test(written)) yield { kind: 'number', text: written, written };
+    else if (!written.startsWith('--')) yield { kind: 'sign', text: written, written };
+  }
+}
+
+/** Comments nest. */
+function endOfComment(text: string, start: number): number {
+  let depth = 0;
+  for (const edge of text.slice(start).matchAll(COMMENT_EDGE)) {
+    depth += edge[0] === '/*' ? 1 : -1;
+    if (depth === 0) return start + edge.index + 2;
+  }
+  return text.length;
+}
+
+/** Whether it is this keyword or sign. */
 function is(token: Token | undefined, text: string): boolean {
-  return token?.kind === 'other' && token.text === text;
+  return (token?.kind === 'word' || token?.kind === 'sign') && token.text === text;
+}
+
+function isName(token: Token | undefined): token is Token {
+  return token?.kind === 'word' || token?.kind === 'quoted';
 }
 
 function readSetting(tokens: readonly Token[]): Command | undefined {
-  const words = tokens.map(({ text }) => text);
-  const name = foldName(words.slice(1).join(''));
-  if (words[0] === 'show') {
-    return name === 'pgtether.lsn' || name === CONSISTENCY_SETTING ? { kind: 'show', name } : undefined;
+  const start = is(tokens[1], 'session') || is(tokens[1], 'local') ? 2 : 1;
+  // The whole name may be in one pair of quotes.
+  const end = start + (is(tokens[start + 1], '.') ? 3 : 1);
+  const [parts, rest] = [tokens.slice(start, end), tokens.slice(end)];
+  if (!isName(parts.at(-1))) return undefined;
+  const name = foldName(parts.map(({ text }) => text).join(''));
+  if (is(tokens[0], 'show')) {
+    // A server may know the other setting, but never this one.
+    if (name === 'pgtether.lsn' && is(rest[0], ';')) throw notAlone(`SHOW ${name}`);
+    const ours = name === 'pgtether.lsn' || name === CONSISTENCY_SETTING;
+    return ours && rest.length === 0 ? { kind: 'show', name } : undefined;
   }
-  const value = tokens.at(-1);
-  const assigns = /^(?:session|local)?pgtether\.read_consistency(?:=|to)$/i.test(words.slice(1, -1).join(''));
+  const [operator, value] = rest;
+  const assigns =
+    name === CONSISTENCY_SETTING && rest.length === 2 && (is(operator, '=') || is(operator, 'to'));
   if (!assigns || value === undefined || is(value, 'default') || parseConsistency(value.text))
     return undefined;
   const hint = `Available values: ${READ_CONSISTENCIES.join(', ')}.`;
@@ -133,15 +176,14 @@ function readWait(tokens: Token[]): WaitFor {
     if (!take('(')) throw syntaxError(tokens[0]);
     do {
       const [name, value] = tokens;
-      if (name?.kind !== 'other' || !/^[a-z_]/i.test(name.text)) throw syntaxError(name);
-      const bare = value === undefined || is(value, ',') || is(value, ')');
+      if (!isName(name)) throw syntaxError(name);
+      const bare = value === undefined || value.kind === 'sign';
       options.push([name.text, bare ? undefined : value.text]);
       tokens.splice(0, bare ? 1 : 2);
     } while (take(','));
     if (!take(')')) throw syntaxError(tokens[0]);
   }
-  if (take(';'))
-    throw new Rejection(SqlState.FeatureNotSupported, 'WAIT FOR must be the only statement of its query');
+  if (take(';')) throw notAlone('WAIT FOR');
   if (tokens.length > 0) throw syntaxError(tokens[0]);
 
   const lsn = parseLsn(position);
@@ -191,23 +233,27 @@ function checkMode(mode: string): void {
 }
 
 function readTimeout(text: string): number {
+  const invalid = (hint: string | undefined): Rejection =>
+    new Rejection(SqlState.InvalidParameterValue, `invalid timeout value: "${text}"`, hint);
   const [, number, unit = ''] =
     /^\s*([+-]?(?:\d+\.?\d*|\.\d+)(?:e[+-]?\d+)?)\s*([a-z]*)\s*$/i.exec(text) ?? [];
   if (number === undefined || !Object.hasOwn(MS_PER_UNIT, unit)) {
-    const hint = number && 'Valid units for this parameter are "us", "ms", "s", "min", "h", and "d".';
-    throw new Rejection(SqlState.InvalidParameterValue, `invalid timeout value: "${text}"`, hint);
+    throw invalid(number && 'Valid units for this parameter are "us", "ms", "s", "min", "h", and "d".');
   }
   const ms = Math.round(Number(number) * (MS_PER_UNIT[unit] as number));
-  if (Math.abs(ms) >= 2 ** 63)
-    throw new Rejection(SqlState.NumericValueOutOfRange, 'timeout value is out of range');
+  if (Math.abs(ms) > MAX_TIMEOUT_MS) throw invalid('Value exceeds integer range.');
   if (ms < 0) throw new Rejection(SqlState.InvalidParameterValue, 'timeout cannot be negative');
   return ms;
 }
 
-function syntaxError(token: Token | undefined): Rejection {
-  const near = token?.kind === 'string' ? `'${token.text}'` : token?.text;
-  return new Rejection(
-    SqlState.SyntaxError,
-    near === undefined ? 'syntax error at end of input' : `syntax error at or near "${near}"`,
+function notAlone(statement: string): Rejection {
+  return new GrammarRejection(
+    SqlState.FeatureNotSupported,
+    `${statement} must be the only statement of its query`,
   );
+}
+
+function syntaxError(token: Token | undefined): Rejection {
+  const place = token === undefined ? 'end of input' : `or near "${token.written}"`;
+  return new GrammarRejection(SqlState.SyntaxError, `syntax error at ${place}`);
 }
