@@ -144,9 +144,10 @@ describe('a read runs again on the primary', () => {
       expect(await client.value('SELECT turncoat()')).toBe('1');
       return failed(pooler) > before;
     });
+    const { behind } = pooler.pool().fallbacks;
     await until(async () => {
       expect(await other.value('SELECT count(*) FROM visits')).toBe('1');
-      return pooler.pool().fallbacks.behind > 0;
+      return pooler.pool().fallbacks.behind > behind;
     });
   });
 
