@@ -19,8 +19,8 @@ export class Catalog {
   epoch = 0;
   /** Rises whenever a picture that was trusted turns out to have been stale. */
   surprises = 0;
-  /** Counts the commits of pools that have no replicas, which those that have must allow for. */
-  unmarkedCommits = 0;
+  /** Counts the commits of all its pools, so that each can tell that another has written. */
+  commits = 0;
   /** Whether it would like a server to refresh on. */
   wantsRefresh = true;
   /** Whether a client has been seen to use currval or lastval. */

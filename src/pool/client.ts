@@ -150,7 +150,10 @@ export class Client extends Peer implements Borrower, LinkedClient, RoutedClient
 
   onEnd(): void {
     // What a client sent before it said goodbye still runs.
-    if (this.framer.lastHeldType() === Frontend.Terminate) return;
+    if (this.framer.lastHeldType() === Frontend.Terminate) {
+      this.closeIfOnlyWaiting();
+      return;
+    }
     const hangUp = (): void => this.close('it closed the connection');
     this.halfClosed = true;
     if (this.answering) this.pool.host.schedule(HALF_CLOSE_GRACE_MS, hangUp);
@@ -163,8 +166,12 @@ export class Client extends Peer implements Borrower, LinkedClient, RoutedClient
   }
 
   onClose(error: Error | undefined): void {
-    if (this.framer.lastHeldType() === Frontend.Terminate) this.onDrain();
-    else this.close(error?.message ?? 'it closed the connection');
+    if (this.framer.lastHeldType() !== Frontend.Terminate) {
+      this.close(error?.message ?? 'it closed the connection');
+      return;
+    }
+    this.onDrain();
+    this.closeIfOnlyWaiting();
   }
 
   gather(type: number, size: number): number {
@@ -221,6 +228,14 @@ export class Client extends Peer implements Borrower, LinkedClient, RoutedClient
   /** Whether replies are on their way that need nothing more from the client. */
   private get answering(): boolean {
     return this.relay.answering || (this.framer.held && !this.relay.active);
+  }
+
+  /** A client that is gone is not kept for the sake of a WAIT FOR. */
+  private closeIfOnlyWaiting(): void {
+    this.pool.host.schedule(HALF_CLOSE_GRACE_MS, () => {
+      if (this.routed?.command || this.relay.awaitsCommand) this.close('it said goodbye');
+      else if (this.state !== 'closed') this.closeIfOnlyWaiting();
+    });
   }
 
   private route(frame: Frame): boolean {

@@ -5,6 +5,7 @@
  * execution is the pooler's, and it waits until the server has answered everything before it.
  */
 
+import { Effect } from '../sql/analysis.js';
 import { CONSISTENCY_SETTING, type Command, parseConsistency } from '../sql/command.js';
 import { readDataRow, writeCommandComplete, writeTextColumn, writeTextRow } from '../wire/backend.js';
 import { CANCELED, ErrorResponse, SqlState } from '../wire/error-response.js';
@@ -68,6 +69,10 @@ export class CommandRelay {
     return this.link.server.status === Status.Failed && !this.link.segmentBound;
   }
 
+  get waiting(): boolean {
+    return this.abort !== undefined;
+  }
+
   /** Ends the command that is waiting, if there is one. */
   cancel(): void {
     if (this.abort === undefined) return;
@@ -124,6 +129,9 @@ export class CommandRelay {
     const { standby, destination } = server.home.spec;
     const placed =
       command.kind === 'wait' && standby ? { ...command, replica: destination.address } : command;
+    // A COMMIT earlier in the segment has had no ReadyForQuery yet.
+    if (this.link.controlSegment === server.owed.segment && this.link.effects & Effect.Write)
+      pool.router.onCommitSeen(session);
     if (this.outcome === undefined)
       this.abort ??= pool.router.run(session, placed, (outcome) => this.finish(outcome));
     const { outcome } = this;

@@ -45,6 +45,10 @@ export class Link {
 
   /** What the statements since the last idle moment can do. */
   effects: Effects = 0;
+  /** Whether one of them is a query. */
+  mayHaveRead = false;
+  /** Whether the last of them that controls transactions may have had a query behind it in its segment. */
+  mayHaveReadSince = false;
   /** Whether one of them is a RESET or its like. */
   resetSent = false;
   /** The last segment that controls transactions, and so may commit. */
@@ -101,7 +105,7 @@ export class Link {
   endTransactions(): void {
     if (this.effects & Effect.Ddl) this.pool.catalog.endDdl();
     this.effects = 0;
-    this.contextTainted = this.resetSent = false;
+    this.contextTainted = this.resetSent = this.mayHaveRead = this.mayHaveReadSince = false;
   }
 
   /** Whether a rich client's next ReadyForQuery takes more than the server's own. */

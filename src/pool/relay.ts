@@ -65,6 +65,10 @@ export class Relay implements Tenant {
     return link.active && !this.copy.on && (this.settlement.busy || link.server.owed.awaitsReady);
   }
 
+  get awaitsCommand(): boolean {
+    return this.commands.waiting;
+  }
+
   /** Answers a BEGIN for a client that is waiting for a server. Returns whether the frame was one. */
   answerBegin(frame: Frame): boolean {
     return answerBegin(this.link, frame);
@@ -172,7 +176,7 @@ export class Relay implements Tenant {
       if (facts.deallocations !== undefined) forgetDeallocated(link, facts.deallocations);
       this.client.reporter?.onReady(facts);
     }
-    link.pool.router.onReady(link.session, link.server, link.mayHaveCommitted);
+    link.pool.router.onReady(link.session, link.server, link);
     link.server.statements.onSegmentEnd(link.server.owed.oldestSegment);
     this.requests.syncOwedOnError = false;
     if (link.idle) this.requests.onIdle();
@@ -203,7 +207,7 @@ export class Relay implements Tenant {
   }
 
   onNotification(): void {
-    this.link.pool.router.onNotification(this.link.session);
+    this.link.pool.router.onCommitSeen(this.link.session);
   }
 
   onProgress(): void {
@@ -216,7 +220,8 @@ export class Relay implements Tenant {
   }
 
   onLost(error: ErrorResponse): void {
-    this.client.close(`its server was lost: ${error.message}`, error);
+    if (this.settlement.lingering) this.settlement.detach();
+    else this.client.close(`its server was lost: ${error.message}`, error);
   }
 
   private commitSent(): boolean {

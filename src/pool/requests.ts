@@ -16,7 +16,7 @@ import { Frontend, HEADER_BYTES, Target } from '../wire/protocol.js';
 import { frameOf } from '../wire/writer.js';
 import { type CommandRelay, standInFor } from './command-relay.js';
 import type { CopyIn } from './copy-in.js';
-import { flush, interject } from './exchange.js';
+import { fail, flush, interject } from './exchange.js';
 import type { Link } from './link.js';
 import { onlyDeallocates, prepareNamespace, publishStatements, touchesNamespace } from './namespace.js';
 import { needsFollowing, Portals, reportsOn, watchTags } from './portals.js';
@@ -127,6 +127,11 @@ export class Requests {
     const textStart = frame.position;
     const shape = readShape(link, frame);
     const found = shape.command ? this.commandIn(frame, textStart) : undefined;
+    if (found?.kind === 'error' && found.atParse) {
+      link.segmentOpen = true;
+      fail(link.server, found.error);
+      return true;
+    }
     if (found !== undefined) {
       return this.parse(
         frameOf((out) => writeParse(out, name, standInFor(found), NO_PARAMETER_TYPES)),
@@ -264,6 +269,8 @@ export class Requests {
     const { effects } = analysis;
     const fresh = effects & ~link.effects;
     link.effects |= effects;
+    link.mayHaveRead ||= shape.plannable;
+    link.mayHaveReadSince = shape.plannable && link.controlSegment === link.server.owed.segment;
     if (shape.controlsTransaction) link.controlSegment = link.server.owed.segment;
     if ((effects & ~Effect.Write) === 0) return;
 

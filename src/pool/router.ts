@@ -24,6 +24,8 @@ export interface RoutedClient extends Peer {
 }
 
 export interface RoutedRequest {
+  /** Whether it may wait for ever. */
+  readonly command?: boolean;
   /** The client has left, or has cancelled it. */
   withdraw(): void;
   /** Returns true, and later calls `done`, if it is too late to withdraw and a server will report the cancel. */
@@ -68,6 +70,14 @@ export interface RoutingStatus {
 /** The one value of a command's result, or its error. */
 export type CommandOutcome = string | ErrorResponse;
 
+/** What their text says. */
+export interface StatementsSent {
+  readonly mayHaveCommitted: boolean;
+  readonly mayHaveRead: boolean;
+  /** Whether a query may have followed the last commit. */
+  readonly mayHaveReadSince: boolean;
+}
+
 export interface Router {
   /** How many connections it has of its own. */
   readonly connections: number;
@@ -76,10 +86,10 @@ export interface Router {
   take(client: RoutedClient, frame: Frame): RoutedRequest | undefined;
   /** Calls `done` later, unless the function that it returns is called first. */
   run(session: Session, command: Command, done: (outcome: CommandOutcome) => void): () => void;
-  /** Called before a server's ReadyForQuery is passed on. `mayHaveCommitted` is what the statements' text says. */
-  onReady(session: Session, server: Server, mayHaveCommitted: boolean): void;
-  /** Called before a notification is passed on. */
-  onNotification(session: Session): void;
+  /** Called before a server's ReadyForQuery is passed on. */
+  onReady(session: Session, server: Server, statements: StatementsSent): void;
+  /** Called before the client learns of a commit in some other way, as by a notification. */
+  onCommitSeen(session: Session): void;
   tick(nowMs: number): void;
   close(reason: string): void;
   status(): RoutingStatus;

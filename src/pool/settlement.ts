@@ -44,6 +44,11 @@ export class Settlement {
     return this.link.session.held !== 0 || this.unknown || this.statements.anchored;
   }
 
+  /** Whether the client has its server only in case it goes on to call currval or lastval. */
+  get lingering(): boolean {
+    return this.lingerUntilMs > 0 && this.link.idle && !this.busy;
+  }
+
   /** Returns whether anything is to be restored, in which case nothing may be sent behind the Query. */
   restoreAfterQuery(shape: Shape): boolean {
     if (
@@ -88,7 +93,7 @@ export class Settlement {
   }
 
   onTick(nowMs: number): void {
-    if (this.lingerUntilMs > 0 && nowMs >= this.lingerUntilMs && this.link.idle && !this.busy) this.release();
+    if (this.lingering && nowMs >= this.lingerUntilMs) this.release();
   }
 
   /** Ends a linger early if others wait, so that a steady writer cannot starve them. Returns whether it did. */

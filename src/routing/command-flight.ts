@@ -41,7 +41,7 @@ export function takeCommand(client: RoutedClient, frame: Frame, router: Router):
     writeReadyForQuery(out, Status.Idle);
     client.onAnswered(size, named ? 'kept' : bound ? unnamedFor(command, session) : undefined);
   });
-  return { withdraw };
+  return { command: true, withdraw };
 }
 
 /** Spares the usual statement a second scan. A command behind a comment or white space is not missed. */

@@ -26,6 +26,8 @@ export interface CommandContext {
   readonly consistency: ReadConsistency;
   /** What the client's next read would have to see. */
   readonly mark: Mark;
+  /** How long a SHOW may wait for the primary. 0 is for ever. */
+  readonly patienceMs: number;
 }
 
 /** Calls `done` from the waitlist, which may be at once. Returns what stops it. */
@@ -35,11 +37,17 @@ export function runCommand(
   done: (outcome: CommandOutcome) => void,
 ): () => void {
   const step = stepOf(command, context);
+  const { lone, primary } = context.topology;
+  const earlierRefusal = primary.refusal;
   let stopped = false;
   const waiter: Waiter = {
-    timeoutMs: (command.kind === 'wait' && command.timeoutMs) || Number.POSITIVE_INFINITY,
+    timeoutMs: (command.kind === 'wait' ? command.timeoutMs : context.patienceMs) || Number.POSITIVE_INFINITY,
     attempt(expired: boolean, wanted: Set<Monitor>): boolean {
-      const outcome = stopped ? undefined : step(expired, wanted);
+      // With no replicas there is no failover to wait for.
+      const refused = lone && primary.refusal !== undefined && primary.refusal !== earlierRefusal;
+      const outcome = stopped
+        ? undefined
+        : (step(expired, wanted) ?? (expired || refused ? unreachable(context) : undefined));
       if (outcome !== undefined) done(outcome);
       return stopped || outcome !== undefined;
     },
@@ -48,6 +56,15 @@ export function runCommand(
   return () => {
     stopped = true;
   };
+}
+
+function unreachable({ topology }: CommandContext): ErrorResponse {
+  const cause = topology.primary.refusal?.error.message ?? 'it does not answer';
+  return ErrorResponse.of(
+    'ERROR',
+    SqlState.ConnectionFailure,
+    `could not ask the server for its WAL position: ${cause}`,
+  );
 }
 
 function stepOf(command: Command, context: CommandContext): Step {

@@ -44,8 +44,11 @@ export class PrimaryGate implements Gate {
     query(server, STANDING_SQL, ({ rows: [row], error }) => {
       if (server.failure !== undefined) return;
       // Where no host may be asked, the one that was named as the primary is all there is.
-      if (row === undefined ? topology.leader === undefined : topology.isPrimary(readStanding(row)))
-        return accept();
+      const unknown = topology.leader === undefined;
+      if (row === undefined && unknown) return accept();
+      // The monitors may have been turned away as another user, and so have missed a newer primary.
+      if (unknown && topology.startOver(this.pool)) return server.close('the primary is not known yet');
+      if (row !== undefined && topology.isPrimary(readStanding(row))) return accept();
       server.close(error?.message ?? 'it is not the primary');
       topology.primary.ask();
     });

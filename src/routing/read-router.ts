@@ -1,35 +1,44 @@
-/**
- * Decides where the plain reads of one pool's clients go, and keeps the marks that this depends on.
- *
- * A mark moves before the client can learn of the commit, so whatever it does next, on any connection, sees it moved.
- */
+/** Decides where the plain reads of one pool's clients go. */
 
-import { formatAddress, type ReadConsistency } from '../config/config.js';
+import { formatAddress } from '../config/config.js';
 import type { Pool } from '../pool/pool.js';
-import type { CommandOutcome, RoutedClient, RoutedRequest, Router, RoutingStatus } from '../pool/router.js';
+import type {
+  CommandOutcome,
+  RoutedClient,
+  RoutedRequest,
+  Router,
+  RoutingStatus,
+  StatementsSent,
+} from '../pool/router.js';
 import type { Server } from '../pool/server.js';
 import { Mark } from '../session/marks.js';
 import type { Session } from '../session/session.js';
-import { CONSISTENCY_SETTING, type Command, parseConsistency } from '../sql/command.js';
+import type { Command } from '../sql/command.js';
 import type { Frame } from '../wire/frame.js';
 import { takeCommand } from './command-flight.js';
 import { runCommand } from './commands.js';
 import { Lanes } from './lanes.js';
+import { Marker } from './marker.js';
 import type { Monitor } from './monitor.js';
 import { PrimaryGate } from './primary-gate.js';
 import { Read, type ReadObserver } from './read.js';
 import { Replica } from './replica.js';
 import { type Chooser, ReplicaChoice } from './replica-choice.js';
-import { Topology, type TopologyListener } from './topology.js';
+import { type Lineage, Topology, type TopologyListener } from './topology.js';
 
 /** Returns what makes the router of each pool. The pools of one database on the same hosts share a topology. */
 export function readRouters(): (pool: Pool) => Router {
   const topologies = new Map<string, Topology>();
+  /** These outlast every pool. There is at most one for each line of [databases]. */
+  const lineages = new Map<string, Lineage>();
   return (pool) => {
     const { destination, replicas } = pool.spec;
-    const key = [destination.database, ...[destination.address, ...replicas].map(formatAddress)].join('\0');
+    const hosts = [destination.address, ...replicas].map(formatAddress).sort().join();
+    const key = `${hosts}\0${destination.database}`;
     for (const [other, { used }] of topologies) if (!used) topologies.delete(other);
-    const topology = topologies.get(key) ?? new Topology(pool);
+    const lineage = lineages.get(hosts) ?? { latest: undefined };
+    const topology = topologies.get(key) ?? new Topology(pool, lineage);
+    lineages.set(hosts, lineage);
     topologies.set(key, topology);
     return new ReadRouter(pool, topology);
   };
@@ -43,7 +52,7 @@ class ReadRouter implements Router, Chooser, TopologyListener {
   private readonly gate: PrimaryGate | undefined;
   private readonly observers = new Map<Replica | undefined, ReadObserver>();
   private readonly fallbacks = { behind: 0, unavailable: 0, failed: 0 };
-  private unmarkedCommits: number;
+  private readonly marker: Marker;
 
   constructor(
     readonly pool: Pool,
@@ -53,7 +62,7 @@ class ReadRouter implements Router, Chooser, TopologyListener {
     this.lanes = new Lanes(pool);
     this.replicas = hosts.map((monitor) => new Replica(pool, this, topology, monitor));
     this.gate = pool.gate = topology.lone ? undefined : new PrimaryGate(pool, topology);
-    this.unmarkedCommits = pool.catalog.unmarkedCommits;
+    this.marker = new Marker(pool, topology);
     for (const replica of [undefined, ...this.replicas])
       this.observers.set(replica, this.observerOf(replica));
     topology.join(this);
@@ -96,11 +105,13 @@ class ReadRouter implements Router, Chooser, TopologyListener {
 
   run(session: Session, command: Command, done: (outcome: CommandOutcome) => void): () => void {
     const { topology } = this;
-    const consistency = this.consistencyOf(session);
-    const mark = this.markFor(session, consistency, new Mark());
+    const consistency = this.marker.consistencyOf(session);
+    const mark = new Mark();
+    this.marker.require(session, consistency, mark);
     topology.clock.absorb(mark, session.marks.written);
+    const patienceMs = this.pool.config.queryWaitTimeoutMs;
     let stopped = false;
-    const stop = runCommand(command, { topology, session, consistency, mark }, (outcome) =>
+    const stop = runCommand(command, { topology, session, consistency, mark, patienceMs }, (outcome) =>
       this.pool.host.defer(() => stopped || done(outcome)),
     );
     return () => {
@@ -109,34 +120,17 @@ class ReadRouter implements Router, Chooser, TopologyListener {
     };
   }
 
-  onReady(session: Session, { facts, home }: Server, mayHaveCommitted: boolean): void {
-    const { clock, poolMark, lone } = this.topology;
-    if (home !== this.pool) {
-      const replica = this.replicas.find(({ pool }) => pool === home);
-      this.onRead(session, replica);
-      return;
-    }
-    if (!lone && session.marks.reading) this.onRead(session, undefined);
-    if (facts === undefined ? !mayHaveCommitted : !facts.committed) return;
-    if (lone) this.pool.catalog.unmarkedCommits++;
-    const { written } = session.marks;
-    if (facts === undefined || lone) {
-      written.moment = poolMark.moment = clock.now;
-    } else {
-      clock.raise(written, facts.commit.lsn);
-      clock.raise(poolMark, written.lsn);
-    }
+  onReady(session: Session, { facts, home }: Server, statements: StatementsSent): void {
+    if (home === this.pool) this.marker.onPrimaryReady(session, facts, statements);
+    else this.marker.onRead(session, this.replicas.find(({ pool }) => pool === home)?.monitor);
   }
 
-  /** It tells of a commit that may have been made anywhere. */
-  onNotification({ marks }: Session): void {
-    const { clock, poolMark, lone } = this.topology;
-    marks.written.moment = poolMark.moment = clock.now;
-    if (lone) this.pool.catalog.unmarkedCommits++;
+  onCommitSeen(session: Session): void {
+    this.marker.onCommit(session);
   }
 
   tick(nowMs: number): void {
-    for (const { pool } of this.replicas) pool.tick(nowMs);
+    for (const replica of this.replicas) replica.tick(nowMs);
     if (!this.closed) this.topology.tick(nowMs);
   }
 
@@ -176,8 +170,7 @@ class ReadRouter implements Router, Chooser, TopologyListener {
   }
 
   private choose(read: Read, session: Session): void {
-    const consistency = this.consistencyOf(session);
-    session.marks.reading = true;
+    const consistency = this.marker.consistencyOf(session);
     // A standby refuses that level.
     if (
       consistency === 'primary' ||
@@ -187,48 +180,19 @@ class ReadRouter implements Router, Chooser, TopologyListener {
       return;
     }
     const choice = new ReplicaChoice(this, read, session, this.pool.spec.replicaPolicy.waitTimeoutMs);
-    this.markFor(session, consistency, choice.mark);
+    this.marker.require(session, consistency, choice.mark);
     this.topology.waitlist.add(choice);
-  }
-
-  /** A value that only set_config could have let through keeps the client off replicas. */
-  private consistencyOf({ settings, login }: Session): ReadConsistency {
-    const value = settings.get(CONSISTENCY_SETTING) || login.get(CONSISTENCY_SETTING);
-    return value ? (parseConsistency(value) ?? 'primary') : this.pool.spec.replicaPolicy.readConsistency;
-  }
-
-  /** Moves `mark` to what a read must see. */
-  private markFor({ marks }: Session, consistency: ReadConsistency, mark: Mark): Mark {
-    const { clock, poolMark } = this.topology;
-    const { unmarkedCommits } = this.pool.catalog;
-    if (unmarkedCommits !== this.unmarkedCommits) poolMark.moment = clock.now;
-    this.unmarkedCommits = unmarkedCommits;
-    clock.absorb(mark, marks.awaited);
-    if (consistency !== 'eventual') clock.absorb(mark, marks.written);
-    if (consistency === 'pool') clock.absorb(mark, poolMark);
-    if (consistency === 'cluster') mark.moment = clock.now;
-    return mark;
   }
 
   private observerOf(replica: Replica | undefined): ReadObserver {
     return {
       onAnswered: (session) => {
         if (replica !== undefined) replica.reads++;
-        this.onRead(session, replica);
+        this.marker.onRead(session, replica?.monitor);
       },
       onDeclined: () => {
         if (replica !== undefined) this.fallbacks.failed++;
       },
     };
-  }
-
-  /** What any host has shown was committed on the primary before now. */
-  private onRead(session: Session, replica: Replica | undefined): void {
-    const { marks } = session;
-    marks.reading = false;
-    // Or a client that accepts stale reads could be kept on the primary for as long as the replicas lag at all.
-    if (replica === undefined && this.consistencyOf(session) === 'eventual') return;
-    marks.seen.moment = this.topology.clock.now;
-    marks.seenOn = replica?.monitor.run;
   }
 }

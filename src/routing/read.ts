@@ -99,6 +99,11 @@ export class Read implements RoutedRequest {
   /** Returns a read that stands for a transaction, if this message begins one that a standby can run. */
   static recognizeTransaction(client: RoutedClient, frame: Frame, catalog: Catalog): Read | undefined {
     if (frame.remaining > 0 || frame.end - frame.start > MAX_BEGIN_BYTES) return undefined;
+    if (
+      frame.type === Frontend.Parse &&
+      (frame.end === frame.limit || frame.bytes[frame.end] !== Frontend.Bind)
+    )
+      return undefined;
     if (frame.type === Frontend.Parse || frame.type === Frontend.Bind) frame.rewind().skipString();
     else if (frame.type === Frontend.Query) frame.rewind();
     else return undefined;

@@ -69,6 +69,18 @@ export class Replica implements Gate {
     this.lanes.add(read);
   }
 
+  /** A read can be waiting for a lock that only replay would release, so a replica that has stopped keeps none. */
+  tick(nowMs: number): void {
+    const { servers, spec } = this.pool;
+    const { maxLagMs } = spec.replicaPolicy;
+    this.pool.tick(nowMs);
+    if (maxLagMs === 0 || (this.monitor.lag.ms ?? 0) <= maxLagMs) return;
+    for (const server of [...servers.open].filter(({ reader }) => reader !== undefined)) {
+      servers.cancel(server, () => {});
+      server.close('the replica is too far behind');
+    }
+  }
+
   /** Sends the reads that it has back to the primary. */
   drop(reason: string): void {
     this.lanes.dismiss();

@@ -6,6 +6,7 @@
  */
 
 import { type Address, formatAddress } from '../config/config.js';
+import type { Catalog } from '../pool/catalog.js';
 import type { Log } from '../pool/host.js';
 import type { Pool } from '../pool/pool.js';
 import type { HostStatus } from '../pool/router.js';
@@ -31,17 +32,24 @@ export interface TopologyListener {
   onHostDown(monitor: Monitor): void;
 }
 
+/** The latest primary that any pool has known on a set of hosts. */
+export interface Lineage {
+  latest: { readonly address: string; readonly systemId: string; readonly timeline: number } | undefined;
+}
+
 export class Topology implements MonitorListener {
   readonly monitors: readonly Monitor[];
   readonly clock = new WalClock();
   /** The writes of all its pools' clients, and whatever was written before there were any. */
   readonly poolMark = new Mark();
+  /** How many of a catalog's commits `poolMark` covers. */
+  readonly commitsCounted = new WeakMap<Catalog, number>();
   readonly waitlist: Waitlist;
   /** The latest primary, even while it is down. A lone host is this whatever its role. */
   leader: Monitor | undefined;
   private readonly listeners = new Set<TopologyListener>();
   private readonly log: Log;
-  private readonly startedAtMs: number;
+  private startedAtMs: number;
   private readonly roles = new Map<Monitor, string>();
   /** The pool whose user the monitors log in as. */
   private patron: Pool;
@@ -49,8 +57,15 @@ export class Topology implements MonitorListener {
   private leaderRun: object | undefined;
   private systemId: string | undefined;
   private timeline = 0;
+  /** A timeline that two primaries have had. Which of the two a replica follows cannot be told. */
+  private disputedTimeline = 0;
+  /** A pool that has shown that its user can log in, for want of any monitor that could. */
+  private guarantor: Pool | undefined;
 
-  constructor(pool: Pool) {
+  constructor(
+    pool: Pool,
+    private readonly lineage: Lineage,
+  ) {
     const { host, config, spec } = pool;
     this.patron = pool;
     this.log = host.log;
@@ -59,6 +74,7 @@ export class Topology implements MonitorListener {
     this.poolMark.moment = this.clock.now;
     const addresses: Address[] = [spec.destination.address, ...spec.replicas];
     this.monitors = addresses.map((address) => new Monitor(host, config, address, this));
+    this.recall();
   }
 
   /** Whether the database has no replicas. */
@@ -89,6 +105,16 @@ export class Topology implements MonitorListener {
     if (!this.used) for (const monitor of this.monitors) monitor.disconnect(reason);
   }
 
+  /** Has the hosts asked afresh as this pool's user, unless they have been. Returns whether they will be. */
+  startOver(pool: Pool): boolean {
+    if (this.guarantor === pool) return !this.settled;
+    this.guarantor = pool;
+    this.settled = false;
+    this.startedAtMs = pool.host.now();
+    for (const monitor of this.monitors) monitor.heard = monitor.standing !== undefined;
+    return true;
+  }
+
   /** Whether writes may go to a server that says this of itself. */
   isPrimary({ standby, systemId, timeline }: Standing): boolean {
     return (
@@ -98,6 +124,7 @@ export class Topology implements MonitorListener {
 
   /** Whether the positions of a server that says this of itself are those of the primary's log. */
   follows(standing: Standing | undefined): standing is Standing {
+    if (this.timeline === this.disputedTimeline) return false;
     return (
       standing?.standby === true && standing.systemId === this.systemId && standing.timeline === this.timeline
     );
@@ -106,7 +133,7 @@ export class Topology implements MonitorListener {
   roleOf(monitor: Monitor): HostStatus['role'] {
     const { standing } = monitor;
     if (standing === undefined) return 'down';
-    if (this.systemId !== undefined && standing.systemId !== this.systemId) return 'foreign';
+    if (this.settled && standing.systemId !== this.systemId) return 'foreign';
     if (standing.standby) return 'replica';
     return monitor === this.leader && this.isPrimary(standing) ? 'primary' : 'rival';
   }
@@ -126,7 +153,11 @@ export class Topology implements MonitorListener {
   login(): ReturnType<MonitorListener['login']> {
     // A pool that has servers has a password that works.
     const pools = Array.from(this.listeners, ({ pool }) => pool);
-    this.patron = pools.find(({ servers }) => servers.open.size > 0) ?? pools.at(-1) ?? this.patron;
+    this.patron =
+      pools.find(({ servers }) => servers.open.size > 0) ??
+      pools.find((pool) => pool === this.guarantor) ??
+      pools.at(-1) ??
+      this.patron;
     return { destination: this.patron.spec.destination, credentials: this.patron.servers.credentials };
   }
 
@@ -175,14 +206,30 @@ export class Topology implements MonitorListener {
     if (!this.lone) for (const monitor of this.monitors) this.report(monitor);
   }
 
+  /** The cluster is the primary's. While that has never answered, it is the one that all other hosts agree on. */
+  private identifyCluster(): void {
+    const others = new Set(this.monitors.flatMap(({ standing }) => standing?.systemId ?? []));
+    const [agreed] = others.size === 1 && this.leader === undefined ? others : [];
+    const systemId = this.primary.standing?.systemId ?? agreed ?? this.systemId;
+    if (systemId !== this.systemId) [this.systemId, this.timeline, this.disputedTimeline] = [systemId, 0, 0];
+  }
+
+  private recall(): void {
+    const { latest } = this.lineage;
+    if (latest === undefined) return;
+    this.leader = this.monitors.find(({ address }) => formatAddress(address) === latest.address);
+    [this.systemId, this.timeline] = [latest.systemId, latest.timeline];
+  }
+
+  private remember(): void {
+    const { lineage, systemId = '', timeline } = this;
+    if (lineage.latest?.systemId === systemId && lineage.latest.timeline >= timeline) return;
+    lineage.latest = { address: formatAddress(this.primary.address), systemId, timeline };
+  }
+
   /** Returns whether a new era has begun. */
   private elect(): boolean {
-    const home = this.leader ?? this.monitors.find(({ standing }) => standing !== undefined);
-    if (home?.standing !== undefined && home.standing.systemId !== this.systemId) {
-      // The host has been made anew.
-      this.systemId = home.standing.systemId;
-      this.timeline = 0;
-    }
+    this.identifyCluster();
     let best: Monitor | undefined;
     let timeline = this.timeline;
     for (const monitor of this.leader === undefined ? this.monitors : [this.leader, ...this.monitors]) {
@@ -197,6 +244,7 @@ export class Topology implements MonitorListener {
     if (best === undefined || (best.run === this.leaderRun && timeline === this.timeline)) return false;
     if (timeline !== this.timeline) for (const monitor of this.monitors) monitor.lag = new Lag();
     [this.leader, this.leaderRun, this.timeline] = [best, best.run, timeline];
+    this.remember();
     this.clock.beginEra();
     best.ask();
     return true;
@@ -205,6 +253,7 @@ export class Topology implements MonitorListener {
   private report(monitor: Monitor): void {
     const { standing } = monitor;
     const role = this.roleOf(monitor);
+    if (role === 'rival' && standing?.timeline === this.timeline) this.disputedTimeline = this.timeline;
     const astray = role === 'replica' && this.leader !== undefined && !this.follows(standing);
     const state = astray ? 'astray' : role;
     if (role === 'down' || state === this.roles.get(monitor)) return;

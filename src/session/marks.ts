@@ -21,6 +21,4 @@ export class ClientMarks {
   readonly seen = new Mark();
   /** Undefined for the primary. */
   seenOn: object | undefined = undefined;
-  /** Whether a plain read of its is under way. */
-  reading = false;
 }

@@ -1,0 +1,90 @@
+/** Writes and reads that reach the primary by other ways than the usual one still move the marks. */
+
+import { expect, test } from 'vitest';
+import { extended, query, sync, terminate } from '../support/messages.js';
+import { startTestPooler } from '../support/pooler.js';
+import { untilServing, useReplicas } from '../support/replicas.js';
+import { errorsOf, rowsOf } from '../support/transcript.js';
+import { until } from '../support/until.js';
+
+const set = useReplicas(2, 'CREATE TABLE cell AS SELECT 0 AS n; CREATE USER solitary CONNECTION LIMIT 1');
+const WRITE = 'UPDATE cell SET n = n + 1 RETURNING n';
+const READ = 'SELECT n FROM cell';
+
+async function pauseAll(): Promise<void> {
+  for (const standby of set.standbys) await standby.pauseReplay();
+}
+
+test.each(['narrow', 'bare'])(
+  'a write through another name for the database is seen: %s',
+  async (database) => {
+    const databases = {
+      postgres: '',
+      narrow: `dbname=postgres replicas=${set.standby().address}`,
+      bare: `dbname=postgres replicas=''`,
+    };
+    const pooler = await set.startPooler({ databases });
+    const reader = await pooler.login();
+    await untilServing(pooler, reader);
+    await pauseAll();
+    expect(await (await pooler.login({ database })).value(WRITE)).toBe(await reader.value(READ));
+  },
+);
+
+test('reads that were pipelined on the primary are not followed by an older one', async () => {
+  const pooler = await set.startPooler({ settings: { read_consistency: 'session' } });
+  const client = await pooler.login();
+  await untilServing(pooler, client);
+  await pauseAll();
+  const latest = await set.primary.admin.value(WRITE);
+  expect(rowsOf(await client.exchange(query(READ), query(READ)))[0]).toEqual([latest]);
+  expect(await client.value(READ)).toBe(latest);
+});
+
+test('a read does not stay behind a lock on a replica that has stopped', async () => {
+  const standby = set.standby();
+  const pooler = await set.startPooler({
+    replicas: [standby],
+    settings: { replica_max_lag: 1, read_consistency: 'eventual' },
+  });
+  const client = await pooler.login();
+  await untilServing(pooler, client);
+  await set.primary.admin.rows('BEGIN; LOCK cell; SELECT pg_switch_wal()');
+  await until(
+    async () =>
+      (await standby.admin.value(`SELECT count(*) FROM pg_locks WHERE mode = 'AccessExclusiveLock'`)) === '1',
+  );
+  await standby.pauseReplay();
+  await set.primary.admin.rows('COMMIT');
+  expect(await client.value(READ)).toBe(await set.primary.admin.value(READ));
+});
+
+test('SHOW pgtether.lsn covers a commit earlier in its segment', async () => {
+  const client = await (await set.startPooler({ settings: { read_consistency: 'session' } })).login();
+  const before = await set.primary.admin.value('SELECT pg_current_wal_insert_lsn()');
+  const steps = ['BEGIN', WRITE, 'COMMIT', 'SHOW pgtether.lsn'].map((sql) => extended(sql));
+  const [lsn] = rowsOf(await client.exchange(...steps, sync)).at(-1) ?? [];
+  expect(await set.primary.admin.value(`SELECT '${lsn}'::pg_lsn > '${before}'`)).toBe('t');
+});
+
+test('a command says so if the server cannot be asked', async () => {
+  const client = await (await startTestPooler(set.primary, { secrets: { solitary: '' } })).login({
+    user: 'solitary',
+  });
+  expect(errorsOf(await client.exchange(query('SHOW pgtether.lsn')))).toMatchObject([
+    { C: '08006', M: expect.stringContaining('too many connections') },
+  ]);
+});
+
+test.each(['SELECT 1', 'BEGIN'])(
+  'a client that says goodbye behind an endless wait is let go, after %s',
+  async (sql) => {
+    const pooler = await set.startPooler();
+    const client = await pooler.login();
+    await client.rows(sql);
+    client.send(query(`WAIT FOR LSN 'FFFF/0'`), terminate);
+    client.socket.end();
+    await until(() => pooler.pool().clients === 0);
+    expect(errorsOf(await client.readToEnd())).toEqual([]);
+  },
+);
