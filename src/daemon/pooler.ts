@@ -1,7 +1,7 @@
 import { setTimeout as delay } from 'node:timers/promises';
 import type { Config } from '../config/config.js';
 import type { Log } from '../pool/host.js';
-import type { PoolStatus } from '../pool/pool.js';
+import type { PoolStatus } from '../pool/pool-status.js';
 import { Pools } from '../pool/pools.js';
 import { readRouters } from '../routing/read-router.js';
 import { loadParser } from '../sql/shapes.js';

@@ -1,12 +1,13 @@
 import type { Address, Config, PoolMode, ReplicaPolicy } from '../config/config.js';
 import type { Session } from '../session/session.js';
 import type { Settings } from '../session/settings.js';
-import { ErrorResponse, SqlState } from '../wire/error-response.js';
+import type { ErrorResponse } from '../wire/error-response.js';
 import type { Catalog } from './catalog.js';
 import { cleanUp, refreshCatalog } from './errands.js';
 import { Greetings } from './greetings.js';
 import type { Host } from './host.js';
-import type { Gate, Router, RoutingStatus } from './router.js';
+import { countPins, type PoolStatus, timeoutError } from './pool-status.js';
+import type { Gate, Router } from './router.js';
 import type { Server } from './server.js';
 import type { Destination } from './server-login.js';
 import { ServerSet, type ServerSetListener } from './server-set.js';
@@ -40,21 +41,6 @@ export interface Borrower {
   readonly clients?: number;
   onGranted(server: Server): void;
   onRefused(error: ErrorResponse): void;
-}
-
-export interface PoolStatus extends RoutingStatus {
-  readonly database: string;
-  readonly user: string;
-  readonly clients: number;
-  readonly waiting: number;
-  readonly servers: number;
-  readonly idle: number;
-  readonly pinned: number;
-  /** How many servers are pinned for each reason. One server may have several. */
-  readonly pins: Readonly<Record<string, number>>;
-  /** Where its newest server's facts come from. Undefined until it has had one. */
-  readonly facts: 'module' | 'probe' | undefined;
-  readonly probes: number;
 }
 
 /** Decides who has which of the servers of one database and user. */
@@ -168,7 +154,7 @@ export class Pool implements ServerSetListener {
     for (let ticket = this.waiters.first; ticket !== undefined; ticket = this.waiters.first) {
       if (queryWaitTimeoutMs === 0 || nowMs - ticket.sinceMs < queryWaitTimeoutMs) break;
       this.waiters.remove(ticket);
-      ticket.item.onRefused(this.timeoutError());
+      ticket.item.onRefused(timeoutError(this.status(), this.refusal));
     }
     for (const server of [...this.idle]) {
       if (this.expired(server)) server.close('server_lifetime');
@@ -186,9 +172,6 @@ export class Pool implements ServerSetListener {
   }
 
   status(): PoolStatus {
-    const reasons = Array.from(this.servers.open, (server) => server.tenant?.pinReasons() ?? []);
-    const pins: Record<string, number> = {};
-    for (const reason of reasons.flat()) pins[reason] = (pins[reason] ?? 0) + 1;
     return {
       database: this.spec.database,
       user: this.spec.destination.user,
@@ -196,8 +179,7 @@ export class Pool implements ServerSetListener {
       waiting: [...this.waiters].reduce((sum, { clients = 1 }) => sum + clients, 0),
       servers: this.servers.open.size,
       idle: this.idle.length,
-      pinned: reasons.filter((list) => list.length > 0).length,
-      pins,
+      ...countPins(this.servers.open),
       facts: this.source,
       probes: this.probes,
       ...this.router.status(),
@@ -342,13 +324,5 @@ export class Pool implements ServerSetListener {
     return (
       this.config.serverLifetimeMs === 0 || this.nowMs - server.openedAtMs >= this.config.serverLifetimeMs
     );
-  }
-
-  private timeoutError(): ErrorResponse {
-    const { pinned, pins, servers } = this.status();
-    const causes = Object.entries(pins).map(([reason, count]) => `${count} by ${reason}`);
-    const detail = `${pinned} of ${servers} servers are pinned${pinned > 0 ? `: ${causes.join(', ')}` : ''}.`;
-    const refusal = this.refusal === undefined ? '' : ` No more could be opened: ${this.refusal.message}`;
-    return ErrorResponse.of('FATAL', SqlState.ProtocolViolation, 'query_wait_timeout', detail + refusal);
   }
 }

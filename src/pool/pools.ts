@@ -3,7 +3,8 @@ import type { Config } from '../config/config.js';
 import { Refusal, SqlState } from '../wire/error-response.js';
 import { Catalog } from './catalog.js';
 import type { Host } from './host.js';
-import { Pool, type PoolSpec, type PoolStatus } from './pool.js';
+import { Pool, type PoolSpec } from './pool.js';
+import type { PoolStatus } from './pool-status.js';
 import type { Router } from './router.js';
 
 /** Every pool. One is made when a client first asks for it, and goes when it has no clients and no servers. */
