@@ -5,3 +5,19 @@ export function copyBytes(source: Buffer, start: number, end: number, target: Bu
   if (end - start > SHORT_COPY_BYTES) source.copy(target, at, start, end);
   else for (let from = start, to = at; from < end; ) target[to++] = source[from++] as number;
 }
+
+/** The caller has checked the bounds, which Buffer's own methods do again at some cost. */
+export function int32At(bytes: Buffer, at: number): number {
+  return (uint16At(bytes, at) << 16) | uint16At(bytes, at + 2);
+}
+
+export function uint16At(bytes: Buffer, at: number): number {
+  return ((bytes[at] as number) << 8) | (bytes[at + 1] as number);
+}
+
+export function setInt32(bytes: Buffer, at: number, value: number): void {
+  bytes[at] = value >>> 24;
+  bytes[at + 1] = value >>> 16;
+  bytes[at + 2] = value >>> 8;
+  bytes[at + 3] = value;
+}

@@ -1,3 +1,4 @@
+import { int32At } from './bytes.js';
 import { Frame } from './frame.js';
 import { readName } from './frontend.js';
 import { Frontend, HEADER_BYTES, Target } from './protocol.js';
@@ -64,7 +65,7 @@ export class Flight {
     const { cursor } = this;
     const { bytes, end: start } = cursor;
     if (start + HEADER_BYTES > limit || bytes[start] !== type) return false;
-    const end = start + 1 + bytes.readInt32BE(start + 1);
+    const end = start + 1 + int32At(bytes, start + 1);
     if (end < start + HEADER_BYTES || end > limit) return false;
     cursor.start = start;
     cursor.end = end;

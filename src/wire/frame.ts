@@ -1,3 +1,4 @@
+import { int32At, uint16At } from './bytes.js';
 import { HEADER_BYTES, ProtocolError } from './protocol.js';
 
 export const NO_BYTES: Buffer = Buffer.alloc(0);
@@ -58,11 +59,11 @@ export class Frame {
   }
 
   uint16(): number {
-    return this.bytes.readUInt16BE(this.skip(2));
+    return uint16At(this.bytes, this.skip(2));
   }
 
   int32(): number {
-    return this.bytes.readInt32BE(this.skip(4));
+    return int32At(this.bytes, this.skip(4));
   }
 
   /** A NUL-terminated string, as a byte string. */

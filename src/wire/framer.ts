@@ -1,4 +1,4 @@
-import { copyBytes } from './bytes.js';
+import { copyBytes, int32At } from './bytes.js';
 import { Frame, NO_BYTES } from './frame.js';
 import { HEADER_BYTES, ProtocolError } from './protocol.js';
 
@@ -175,7 +175,7 @@ export class Framer implements HeldInput {
 }
 
 function messageSize(bytes: Buffer, at: number): number {
-  const length = bytes.readInt32BE(at + 1);
+  const length = int32At(bytes, at + 1);
   if (length < 4) throw new ProtocolError('invalid message length');
   return length + 1;
 }

@@ -1,4 +1,4 @@
-import { copyBytes } from './bytes.js';
+import { copyBytes, setInt32 } from './bytes.js';
 import { Frame, NO_BYTES } from './frame.js';
 
 /** Up to this size, a loop is quicker than a call into the runtime. */
@@ -33,7 +33,7 @@ export class MessageWriter {
 
   /** Ends the message, of which `following` more bytes will be sent some other way. */
   end(following = 0): void {
-    this.buffer.writeInt32BE(this.length - this.lengthOffset + following, this.lengthOffset);
+    setInt32(this.buffer, this.lengthOffset, this.length - this.lengthOffset + following);
   }
 
   byte(value: number): this {
