@@ -4,7 +4,11 @@ import { defineConfig } from 'vitest/config';
 /** The pooler must behave alike whichever way it learns a session's state, so these run under both. */
 const POOLER = ['test/{daemon,fidelity,pool,routing}/**/*.test.ts'];
 /** These start no server, so one run serves for every version of PostgreSQL. */
-const UNIT = ['test/{auth,benchmarks,config,wire}/**/*.test.ts'];
+const UNIT = [
+  'test/{auth,benchmarks,config,wire}/**/*.test.ts',
+  'test/sql/{command,time-literal}.test.ts',
+  'test/routing/{spreading,wal-clock}.test.ts',
+];
 
 // Tests wait for conditions, so these only bound a failure. They allow for a small, busy machine.
 const patience = {
@@ -22,8 +26,8 @@ export default defineConfig({
     projects: [
       { name: 'unit', include: UNIT },
       { name: 'server', include: ['test/**/*.test.ts'], exclude: [...UNIT, ...POOLER] },
-      { name: 'probe', include: POOLER, provide: { facts: 'probe' as const } },
-      { name: 'module', include: POOLER, provide: { facts: 'module' as const } },
+      { name: 'probe', include: POOLER, exclude: UNIT, provide: { facts: 'probe' as const } },
+      { name: 'module', include: POOLER, exclude: UNIT, provide: { facts: 'module' as const } },
     ].map((project) => ({ test: { ...patience, ...project } })),
   },
 });

@@ -14,7 +14,7 @@ export function realInstallation(): Installation {
 export function alteredInstallation(entries: Record<string, string>): Installation {
   const real = realInstallation();
   const bin = createSandbox();
-  for (const program of ['postgres', 'initdb', 'psql', 'pgbench']) {
+  for (const program of ['postgres', 'initdb', 'psql', 'pgbench', 'pg_basebackup']) {
     symlinkSync(join(real.bin, program), join(bin, program));
   }
 

@@ -1,12 +1,11 @@
 import { execSync, spawn } from 'node:child_process';
 import { once } from 'node:events';
-import { readdirSync, symlinkSync } from 'node:fs';
-import { join } from 'node:path';
+import { readdirSync } from 'node:fs';
 import { fileURLToPath } from 'node:url';
 import { expect, onTestFinished, test } from 'vitest';
 import { moduleLibrary } from '../support/module.js';
 import { createSandbox, processesIn } from '../support/sandbox.js';
-import { alteredInstallation, realInstallation } from './altered-installation.js';
+import { alteredInstallation } from './altered-installation.js';
 
 const CLI = fileURLToPath(new URL('../../dist/cli.js', import.meta.url));
 
@@ -65,7 +64,6 @@ test.each([
   ['cannot be compiled for', { DOCDIR: '/never/built/for' }, 'error:'],
 ])('where the server %s, it says so in a line and runs without the module', async (_, entries, cause) => {
   const { bin } = alteredInstallation(entries);
-  symlinkSync(join(realInstallation().bin, 'pg_basebackup'), join(bin, 'pg_basebackup'));
   // PGXS passes COPT to the compiler.
   const demo = startDemo({ PG_BIN: bin, COPT: '-Dextern=@' });
   await demo.printed('Ctrl-C');
