@@ -1,4 +1,4 @@
-/** The pooler's side of a login to a server. Once SCRAM has begun, the server must prove itself too. */
+/** The client's side of a login to a server. Once SCRAM has begun, the server must prove itself too. */
 
 import type { Credentials } from './credentials.js';
 import { MD5_SALT_BYTES, md5Answer, md5Hash } from './md5.js';
@@ -24,8 +24,7 @@ import {
 /** Hashing cannot be cancelled and shares its threads with DNS, so a server may ask for only so much. */
 export const MAX_ITERATIONS = 1_000_000;
 
-/** No channel binding, no authorization identity. */
-const GS2_HEADER = 'n,,';
+const BOUND_MECHANISM = `${MECHANISM}-PLUS`;
 
 const UNSUPPORTED_METHODS: ReadonlyMap<number, string> = new Map([
   [2, 'Kerberos'],
@@ -51,7 +50,18 @@ export interface ScramOpening {
   readonly nonce: string;
 }
 
+export interface ChannelBinding {
+  /** The hash of the server's certificate. Undefined without TLS. */
+  readonly data: Buffer | undefined;
+  /** Whether a server that does not prove itself over this very channel is refused. */
+  readonly required: boolean;
+}
+
 export class Prover {
+  /** To be set before the first request. Without it, the channel is not bound. */
+  binding: ChannelBinding | undefined;
+  /** The GS2 header, with the binding data behind it. */
+  private channel = '';
   private readonly user: string;
   private readonly credentials: Credentials;
   private readonly nonce: string;
@@ -78,6 +88,12 @@ export class Prover {
     // Nothing is awaited after a failure or while keys are derived, so an early Ok cannot slip through.
     const state = this.state;
     this.state = { kind: 'nothing' };
+    if (state.kind === 'method' && this.binding?.required && !this.canBind(code, data)) {
+      throw new AuthError(
+        '28000',
+        'channel binding is required, but the server does not offer it on this connection',
+      );
+    }
     if (code === AuthCode.Ok) {
       if (state.kind === 'method' || state.kind === 'ok') return undefined;
       throw protocolViolation('the server accepted the login before the exchange was complete');
@@ -128,11 +144,21 @@ export class Prover {
 
   private openScram(offer: Buffer): Buffer {
     const mechanisms = offer.toString('latin1').split('\0').filter(Boolean);
-    if (!mechanisms.includes(MECHANISM)) throw unsupported(`SASL (${mechanisms.join(', ')})`);
+    const bound = this.canBind(AuthCode.Sasl, offer);
+    if (!bound && !mechanisms.includes(MECHANISM)) throw unsupported(`SASL (${mechanisms.join(', ')})`);
     const { kind } = this.credentials;
     if (kind !== 'scram' && kind !== 'password') throw this.cannotAnswer(MECHANISM);
     this.state = { kind: 'server-first' };
-    return encodeInitialResponse(GS2_HEADER + this.clientFirstBare);
+    const data = this.binding?.data;
+    // 'y' lets a server that did offer binding see that someone took the offer out.
+    const header = bound ? 'p=tls-server-end-point,,' : data === undefined ? 'n,,' : 'y,,';
+    this.channel = header + (bound ? data?.toString('latin1') : '');
+    return encodeInitialResponse(header + this.clientFirstBare, bound ? BOUND_MECHANISM : MECHANISM);
+  }
+
+  private canBind(code: number, offer: Buffer): boolean {
+    const offered = code === AuthCode.Sasl && offer.toString('latin1').split('\0').includes(BOUND_MECHANISM);
+    return offered && this.binding?.data !== undefined;
   }
 
   private async prove(serverFirst: ServerFirst): Promise<Buffer> {
@@ -140,7 +166,7 @@ export class Prover {
       throw protocolViolation("the server's SCRAM nonce does not extend ours");
     }
     const { clientKey, serverKey } = await this.keysFor(serverFirst);
-    const bare = `c=${Buffer.from(GS2_HEADER).toString('base64')},r=${serverFirst.nonce}`;
+    const bare = `c=${Buffer.from(this.channel, 'latin1').toString('base64')},r=${serverFirst.nonce}`;
     const transcript = transcriptOf(this.clientFirstBare, serverFirst.text, bare);
     const proof = maskWithSignature(clientKey, sha256(clientKey), transcript);
     this.state = { kind: 'server-final', signature: hmac(serverKey, transcript) };

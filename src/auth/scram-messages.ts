@@ -31,9 +31,9 @@ const SERVER_FIRST = /^r=([!-+\--~]+),s=([^,]+),i=([1-9]\d*)(?:,.*)?$/;
 const CLIENT_FINAL = /^(c=([^,]+),r=([^,]+)(?:,.*)?),p=([^,]+)$/;
 const SERVER_FINAL = /^v=([^,]+)(?:,.*)?$/;
 
-export function encodeInitialResponse(clientFirst: string): Buffer {
-  const body = Buffer.from(`${MECHANISM}\0\0\0\0\0${clientFirst}`, 'latin1');
-  body.writeInt32BE(clientFirst.length, MECHANISM.length + 1);
+export function encodeInitialResponse(clientFirst: string, mechanism: string = MECHANISM): Buffer {
+  const body = Buffer.from(`${mechanism}\0\0\0\0\0${clientFirst}`, 'latin1');
+  body.writeInt32BE(clientFirst.length, mechanism.length + 1);
   return body;
 }
 

@@ -3,6 +3,7 @@
 import { readFileSync } from 'node:fs';
 import { Command, CommanderError, Option } from 'commander';
 import type { TargetFlags } from './target.js';
+import type { TraceFlags } from './trace/trace.js';
 
 interface Flags extends TargetFlags {
   readonly verbose?: boolean;
@@ -51,6 +52,27 @@ function createProgram(): Command {
     .action(async () => {
       const { runDemo } = await import('./demo/demo.js');
       await runDemo();
+    });
+
+  program
+    .command('trace')
+    .description('print the messages of a session, or how those of two servers differ')
+    .argument('<conninfo>', 'a URL or key=value pairs, as libpq takes them')
+    .argument('[sql...]', 'the statements to run')
+    .addOption(
+      new Option('--extended', 'use the extended protocol, with a Sync for each').conflicts('pipeline'),
+    )
+    .option('--pipeline', 'use the extended protocol, with one Sync for all')
+    .option('--rich', 'ask for the rich ReadyForQuery')
+    .addOption(new Option('--hex', 'print the bytes of each message too').conflicts('json'))
+    .option('--json', 'print a JSON object for each message, with its bytes')
+    .option(
+      '--against <conninfo>',
+      'run the same there, print what differs, and exit with 1 if anything does',
+    )
+    .action(async (conninfo: string, statements: string[], flags: TraceFlags) => {
+      const { trace } = await import('./trace/trace.js');
+      if (await trace(conninfo, statements, flags)) throw new Error('the servers differ');
     });
 
   program

@@ -2,7 +2,8 @@
 
 import { ConfigError, type Place } from '../config/config-error.js';
 import { type LoadedConfig, loadConfigFile } from '../config/load.js';
-import { configFromUrl, isConnectionUrl } from '../config/url.js';
+import { configFromUrl } from '../config/url.js';
+import { isConnectionUrl } from '../config/url-grammar.js';
 import * as values from '../config/values.js';
 
 export interface TargetFlags {

@@ -1,13 +1,37 @@
 /** The messages that a server sends, errors aside. */
 
 import type { Frame } from './frame.js';
-import { Backend, PROTOCOL_3_0 } from './protocol.js';
+import { Backend, PROTOCOL_3_0, toText } from './protocol.js';
 import type { MessageWriter } from './writer.js';
 
 export type Row = readonly (string | null)[];
 
 export function readDataRow(frame: Frame): Row {
   return Array.from({ length: frame.uint16() }, () => frame.value());
+}
+
+export interface Field {
+  readonly name: string;
+  /** 0 unless it is a column of a table. */
+  readonly tableOid: number;
+  readonly columnNumber: number;
+  readonly typeOid: number;
+  readonly typeSize: number;
+  readonly typeModifier: number;
+  readonly binary: boolean;
+}
+
+/** Names are read as UTF-8. */
+export function readRowDescription(frame: Frame): Field[] {
+  return Array.from({ length: frame.uint16() }, () => ({
+    name: toText(frame.string()),
+    tableOid: frame.int32() >>> 0,
+    columnNumber: (frame.uint16() << 16) >> 16,
+    typeOid: frame.int32() >>> 0,
+    typeSize: (frame.uint16() << 16) >> 16,
+    typeModifier: frame.int32(),
+    binary: frame.uint16() === 1,
+  }));
 }
 
 /**

@@ -65,6 +65,10 @@ export class ErrorResponse {
     return severity === 'FATAL' || severity === 'PANIC';
   }
 
+  entries(): Iterable<[letter: string, value: string]> {
+    return this.fields.entries();
+  }
+
   field(letter: string): string | undefined {
     return this.fields.get(letter);
   }

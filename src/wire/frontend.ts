@@ -85,8 +85,8 @@ export function writeDescribe(out: MessageWriter, target: number, name: string):
   out.begin(Frontend.Describe).byte(target).string(name).end();
 }
 
-export function writeExecute(out: MessageWriter, portal: string): void {
-  out.begin(Frontend.Execute).string(portal).int32(0).end();
+export function writeExecute(out: MessageWriter, portal: string, maxRows = 0): void {
+  out.begin(Frontend.Execute).string(portal).int32(maxRows).end();
 }
 
 export function writeClose(out: MessageWriter, target: number, name: string): void {
@@ -99,6 +99,10 @@ export function writeSync(out: MessageWriter): void {
 
 export function writeFlush(out: MessageWriter): void {
   out.begin(Frontend.Flush).end();
+}
+
+export function writeCopyFail(out: MessageWriter, reason: string): void {
+  out.begin(Frontend.CopyFail).string(reason).end();
 }
 
 export function writePassword(out: MessageWriter, body: Buffer): void {

@@ -25,6 +25,7 @@ export const Backend = {
   BindComplete: code('2'),
   CloseComplete: code('3'),
   CommandComplete: code('C'),
+  CopyBothResponse: code('W'),
   CopyData: code('d'),
   CopyDone: code('c'),
   CopyInResponse: code('G'),
@@ -52,6 +53,7 @@ export const Target = { Statement: code('S'), Portal: code('P') } as const;
 export const Status = { Idle: code('I'), InTransaction: code('T'), Failed: code('E') } as const;
 
 export const PROTOCOL_3_0 = 3 << 16;
+export const PROTOCOL_3_2 = PROTOCOL_3_0 | 2;
 
 /** The type byte and the length. */
 export const HEADER_BYTES = 5;

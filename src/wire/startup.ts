@@ -58,12 +58,20 @@ export function readStartupPacket(packet: Buffer): StartupPacket {
   return { kind: 'startup', minorVersion, parameters, protocolOptions };
 }
 
-export function writeStartupMessage(out: MessageWriter, parameters: ReadonlyMap<string, string>): void {
-  out.beginUntyped().int32(PROTOCOL_3_0);
+export function writeStartupMessage(
+  out: MessageWriter,
+  parameters: ReadonlyMap<string, string>,
+  version = PROTOCOL_3_0,
+): void {
+  out.beginUntyped().int32(version);
   for (const [name, value] of parameters) out.string(name).string(value);
   out.byte(0).end();
 }
 
 export function writeCancelRequest(out: MessageWriter, key: Buffer): void {
   out.beginUntyped().int32(CANCEL_REQUEST).bytes(key).end();
+}
+
+export function writeSslRequest(out: MessageWriter): void {
+  out.beginUntyped().int32(SSL_REQUEST).end();
 }

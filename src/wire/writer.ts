@@ -67,6 +67,15 @@ export class MessageWriter {
     return this;
   }
 
+  /** Writes text, not a byte string, as UTF-8. */
+  utf8(text: string): this {
+    const size = Buffer.byteLength(text);
+    if (size === text.length) return this.raw(text);
+    const at = this.reserve(size);
+    this.buffer.write(text, at);
+    return this;
+  }
+
   bytes(source: Buffer, start = 0, end = source.length): this {
     const at = this.reserve(end - start);
     copyBytes(source, start, end, this.buffer, at);

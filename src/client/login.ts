@@ -1,0 +1,134 @@
+/** The start-up of one connection, from its first message to its first ReadyForQuery. */
+
+import type { Socket } from 'node:net';
+import { TLSSocket } from 'node:tls';
+import { Prover } from '../auth/prover.js';
+import { AuthError } from '../auth/request.js';
+import { ErrorResponse } from '../wire/error-response.js';
+import { Frame, NO_BYTES } from '../wire/frame.js';
+import { writePassword } from '../wire/frontend.js';
+import { Backend, HEADER_BYTES, PROTOCOL_3_0, ProtocolError, toBytes, toText } from '../wire/protocol.js';
+import { writeStartupMessage } from '../wire/startup.js';
+import type { Tracer } from '../wire/tracer.js';
+import { MessageWriter } from '../wire/writer.js';
+import { type ConnectionSettings, type Endpoint, SOCKET_DIRECTORIES } from './connection-settings.js';
+import { DatabaseError, fieldsOf, type ServerFields } from './errors.js';
+import { lookUpPassword } from './password-file.js';
+import { channelBindingData } from './tls.js';
+import { readChunk } from './transport.js';
+
+const MAX_LOGIN_MESSAGE_BYTES = 1024 * 1024;
+
+export interface Greeting {
+  readonly parameters: Map<string, string>;
+  /** The body of BackendKeyData. */
+  readonly cancelKey: Buffer;
+  readonly protocol: number;
+  /** The first ReadyForQuery, and whatever has come behind it. */
+  readonly unread: Buffer;
+}
+
+export class Login {
+  /** Whether the server has accepted the user, so that a refusal is not about how it connected. */
+  authenticated = false;
+  private unread: Buffer = NO_BYTES;
+
+  constructor(
+    private readonly socket: Socket,
+    private readonly settings: ConnectionSettings,
+    private readonly signal: AbortSignal,
+    private readonly tracer: Tracer | undefined,
+  ) {}
+
+  async run(endpoint: Endpoint, onNotice: ((notice: ServerFields) => void) | undefined): Promise<Greeting> {
+    const { user, database, parameters: others, minProtocol, maxProtocol } = this.settings;
+    const { prover, note } = this.proverFor(endpoint);
+    const startup = [['user', user], ['database', database], ...others].map(
+      ([name = '', value = '']) => [name, toBytes(value)] as const,
+    );
+    this.send((out) => writeStartupMessage(out, new Map(startup), maxProtocol));
+
+    const parameters = new Map<string, string>();
+    let [cancelKey, protocol] = [NO_BYTES, maxProtocol];
+    for (;;) {
+      const frame = await this.next();
+      const { type } = frame;
+      if (type === Backend.ErrorResponse) throw new DatabaseError(fieldsOf(ErrorResponse.read(frame)));
+      if (type === Backend.NoticeResponse) {
+        onNotice?.(fieldsOf(ErrorResponse.read(frame)));
+      } else if (type === Backend.NegotiateProtocolVersion && !this.authenticated) {
+        protocol = PROTOCOL_3_0 | (frame.int32() & 0xffff);
+        if (protocol < minProtocol || protocol > maxProtocol) {
+          throw new ProtocolError(
+            `the server speaks protocol 3.${protocol & 0xffff}, which was not asked for`,
+          );
+        }
+      } else if (type === Backend.Authentication && !this.authenticated) {
+        await this.prove(prover, frame, note);
+      } else if (type === Backend.ParameterStatus && this.authenticated) {
+        parameters.set(frame.string(), toText(frame.string()));
+      } else if (type === Backend.BackendKeyData && this.authenticated) {
+        cancelKey = frame.rest();
+      } else if (type === Backend.ReadyForQuery && this.authenticated) {
+        return { parameters, cancelKey, protocol, unread: Buffer.concat([frame.bytes, this.unread]) };
+      } else {
+        throw new ProtocolError(`unexpected message type ${type} during start-up`);
+      }
+    }
+  }
+
+  private proverFor({ host, address, port }: Endpoint): { prover: Prover; note: string | undefined } {
+    const { socket, settings } = this;
+    const { user, database, channelBinding } = settings;
+    const name = SOCKET_DIRECTORIES.includes(host) ? 'localhost' : host || (address ?? '');
+    const { password, note } = settings.password
+      ? { password: settings.password, note: undefined }
+      : lookUpPassword(settings.passwordFile, [name, String(port), database, user]);
+    const prover = new Prover(
+      user,
+      password === undefined ? { kind: 'none' } : { kind: 'password', password },
+    );
+    if (channelBinding !== 'disable') {
+      const data = socket instanceof TLSSocket ? channelBindingData(socket) : undefined;
+      prover.binding = { data, required: channelBinding === 'require' };
+    }
+    return { prover, note };
+  }
+
+  private async prove(prover: Prover, frame: Frame, note: string | undefined): Promise<void> {
+    const code = frame.int32();
+    const response = await prover.respond({ code, data: frame.rest() }).catch((error: unknown) => {
+      throw error instanceof AuthError && note
+        ? new AuthError(error.code, `${error.message}; ${note}`)
+        : error;
+    });
+    this.authenticated = code === 0;
+    if (response !== undefined) this.send((out) => writePassword(out, response));
+  }
+
+  private send(write: (out: MessageWriter) => void): void {
+    const out = new MessageWriter();
+    write(out);
+    this.tracer?.sent(out.toBuffer());
+    this.socket.write(out.toBuffer());
+  }
+
+  private async next(): Promise<Frame> {
+    for (;;) {
+      const { unread } = this;
+      const size = unread.length < HEADER_BYTES ? HEADER_BYTES : 1 + unread.readInt32BE(1);
+      if (size < HEADER_BYTES || size > MAX_LOGIN_MESSAGE_BYTES) {
+        throw new ProtocolError('the server does not speak the PostgreSQL protocol');
+      }
+      if (unread.length >= size) {
+        const frame = Frame.ofBody(unread.subarray(0, size));
+        this.unread = unread.subarray(size);
+        frame.type = frame.byte();
+        // The conversation traces the ReadyForQuery, when it reads it.
+        if (frame.type !== Backend.ReadyForQuery) this.tracer?.received(frame.bytes);
+        return frame.rewind();
+      }
+      this.unread = Buffer.concat([unread, await readChunk(this.socket, this.signal)]);
+    }
+  }
+}

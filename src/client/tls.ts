@@ -1,0 +1,78 @@
+import { createHash } from 'node:crypto';
+import { existsSync, readFileSync, statSync } from 'node:fs';
+import { isIP, type Socket } from 'node:net';
+import { type ConnectionOptions, checkServerIdentity, connect, type TLSSocket } from 'node:tls';
+import type { TlsSettings } from './connection-settings.js';
+
+export const ALPN_PROTOCOL = 'postgresql';
+
+/** The DER of the object identifiers that name a hash other than SHA-256: with RSA, with ECDSA, and inside RSA-PSS. */
+const SIGNATURE_HASHES = Object.entries({
+  sha224: ['2a864886f70d01010e', '2a8648ce3d040301', '608648016503040204'],
+  sha384: ['2a864886f70d01010c', '2a8648ce3d040303', '608648016503040202'],
+  sha512: ['2a864886f70d01010d', '2a8648ce3d040304', '608648016503040203'],
+});
+
+/** Begins the handshake. As in libpq, the chain is checked in every mode if there is a root certificate to check it by. */
+export function startTls(socket: Socket, host: string, settings: TlsSettings): TLSSocket {
+  const { mode, rootCert, minVersion, maxVersion } = settings;
+  const hasRoot = rootCert !== 'system' && existsSync(rootCert);
+  if (mode.startsWith('verify') && !hasRoot && rootCert !== 'system') {
+    throw new Error(
+      `root certificate file ${rootCert} does not exist; give sslrootcert, or set it to system`,
+    );
+  }
+  if (mode === 'verify-full' && host === '') throw new Error('sslmode=verify-full needs a host name');
+  return connect({
+    socket,
+    minVersion,
+    maxVersion,
+    ALPNProtocols: [ALPN_PROTOCOL],
+    rejectUnauthorized: hasRoot || rootCert === 'system',
+    checkServerIdentity: (_, certificate) =>
+      mode === 'verify-full' ? checkServerIdentity(host, certificate) : undefined,
+    ...(settings.sni && host !== '' && !isIP(host) && { servername: host }),
+    ...(hasRoot && { ca: readFileSync(rootCert) }),
+    ...(hasRoot && existsSync(settings.crl) && { crl: splitPem(readFileSync(settings.crl, 'latin1')) }),
+    ...clientIdentity(settings),
+  });
+}
+
+/** Node reads only the first list of a file. */
+function splitPem(text: string): string[] {
+  return text.split(/(?=-----BEGIN )/).filter((part) => part.includes('-----BEGIN '));
+}
+
+function clientIdentity({ cert, key, passphrase }: TlsSettings): ConnectionOptions {
+  if (!existsSync(cert)) return {};
+  if (!existsSync(key)) throw new Error(`there is a certificate, but no private key file ${key}`);
+  const { mode, uid } = statSync(key);
+  if (process.platform !== 'win32' && mode & (uid === 0 ? 0o037 : 0o077)) {
+    throw new Error(`others can access the private key file ${key}; run chmod 0600 on it`);
+  }
+  return {
+    cert: readFileSync(cert),
+    key: readFileSync(key),
+    ...(passphrase !== undefined && { passphrase }),
+  };
+}
+
+/** tls-server-end-point of RFC 5929: the certificate's hash, by the function that it was signed with or by SHA-256. */
+export function channelBindingData(socket: TLSSocket): Buffer | undefined {
+  const der: Buffer | undefined = socket.getPeerCertificate().raw;
+  if (der === undefined) return undefined;
+  // A certificate is a sequence of what is signed, the signature's algorithm, and the signature.
+  const signed = element(der, element(der, 0).start);
+  const algorithm = der.subarray(signed.end, element(der, signed.end).end);
+  const [hash = 'sha256'] =
+    SIGNATURE_HASHES.find(([, ids]) => ids.some((id) => algorithm.includes(id, 0, 'hex'))) ?? [];
+  return createHash(hash).update(der).digest();
+}
+
+/** Where the contents of the DER element at `at` lie. */
+function element(der: Buffer, at: number): { start: number; end: number } {
+  const first = der.readUInt8(at + 1);
+  const lengthBytes = first < 0x80 ? 0 : first & 0x7f;
+  const start = at + 2 + lengthBytes;
+  return { start, end: start + (lengthBytes === 0 ? first : der.readUIntBE(at + 2, lengthBytes)) };
+}

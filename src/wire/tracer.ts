@@ -1,0 +1,101 @@
+import { describeMessage, quote, word } from './describe.js';
+import type { Frame } from './frame.js';
+import { Framer } from './framer.js';
+import { Backend, Frontend, HEADER_BYTES } from './protocol.js';
+import { readStartupPacket, startupPacketSize } from './startup.js';
+
+export interface TracedMessage {
+  readonly direction: 'sent' | 'received';
+  /** As in PostgreSQL's manual, such as `ReadyForQuery`. */
+  readonly name: string;
+  /** Its contents, on one line. */
+  readonly text: string;
+  /** The whole message. Undefined for one that holds a password or a proof. */
+  readonly bytes: Buffer | undefined;
+}
+
+const SASL_FINAL = 12;
+const SETS_PASSWORD = /\bpassword\s*(?:=|(?:e|u&)?'|\$\w*\$)/i;
+const PACKET_NAMES = { ssl: 'SSLRequest', gssenc: 'GSSENCRequest', cancel: 'CancelRequest' } as const;
+
+/** Turns the bytes of one connection, as its client sends and receives them from the first on, into messages. */
+export class Tracer {
+  private readonly framers = { sent: this.framerFor('sent'), received: this.framerFor('received') };
+  /** What has come of a packet that opens the connection. Undefined once the start-up message has passed. */
+  private opening: Buffer | undefined = Buffer.alloc(0);
+  private awaitsAnswerByte = false;
+
+  constructor(private readonly onMessage: (message: TracedMessage) => void) {}
+
+  /** Throws at a length that no message can have. */
+  sent(bytes: Buffer): void {
+    let rest = bytes;
+    while (this.opening !== undefined) {
+      const all = Buffer.concat([this.opening, rest]);
+      const size = startupPacketSize(all) ?? Number.POSITIVE_INFINITY;
+      this.opening = all;
+      if (all.length < size) return;
+      this.onPacket(all.subarray(0, size));
+      rest = all.subarray(size);
+    }
+    this.framers.sent.push(rest, rest.length);
+  }
+
+  /** Throws at a length that no message can have. */
+  received(bytes: Buffer): void {
+    const answer = bytes.subarray(0, Number(this.awaitsAnswerByte));
+    if (answer.length > 0) {
+      this.awaitsAnswerByte = false;
+      const text = word(answer.toString('latin1'));
+      this.onMessage({ direction: 'received', name: 'EncryptionAnswer', text, bytes: Buffer.from(answer) });
+    }
+    this.framers.received.push(bytes.subarray(answer.length), bytes.length - answer.length);
+  }
+
+  private onPacket(bytes: Buffer): void {
+    const packet = readStartupPacket(bytes);
+    this.awaitsAnswerByte = packet.kind === 'ssl' || packet.kind === 'gssenc';
+    if (packet.kind !== 'startup') {
+      this.opening = Buffer.alloc(0);
+      this.onMessage({ direction: 'sent', name: PACKET_NAMES[packet.kind], text: '', bytes });
+      return;
+    }
+    this.opening = undefined;
+    const parameters = Array.from(packet.parameters, ([name, value]) => `${word(name)}=${quote(value)}`);
+    const text = [`3.${packet.minorVersion}`, ...parameters, ...packet.protocolOptions.map(word)].join(' ');
+    this.onMessage({ direction: 'sent', name: 'StartupMessage', text, bytes });
+  }
+
+  private framerFor(direction: TracedMessage['direction']): Framer {
+    return new Framer({
+      gather: (_type, size) => size,
+      onRest: () => {},
+      onMessage: (frame) => {
+        const { name, text } = describeMessage(frame, direction === 'sent');
+        const secret = secretIn(frame, direction === 'sent');
+        const bytes = secret ? undefined : Buffer.from(frame.bytes.subarray(frame.start, frame.end));
+        this.onMessage({ direction, name, text: secret ?? text, bytes });
+        return true;
+      },
+    });
+  }
+}
+
+/** Returns what is to stand for the message's contents, if they must not be shown. */
+function secretIn({ type, bytes, start, end }: Frame, fromClient: boolean): string | undefined {
+  if (!fromClient) {
+    const final =
+      type === Backend.Authentication && end - start >= 9 && bytes.readInt32BE(start + 5) === SASL_FINAL;
+    return final ? 'SASLFinal (withheld)' : undefined;
+  }
+  if (type === Frontend.Password) return '(withheld)';
+  const isSql = type === Frontend.Query || type === Frontend.Parse;
+  return isSql && SETS_PASSWORD.test(bytes.toString('latin1', start + HEADER_BYTES, end))
+    ? '(withheld: it may hold a password)'
+    : undefined;
+}
+
+/** One line, such as `< ReadyForQuery I T=0 H=0`. */
+export function formatMessage({ direction, name, text }: TracedMessage): string {
+  return `${direction === 'sent' ? '>' : '<'} ${name}${text && ` ${text}`}`;
+}
