@@ -62,7 +62,7 @@ export async function open(conninfo: string | Conninfo, options: ConnectOptions)
 /** One connection. */
 export class Client extends Queryable {
   private readonly handlers: Map<string, Set<Handler>>;
-  private readonly lsnWaiter = new LsnWaiter(this);
+  private readonly lsnWaiter = new LsnWaiter(new Queryable(this.context, 0));
 
   constructor(established: Established, options: ConnectOptions & { readonly cachedStatements: number }) {
     const statements = new Statements(options.cachedStatements);
@@ -134,9 +134,12 @@ export class Client extends Queryable {
 
   /** Waits until a standby, or through the pooler a replica, has replayed a position. Not inside a transaction. */
   async waitForLsn(position: string, options: WaitOptions = {}): Promise<WaitResult> {
-    (await this.turns.hold(options.signal))();
-    if (this.status !== 'idle') throw new UsageError('waitForLsn cannot be used inside a transaction');
-    return this.lsnWaiter.wait(position, options);
+    this.checkUsable();
+    // It keeps its turn between its statements, so that a read that is asked for behind it sees the position.
+    return this.turns.during(() => {
+      if (this.status !== 'idle') throw new UsageError('waitForLsn cannot be used inside a transaction');
+      return this.lsnWaiter.wait(position, options);
+    }, options.signal);
   }
 
   /** Lets the calls that have been made finish, and then says goodbye. */

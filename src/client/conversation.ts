@@ -104,7 +104,9 @@ export class Conversation implements FrameSink {
 
   /** To be called when its request has been written to `out`. */
   expect(pending: Pending): void {
-    if (this.skippingAfter !== undefined && !pending.synced) {
+    if (this.ending !== undefined) {
+      this.settle(pending, this.endingError(true));
+    } else if (this.skippingAfter !== undefined && !pending.synced) {
       this.settle(pending, new PipelineAbortedError(this.skippingAfter));
     } else {
       this.pending.push(pending);

@@ -1,6 +1,6 @@
 /** COPY as Node streams. Each has the connection to itself from when its turn comes until it has closed. */
 
-import { Readable, Writable } from 'node:stream';
+import { addAbortSignal, Readable, Writable } from 'node:stream';
 import type { Frame } from '../wire/frame.js';
 import { writeCopyFail } from '../wire/frontend.js';
 import { Backend, Frontend } from '../wire/protocol.js';
@@ -33,7 +33,8 @@ export class CopyFrom extends Writable {
   /** Known when it has finished. */
   rowCount: number | undefined;
   private state: 'waiting' | 'copying' | 'over' = 'waiting';
-  private onCopying: (() => void) | undefined;
+  /** The write or the end that has yet to be sent. */
+  private deferred: { readonly action: () => void; readonly callback: Callback } | undefined;
   private readonly interrupt = new AbortController();
   private readonly done: Promise<void>;
 
@@ -44,7 +45,7 @@ export class CopyFrom extends Writable {
     signal: AbortSignal | undefined,
   ) {
     check(text, 'in');
-    super(signal && { signal });
+    super();
     const run = (): Promise<void> =>
       exchange(
         conversation,
@@ -58,6 +59,8 @@ export class CopyFrom extends Writable {
       interrupted,
     );
     this.done.catch((error: Error) => this.destroy(error));
+    // Not by the constructor's option: a signal that has fired would destroy a stream that is half made.
+    if (signal) addAbortSignal(signal, this);
   }
 
   override _write(chunk: Buffer, _encoding: string, callback: Callback): void {
@@ -65,7 +68,7 @@ export class CopyFrom extends Writable {
   }
 
   override _writev(chunks: { chunk: Buffer }[], callback: Callback): void {
-    this.whenCopying(() => {
+    this.whenCopying(callback, () => {
       const { conversation } = this;
       for (const { chunk } of chunks) {
         for (let at = 0; at < chunk.length; at += MAX_DATA_BYTES) {
@@ -80,7 +83,7 @@ export class CopyFrom extends Writable {
   }
 
   override _final(callback: Callback): void {
-    this.whenCopying(() => {
+    this.whenCopying(callback, () => {
       this.state = 'over';
       this.conversation.out.begin(Frontend.CopyDone).end();
       this.conversation.flush();
@@ -93,9 +96,10 @@ export class CopyFrom extends Writable {
       this.state = 'over';
       writeCopyFail(this.conversation.out, 'the stream was destroyed');
       this.conversation.flush();
-    } else {
-      this.interrupt.abort();
     }
+    // A server that waits for a lock does not read the CopyFail.
+    this.interrupt.abort();
+    this.takeDeferred()?.callback(error ?? new Error('the stream was destroyed'));
     const closed = (): void => callback(error);
     this.done.then(closed, closed);
   }
@@ -105,9 +109,15 @@ export class CopyFrom extends Writable {
   }
 
   /** After a failure nothing more is sent, and the stream is destroyed. */
-  private whenCopying(action: () => void): void {
+  private whenCopying(callback: Callback, action: () => void): void {
     if (this.state === 'copying') action();
-    else this.onCopying = action;
+    else this.deferred = { action, callback };
+  }
+
+  private takeDeferred(): CopyFrom['deferred'] {
+    const { deferred } = this;
+    this.deferred = undefined;
+    return deferred;
   }
 
   private onReply(frame: Frame): boolean {
@@ -117,7 +127,7 @@ export class CopyFrom extends Writable {
       refuseCopyIn(this.conversation);
     } else {
       this.state = 'copying';
-      this.onCopying?.();
+      this.takeDeferred()?.action();
     }
     return false;
   }
@@ -138,7 +148,7 @@ export class CopyTo extends Readable {
     signal: AbortSignal | undefined,
   ) {
     check(text, 'out');
-    super(signal && { signal });
+    super();
     const run = async (): Promise<void> => {
       this.copying = true;
       try {
@@ -159,6 +169,7 @@ export class CopyTo extends Readable {
       () => this.push(null),
       (error: Error) => this.destroy(error),
     );
+    if (signal) addAbortSignal(signal, this);
   }
 
   override _read(): void {

@@ -136,7 +136,10 @@ export async function* streamRows(
     while (!complete) {
       await cancellable(conversation, options.signal, () => exchange(conversation, false, write, onReply));
       if (builder.failure !== undefined) throw builder.failure.error;
-      for (const row of builder.rows.splice(0)) yield row;
+      for (const row of builder.rows.splice(0)) {
+        options.signal?.throwIfAborted();
+        yield row;
+      }
     }
   } catch (error) {
     failed = true;

@@ -7,7 +7,7 @@ import { Backend, Frontend, ProtocolError, Status, Target } from '../wire/protoc
 import type { Conversation, Pending } from './conversation.js';
 import { type ClientError, DatabaseError, UsageError } from './errors.js';
 import { type Parsers, RowReader } from './rows.js';
-import { checkText, copyDirection, isAtomic, isReusable } from './sql-text.js';
+import { checkText, copyDirection, isAtomic, isReusable, outdatesStatements } from './sql-text.js';
 import type { NamedStatement, Statements } from './statements.js';
 import { type Parameter, writeBindValues } from './values.js';
 
@@ -37,6 +37,8 @@ export interface Context {
 }
 
 const NO_FIELDS: readonly Field[] = [];
+/** A prepared statement's columns have changed, or it is gone. */
+const STALE_CODES: readonly string[] = ['0A000', '26000'];
 
 /** Gathers the rows of one statement after another. */
 export class ResultBuilder {
@@ -145,6 +147,8 @@ export class Execution implements Pending {
     builder.reader = reader;
     writeExecute(out, '');
     if (this.synced) writeSync(out);
+    // Its reply would say so too, but too late for the statements that are sent behind it.
+    if (this.statement === undefined && outdatesStatements(text)) statements.dropAll();
     conversation.expect(this);
   }
 
@@ -153,6 +157,8 @@ export class Execution implements Pending {
     const { type } = frame;
     if (type === Backend.BindComplete) {
       this.bound = true;
+      // The style of dates may have changed since this was sent.
+      if (statement?.state === 'gone' && builder.reader) builder.describe(builder.reader.fields);
       return false;
     }
     if (type === Backend.ParseComplete && statement?.state === 'parsing') statement.state = 'ready';
@@ -182,7 +188,7 @@ export class Execution implements Pending {
       return;
     }
     const { conversation, statements } = this.context;
-    const stale = error instanceof DatabaseError && !this.parsing && !this.bound && isStale(error);
+    const stale = error instanceof DatabaseError && !this.parsing && !this.bound && mayBeStale(error);
     if (statement !== undefined && (stale || statement.state === 'parsing')) statements.drop(statement);
     // It can be sent again unseen only if that changes no order, and no transaction has failed with it.
     if (stale && this.synced && conversation.status === Status.Idle && conversation.outstanding === 0) {
@@ -191,7 +197,7 @@ export class Execution implements Pending {
       return;
     }
     if (error instanceof DatabaseError) error.safeToRetry = isAtomic(this.text);
-    error.transient ||= stale && !error.code.startsWith('42');
+    error.transient ||= stale && STALE_CODES.includes(error.code);
     this.reject(error);
   }
 
@@ -205,7 +211,10 @@ export class Execution implements Pending {
   }
 }
 
-/** Whether a statement that was prepared earlier may have failed only for that: its tables have changed, or it is gone. */
-function isStale({ code }: DatabaseError): boolean {
-  return code === '0A000' || code === '26000' || code.startsWith('42');
+/**
+ * Whether a statement may have failed at Bind only because it was prepared earlier. Its parameters keep their types when
+ * a column's changes, and then a value does not fit (class 22) or an operator is missing (class 42).
+ */
+function mayBeStale({ code }: DatabaseError): boolean {
+  return STALE_CODES.includes(code) || code.startsWith('22') || code.startsWith('42');
 }

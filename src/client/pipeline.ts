@@ -1,5 +1,5 @@
 import { writeBind, writeFlush, writeSync } from '../wire/frontend.js';
-import { type ClientError, DatabaseError, UsageError } from './errors.js';
+import { ClientError, DatabaseError, UsageError } from './errors.js';
 import { type Context, Execution, type Result, type Row, type RowOptions } from './execution.js';
 import { type Query, sql, toParameters } from './values.js';
 
@@ -13,7 +13,7 @@ function unhurried<T>(promise: Promise<T>): Promise<T> {
 
 /** The first error of the statements between two Syncs. */
 interface Segment {
-  failure?: { readonly error: unknown };
+  failure?: ClientError;
 }
 
 /**
@@ -45,7 +45,8 @@ export class Pipeline {
       [resolve, reject] = settlers;
     });
     const fail = (error: unknown): void => {
-      segment.failure ??= { error };
+      // What a parser throws does not keep the segment from committing.
+      if (error instanceof ClientError) segment.failure ??= error;
       unhurried(result);
       reject(error);
     };
@@ -67,16 +68,15 @@ export class Pipeline {
     const segment = this.segment ?? {};
     this.segment = undefined;
     const done = new Promise<void>((resolve, reject) => {
-      conversation.checkOpen();
       writeSync(conversation.out);
       conversation.expect({
         synced: true,
         onReply: () => false,
         onError(error: ClientError): void {
           error.safeToRetry = error instanceof DatabaseError;
-          segment.failure ??= { error };
+          segment.failure ??= error;
         },
-        onEnd: () => (segment.failure === undefined ? resolve() : reject(segment.failure.error)),
+        onEnd: () => (segment.failure === undefined ? resolve() : reject(segment.failure)),
       });
     });
     return unhurried(done);

@@ -189,7 +189,7 @@ export class Queryable {
     }
   }
 
-  private checkUsable(): void {
+  protected checkUsable(): void {
     if (this.over !== undefined) throw new UsageError(this.over);
   }
 }

@@ -37,6 +37,13 @@ export function isReusable(text: string): boolean {
   );
 }
 
+/** Whether it removes the prepared statements, or changes how their literals would be read. */
+export function outdatesStatements(text: string): boolean {
+  return /^\s*(?:(?:discard|deallocate|reset)\s+all|(?:re)?set\s+(?:session\s+|local\s+)?(?:time\s*zone|datestyle|intervalstyle))\b/i.test(
+    text,
+  );
+}
+
 /** Whether an error undoes all that it did. The others can commit along the way. */
 export function isAtomic(text: string): boolean {
   return !/^(?:call|do|vacuum|cluster|reindex)$/.test(firstWord(text)) && !/\bconcurrently\b/i.test(text);

@@ -84,8 +84,9 @@ function toText(value: unknown, position: number): string {
   if (typeof value === 'object' && value !== null && !(value instanceof Date)) {
     if ('toPostgres' in value && typeof value.toPostgres === 'function') return String(value.toPostgres());
     const prototype: unknown = Object.getPrototypeOf(value);
-    if (prototype === null || prototype === Object.prototype || 'toJSON' in value)
-      return JSON.stringify(value);
+    const plain = prototype === null || prototype === Object.prototype;
+    const json: string | undefined = plain || 'toJSON' in value ? JSON.stringify(value) : undefined;
+    if (json !== undefined) return json;
   }
   const kind =
     value instanceof Template
