@@ -15,6 +15,7 @@ Examples:
   pgtether postgres://app:secret@db.example.com/shop
   pgtether /etc/pgbouncer/pgbouncer.ini
   pgtether demo
+  pgtether trace postgres://app@db.example.com/shop 'SELECT 1'
   pgtether install-module --pg-config /usr/lib/postgresql/18/bin/pg_config`;
 
 /** Returns the exit status. Any failure is one line on stderr, unless it quotes another program. */

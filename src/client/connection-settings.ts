@@ -139,6 +139,9 @@ function endpointsOf(given: Given): Endpoint[] {
     const address = addresses[at]?.trim() || undefined;
     if (address !== undefined && !isIP(address)) throw fault('hostaddr must be a numeric address');
     const host = hosts[at]?.trim() || (address === undefined ? defaultHost(port) : '');
+    if (!host.startsWith('/') && /[\s#;"']/.test(host)) {
+      throw fault('host must be a name, an address or a directory, without quotes or a comment');
+    }
     return { host, address, port };
   });
 }

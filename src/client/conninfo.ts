@@ -52,6 +52,11 @@ export const CONNINFO_PLACE: Place = { file: 'connection parameters' };
 
 const PAIR = /\s*([^\s=]+)\s*=\s*(?:'((?:[^'\\]|\\.)*)'|(?!')((?:[^\s\\]|\\.)*))/sy;
 
+/** Values that errors and traces repeat, and the signs that a password has strayed into one. */
+const REPEATED: readonly Keyword[] = ['host', 'dbname', 'user', 'service', 'application_name'];
+const LIKE_URL = /^\s*["']?[\w+:]+:\/[^@]*@|:\/\//;
+const LIKE_PASSWORD = /password\s*=/i;
+
 /** What is given wins over a service, and that over the environment. */
 export function gatherConninfo(given: string | Conninfo, env: Environment): Map<Keyword, string> {
   const refused = REFUSED_VARIABLES.find((name) => env[name]);
@@ -61,6 +66,7 @@ export function gatherConninfo(given: string | Conninfo, env: Environment): Map<
     const value = env[VARIABLES[key]];
     return value ? [[key, value] as const] : [];
   });
+  for (const [key, value] of [...fromEnvironment, ...stated]) checkNoPassword(key, value);
   const service = new Map([...fromEnvironment, ...stated]).get('service');
   const all = new Map([
     ...fromEnvironment,
@@ -72,6 +78,22 @@ export function gatherConninfo(given: string | Conninfo, env: Environment): Map<
     if (value === '') all.delete(key);
   }
   return all;
+}
+
+function checkNoPassword(key: Keyword, value: string): void {
+  if (!REPEATED.includes(key)) return;
+  if (LIKE_PASSWORD.test(value)) {
+    throw new ConfigError(
+      CONNINFO_PLACE,
+      `${key} has taken in a password; part pairs by spaces, and write an empty value as ''`,
+    );
+  }
+  if ((key === 'host' || key === 'dbname') && LIKE_URL.test(value)) {
+    throw new ConfigError(
+      CONNINFO_PLACE,
+      `${key} looks like a URL, which must stand alone and start with postgres://`,
+    );
+  }
 }
 
 function entriesOf(given: Conninfo): [Keyword, string][] {

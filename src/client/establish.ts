@@ -2,6 +2,7 @@
 
 import { randomInt } from 'node:crypto';
 import { lookup } from 'node:dns/promises';
+import { once } from 'node:events';
 import type { Socket } from 'node:net';
 import { TLSSocket } from 'node:tls';
 import { AuthError } from '../auth/request.js';
@@ -58,7 +59,9 @@ export async function establish(
   const endpoints = ordered(settings.endpoints);
   for (const target of targets) {
     for (const named of endpoints) {
-      for (const endpoint of ordered((await attempt(named, () => addressesOf(named))) ?? [])) {
+      for (const endpoint of ordered(
+        (await attempt(named, () => addressesOf(named, options.signal))) ?? [],
+      )) {
         const established = await attempt(endpoint, () => connectTo(endpoint, target, settings, options));
         if (established !== undefined) return established;
       }
@@ -83,9 +86,16 @@ function final(error: unknown): unknown {
   throw refusal;
 }
 
-async function addressesOf(endpoint: Endpoint): Promise<Endpoint[]> {
+async function addressesOf(endpoint: Endpoint, outer: AbortSignal | undefined): Promise<Endpoint[]> {
   if (endpoint.address !== undefined || isUnixSocket(endpoint)) return [endpoint];
-  return (await lookup(endpoint.host, { all: true })).map(({ address }) => ({ ...endpoint, address }));
+  // A look-up cannot be stopped, only left behind.
+  const found = await withDeadline(0, outer, (signal) =>
+    Promise.race([
+      lookup(endpoint.host, { all: true }),
+      once(signal, 'abort').then(() => Promise.reject(signal.reason)),
+    ]),
+  );
+  return found.map(({ address }) => ({ ...endpoint, address }));
 }
 
 async function connectTo(
@@ -101,7 +111,10 @@ async function connectTo(
   if (unfit === undefined) return established;
   const goodbye = new MessageWriter();
   writeTerminate(goodbye);
-  established.socket.end(goodbye.toBuffer()).resume();
+  established.socket.write(goodbye.toBuffer());
+  established.socket.destroySoon();
+  established.tracer?.received(established.unread);
+  established.tracer?.sent(goodbye.toBuffer());
   throw new Error(unfit);
 }
 
@@ -122,6 +135,7 @@ async function negotiate(
           ? ['offer', 'none']
           : ['demand'];
   let refusal: DatabaseError | undefined;
+  let handshake: HandshakeError | undefined;
   for (const [at, encryption] of ways.entries()) {
     const tracer = trace && new Tracer(trace);
     let socket: Socket | undefined;
@@ -143,6 +157,9 @@ async function negotiate(
       const refused = error instanceof DatabaseError && !login?.authenticated;
       const differs = encryption === 'none' || socket instanceof TLSSocket;
       if (refused) refusal ??= error;
+      if (error instanceof HandshakeError) handshake = error;
+      // The server's "no encryption" would hide why there was none.
+      if (refusal && handshake) refusal.message += `; ${handshake.message}`;
       // A wrong password says more than that the other way is not allowed.
       if (at === ways.length - 1) throw refused && error.code === '28P01' ? error : (refusal ?? error);
       if (!(error instanceof HandshakeError) && !(refused && differs)) throw error;

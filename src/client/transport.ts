@@ -3,10 +3,11 @@
 import { once } from 'node:events';
 import { connect, type Socket } from 'node:net';
 import { join } from 'node:path';
+import type { TLSSocket } from 'node:tls';
 import { writeSslRequest } from '../wire/startup.js';
 import type { Tracer } from '../wire/tracer.js';
 import { MessageWriter } from '../wire/writer.js';
-import type { ConnectionSettings, Endpoint } from './connection-settings.js';
+import type { ConnectionSettings, Endpoint, TlsSettings } from './connection-settings.js';
 import { ALPN_PROTOCOL, startTls } from './tls.js';
 
 /** 'offer' goes on in the clear if the server has no TLS. */
@@ -39,8 +40,7 @@ export async function openTransport(
     await once(socket, 'connect', { signal });
     if (encryption === 'none') return socket;
     if (tls.direct || (await askForTls(socket, signal, tracer))) {
-      const secure = startTls(socket, host, tls).on('error', () => {});
-      await once(secure, 'secureConnect', { signal }).catch((cause: Error) => {
+      const secure = await shakeHands(socket, host, tls, signal).catch((cause: Error) => {
         throw signal.aborted
           ? cause
           : new HandshakeError(`the TLS handshake failed: ${cause.message}`, { cause });
@@ -76,6 +76,17 @@ export async function readChunk(socket: Socket, signal: AbortSignal): Promise<Bu
       signal.addEventListener('abort', wake);
     });
   }
+}
+
+async function shakeHands(
+  socket: Socket,
+  host: string,
+  tls: TlsSettings,
+  signal: AbortSignal,
+): Promise<TLSSocket> {
+  const secure = startTls(socket, host, tls).on('error', () => {});
+  await once(secure, 'secureConnect', { signal });
+  return secure;
 }
 
 async function askForTls(socket: Socket, signal: AbortSignal, tracer: Tracer | undefined): Promise<boolean> {

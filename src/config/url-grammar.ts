@@ -30,7 +30,7 @@ export function parseUrl(url: string, parameters: readonly string[]): Map<string
   const fields = new Map(parts.map(([key, value]) => [key, decode(key, value)]));
 
   // Unless the authority is whole and the query has given no password, a stray key may be a piece of one.
-  let mayQuoteKeys = at >= 0 || /^,*$/.test(port);
+  let mayQuoteKeys = (at >= 0 || /^,*$/.test(port)) && !query.includes('@');
   for (const pair of query.split('&').filter(Boolean)) {
     const [key, value] = cut(pair, '=');
     if (!parameters.includes(key)) {
@@ -39,7 +39,7 @@ export function parseUrl(url: string, parameters: readonly string[]): Map<string
       throw new ConfigError(URL_PLACE, `${name} is not supported${advice}`);
     }
     if (key === pair) throw new ConfigError(URL_PLACE, `parameter ${key} has no value`);
-    if (key === 'password') mayQuoteKeys = false;
+    if (key.endsWith('password')) mayQuoteKeys = false;
     fields.set(key, decode(key, value));
   }
   return fields;

@@ -28,11 +28,16 @@ export function quote(value: string | null): string {
   const shown = bytes.subarray(0, MAX_SHOWN_BYTES);
   const text =
     isUtf8(bytes) && !bytes.includes(0) ? JSON.stringify(shown.toString()) : `0x${shown.toString('hex')}`;
-  const safe = text.replace(
-    /[\x7f-\x9f\u2028\u2029]/g,
+  const safe = escapeControls(text);
+  return shown.length < bytes.length ? `${safe}... (${bytes.length} bytes)` : safe;
+}
+
+/** Escapes what could end a line, drive a terminal or turn the direction of writing. */
+export function escapeControls(text: string): string {
+  return text.replace(
+    /[\p{Cc}\p{Bidi_Control}\u2028\u2029]/gu,
     (c) => `\\u${c.charCodeAt(0).toString(16).padStart(4, '0')}`,
   );
-  return shown.length < bytes.length ? `${safe}... (${bytes.length} bytes)` : safe;
 }
 
 /** Quotes only where it must. */

@@ -1,7 +1,6 @@
 import { describeMessage, quote, word } from './describe.js';
-import type { Frame } from './frame.js';
 import { Framer } from './framer.js';
-import { Backend, Frontend, HEADER_BYTES } from './protocol.js';
+import { mayHoldPassword, Secrets, WITHHELD } from './secrets.js';
 import { readStartupPacket, startupPacketSize } from './startup.js';
 
 export interface TracedMessage {
@@ -14,8 +13,6 @@ export interface TracedMessage {
   readonly bytes: Buffer | undefined;
 }
 
-const SASL_FINAL = 12;
-const SETS_PASSWORD = /\bpassword\s*(?:=|(?:e|u&)?'|\$\w*\$)/i;
 const PACKET_NAMES = { ssl: 'SSLRequest', gssenc: 'GSSENCRequest', cancel: 'CancelRequest' } as const;
 
 /** Turns the bytes of one connection, as its client sends and receives them from the first on, into messages. */
@@ -24,6 +21,7 @@ export class Tracer {
   /** What has come of a packet that opens the connection. Undefined once the start-up message has passed. */
   private opening: Buffer | undefined = Buffer.alloc(0);
   private awaitsAnswerByte = false;
+  private readonly secrets = new Secrets();
 
   constructor(private readonly onMessage: (message: TracedMessage) => void) {}
 
@@ -61,6 +59,10 @@ export class Tracer {
       return;
     }
     this.opening = undefined;
+    if (mayHoldPassword(bytes.toString('latin1'))) {
+      this.onMessage({ direction: 'sent', name: 'StartupMessage', text: WITHHELD, bytes: undefined });
+      return;
+    }
     const parameters = Array.from(packet.parameters, ([name, value]) => `${word(name)}=${quote(value)}`);
     const text = [`3.${packet.minorVersion}`, ...parameters, ...packet.protocolOptions.map(word)].join(' ');
     this.onMessage({ direction: 'sent', name: 'StartupMessage', text, bytes });
@@ -72,27 +74,13 @@ export class Tracer {
       onRest: () => {},
       onMessage: (frame) => {
         const { name, text } = describeMessage(frame, direction === 'sent');
-        const secret = secretIn(frame, direction === 'sent');
+        const secret = direction === 'sent' ? this.secrets.inSent(frame) : this.secrets.inReceived(frame);
         const bytes = secret ? undefined : Buffer.from(frame.bytes.subarray(frame.start, frame.end));
         this.onMessage({ direction, name, text: secret ?? text, bytes });
         return true;
       },
     });
   }
-}
-
-/** Returns what is to stand for the message's contents, if they must not be shown. */
-function secretIn({ type, bytes, start, end }: Frame, fromClient: boolean): string | undefined {
-  if (!fromClient) {
-    const final =
-      type === Backend.Authentication && end - start >= 9 && bytes.readInt32BE(start + 5) === SASL_FINAL;
-    return final ? 'SASLFinal (withheld)' : undefined;
-  }
-  if (type === Frontend.Password) return '(withheld)';
-  const isSql = type === Frontend.Query || type === Frontend.Parse;
-  return isSql && SETS_PASSWORD.test(bytes.toString('latin1', start + HEADER_BYTES, end))
-    ? '(withheld: it may hold a password)'
-    : undefined;
 }
 
 /** One line, such as `< ReadyForQuery I T=0 H=0`. */

@@ -1,7 +1,9 @@
 /** `pgtether trace`: prints the messages of a session, or how those of two servers differ. */
 
 import { diffArrays } from 'diff';
+import { escapeControls } from '../../wire/describe.js';
 import { formatMessage, type TracedMessage } from '../../wire/tracer.js';
+import { Output } from './output.js';
 import { record, type Session } from './record.js';
 
 /** What two servers sent is held in memory to be compared. */
@@ -27,27 +29,47 @@ export async function trace(
 ): Promise<boolean> {
   const protocol = flags.pipeline ? 'pipeline' : flags.extended ? 'extended' : 'simple';
   const session: Session = { statements, protocol, rich: flags.rich === true };
-  if (flags.against === undefined) {
-    await record(conninfo, session, (message) => print(message, flags));
-    return false;
+  const output = new Output();
+  let differ = false;
+  try {
+    if (flags.against === undefined) {
+      await record(conninfo, session, (message) => output.write(render(message, flags)));
+    } else {
+      const first = await received(conninfo, session);
+      const differences = compare(first, await received(flags.against, session));
+      differ = differences.length > 0;
+      for (const { message, ...where } of differences) output.write(render(message, flags, where));
+      if (!differ && !flags.json) output.write(`The servers sent the same ${first.length} messages.`);
+    }
+  } catch (error) {
+    if (output.abandoned) return differ;
+    // The message may be a server's.
+    throw output.failure ?? new Error(escapeControls((error as Error).message), { cause: error });
   }
-  const [first, second] = [await received(conninfo, session), await received(flags.against, session)];
+  return differ;
+}
+
+interface Difference {
+  readonly server: 'first' | 'second';
+  readonly step: number;
+  readonly message: TracedMessage;
+}
+
+/** The messages that only one of the servers sent. */
+function compare(first: Received[], second: Received[]): Difference[] {
   const changes = diffArrays(first, second, {
     comparator: (a, b) => a.key === b.key,
     maxEditLength: MAX_EDITS,
   });
-  const from = first.findIndex(({ key }, at) => key !== second[at]?.key);
+  const mismatch = first.findIndex(({ key }, at) => key !== second[at]?.key);
+  const from = mismatch < 0 ? first.length : mismatch;
   const differences = changes?.filter(({ added, removed }) => added || removed) ?? [
     { added: false, value: first.slice(from) },
     { added: true, value: second.slice(from) },
   ];
-  for (const { added, value } of differences) {
-    for (const { message, step } of value)
-      print(message, flags, { server: added ? 'second' : 'first', step });
-  }
-  if (differences.length === 0 && !flags.json)
-    console.log(`The servers sent the same ${first.length} messages.`);
-  return differences.length > 0;
+  return differences.flatMap(({ added, value }) =>
+    value.map(({ message, step }): Difference => ({ server: added ? 'second' : 'first', step, message })),
+  );
 }
 
 interface Received {
@@ -74,29 +96,28 @@ async function received(conninfo: string, session: Session): Promise<Received[]>
 
 /** Leaves out process ids, cancel keys, salts and nonces. */
 function comparable({ name, text, bytes }: TracedMessage): string {
-  if (bytes === undefined || name === 'BackendKeyData') return name;
+  if (name === 'BackendKeyData') return name;
+  if (bytes === undefined) return `${name} ${text}`;
   if (name === 'NotificationResponse') return `A${bytes.toString('latin1', 9)}`;
   return /^(?:MD5Password|SASLContinue) /.test(text) && name === 'Authentication'
     ? text.replace(/ .*/s, '')
     : bytes.toString('latin1');
 }
 
-function print(
+function render(
   message: TracedMessage,
   { hex, json }: TraceFlags,
-  difference?: { readonly server: 'first' | 'second'; readonly step: number },
-): void {
+  difference?: Omit<Difference, 'message'>,
+): string {
   const digits = hex || json ? message.bytes?.toString('hex') : undefined;
   if (json) {
     const { direction, name, text } = message;
-    console.log(JSON.stringify({ ...difference, direction, name, text, hex: digits ?? null }));
-    return;
+    return JSON.stringify({ ...difference, direction, name, text, hex: digits ?? null });
   }
   const where =
     difference &&
     `${difference.server.padEnd(6)} ${difference.step === 0 ? 'start-up' : `step ${difference.step}`} `;
-  console.log((where ?? '') + formatMessage(message));
-  for (const line of digits?.match(new RegExp(`.{1,${2 * HEX_BYTES_PER_LINE}}`, 'g')) ?? []) {
-    console.log(`    ${line.replace(/..(?!$)/g, '$& ')}`);
-  }
+  const rows = digits?.match(new RegExp(`.{1,${2 * HEX_BYTES_PER_LINE}}`, 'g')) ?? [];
+  const dump = rows.map((row) => `\n    ${row.replace(/..(?!$)/g, '$& ')}`);
+  return (where ?? '') + formatMessage(message) + dump.join('');
 }
