@@ -10,7 +10,13 @@ export type Parser = (text: string) => unknown;
 /** By the OID of the type. */
 export type Parsers = Readonly<Record<number, Parser>>;
 
-const INTEGERS: readonly number[] = [builtins.INT2, builtins.INT4, builtins.OID];
+const NUMBERS: readonly number[] = [
+  builtins.INT2,
+  builtins.INT4,
+  builtins.OID,
+  builtins.FLOAT4,
+  builtins.FLOAT8,
+];
 const STRINGS: readonly number[] = [
   builtins.TEXT,
   builtins.VARCHAR,
@@ -23,18 +29,28 @@ const STRINGS: readonly number[] = [
 const TIMESTAMPS: readonly number[] = [builtins.TIMESTAMP, builtins.TIMESTAMPTZ, 1115, 1185, 3908, 3910];
 const INTERVALS: readonly number[] = [builtins.INTERVAL, 1187];
 
+/** A reader that has made this many objects gets a function of its own for them. */
+const ROWS_BEFORE_COMPILING = 256;
+/** Any integer of this many digits is a double exactly, and so is the power of ten that it is divided by. */
+const MAX_EXACT_DIGITS = 15;
+const POWERS_OF_TEN = Array.from({ length: MAX_EXACT_DIGITS + 1 }, (_, exponent) => Number(`1e${exponent}`));
+
+const DOT = 0x2e;
 const MINUS = 0x2d;
 const ZERO = 0x30;
 const TRUE = 0x74;
 
 /** The common types are read straight from the bytes. */
-type Column = 'integer' | 'boolean' | 'string' | 'bytes' | Parser;
+type Column = 'number' | 'boolean' | 'string' | 'bytes' | Parser;
+type MakeRow = (frame: Frame) => Record<string, unknown>;
 
 export class RowReader {
   private readonly columns: readonly Column[];
   private readonly names: readonly string[];
   /** Every row is a copy, and so has the same shape. A column named __proto__ is a property like the others. */
   private readonly blank: Readonly<Record<string, unknown>>;
+  private made = 0;
+  private compiled: MakeRow | undefined = undefined;
 
   constructor(
     readonly fields: readonly Field[],
@@ -48,8 +64,10 @@ export class RowReader {
 
   object(frame: Frame): Record<string, unknown> {
     const { columns, names } = this;
-    const row = { ...this.blank };
     this.checkCount(frame);
+    if (this.compiled !== undefined) return this.compiled(frame);
+    if (++this.made === ROWS_BEFORE_COMPILING) this.compiled = compile(names, columns);
+    const row = { ...this.blank };
     for (let at = 0; at < columns.length; at++)
       row[names[at] as string] = readValue(frame, columns[at] as Column);
     return row;
@@ -74,7 +92,7 @@ function columnOf(
   if (binary) return 'bytes';
   const parser = parsers[typeOid];
   if (parser !== undefined) return parser;
-  if (INTEGERS.includes(typeOid)) return 'integer';
+  if (NUMBERS.includes(typeOid)) return 'number';
   if (typeOid === builtins.BOOL) return 'boolean';
   const keptAsText =
     STRINGS.includes(typeOid) ||
@@ -89,15 +107,42 @@ function readValue(frame: Frame, column: Column): unknown {
   const { bytes } = frame;
   const start = frame.skip(size);
   const end = start + size;
-  if (column === 'integer') {
-    const negative = bytes[start] === MINUS;
-    let value = 0;
-    for (let at = negative ? start + 1 : start; at < end; at++)
-      value = 10 * value + (bytes[at] as number) - ZERO;
-    return negative ? -value : value;
-  }
+  if (column === 'number') return readNumber(bytes, start, end);
   if (column === 'boolean') return bytes[start] === TRUE;
   if (column === 'bytes') return Buffer.from(bytes.subarray(start, end));
   const text = bytes.toString(undefined, start, end);
   return column === 'string' ? text : column(text);
+}
+
+function readNumber(bytes: Buffer, start: number, end: number): number {
+  const first = bytes[start] === MINUS ? start + 1 : start;
+  let value = 0;
+  let decimals = 0;
+  let plain = end - first <= MAX_EXACT_DIGITS;
+  for (let at = first; at < end && plain; at++) {
+    const byte = bytes[at] as number;
+    if (byte === DOT) decimals = end - at - 1;
+    else if (byte >= ZERO && byte <= ZERO + 9) value = 10 * value + byte - ZERO;
+    else plain = false;
+  }
+  if (!plain) return Number(bytes.toString('latin1', start, end));
+  if (decimals > 0) value /= POWERS_OF_TEN[decimals] as number;
+  return first > start ? -value : value;
+}
+
+/**
+ * V8 makes an object from a literal several times as fast as key by key. A name appears in the code only as a JSON
+ * string. Returns undefined where the process may not make code.
+ */
+function compile(names: readonly string[], columns: readonly Column[]): MakeRow | undefined {
+  const keyOf = (name: string): string => (name === '__proto__' ? '["__proto__"]' : JSON.stringify(name));
+  const properties = names.map((name, at) => `${keyOf(name)}: read(frame, columns[${at}])`);
+  try {
+    return new Function('read', 'columns', `return (frame) => ({ ${properties.join()} });`)(
+      readValue,
+      columns,
+    );
+  } catch {
+    return undefined;
+  }
 }
