@@ -28,6 +28,9 @@ const MAX_MESSAGE_BYTES = 2 ** 30 + 5;
 /** As in libpq, this much is sent without being asked for. */
 const MAX_UNSENT_BYTES = 64 * 1024;
 
+/** Making a request takes a fraction of the time of running it, so the server is busy while this many more are made. */
+const FLUSH_RATIO = 4;
+
 const CLOSED = 'the connection has been closed';
 
 /** A request that awaits its reply. It hears `onEnd` exactly once, and last. */
@@ -131,9 +134,9 @@ export class Conversation implements FrameSink {
     if (tracer !== undefined) this.guard(() => tracer.sent(bytes));
   }
 
-  /** Flushes at once if the server has nothing else to do, and otherwise with whatever else is asked for right now. */
+  /** Flushes at once if the server may soon run out of work, and otherwise with whatever else is asked for right now. */
   flushSoon(): void {
-    if (this.outstanding === 1) this.flush();
+    if (this.unsent >= FLUSH_RATIO * (this.outstanding - this.unsent)) this.flush();
     else if (!this.flushScheduled) {
       this.flushScheduled = true;
       queueMicrotask(this.flushScheduledRequests);
