@@ -145,6 +145,10 @@ export class Prover {
   private openScram(offer: Buffer): Buffer {
     const mechanisms = offer.toString('latin1').split('\0').filter(Boolean);
     const bound = this.canBind(AuthCode.Sasl, offer);
+    if (!bound && this.binding !== undefined && mechanisms.includes(BOUND_MECHANISM)) {
+      // The server thinks that it is speaking TLS, so someone in between has taken that off.
+      throw protocolViolation(`the server offered ${BOUND_MECHANISM} on a connection without TLS`);
+    }
     if (!bound && !mechanisms.includes(MECHANISM)) throw unsupported(`SASL (${mechanisms.join(', ')})`);
     const { kind } = this.credentials;
     if (kind !== 'scram' && kind !== 'password') throw this.cannotAnswer(MECHANISM);

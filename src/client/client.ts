@@ -3,8 +3,8 @@ import { RICH_PARAMETER } from '../wire/rich.js';
 import type { TracedMessage } from '../wire/tracer.js';
 import { resolveSettings } from './connection-settings.js';
 import type { Conninfo, Environment } from './conninfo.js';
-import { Conversation, type Notification } from './conversation.js';
-import { type ConnectionError, type ServerFields, UsageError } from './errors.js';
+import { CLOSED, Conversation, type Notification } from './conversation.js';
+import { ConnectionError, type ServerFields, UsageError } from './errors.js';
 import { type Established, establish } from './establish.js';
 import type { SessionFacts } from './facts.js';
 import { Queryable } from './queryable.js';
@@ -20,6 +20,7 @@ const PARSE_SETTINGS: readonly string[] = [
   'DateStyle',
   'IntervalStyle',
   'TimeZone',
+  'search_path',
   'standard_conforming_strings',
 ];
 
@@ -75,11 +76,14 @@ export class Client extends Queryable {
           queueMicrotask(() => handler(notification));
       },
       onParameter(name: string): void {
-        if (PARSE_SETTINGS.includes(name)) statements.dropAll();
+        if (PARSE_SETTINGS.includes(name)) statements.expireAll();
       },
     });
     super({ conversation, statements, parsers: options.parsers ?? {} }, 0);
     this.handlers = handlers;
+    void conversation.closed.then((error) =>
+      this.turns.interrupt(new ConnectionError(error?.message ?? CLOSED, false, error?.cause)),
+    );
   }
 
   /** Where it is connected, of the hosts that it was given. */

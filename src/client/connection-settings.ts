@@ -11,9 +11,6 @@ import { PROTOCOL_3_0, PROTOCOL_3_2 } from '../wire/protocol.js';
 import { CONNINFO_PLACE, type Conninfo, type Environment, gatherConninfo, type Keyword } from './conninfo.js';
 import { homeOf } from './service-file.js';
 
-/** Where builds of libpq look for the server's socket. */
-export const SOCKET_DIRECTORIES: readonly string[] = ['/var/run/postgresql', '/tmp'];
-
 const SSL_MODES = ['disable', 'allow', 'prefer', 'require', 'verify-ca', 'verify-full'] as const;
 const SESSION_ATTRS = ['any', 'read-write', 'read-only', 'primary', 'standby', 'prefer-standby'] as const;
 const PROTOCOLS = { '3.0': PROTOCOL_3_0, '3.2': PROTOCOL_3_2, latest: PROTOCOL_3_2 } as const;
@@ -138,7 +135,7 @@ function endpointsOf(given: Given): Endpoint[] {
     );
     const address = addresses[at]?.trim() || undefined;
     if (address !== undefined && !isIP(address)) throw fault('hostaddr must be a numeric address');
-    const host = hosts[at]?.trim() || (address === undefined ? defaultHost(port) : '');
+    const host = hosts[at]?.trim() || (address === undefined ? defaultHost() : '');
     if (!host.startsWith('/') && /[\s#;"']/.test(host)) {
       throw fault('host must be a name, an address or a directory, without quotes or a comment');
     }
@@ -146,9 +143,10 @@ function endpointsOf(given: Given): Endpoint[] {
   });
 }
 
-function defaultHost(port: number): string {
+/** Where this system's libpq is likely to look. Not by where a socket is: anyone can make one in /tmp. */
+export function defaultHost(): string {
   if (process.platform === 'win32') return 'localhost';
-  return SOCKET_DIRECTORIES.find((directory) => existsSync(join(directory, `.s.PGSQL.${port}`))) ?? '/tmp';
+  return existsSync('/var/run/postgresql') ? '/var/run/postgresql' : '/tmp';
 }
 
 function tlsOf(given: Given, directory: string): TlsSettings {

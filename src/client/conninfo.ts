@@ -43,6 +43,14 @@ const VARIABLES = {
 /** They ask for checks that are not made here, so going on would be unsafe. */
 const REFUSED_VARIABLES = ['PGREQUIREAUTH', 'PGREQUIREPEER', 'PGREQUIRESSL', 'PGSSLCERTMODE', 'PGSSLCRLDIR'];
 
+const MODES: readonly string[] = [
+  'sslmode',
+  'sslnegotiation',
+  'channel_binding',
+  'gssencmode',
+  'target_session_attrs',
+];
+
 export type Keyword = keyof typeof VARIABLES;
 export type Conninfo = { readonly [Key in Keyword]?: string | number | undefined };
 export type Environment = Readonly<Record<string, string | undefined>>;
@@ -75,7 +83,8 @@ export function gatherConninfo(given: string | Conninfo, env: Environment): Map<
   ]);
   for (const [key, value] of all) {
     if (value.includes('\0')) throw new ConfigError(CONNINFO_PLACE, `${key} may not contain a zero byte`);
-    if (value === '') all.delete(key);
+    // An empty mode has overridden the environment's, and must not fall back to a weaker default.
+    if (value === '' && !MODES.includes(key)) all.delete(key);
   }
   return all;
 }

@@ -31,7 +31,7 @@ const MAX_UNSENT_BYTES = 64 * 1024;
 /** Making a request takes a fraction of the time of running it, so the server is busy while this many more are made. */
 const FLUSH_RATIO = 4;
 
-const CLOSED = 'the connection has been closed';
+export const CLOSED = 'the connection has been closed';
 
 /** A request that awaits its reply. It hears `onEnd` exactly once, and last. */
 export interface Pending {

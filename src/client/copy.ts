@@ -24,6 +24,12 @@ function check(text: string, direction: 'in' | 'out'): void {
   );
 }
 
+/** The application has the error from elsewhere, so a stream that no one listens to must not end the process with it. */
+function abandon(stream: Readable | Writable, reason: Error): void {
+  stream.on('error', () => {});
+  stream.destroy(reason);
+}
+
 function rowCountOf(frame: Frame): number {
   return Number(frame.string().split(' ').at(-1));
 }
@@ -46,13 +52,17 @@ export class CopyFrom extends Writable {
   ) {
     check(text, 'in');
     super();
-    const run = (): Promise<void> =>
-      exchange(
+    const run = async (): Promise<void> => {
+      const running = exchange(
         conversation,
         true,
         () => writeQueryText(conversation, text),
         (frame) => this.onReply(frame),
       );
+      turns.onInterrupt((reason) => abandon(this, reason));
+      await running;
+      if (this.state === 'waiting') throw new UsageError('the statement has run, and took no data');
+    };
     const { signal: interrupted } = this.interrupt;
     this.done = turns.during(
       () => cancellable(conversation, interrupted, run).finally(() => this.leave()),
@@ -151,6 +161,7 @@ export class CopyTo extends Readable {
     super();
     const run = async (): Promise<void> => {
       this.copying = true;
+      turns.onInterrupt((reason) => abandon(this, reason));
       try {
         await exchange(
           conversation,

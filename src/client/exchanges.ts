@@ -1,11 +1,18 @@
 /** Exchanges that have the connection to themselves and are awaited step by step. */
 
 import type { Frame } from '../wire/frame.js';
-import { writeCopyFail, writeDescribe, writeExecute, writeFlush, writeSync } from '../wire/frontend.js';
-import { Backend, Frontend, Target } from '../wire/protocol.js';
+import {
+  writeBind,
+  writeCopyFail,
+  writeDescribe,
+  writeExecute,
+  writeFlush,
+  writeSync,
+} from '../wire/frontend.js';
+import { Backend, Frontend, Status, Target } from '../wire/protocol.js';
 import { cancellable } from './cancel.js';
 import type { Conversation } from './conversation.js';
-import { type ClientError, DatabaseError, UsageError } from './errors.js';
+import { ClientError, DatabaseError, UsageError } from './errors.js';
 import {
   type Context,
   checkStatement,
@@ -44,6 +51,11 @@ export function exchange(
 
 export function writeQueryText({ out }: Conversation, text: string): void {
   out.begin(Frontend.Query).utf8(text).byte(0).end();
+}
+
+/** Has the server fail, so that the Sync behind this commits nothing. */
+export function writeFailure({ out }: Conversation): void {
+  writeBind(out, '', 'the client has given up');
 }
 
 export function refuseCopyIn(conversation: Conversation): void {
@@ -131,6 +143,13 @@ export async function* streamRows(
     return complete || frame.type === Backend.PortalSuspended;
   };
 
+  const judge = (error: unknown): unknown => {
+    if (opened && error instanceof ClientError) {
+      error.safeToRetry = (error.safeToRetry || error instanceof DatabaseError) && isAtomic(text);
+    }
+    return error;
+  };
+
   checkStatement(text);
   try {
     while (!complete) {
@@ -143,9 +162,10 @@ export async function* streamRows(
     }
   } catch (error) {
     failed = true;
-    if (error instanceof DatabaseError) error.safeToRetry = isAtomic(text);
-    throw error;
+    // A statement that is reported to have failed must not commit. Inside a transaction, that is for its end to say.
+    if (opened && conversation.status === Status.Idle) writeFailure(conversation);
+    throw judge(error);
   } finally {
-    if (opened) await (failed ? sync().catch(() => {}) : sync());
+    if (opened) await sync().catch((error: unknown) => (failed ? undefined : Promise.reject(judge(error))));
   }
 }

@@ -53,8 +53,8 @@ export class ResultBuilder {
   ) {}
 
   describe(fields: readonly Field[]): void {
-    const { parsers, conversation } = this.context;
-    this.reader = new RowReader(fields, { ...parsers, ...this.options.parsers }, conversation.parameters);
+    const { parsers } = this.context;
+    this.reader = new RowReader(fields, { ...parsers, ...this.options.parsers });
   }
 
   /** Returns the result if this message completes one. */
@@ -83,7 +83,7 @@ export class ResultBuilder {
     const { rows, reader } = this;
     const lastSpace = tag.lastIndexOf(' ');
     const counted = tag.charCodeAt(tag.length - 1) <= 0x39;
-    if (!counted && (tag === 'DEALLOCATE ALL' || tag === 'DISCARD ALL')) this.context.statements.dropAll();
+    if (!counted && outdatesStatements(tag)) this.context.statements.expireAll();
     return {
       rows,
       command: counted ? tag.slice(0, tag.indexOf(' ')) : tag,
@@ -148,7 +148,7 @@ export class Execution implements Pending {
     writeExecute(out, '');
     if (this.synced) writeSync(out);
     // Its reply would say so too, but too late for the statements that are sent behind it.
-    if (this.statement === undefined && outdatesStatements(text)) statements.dropAll();
+    if (this.statement === undefined && outdatesStatements(text)) statements.expireAll();
     conversation.expect(this);
   }
 
@@ -157,8 +157,6 @@ export class Execution implements Pending {
     const { type } = frame;
     if (type === Backend.BindComplete) {
       this.bound = true;
-      // The style of dates may have changed since this was sent.
-      if (statement?.state === 'gone' && builder.reader) builder.describe(builder.reader.fields);
       return false;
     }
     if (type === Backend.ParseComplete && statement?.state === 'parsing') statement.state = 'ready';

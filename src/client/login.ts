@@ -11,7 +11,7 @@ import { Backend, HEADER_BYTES, PROTOCOL_3_0, ProtocolError, toBytes, toText } f
 import { writeStartupMessage } from '../wire/startup.js';
 import type { Tracer } from '../wire/tracer.js';
 import { MessageWriter } from '../wire/writer.js';
-import { type ConnectionSettings, type Endpoint, SOCKET_DIRECTORIES } from './connection-settings.js';
+import { type ConnectionSettings, defaultHost, type Endpoint } from './connection-settings.js';
 import { DatabaseError, fieldsOf, type ServerFields } from './errors.js';
 import { lookUpPassword } from './password-file.js';
 import { channelBindingData } from './tls.js';
@@ -80,7 +80,7 @@ export class Login {
   private proverFor({ host, address, port }: Endpoint): { prover: Prover; note: string | undefined } {
     const { socket, settings } = this;
     const { user, database, channelBinding } = settings;
-    const name = SOCKET_DIRECTORIES.includes(host) ? 'localhost' : host || (address ?? '');
+    const name = host === defaultHost() ? 'localhost' : host || (address ?? '');
     const { password, note } = settings.password
       ? { password: settings.password, note: undefined }
       : lookUpPassword(settings.passwordFile, [name, String(port), database, user]);

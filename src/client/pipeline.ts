@@ -1,6 +1,9 @@
-import { writeBind, writeFlush, writeSync } from '../wire/frontend.js';
+import { writeFlush, writeSync } from '../wire/frontend.js';
+import { Status } from '../wire/protocol.js';
 import { ClientError, DatabaseError, UsageError } from './errors.js';
+import { runScript, writeFailure } from './exchanges.js';
 import { type Context, Execution, type Result, type Row, type RowOptions } from './execution.js';
+import { isAtomic } from './sql-text.js';
 import { type Query, sql, toParameters } from './values.js';
 
 function ignore(): void {}
@@ -11,9 +14,12 @@ function unhurried<T>(promise: Promise<T>): Promise<T> {
   return promise;
 }
 
-/** The first error of the statements between two Syncs. */
+/** The statements between two Syncs. */
 interface Segment {
+  /** Their first error. */
   failure?: ClientError;
+  /** Whether one of them has committed something by itself, so that they cannot just be run again. */
+  committed?: boolean;
 }
 
 /**
@@ -44,13 +50,22 @@ export class Pipeline {
     const result = new Promise<Result<R>>((...settlers) => {
       [resolve, reject] = settlers;
     });
+    const succeed = (outcome: Result<R>): void => {
+      const { rowCount, command } = outcome;
+      segment.committed ||=
+        rowCount === undefined && (/^(?:COMMIT|PREPARE T)/.test(command) || !isAtomic(text));
+      resolve(outcome);
+    };
     const fail = (error: unknown): void => {
       // What a parser throws does not keep the segment from committing.
-      if (error instanceof ClientError) segment.failure ??= error;
+      if (error instanceof ClientError) {
+        segment.failure ??= error;
+        error.safeToRetry &&= !segment.committed && segment.failure.safeToRetry;
+      }
       unhurried(result);
       reject(error);
     };
-    new Execution(this.context, text, parameters, options, false, resolve, fail).send(
+    new Execution(this.context, text, parameters, options, false, succeed, fail).send(
       this.segment === undefined,
     );
     this.segment = segment;
@@ -73,7 +88,7 @@ export class Pipeline {
         synced: true,
         onReply: () => false,
         onError(error: ClientError): void {
-          error.safeToRetry = error instanceof DatabaseError;
+          error.safeToRetry = error instanceof DatabaseError && !segment.committed;
           segment.failure ??= error;
         },
         onEnd: () => (segment.failure === undefined ? resolve() : reject(segment.failure)),
@@ -103,24 +118,33 @@ export class Pipeline {
 
   /** Runs `use` on a connection that nothing else is using. Statements that it leaves without a Sync get one. */
   static async run<T>(context: Context, use: (pipeline: Pipeline) => T | Promise<T>): Promise<T> {
+    const { conversation } = context;
     const pipeline = new Pipeline(context);
+    const outside = conversation.status === Status.Idle;
+    const end = (): Promise<void> => {
+      pipeline.ended = true;
+      conversation.flush();
+      return conversation.idle();
+    };
     try {
       const value = await use(pipeline);
-      const last = pipeline.segment && pipeline.sync();
-      pipeline.ended = true;
+      const last = pipeline.segment && pipeline.sendSync();
+      await end();
       await last;
       return value;
-    } finally {
+    } catch (error) {
       if (pipeline.segment !== undefined) pipeline.abandon();
-      pipeline.ended = true;
-      context.conversation.flush();
-      await context.conversation.idle();
+      await end();
+      // Later statements must not slip into a transaction that no one is going to commit.
+      if (outside && conversation.status !== Status.Idle)
+        await runScript(context, 'ROLLBACK', {}).catch(ignore);
+      throw error;
     }
   }
 
   /** Half of what was meant must not commit, so the server is made to fail before the Sync. */
   private abandon(): void {
-    writeBind(this.context.conversation.out, '', 'the pipeline was abandoned');
+    writeFailure(this.context.conversation);
     void this.sendSync();
   }
 

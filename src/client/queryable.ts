@@ -103,10 +103,20 @@ export class Queryable {
       throw new UsageError('batchRows must be a positive whole number');
     const [text, parameters] = unpack(query, values);
     const release = await this.turns.hold(options.signal);
+    const rows = streamRows(this.context, text, parameters, { ...options, batchRows }) as AsyncGenerator<
+      R,
+      void
+    >;
+    let interruption: Error | undefined;
+    this.turns.onInterrupt((reason) => {
+      if (interruption === undefined) rows.throw(reason).then(release, release);
+      interruption = reason;
+    });
     try {
-      yield* streamRows(this.context, text, parameters, { ...options, batchRows }) as AsyncGenerator<R, void>;
+      yield* rows;
+      if (interruption !== undefined) throw interruption;
     } finally {
-      release();
+      if (interruption === undefined) release();
     }
   }
 
@@ -142,6 +152,7 @@ export class Queryable {
       await run(nested ? savepoint : beginWith(options));
 
       const transaction = new Queryable(this.context, this.depth + 1);
+      this.turns.onInterrupt((reason) => transaction.turns.interrupt(reason));
       let value: T;
       try {
         value = await use(transaction);
@@ -149,6 +160,7 @@ export class Queryable {
         // A COMMIT would roll it back and call that a success.
         if (conversation.status === Status.Failed) throw failedTransaction();
       } catch (error) {
+        transaction.turns.interrupt(new UsageError('its transaction is being rolled back'));
         await transaction.finish('this transaction has ended');
         await rollBack().catch((cause: Error) =>
           conversation.destroy(`could not roll back: ${cause.message}`, cause),

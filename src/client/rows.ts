@@ -25,9 +25,16 @@ const STRINGS: readonly number[] = [
   builtins.NUMERIC,
   builtins.INT8,
 ];
-/** With their arrays and ranges. Their parsers know one style of output, and under any other the text is kept. */
-const TIMESTAMPS: readonly number[] = [builtins.TIMESTAMP, builtins.TIMESTAMPTZ, 1115, 1185, 3908, 3910];
-const INTERVALS: readonly number[] = [builtins.INTERVAL, 1187];
+/** Their parsers would round the bounds. */
+const RANGES: readonly number[] = [3904, 3906, 3908, 3910, 3912, 3926];
+
+const ISO_TIMESTAMP = /^(?!\d+-02-29 .* BC)\d{4,5}-\d\d-\d\d [\d:.+-]+(?: BC)?$/;
+const POSTGRES_INTERVAL = /^(?:[+-]?\d+ (?:year|mon|day)s? ?){0,3}(?:[+-]?\d+:\d\d:[\d.]+)?$/;
+/** With their arrays. Their parsers read one style of output and only ordinary values. Anything else is kept as text. */
+const READABLE: ReadonlyMap<number, RegExp> = new Map([
+  ...[builtins.TIMESTAMP, builtins.TIMESTAMPTZ, 1115, 1185].map((oid) => [oid, ISO_TIMESTAMP] as const),
+  ...[builtins.INTERVAL, 1187].map((oid) => [oid, POSTGRES_INTERVAL] as const),
+]);
 
 /** A reader that has made this many objects gets a function of its own for them. */
 const ROWS_BEFORE_COMPILING = 256;
@@ -55,9 +62,8 @@ export class RowReader {
   constructor(
     readonly fields: readonly Field[],
     parsers: Parsers,
-    parameters: ReadonlyMap<string, string>,
   ) {
-    this.columns = fields.map((field) => columnOf(field, parsers, parameters));
+    this.columns = fields.map((field) => columnOf(field, parsers));
     this.names = fields.map(({ name }) => name);
     this.blank = Object.fromEntries(this.names.map((name) => [name, null]));
   }
@@ -84,21 +90,19 @@ export class RowReader {
   }
 }
 
-function columnOf(
-  { typeOid, binary }: Field,
-  parsers: Parsers,
-  parameters: ReadonlyMap<string, string>,
-): Column {
+function columnOf({ typeOid, binary }: Field, parsers: Parsers): Column {
   if (binary) return 'bytes';
   const parser = parsers[typeOid];
   if (parser !== undefined) return parser;
   if (NUMBERS.includes(typeOid)) return 'number';
   if (typeOid === builtins.BOOL) return 'boolean';
-  const keptAsText =
-    STRINGS.includes(typeOid) ||
-    (TIMESTAMPS.includes(typeOid) && !(parameters.get('DateStyle') ?? 'ISO').startsWith('ISO')) ||
-    (INTERVALS.includes(typeOid) && (parameters.get('IntervalStyle') ?? 'postgres') !== 'postgres');
-  return keptAsText ? 'string' : getTypeParser(typeOid);
+  if (STRINGS.includes(typeOid) || RANGES.includes(typeOid)) return 'string';
+  const [parse, readable] = [getTypeParser(typeOid), READABLE.get(typeOid)];
+  if (readable === undefined) return parse;
+  return (text) => {
+    const elements = text.endsWith('}') ? (text.match(/[^{}",]+/g) ?? []) : [text];
+    return elements.every((element) => element === 'NULL' || readable.test(element)) ? parse(text) : text;
+  };
 }
 
 function readValue(frame: Frame, column: Column): unknown {

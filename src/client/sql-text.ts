@@ -1,21 +1,27 @@
-/** The little that the client needs to know of a statement, all of it from how the text begins. */
+/** The little that the client needs to know of a statement. */
 
 import { UsageError } from './errors.js';
 
-/** In lower case, behind any comments, semicolons and opening parentheses. */
-function firstWord(text: string): string {
-  const tokens = /\/\*|\*\/|--|[\n\r]|[a-z]+/gi;
-  let depth = 0;
-  let inLineComment = false;
-  for (const [token] of text.matchAll(tokens)) {
-    if (token === '\n' || token === '\r') inLineComment = false;
-    else if (inLineComment) continue;
-    else if (token === '/*') depth++;
-    else if (token === '*/') depth--;
-    else if (depth === 0 && token === '--') inLineComment = true;
-    else if (depth === 0) return token.toLowerCase();
+const TOKEN = /\/\*|--[^\n\r]*|'[^']*'|"[^"]*"|[a-z_]\w*/gi;
+
+/** The words of a text, in lower case, less those in comments and plain quotes. */
+function* wordsOf(text: string): Generator<string, undefined> {
+  const [tokens, comments] = [new RegExp(TOKEN), /\/\*|\*\//g];
+  for (let match = tokens.exec(text); match !== null; match = tokens.exec(text)) {
+    if (/^\w/.test(match[0])) yield match[0].toLowerCase();
+    if (match[0] !== '/*') continue;
+    comments.lastIndex = tokens.lastIndex;
+    for (let depth = 1; depth > 0; ) {
+      const [mark] = comments.exec(text) ?? [];
+      if (mark === undefined) return;
+      depth += mark === '/*' ? 1 : -1;
+    }
+    tokens.lastIndex = comments.lastIndex;
   }
-  return '';
+}
+
+function firstWord(text: string): string {
+  return wordsOf(text).next().value ?? '';
 }
 
 export function checkText(text: string): void {
@@ -25,28 +31,39 @@ export function checkText(text: string): void {
 
 export function copyDirection(text: string): 'in' | 'out' | undefined {
   if (firstWord(text) !== 'copy') return undefined;
-  const [, direction] = /^.*\b(from|to)\b(?:\s|\/\*.*?\*\/|--[^\n]*)+std(?:in|out)\b/is.exec(text) ?? [];
-  return direction === undefined ? undefined : direction.toLowerCase() === 'from' ? 'in' : 'out';
+  const words = [...wordsOf(text)].join(' ');
+  // A query with a string of another kind can have hidden the end from `wordsOf`.
+  const [, direction] =
+    / (from|to) std(?:in|out)\b/.exec(words) ??
+    (/[$\\]/.test(text) ? /\b(to)\s+stdout\b/i.exec(text) : []) ??
+    [];
+  return direction === undefined ? undefined : direction === 'from' ? 'in' : 'out';
 }
 
-/** Whether it may be prepared once and run again with the same meaning. A literal such as 'now' is fixed at Parse. */
+/**
+ * Whether it may be kept prepared without being asked for. A server fixes the types of parameters at Parse, and after DDL
+ * would convert what is written through the old ones. It also fixes what a literal such as 'now' or '10:00' means.
+ */
 export function isReusable(text: string): boolean {
+  const literals = text.match(/'[^']*'|\$([a-z_]*)\$.*?\$\1\$/gis) ?? [];
   return (
-    /^(?:select|insert|update|delete|merge|with|values|table)$/.test(firstWord(text)) &&
-    !/['$][^'$]{0,40}\b(?:now|today|tomorrow|yesterday)\b(?!\s*\()/i.test(text)
+    /^(?:select|with|values|table)$/.test(firstWord(text)) &&
+    !/\b(?:insert|update|delete|merge)\b/i.test(text) &&
+    !literals.some((literal) => /\d|\b(?:now|today|tomorrow|yesterday|epoch)\b/i.test(literal))
   );
 }
 
-/** Whether it removes the prepared statements, or changes how their literals would be read. */
+/** Whether a statement that was prepared before it may mean something else after it, or be gone. */
 export function outdatesStatements(text: string): boolean {
-  return /^\s*(?:(?:discard|deallocate|reset)\s+all|(?:re)?set\s+(?:session\s+|local\s+)?(?:time\s*zone|datestyle|intervalstyle))\b/i.test(
-    text,
-  );
+  return /^(?:discard|deallocate|set|reset|create|alter|drop|do|call|rollback|abort)$/.test(firstWord(text));
 }
 
 /** Whether an error undoes all that it did. The others can commit along the way. */
 export function isAtomic(text: string): boolean {
-  return !/^(?:call|do|vacuum|cluster|reindex)$/.test(firstWord(text)) && !/\bconcurrently\b/i.test(text);
+  return (
+    !/^(?:call|do|vacuum|analy[sz]e|cluster|reindex|copy)$/.test(firstWord(text)) &&
+    !/\bconcurrently\b/i.test(text)
+  );
 }
 
 export function quoteIdentifier(name: string): string {

@@ -3,6 +3,8 @@ import { Target } from '../wire/protocol.js';
 import type { MessageWriter } from '../wire/writer.js';
 import type { RowReader } from './rows.js';
 
+/** DDL of other sessions cannot be seen, so a statement that was not asked for is parsed again at this age. */
+const MAX_AGE_MS = 5_000;
 /** Longer statements are not kept. */
 const MAX_CACHED_TEXT_CHARS = 64 * 1024;
 
@@ -13,6 +15,7 @@ export class NamedStatement {
   /** Undefined if it returns no rows. */
   reader: RowReader | undefined = undefined;
   lastUse = 0;
+  readonly parsedAtMs = performance.now();
 
   constructor(
     readonly name: string,
@@ -33,7 +36,12 @@ export class Statements {
 
   get(text: string): NamedStatement | undefined {
     const statement = this.cached.get(text);
-    if (statement !== undefined) statement.lastUse = ++this.uses;
+    if (statement === undefined) return undefined;
+    if (performance.now() - statement.parsedAtMs > MAX_AGE_MS && !this.kept.has(text)) {
+      this.drop(statement);
+      return undefined;
+    }
+    statement.lastUse = ++this.uses;
     return statement;
   }
 
@@ -70,7 +78,7 @@ export class Statements {
     this.closing.push(statement.name);
   }
 
-  dropAll(): void {
+  expireAll(): void {
     for (const statement of this.cached.values()) this.drop(statement);
   }
 

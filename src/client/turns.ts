@@ -7,6 +7,8 @@ import type { Conversation } from './conversation.js';
 export class Turns {
   private held = false;
   private waiting: (() => void)[] = [];
+  private interruption: Error | undefined;
+  private stopHolder: ((reason: Error) => void) | undefined;
 
   constructor(private readonly conversation: Conversation) {}
 
@@ -42,7 +44,20 @@ export class Turns {
     }
   }
 
+  /** To be called by a holder that waits for the application, and so might never give the connection back. */
+  onInterrupt(stop: (reason: Error) => void): void {
+    this.stopHolder = stop;
+    if (this.interruption !== undefined) stop(this.interruption);
+  }
+
+  /** Stops such a holder, and every later one. */
+  interrupt(reason: Error): void {
+    this.interruption ??= reason;
+    this.stopHolder?.(this.interruption);
+  }
+
   private release(): void {
+    this.stopHolder = undefined;
     const { waiting } = this;
     let next = 0;
     this.held = false;

@@ -45,8 +45,10 @@ export function toParameters(values: readonly unknown[]): Parameter[] {
   if (values.length > MAX_PARAMETERS)
     throw new UsageError(`a statement can have at most ${MAX_PARAMETERS} parameters`);
   const parameters: Parameter[] = [];
-  for (const value of values) {
-    const bytes = value instanceof Uint8Array ? asBuffer(value) : undefined;
+  for (const given of values) {
+    const value = unwrap(given);
+    // A copy, since the statement may have to wait for its turn.
+    const bytes = value instanceof Uint8Array ? Buffer.from(value) : undefined;
     parameters.push(value === null ? null : (bytes ?? toText(value, parameters.length + 1)));
   }
   return parameters;
@@ -71,6 +73,11 @@ export function writeBindValues(
   out.uint16(0).end();
 }
 
+function unwrap(value: unknown): unknown {
+  const wrapped = typeof value === 'object' && value !== null && 'toPostgres' in value;
+  return wrapped && typeof value.toPostgres === 'function' ? value.toPostgres() : value;
+}
+
 function asBuffer(bytes: Uint8Array): Buffer {
   return Buffer.from(bytes.buffer, bytes.byteOffset, bytes.length);
 }
@@ -82,7 +89,6 @@ function toText(value: unknown, position: number): string {
   if (value instanceof Date && !Number.isNaN(value.getTime())) return dateText(value);
   if (Array.isArray(value)) return `{${Array.from(value, (item) => elementText(item, position)).join()}}`;
   if (typeof value === 'object' && value !== null && !(value instanceof Date)) {
-    if ('toPostgres' in value && typeof value.toPostgres === 'function') return String(value.toPostgres());
     const prototype: unknown = Object.getPrototypeOf(value);
     const plain = prototype === null || prototype === Object.prototype;
     const json: string | undefined = plain || 'toJSON' in value ? JSON.stringify(value) : undefined;
@@ -99,7 +105,8 @@ function toText(value: unknown, position: number): string {
   );
 }
 
-function elementText(item: unknown, position: number): string {
+function elementText(given: unknown, position: number): string {
+  const item = unwrap(given);
   if (item === null) return 'NULL';
   if (Array.isArray(item)) return toText(item, position);
   const text = item instanceof Uint8Array ? `\\x${asBuffer(item).toString('hex')}` : toText(item, position);

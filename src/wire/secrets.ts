@@ -9,7 +9,7 @@ export const WITHHELD = '(withheld: it may hold a password)';
 const MAX_SECRET_STATEMENTS = 1_000;
 
 const SASL_FINAL = '\0\0\0\x0c';
-const GIVES_PASSWORD = /password"?\s*(?:[=:]|(?:e|u&)?'|\$\w*\$|\/\*|--|to\s+e?['$])/i;
+const GIVES_PASSWORD = /password"?\s*(?:[=:]|(?:e|u&)?'|\$\w*\$|\/\*|--|%[\d$]*[ls]|to\s+e?['$])/i;
 const URL_WITH_PASSWORD = /:\/\/[^\s:/@]{0,256}:[^\s@]{1,256}@/;
 
 export function mayHoldPassword(text: string): boolean {

@@ -188,10 +188,12 @@ describe('the statement cache', () => {
   });
 
   test('fails once, as transient, where it cannot send a statement again unseen', async () => {
-    const { client } = await openWithTable(postgres);
-    const read = () => client.transaction((transaction) => transaction.query('SELECT * FROM t'));
+    const client = await open(postgres);
+    await postgres.admin.rows('CREATE TABLE widening (n int)');
+    const statement = await client.prepare('SELECT * FROM widening');
+    const read = () => client.transaction((transaction) => transaction.query(statement));
     await read();
-    await client.query('ALTER TABLE t ADD m int');
+    await postgres.admin.rows('ALTER TABLE widening ADD m int');
     await expect(read()).rejects.toMatchObject({ code: '0A000', safeToRetry: true, transient: true });
     expect((await read()).fields).toHaveLength(2);
   });
