@@ -4,7 +4,7 @@ import { ClientError, DatabaseError, UsageError } from './errors.js';
 import { runScript, writeFailure } from './exchanges.js';
 import { type Context, Execution, type Result, type Row, type RowOptions } from './execution.js';
 import { isAtomic } from './sql-text.js';
-import { type Query, sql, toParameters } from './values.js';
+import { type Query, sql, unpack } from './values.js';
 
 function ignore(): void {}
 
@@ -42,8 +42,7 @@ export class Pipeline {
     options: RowOptions = {},
   ): Promise<Result<R>> {
     this.checkUsable();
-    const text = typeof query === 'string' ? query : query.text;
-    const parameters = toParameters(values ?? (typeof query === 'string' ? undefined : query.values) ?? []);
+    const [text, parameters] = unpack(query, values);
     const segment = this.segment ?? {};
     let resolve: (result: Result<R>) => void = ignore;
     let reject: (error: unknown) => void = ignore;

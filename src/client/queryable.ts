@@ -6,7 +6,7 @@ import { prepareStatement, runScript, streamRows } from './exchanges.js';
 import { type Context, Execution, type Result, type Row, type RowOptions } from './execution.js';
 import { Pipeline } from './pipeline.js';
 import { Turns } from './turns.js';
-import { type Parameter, type Query, sql, toParameters } from './values.js';
+import { type Parameter, type Query, sql, unpack } from './values.js';
 
 const DEFAULT_BATCH_ROWS = 1_000;
 const ISOLATION_LEVELS = ['read committed', 'repeatable read', 'serializable'] as const;
@@ -204,11 +204,6 @@ export class Queryable {
   protected checkUsable(): void {
     if (this.over !== undefined) throw new UsageError(this.over);
   }
-}
-
-function unpack(query: string | Query, values: readonly unknown[] | undefined): [string, Parameter[]] {
-  if (typeof query === 'string') return [query, toParameters(values ?? [])];
-  return [query.text, toParameters(values ?? query.values ?? [])];
 }
 
 function beginWith({ isolation, readOnly, deferrable }: TransactionOptions): string {

@@ -15,7 +15,7 @@ export interface Query {
   readonly values?: readonly unknown[];
 }
 
-/** Nothing but this module can make one, so no value from outside can pass for one. */
+/** A class, so that one which is given as a value is refused rather than sent as JSON. */
 class Template implements Query {
   constructor(
     readonly text: string,
@@ -40,7 +40,13 @@ export function sql(strings: TemplateStringsArray, ...values: unknown[]): Query 
   return new Template(text, values);
 }
 
-export function toParameters(values: readonly unknown[]): Parameter[] {
+/** `values` win over the query's own. */
+export function unpack(query: string | Query, values: readonly unknown[] | undefined): [string, Parameter[]] {
+  if (typeof query === 'string') return [query, toParameters(values ?? [])];
+  return [query.text, toParameters(values ?? query.values ?? [])];
+}
+
+function toParameters(values: readonly unknown[]): Parameter[] {
   if (!Array.isArray(values)) throw new UsageError('the values of a statement must be an array');
   if (values.length > MAX_PARAMETERS)
     throw new UsageError(`a statement can have at most ${MAX_PARAMETERS} parameters`);

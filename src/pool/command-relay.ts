@@ -6,7 +6,7 @@
  */
 
 import { Effect } from '../sql/analysis.js';
-import { CONSISTENCY_SETTING, type Command, parseConsistency } from '../sql/command.js';
+import { CONSISTENCY_SETTING, type Command, consistencyInForce } from '../sql/command.js';
 import { readDataRow, writeCommandComplete, writeTextColumn, writeTextRow } from '../wire/backend.js';
 import { CANCELED, ErrorResponse, SqlState } from '../wire/error-response.js';
 import type { Frame } from '../wire/frame.js';
@@ -116,9 +116,7 @@ export class CommandRelay {
       onReply: (frame: Frame): void => {
         if (frame.type !== Backend.DataRow) return;
         const [value] = readDataRow(frame);
-        const inForce = value
-          ? (parseConsistency(value) ?? 'primary')
-          : pool.spec.replicaPolicy.readConsistency;
+        const inForce = consistencyInForce(value, pool.spec.replicaPolicy.readConsistency);
         this.conclude(command, inForce, simple);
       },
     });

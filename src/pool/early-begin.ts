@@ -44,7 +44,7 @@ export function answerBegin(link: Link, frame: Frame): boolean {
   } else {
     const parameters =
       named === undefined ? bytes.readUInt16BE(textEnd + 1) > 0 : named.parameterTypes !== NO_PARAMETER_TYPES;
-    if (parameters || !bindsNothing(bytes)) return false;
+    if (parameters || flight.plainBindFormat() === undefined) return false;
     if (named === undefined) {
       const shape = shapeOf(bytes, textStart, textEnd, session.dialect);
       link.unnamed = UnnamedStatement.usedElsewhere(new Statement(text, shape, session.context));
@@ -57,14 +57,6 @@ export function answerBegin(link: Link, frame: Frame): boolean {
   writeReadyForQuery(out, Status.InTransaction);
   frame.end = flight.end;
   return true;
-}
-
-/** Whether the Bind has no parameters, and at most one format for its results. */
-function bindsNothing(bytes: Buffer): boolean {
-  const { bindRestStart, bindEnd } = flight;
-  const size = bindEnd - bindRestStart;
-  if (size !== 6 && size !== 8) return false;
-  return bytes.readInt32BE(bindRestStart) === 0 && bytes.readUInt16BE(bindRestStart + 4) === (size - 6) / 2;
 }
 
 /**

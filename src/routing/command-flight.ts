@@ -16,7 +16,7 @@ const flight = new Flight();
 export function takeCommand(client: RoutedClient, frame: Frame, router: Router): RoutedRequest | undefined {
   const { session, out } = client;
   if (!flight.read(frame)) return undefined;
-  const { simple, described, textStart, textEnd, bindRestStart, bindEnd } = flight;
+  const { simple, described, textStart, textEnd } = flight;
   const { bytes } = frame;
   const named = textStart < 0;
   if (!named && !mayOpenCommand(bytes, textStart)) return undefined;
@@ -25,9 +25,9 @@ export function takeCommand(client: RoutedClient, frame: Frame, router: Router):
     : parseCommand(bytes, textStart, textEnd, session.dialect);
   if (command === undefined) return undefined;
   const parsed = command.kind !== 'error' || !command.atParse;
-  // A Bind with parameters is for a server to refuse.
-  const format = simple || !parsed ? 0 : resultFormat(bytes.subarray(bindRestStart, bindEnd));
-  if (format === undefined) return undefined;
+  // A Bind with parameters, or an unknown format, is for a server to refuse.
+  const format = simple || !parsed ? 0 : flight.plainBindFormat();
+  if (format === undefined || format > 1) return undefined;
   const bound = !simple && parsed;
 
   const size = flight.end - flight.start;
@@ -48,15 +48,6 @@ export function takeCommand(client: RoutedClient, frame: Frame, router: Router):
 function mayOpenCommand(bytes: Buffer, at: number): boolean {
   const [first, second] = [(bytes[at] as number) | 0x20, (bytes[at + 1] as number) | 0x20];
   return first < 0x61 || (first === 0x77 && second === 0x61) || (first === 0x73 && second === 0x68);
-}
-
-/** Of a Bind from behind its names. Undefined if it has parameters, or formats for more than one column. */
-function resultFormat(rest: Buffer): number | undefined {
-  const count = (rest.length - 6) / 2;
-  if ((count !== 0 && count !== 1) || rest.readInt32BE(0) !== 0 || rest.readUInt16BE(4) !== count)
-    return undefined;
-  const format = count === 0 ? 0 : rest.readUInt16BE(6);
-  return format <= 1 ? format : undefined;
 }
 
 function unnamedFor(command: Command, session: Session): UnnamedStatement {

@@ -10,7 +10,7 @@ import type { StatementsSent } from '../pool/router.js';
 import type { Mark } from '../session/marks.js';
 import type { ModuleFacts } from '../session/module-facts.js';
 import type { Session } from '../session/session.js';
-import { CONSISTENCY_SETTING, parseConsistency } from '../sql/command.js';
+import { CONSISTENCY_SETTING, consistencyInForce } from '../sql/command.js';
 import type { Lsn } from '../wire/lsn.js';
 import type { Monitor } from './monitor.js';
 import type { Topology } from './topology.js';
@@ -21,10 +21,9 @@ export class Marker {
     private readonly topology: Topology,
   ) {}
 
-  /** A value that only set_config could have let through keeps the client off replicas. */
   consistencyOf({ settings, login }: Session): ReadConsistency {
     const value = settings.get(CONSISTENCY_SETTING) || login.get(CONSISTENCY_SETTING);
-    return value ? (parseConsistency(value) ?? 'primary') : this.pool.spec.replicaPolicy.readConsistency;
+    return consistencyInForce(value, this.pool.spec.replicaPolicy.readConsistency);
   }
 
   /** Moves `mark` to what a read must see. */

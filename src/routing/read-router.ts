@@ -84,8 +84,8 @@ class ReadRouter implements Router, Chooser, TopologyListener {
   take(client: RoutedClient, frame: Frame): RoutedRequest | undefined {
     const { spec, catalog } = this.pool;
     const { session } = client;
-    if (session.rich || spec.mode === 'session')
-      return session.rich ? undefined : takeCommand(client, frame, this);
+    if (session.rich) return undefined;
+    if (spec.mode === 'session') return takeCommand(client, frame, this);
     const { lone } = this.topology;
     const inLane = spec.sharedPipelines && !this.lanes.quiet;
     let read = inLane || !lone ? Read.recognize(client, frame, catalog) : undefined;

@@ -93,6 +93,14 @@ export function parseConsistency(value: string): ReadConsistency | undefined {
   return READ_CONSISTENCIES.find((name) => name === foldName(value));
 }
 
+/** What a session's setting comes to. A value that only set_config could have let through keeps it off replicas. */
+export function consistencyInForce(
+  value: string | null | undefined,
+  unset: ReadConsistency,
+): ReadConsistency {
+  return value ? (parseConsistency(value) ?? 'primary') : unset;
+}
+
 export function invalidConsistency(value: string): string {
   return `invalid value for parameter "${CONSISTENCY_SETTING}": "${value}"`;
 }

@@ -60,6 +60,16 @@ export class Flight {
     return true;
   }
 
+  /** The format that its Bind asks for. Undefined if that has parameters, or formats for more than one column. */
+  plainBindFormat(): number | undefined {
+    const { bytes } = this.cursor;
+    const at = this.bindRestStart;
+    const formats = (this.bindEnd - at - 6) / 2;
+    if (formats !== 0 && formats !== 1) return undefined;
+    if (bytes.readInt32BE(at) !== 0 || bytes.readUInt16BE(at + 4) !== formats) return undefined;
+    return formats === 0 ? 0 : bytes.readUInt16BE(at + 6);
+  }
+
   /** Moves the cursor to the next message, if that is of this type and whole. */
   private advance(type: number, limit: number): boolean {
     const { cursor } = this;
