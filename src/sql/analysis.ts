@@ -88,10 +88,70 @@ export interface Shape {
   /** Has a LISTEN among its own statements. */
   readonly listens: boolean;
   readonly resets: Resets | undefined;
+  /**
+   * Only begins a block, and sets savepoints and local values. Running it again on another server gives
+   * the same state, and it shows nothing of the database.
+   */
+  readonly prologue: boolean;
   /** May be one of the statements that the pooler answers itself. */
   readonly command: boolean;
   /** The text without its literals and comments, for people to read. */
   describe(): string;
+}
+
+/** A call of set_config whose value is not a constant. If the value is NULL, the call is a RESET. */
+export interface NullableValue {
+  /** The setting, or the position of the Bind parameter that names it. Undefined if it is computed. */
+  readonly name: string | number | undefined;
+  /** The position of the Bind parameter that is the value. Undefined if it is computed. */
+  readonly parameter: number | undefined;
+}
+
+/** What a statement can tell of a backend's past, and what it adds to that. Names are in lower case. */
+export interface Traces {
+  /** It reaches code that cannot be read, so the rest may be incomplete. */
+  readonly opaque: boolean;
+  /**
+   * Custom names of which it can tell whether they were ever defined. Leaves out those that it defines
+   * before anything could read them, and reads that cannot tell '' from NULL.
+   */
+  readonly testedNames: readonly string[];
+  /** Zero-based positions of the Bind parameters that give current_setting its name. */
+  readonly testedNameParameters: readonly number[];
+  /** It is seen to read a computed name. */
+  readonly testsAnyName: boolean;
+  /** Custom names that it may define: by SET, RESET or set_config, local or not, or by a SET clause. */
+  readonly definedNames: readonly string[];
+  /** Those of them that it is sure to define if it succeeds. */
+  readonly certainNames: readonly string[];
+  /** The Bind parameters that give set_config its name, local or not. */
+  readonly definedNameParameters: readonly number[];
+  /** It is seen to set a computed name, local or not. */
+  readonly definesAnyName: boolean;
+  /** What it may load, by base name: 'plpgsql', 'pg_trgm'. */
+  readonly libraries: readonly string[];
+  /** It lists settings, other than by asking for built-in names. */
+  readonly seesLibraries: boolean;
+  /** It can tell whether the backend has a temp schema, or sets temp_buffers. */
+  readonly seesTempSchema: boolean;
+  /**
+   * Settings whose reset value it can see before the message ends. A RESET of the text's own with nothing
+   * behind it that could see is only in `Shape.resets`.
+   */
+  readonly resetNames: readonly string[];
+  /** The same for RESET ALL or a computed name, or it reads where pg_settings' values come from. */
+  readonly resetsAnyName: boolean;
+  /** Each of these adds to `resetNames` if its value turns out to be NULL. */
+  readonly nullableValues: readonly NullableValue[];
+  /** It runs functions that keep plans or literals for the life of the backend. */
+  readonly cachesPlans: boolean;
+  /**
+   * Such a plan may keep a value that is the caller's own even under equal settings: that of an IMMUTABLE
+   * function which is not really so, or of a literal such as 'now'.
+   */
+  readonly cachesValues: boolean;
+  /** It reaches setval. */
+  readonly setsSequence: boolean;
 }
 
 /** What a shape can do in one database. */
@@ -115,6 +175,10 @@ export interface Analysis {
   readonly preparedUses: readonly PreparedUse[];
   /** Whether it is seen to read pg_prepared_statements. */
   readonly listsPrepared: boolean;
+  /** Lower-case names of the settings that it is seen to read, built-in or custom. */
+  readonly settingsRead: readonly string[];
+  /** Undefined when every field would be empty or false. */
+  readonly traces: Traces | undefined;
   /**
    * 'plain' is one SELECT with no locking clause, INTO or writing CTE, that reaches nothing which has
    * effects or depends on which backend runs it. 'builtin' also reaches only listed built-in functions.

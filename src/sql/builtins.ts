@@ -3,6 +3,7 @@
 import { Effect, type Effects } from './analysis.js';
 import type { Footprint, RelationVerb } from './footprint.js';
 import { foldName, isTransactionSetting } from './setting-names.js';
+import type { SettingName } from './trace-set.js';
 
 export type Volatility = 'immutable' | 'stable' | 'volatile';
 
@@ -10,14 +11,18 @@ export type Volatility = 'immutable' | 'stable' | 'volatile';
 export type Argument =
   | { readonly kind: 'constant'; readonly text: string }
   | { readonly kind: 'parameter'; readonly position: number }
-  | { readonly kind: 'computed' };
+  | { readonly kind: 'null' | 'computed' };
 
 export const COMPUTED: Argument = { kind: 'computed' };
 
 /** Arguments are fetched on demand, because looking at a literal makes it part of the cache key. */
 export interface CallSite {
   readonly argumentCount: number;
+  /** Whether the call is the x of NULLIF(x, '') or COALESCE(x, ''). */
+  readonly emptyIsNull: boolean;
   argument(position: number): Argument;
+  /** Whether the argument is a string constant, which this tells without looking at it. */
+  isString(position: number): boolean;
   /** Adds what the given SQL does. */
   run(sql: string): void;
 }
@@ -44,6 +49,9 @@ const REPORTS_ON_SERVER =
 const SAME_ON_EVERY_BACKEND =
   /^pg_(?:typeof|column_(?:size|compression|is_updatable)|relation_is_updatable|has_role|\w+_is_visible|collation_for|client_encoding|(?:char_to_encoding|encoding_to_char)|input_\w+|options_to_table|(?:describe|identify)_object|partition_\w+|basetype|index\w*_has_property|timezone_\w+|get_(?:\w*def|expr|function_\w+|userbyid|serial_sequence|keywords|acl))$/;
 
+/** Names resolve to all their overloads, so counting these would make every use of `=` or `||` mutable. */
+const STABLE_OPERATOR = /_(?:eq|ne|lt|le|gt|ge|pl|mi)_|^(?:anytextcat|textanycat|ts_match_t[tq])$/;
+
 /** Settings that read otherwise in a lane or on a standby. */
 const DIFFERS_BY_ROUTE: readonly string[] = ['in_hot_standby', 'lock_timeout'];
 
@@ -57,9 +65,7 @@ const CONTRIB_RUNNING_QUERIES = /^(?:crosstab\d?|connectby|xpath_table)$/;
 
 /** Whether the effects of this built-in function are for `noteCall` to tell. */
 export function dependsOnArguments(name: string): boolean {
-  return (
-    name === 'set_config' || name === 'current_setting' || name === 'ts_rewrite' || RUNS_QUERY.test(name)
-  );
+  return /^(?:set_config|current_setting|current_schemas|ts_rewrite)$/.test(name) || RUNS_QUERY.test(name);
 }
 
 /** Whether the name is known to be built in without a look at the catalog. */
@@ -74,18 +80,17 @@ export function isListedBuiltin(name: string): boolean {
 
 export function noteCall(name: string, site: CallSite, footprint: Footprint): void {
   if (name === 'set_config') {
-    const setting = site.argument(0);
-    const local = isTrue(site.argument(2));
-    if (setting.kind !== 'parameter' || local) {
-      footprint.sets(settingName(setting), local);
-      footprint.computesSettingName ||= !local && setting.kind !== 'constant';
-    } else {
-      footprint.does(Effect.Settings | Effect.ParseContext).settingNameParameters.add(setting.position);
-    }
+    noteSetConfig(site, footprint);
   } else if (name === 'current_setting') {
-    const setting = settingName(site.argument(0));
-    if (setting === undefined || isTransactionSetting(setting) || DIFFERS_BY_ROUTE.includes(setting))
+    const setting = nameIn(site.argument(0));
+    footprint.readsSetting(setting, !(site.emptyIsNull && isTrue(site.argument(1))));
+    if (typeof setting !== 'string' || isTransactionSetting(setting) || DIFFERS_BY_ROUTE.includes(setting))
       footprint.does(0);
+  } else if (name === 'current_schemas') {
+    const implicit = site.argument(0);
+    footprint.mutable = true;
+    if (implicit.kind !== 'constant' || !/^(?:f|false)$/i.test(implicit.text))
+      footprint.does(0).traces.mark('seesTempSchema');
   } else if (RUNS_QUERY.test(name) || (name === 'ts_rewrite' && site.argumentCount !== 3)) {
     const query = site.argument(name === 'ts_rewrite' ? 1 : 0);
     if (query.kind === 'constant') site.run(query.text);
@@ -94,7 +99,29 @@ export function noteCall(name: string, site: CallSite, footprint: Footprint): vo
   }
 }
 
-export function settingName(argument: Argument): string | undefined {
+function noteSetConfig(site: CallSite, footprint: Footprint): void {
+  const { traces } = footprint;
+  const name = nameIn(site.argument(0));
+  const local = isTrue(site.argument(2));
+  if (typeof name !== 'number') footprint.sets(name, local);
+  else if (local) footprint.sets(undefined, true);
+  else footprint.does(Effect.Settings | Effect.ParseContext).settingNameParameters.add(name);
+  footprint.computesSettingName ||= !local && name === undefined;
+  footprint.mutable = true;
+  traces.defines(name);
+
+  if (site.isString(1)) return;
+  const value = site.argument(1);
+  if (value.kind === 'null') {
+    footprint.resetsSettings = true;
+    traces.seesReset(name);
+  } else {
+    traces.resetsIfNull({ name, parameter: value.kind === 'parameter' ? value.position : undefined });
+  }
+}
+
+export function nameIn(argument: Argument): SettingName {
+  if (argument.kind === 'parameter') return argument.position;
   return argument.kind === 'constant' ? foldName(argument.text) : undefined;
 }
 
@@ -103,6 +130,7 @@ export function isTrue(argument: Argument): boolean {
 }
 
 export function noteBuiltinFunction(name: string, volatility: Volatility, footprint: Footprint): void {
+  footprint.mutable ||= volatility !== 'immutable' && !STABLE_OPERATOR.test(name);
   if (volatility === 'immutable' || HARMLESS_VOLATILE.test(name) || dependsOnArguments(name)) return;
   const listed = EFFECTS.find(([names]) => names.test(name));
   if (listed) footprint.does(listed[1]);
@@ -112,6 +140,9 @@ export function noteBuiltinFunction(name: string, volatility: Volatility, footpr
     footprint.does(0);
   }
   if (name === 'pg_prepared_statement') footprint.listsPrepared = true;
+  else if (name === 'setval') footprint.traces.mark('setsSequence');
+  else if (name === 'pg_show_all_settings') footprint.traces.mark('seesLibraries', 'resetsAnyName');
+  else if (/^pg_(?:my|is_other)_temp_schema$/.test(name)) footprint.traces.mark('seesTempSchema');
 }
 
 /**
@@ -119,6 +150,7 @@ export function noteBuiltinFunction(name: string, volatility: Volatility, footpr
  * resolve to all their overloads, so otherwise citext would take that rank from every use of `=`.
  */
 export function noteCompiledFunction(name: string, volatility: Volatility, footprint: Footprint): void {
+  footprint.mutable ||= volatility !== 'immutable';
   if (/^dblink_connect(?:_u)?$/.test(name)) footprint.does(Effect.Indelible);
   if (CONTRIB_RUNNING_QUERIES.test(name) || (volatility === 'volatile' && !HARMLESS_CONTRIB.test(name))) {
     footprint.doesAnything();
@@ -139,4 +171,5 @@ export function noteSystemRelation(
   }
   if (isView && name.startsWith('pg_') && !CATALOG_VIEW.test(name)) footprint.does(0);
   if (name === 'pg_prepared_statements') footprint.listsPrepared = true;
+  if (name === 'pg_settings') footprint.traces.mark('seesLibraries', 'resetsAnyName');
 }

@@ -34,10 +34,11 @@ function lastingSchema(oid: string): string {
 
 /**
  * A view's tree can take a megabyte, so only the fields that matter are sent. The exception is a tree that
- * calls current_setting (2077, 3294), set_config (2078) or query_to_xml (2924), whose arguments matter too.
+ * calls current_setting (2077, 3294), set_config (2078), current_schemas (1403) or query_to_xml (2924), whose
+ * arguments matter too.
  */
 function digest(tree: string): string {
-  return `(SELECT CASE WHEN fields ~ ':funcid (?:2077|2078|2924|3294) ' THEN (${tree})::text ELSE fields END
+  return `(SELECT CASE WHEN fields ~ ':funcid (?:1403|2077|2078|2924|3294) ' THEN (${tree})::text ELSE fields END
     FROM (SELECT string_agg(DISTINCT m[1], ' ') || ' ' FROM regexp_matches((${tree})::text, '${TREE_FIELDS}', 'g') m) d (fields))`;
 }
 
@@ -74,7 +75,7 @@ const OBJECTS: readonly Source[] = [
   {
     kind: 'routine',
     columns: `p.oid, proname, provolatile, (SELECT lanname FROM pg_language l WHERE l.oid = prolang),
-      CASE WHEN octet_length(prosrc) <= ${MAX_BODY_BYTES} THEN prosrc END, proconfig,
+      coalesce(probin, CASE WHEN octet_length(prosrc) <= ${MAX_BODY_BYTES} THEN prosrc END), proconfig,
       pronargs - pronargdefaults <= 1 AND (SELECT typtype IN ('c', 'd', 'p') FROM pg_type t WHERE t.oid = proargtypes[0])`,
     rows: USER_ROUTINES,
     version: 'oid, xmin',

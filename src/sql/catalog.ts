@@ -15,6 +15,9 @@ import { CodeReader } from './code-reader.js';
 import { Footprint, type Reference, type RelationVerb, type Verb } from './footprint.js';
 import { STANDARD_DIALECT } from './masked-text.js';
 import { readNodeTree } from './node-tree.js';
+import { foldName } from './setting-names.js';
+import { SETTINGS_VIEW } from './settings-view.js';
+import { hasTimeLiteral } from './time-literal.js';
 
 /** FirstNormalObjectId: whatever initdb made has a lower OID. */
 export const FIRST_USER_OID = 16384;
@@ -31,7 +34,7 @@ export interface Routine {
   readonly volatility: Volatility;
   /** Undefined for a built-in function. */
   readonly language: string | undefined;
-  /** Undefined when it is too long. Empty for BEGIN ATOMIC, whose body is a link's tree. */
+  /** Undefined when it is too long. Empty for BEGIN ATOMIC, whose body is a link's tree. For C, the library. */
   readonly source: string | undefined;
   /** Its SET clauses, as the text of an array. */
   readonly settings: string;
@@ -50,7 +53,12 @@ export interface Link {
 
 type Namespace = 'relation' | 'routine' | 'type' | 'operator' | 'transition';
 
-const UNSEEN_ARGUMENTS: Omit<CallSite, 'run'> = { argumentCount: 0, argument: () => COMPUTED };
+const UNSEEN_ARGUMENTS: Omit<CallSite, 'run'> = {
+  argumentCount: 0,
+  emptyIsNull: false,
+  argument: () => COMPUTED,
+  isString: () => false,
+};
 
 export class Catalog {
   private readonly relations = new Map<string, Relation>();
@@ -135,6 +143,14 @@ export class Catalog {
         if (this.relations.size === 0 || this.lookUp('relation', name).length > 0) footprint.does(Effect.Ddl);
         break;
       default:
+        if (verb === 'select' && name === SETTINGS_VIEW) {
+          // Likewise, the query has told what it sees of the built-in view.
+          referTo(
+            verb,
+            this.lookUp('relation', name).filter((oid) => !isBuiltIn(oid)),
+          );
+          break;
+        }
         if (referTo(verb, this.lookUp('relation', name))) break;
         if (verb === 'select' && this.lookUp('transition', name).length > 0) footprint.does(0);
         else footprint.doesAnything();
@@ -164,6 +180,7 @@ export class Catalog {
 
   private noteRelation(verb: RelationVerb, oid: string, footprint: Footprint): void {
     const relation = this.relations.get(oid);
+    footprint.mutable = true;
     if (!relation || relation.kind === 'f') footprint.doesAnything();
     else if (isBuiltIn(oid)) noteSystemRelation(relation.name, relation.kind === 'v', verb, footprint);
     // A standby has no copy of an unlogged table, and its copy of a sequence runs ahead.
@@ -179,17 +196,8 @@ export class Catalog {
     } else if (routine.language === undefined) {
       noteBuiltinFunction(routine.name, routine.volatility, footprint);
       this.noteCallSite(oid, UNSEEN_ARGUMENTS, footprint);
-    } else if (routine.language === 'c' || routine.language === 'internal') {
-      noteCompiledFunction(routine.name, routine.volatility, footprint);
-    } else if (routine.source === undefined) {
-      footprint.doesAnything().does(Effect.Ddl);
     } else {
-      // SET clauses are undone when the function returns, but a seed stays sown.
-      if (/[{,"]seed=/.test(routine.settings)) footprint.does(Effect.Indelible);
-      footprint.foldsUserCode = routine.volatility === 'immutable';
-      const standardStrings = !/standard_conforming_strings=(?:of|f|n|0)/i.test(routine.settings);
-      const reader = new CodeReader(footprint.runsUserCode(), { ...STANDARD_DIALECT, standardStrings });
-      reader.readBody(routine.language, routine.source);
+      noteUserRoutine(routine, routine.language, footprint);
     }
   }
 
@@ -200,6 +208,36 @@ export class Catalog {
     noteCall(name, { ...site, run: (sql) => new CodeReader(footprint).readBody('sql', sql) }, footprint);
     return true;
   }
+}
+
+function noteUserRoutine(routine: Routine, language: string, footprint: Footprint): void {
+  const { name, volatility, source, settings } = routine;
+  const { traces } = footprint;
+  // SET clauses are undone when the function returns, but a name stays defined and a seed stays sown.
+  for (const [, written = ''] of settings.matchAll(/[{,]"?([\w.$\x80-\xff]+)=/g)) {
+    const setting = foldName(written);
+    traces.defines(setting);
+    footprint.leadingNames.add(setting);
+    if (setting === 'seed') footprint.does(Effect.Indelible);
+  }
+  if (language === 'c' || language === 'internal') {
+    if (language === 'c' && source) traces.loads(source);
+    noteCompiledFunction(name, volatility, footprint);
+    return;
+  }
+  footprint.foldsUserCode = volatility === 'immutable';
+  traces.mark('cachesPlans');
+  if (source === undefined) {
+    footprint.doesAnything().does(Effect.Ddl);
+    return;
+  }
+  if (hasTimeLiteral(source)) traces.mark('cachesValues');
+  const standardStrings = !/standard_conforming_strings=(?:of|f|n|0)/i.test(settings);
+  new CodeReader(footprint.runsUserCode(), { ...STANDARD_DIALECT, standardStrings }).readBody(
+    language,
+    source,
+  );
+  traces.forgetTests(footprint.leadingNames);
 }
 
 function isBuiltIn(oid: string): boolean {

@@ -6,6 +6,7 @@ import type { Footprint } from './footprint.js';
 import { MaskedText, STANDARD_DIALECT, toByteString } from './masked-text.js';
 import { splitPlpgsql } from './plpgsql.js';
 import type { ResetLog } from './reset-log.js';
+import { noteCertainNames, noteVisibleResets } from './statement-order.js';
 import { TreeReader } from './tree-reader.js';
 
 /** How deep code may lie in strings within strings. */
@@ -22,12 +23,18 @@ export class CodeReader {
 
   /** Reads a client's own text and returns its statements. Throws if it cannot be parsed. */
   readStatements(text: MaskedText, resets: ResetLog): Node[] {
-    return this.readSql(text.sql(), text, resets);
+    const statements = this.readSql(text.sql(), text, resets);
+    noteCertainNames(statements, text, this.footprint);
+    noteVisibleResets(statements, this.footprint);
+    return statements;
   }
 
   /** `body` is a byte string. Never throws: what cannot be read can do anything. */
   readBody(language: string, body: string): void {
     this.nesting++;
+    // The untrusted variant of a language shares its library.
+    if (language !== 'sql')
+      this.footprint.traces.loads(language.replace(/^(plperl|pltcl|plpython3)u$/, '$1'));
     try {
       const text = this.nesting <= MAX_NESTING ? MaskedText.of(body, this.dialect) : undefined;
       if (text && language === 'sql') this.readSql(text.sql(), text, undefined);

@@ -8,6 +8,10 @@ import { foldName } from './setting-names.js';
 const SET_CONFIG = /\bset_config"?\s*\(\s*e?(?:[\\']+|\$\w*\$)([\w.\x80-\xff]+)[\\'$]/gi;
 /** Only where a statement can start, which leaves out UPDATE's SET. */
 const SET = /(?:^|[;'"`$]|\b(?:begin|then|else|loop)\s)\s*(?:re)?set\s+(?:session\s+)?([\w."\x80-\xff]+)/gi;
+const CURRENT_SETTING = /\bcurrent_setting"?\s*\((?:\s*e?[\\']+([\w.\x80-\xff]+)[\\']+\s*[,):])?/gi;
+const SHOW = /(?:^|[;'"`$])\s*show\s+([\w."\x80-\xff]+)/gi;
+const SET_LOCAL = /\bset\s+local\s+([\w."\x80-\xff]+)/gi;
+const RESET = /(?:^|[;'"`$])\s*reset\s+([\w."\x80-\xff]+)/gi;
 const SPECIAL_SET_FORMS = new Map([
   ['authorization', 'session_authorization'],
   ['time', 'timezone'],
@@ -29,10 +33,29 @@ export function noteEvidence(code: string, footprint: Footprint): Footprint {
     const name = foldName(written.replaceAll('"', ''));
     if (!NOT_A_SETTING.test(name)) footprint.sets(SPECIAL_SET_FORMS.get(name) ?? name, false);
   }
+  noteTraces(code, footprint);
   if (INDELIBLE.test(code)) footprint.does(Effect.Indelible);
   if (SEQUENCE_READ.test(code)) footprint.readsSequence();
   if (/\bpg_prepared_statements\b/i.test(code)) footprint.listsPrepared = true;
   return footprint;
+}
+
+function noteTraces(code: string, footprint: Footprint): void {
+  const { traces } = footprint;
+  for (const [, written] of code.matchAll(CURRENT_SETTING))
+    footprint.readsSetting(written && foldName(written), true);
+  for (const [, written = ''] of code.matchAll(SHOW))
+    footprint.readsSetting(foldName(written.replaceAll('"', '')), true);
+  for (const [, written = ''] of code.matchAll(SET_LOCAL))
+    traces.defines(foldName(written.replaceAll('"', '')));
+  for (const [, written = ''] of code.matchAll(RESET)) {
+    const name = foldName(written.replaceAll('"', ''));
+    traces.seesReset(name === 'all' ? undefined : name);
+  }
+  if (/\b(?:pg_settings|pg_show_all_settings|show\s+all)\b/i.test(code)) traces.mark('seesLibraries');
+  if (/\breset_val\b/i.test(code)) traces.mark('resetsAnyName');
+  if (/\b(?:pg_(?:my|is_other)_temp_schema|current_schemas)\b/i.test(code)) traces.mark('seesTempSchema');
+  if (/\bsetval"?\s*\(/i.test(code)) traces.mark('setsSequence');
 }
 
 /** As `noteEvidence`, for SQL: all of its text is in view, so DDL would show. */

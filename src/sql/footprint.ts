@@ -7,6 +7,7 @@ import {
   type PreparedUse,
 } from './analysis.js';
 import { isTransactionSetting } from './setting-names.js';
+import { type SettingName, TraceSet } from './trace-set.js';
 
 /** The ways to use a relation. `defaults` is the filling in of column defaults. */
 export type RelationVerb = 'select' | 'insert' | 'update' | 'delete' | 'truncate' | 'defaults' | 'drop';
@@ -51,6 +52,14 @@ export class Footprint {
   computesSettingName = false;
   foldsUserCode = false;
   listsPrepared = false;
+  /** Whether its result may depend on more than its arguments. */
+  mutable = false;
+  readonly traces = new TraceSet();
+  /** The settings that it sets whenever it succeeds. Not absorbed, since what it reaches may not run. */
+  readonly certainNames = new Set<string>();
+  /** Those of them that it sets before it runs anything else. */
+  readonly leadingNames = new Set<string>();
+  readonly settingsRead = new Set<string>();
   readonly settingNames = new Set<string>();
   readonly settingNameParameters = new Set<number>();
   readonly preparedUses: PreparedUse[] = [];
@@ -64,7 +73,8 @@ export class Footprint {
   }
 
   doesAnything(): this {
-    this.otherSettings = this.resetsSettings = true;
+    this.otherSettings = this.resetsSettings = this.mutable = true;
+    this.traces.mark('opaque');
     return this.does(ANY_EFFECT);
   }
 
@@ -78,8 +88,17 @@ export class Footprint {
     return this.does(Effect.SequenceRead);
   }
 
+  /** `tests` says whether it can tell an empty value from a name that was never defined. */
+  readsSetting(name: SettingName, tests: boolean): this {
+    this.mutable = true;
+    if (typeof name === 'string') this.settingsRead.add(name);
+    if (tests) this.traces.tests(name);
+    return this;
+  }
+
   /** A change to one setting, or to settings that are not known when `name` is undefined. */
   sets(name: string | undefined, local: boolean): this {
+    if (name !== undefined) this.traces.defines(name);
     this.does(name === undefined || PARSE_CONTEXT_SETTINGS.includes(name) ? Effect.ParseContext : 0);
     if (name === 'seed') return this.does(Effect.Indelible);
     if (local || (name !== undefined && isTransactionSetting(name))) return this;
@@ -103,6 +122,9 @@ export class Footprint {
     this.resetsSettings ||= other.resetsSettings;
     this.foldsUserCode ||= other.foldsUserCode;
     this.listsPrepared ||= other.listsPrepared;
+    this.mutable ||= other.mutable;
+    this.traces.absorb(other.traces);
+    for (const name of other.settingsRead) this.settingsRead.add(name);
     for (const name of other.settingNames) this.settingNames.add(name);
     for (const position of other.settingNameParameters) this.settingNameParameters.add(position);
     for (const use of other.preparedUses) this.preparedUses.push(use);
@@ -121,6 +143,8 @@ export class Footprint {
       foldsUserCode: this.foldsUserCode,
       preparedUses: this.preparedUses,
       listsPrepared: this.listsPrepared,
+      settingsRead: [...this.settingsRead],
+      traces: this.traces.toTraces(this.certainNames),
       read: this.read,
     };
   }

@@ -22,6 +22,8 @@ const CMD_SELECT = '1';
 const BOOL_OID = '16';
 const TEXT_OID = '25';
 const VARLENA_HEADER_BYTES = 4;
+/** More than the fields take that come before a node's arguments. */
+const MAX_NODE_HEAD_LENGTH = 256;
 
 /** Given a function's OID and a call to it; returns whether that accounts for the function. */
 export type CallReader = (oid: string, site: Omit<CallSite, 'run'>) => boolean;
@@ -59,11 +61,19 @@ export function readNodeTree(
 }
 
 function callSite(tree: string, start: number): Omit<CallSite, 'run'> {
+  const argument = (position: number): Argument => constantOf(childNodes(tree, start)[position] ?? '');
   return {
     get argumentCount(): number {
       return childNodes(tree, start).length;
     },
-    argument: (position) => constantOf(childNodes(tree, start)[position] ?? ''),
+    get emptyIsNull(): boolean {
+      const before = tree.slice(Math.max(0, start - MAX_NODE_HEAD_LENGTH), start);
+      const head = /(?:NULLIFEXPR|COALESCEEXPR) [^{}]*:args \(\{FUNCEXPR $/.exec(before)?.[0];
+      const other = constantOf((head && childNodes(tree, start - head.length)[1]) ?? '');
+      return other.kind === 'constant' && other.text === '';
+    },
+    argument,
+    isString: (position) => argument(position).kind === 'constant',
   };
 }
 
@@ -80,6 +90,7 @@ function childNodes(tree: string, start: number): string[] {
 }
 
 function constantOf(node: string): Argument {
+  if (/^\{CONST .*:constisnull true/.test(node)) return { kind: 'null' };
   const [, type, datum] = /^\{CONST :consttype (\d+) .*:constvalue \d+ \[ ([-\d ]+) \]/.exec(node) ?? [];
   const bytes = Buffer.from(datum?.split(' ').map(Number) ?? []);
   if (type === BOOL_OID) return { kind: 'constant', text: String(bytes.some((byte) => byte !== 0)) };

@@ -57,21 +57,33 @@ export class Picture {
     const sum = new Footprint().absorb(statement);
     sum.computesSettingName = statement.computesSettingName;
     for (const reference of statement.references) sum.absorb(this.reach(reference));
-    return statement.references.size > 0 ? sum.absorb(this.reach(AMBIENT_CASTS)) : sum;
+    if (statement.references.size > 0) sum.absorb(this.reach(AMBIENT_CASTS));
+    for (const name of statement.certainNames) sum.certainNames.add(name);
+    sum.traces.forgetTests(statement.leadingNames);
+    return sum;
   }
 
   private reach(start: Reference): Footprint {
     let sum = this.reaches.get(start);
     if (sum) return sum;
     sum = new Footprint();
-    // Iterating over a Set also visits what is added meanwhile, each once, which settles recursion.
-    const reached = new Set([start]);
-    for (const reference of reached) {
-      const footprint = this.catalog.footprintOf(reference);
+    const folded: Reference[] = [];
+    for (const [reference, footprint] of this.walk([start])) {
       sum.absorb(footprint);
-      for (const next of footprint.references) reached.add(next);
+      if (footprint.foldsUserCode) folded.push(reference);
     }
+    for (const [, footprint] of this.walk(folded)) if (footprint.mutable) sum.traces.mark('cachesValues');
     this.reaches.set(start, sum);
     return sum;
+  }
+
+  private *walk(starts: readonly Reference[]): Generator<[Reference, Footprint]> {
+    // Iterating over a Set also visits what is added meanwhile, each once, which settles recursion.
+    const reached = new Set(starts);
+    for (const reference of reached) {
+      const footprint = this.catalog.footprintOf(reference);
+      yield [reference, footprint];
+      for (const next of footprint.references) reached.add(next);
+    }
   }
 }

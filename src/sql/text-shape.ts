@@ -7,6 +7,7 @@ import { Footprint } from './footprint.js';
 import type { MaskedText } from './masked-text.js';
 import { ResetLog } from './reset-log.js';
 import { STRING_MARK } from './scanner.js';
+import { isPrologue } from './statement-order.js';
 
 /** In a key: a name or a parameter, which is kept; a number or a string; or white space. */
 const TOKEN = new RegExp(
@@ -34,6 +35,7 @@ export class TextShape implements Shape {
   readonly copyIn: boolean;
   readonly listens: boolean;
   readonly resets: Resets | undefined;
+  readonly prologue: boolean;
   command = false;
   /** Undefined for text that could not be cut into tokens. */
   key: string | undefined = undefined;
@@ -52,6 +54,7 @@ export class TextShape implements Shape {
     this.copyIn = shape.copyIn;
     this.listens = shape.listens;
     this.resets = shape.resets;
+    this.prologue = shape.prologue;
   }
 
   describe(): string {
@@ -84,6 +87,7 @@ export class TextShape implements Shape {
       ),
       listens: statements.some((node) => 'ListenStmt' in node),
       resets: resets.result(),
+      prologue: statements.length > 0 && statements.every((node) => isPrologue(node, text)),
     };
     return new TextShape(shape, footprint);
   }
@@ -98,6 +102,7 @@ export class TextShape implements Shape {
       copyIn,
       listens: false,
       resets: undefined,
+      prologue: false,
     };
     const footprint = noteUnparsable(text ?? '', new Footprint());
     return new TextShape(shape, text === undefined ? footprint.does(Effect.Ddl) : footprint);

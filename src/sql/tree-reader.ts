@@ -1,15 +1,16 @@
 import type * as Sql from 'libpg-query';
 import { Effect } from './analysis.js';
-import { type Argument, type CallSite, COMPUTED, isTrue, noteCall, settingName } from './builtins.js';
+import { type Argument, type CallSite, COMPUTED, isTrue, nameIn, noteCall } from './builtins.js';
 import type { Footprint, RelationVerb, Verb } from './footprint.js';
 import { type MaskedText, toByteString } from './masked-text.js';
-import { type Context, isTempSchema, nameParts, noteCreation, notePrepared, noteUtility } from './utility.js';
+import { noteSettingsView, SETTINGS_VIEW } from './settings-view.js';
+import { argumentOf, isCallTo, nameParts, unconditionalCalls, withoutCasts } from './syntax.js';
+import { type Context, isTempSchema, noteCreation, notePrepared, noteUtility } from './utility.js';
 
 /** Reads code that a statement holds in a string. */
 export type BodyReader = (language: string, body: string) => void;
 
 const STATEMENT_TYPE = /^[A-Z]\w+Stmt$/;
-const TEXT_TYPE = /^(?:text|varchar|name|bool)$/;
 
 /**
  * Walks a raw parse tree and notes what it does and what it names. The walk is generic, so a name is
@@ -25,6 +26,9 @@ export class TreeReader {
   private boundParameters: boolean;
   /** The calls that the current statement is sure to make. */
   private certainCalls: readonly unknown[] = [];
+  /** The latest call seen as the x of NULLIF(x, '') or COALESCE(x, ''). */
+  private emptyIsNull: Sql.FuncCall | undefined;
+  private current: Sql.Node | undefined;
 
   constructor(
     private readonly text: MaskedText,
@@ -36,7 +40,8 @@ export class TreeReader {
   }
 
   read(statement: Sql.Node): void {
-    this.certainCalls = 'SelectStmt' in statement ? unconditionalCalls(statement.SelectStmt) : [];
+    this.certainCalls = unconditionalCalls(statement);
+    this.current = statement;
     this.visit(statement);
   }
 
@@ -169,9 +174,23 @@ export class TreeReader {
         this.named('coerce', (node as Sql.TypeName).names);
         break;
       case 'A_Expr': {
-        const { kind, name } = node as Sql.A_Expr;
+        const { kind, name, lexpr, rexpr } = node as Sql.A_Expr;
+        if (kind === 'AEXPR_NULLIF') this.noteFallback(lexpr, rexpr);
         if (!kind?.includes('BETWEEN')) this.named('operate', name);
         else for (const operator of ['<', '<=', '>', '>=']) this.footprint.refersTo(`operate:${operator}`);
+        break;
+      }
+      case 'CoalesceExpr': {
+        const [first, second] = (node as Sql.CoalesceExpr).args ?? [];
+        this.noteFallback(first, second);
+        break;
+      }
+      case 'SQLValueFunction':
+        this.footprint.mutable = true;
+        break;
+      case 'TypeCast': {
+        const { arg, typeName } = node as Sql.TypeCast;
+        if (nameParts(typeName?.names).at(-1) === 'regnamespace') this.noteSchemaLookup(arg);
         break;
       }
       case 'operName':
@@ -194,7 +213,16 @@ export class TreeReader {
     else if (parts.length > 0) this.footprint.refersTo(`${verb}:${parts.at(-1)}`);
   }
 
-  private relation(verb: RelationVerb, { schemaname, relname = '' }: Sql.RangeVar): void {
+  private noteSchemaLookup(name: Sql.Node | undefined): void {
+    const schema = this.argument(name);
+    if (schema.kind === 'constant' && /pg_temp/i.test(schema.text))
+      this.footprint.does(0).traces.mark('seesTempSchema');
+  }
+
+  private relation(verb: RelationVerb, relation: Sql.RangeVar): void {
+    const { schemaname, relname = '' } = relation;
+    if (relname === SETTINGS_VIEW && this.current)
+      noteSettingsView(relation, this.current, this.text, this.footprint);
     if (isTempSchema(schemaname)) this.footprint.doesAnything();
     else this.footprint.refersTo(`${verb}:${toByteString(relname)}`);
   }
@@ -216,29 +244,36 @@ export class TreeReader {
     const name = nameParts(funcname).at(-1) ?? '';
     const site: CallSite = {
       argumentCount: args.length,
+      emptyIsNull: call === this.emptyIsNull,
       argument: (position) => this.argument(args[position]),
+      isString: (position) => {
+        const node = withoutCasts(args[position]);
+        return node !== undefined && 'A_Const' in node && !node.A_Const.isnull;
+      },
       run: (sql) => this.readBody('sql', sql),
     };
     this.named('call', funcname);
     noteCall(name, site, this.footprint);
+    if (/^(?:to_)?regnamespace$/.test(name)) this.noteSchemaLookup(args[0]);
 
-    const setting = name === 'set_config' ? settingName(site.argument(0)) : undefined;
-    if (setting === undefined) return;
+    const setting = name === 'set_config' ? nameIn(site.argument(0)) : undefined;
+    if (typeof setting !== 'string') return;
     const local = isTrue(site.argument(2));
-    this.footprint.resetsSettings ||= isNull(args[1]);
-    if (isNull(args[1]) && this.certainCalls.includes(call)) this.context.resets?.reset(setting, local);
+    const isNull = !site.isString(1) && site.argument(1).kind === 'null';
+    if (isNull && this.certainCalls.includes(call)) this.context.resets?.reset(setting, local);
     else this.context.resets?.set(setting, local);
   }
 
-  private argument(expression: Sql.Node | undefined): Argument {
+  private noteFallback(expression: Sql.Node | undefined, fallback: Sql.Node | undefined): void {
     const node = withoutCasts(expression);
-    if (node && 'ParamRef' in node && this.boundParameters) {
-      return { kind: 'parameter', position: (node.ParamRef.number ?? 1) - 1 };
-    }
-    if (!node || !('A_Const' in node)) return COMPUTED;
-    const { boolval, sval } = node.A_Const;
-    const text = boolval ? String(boolval.boolval === true) : sval && this.text.resolve(sval.sval ?? '');
-    return text === undefined ? COMPUTED : { kind: 'constant', text };
+    if (!node || !('FuncCall' in node) || !isCallTo('current_setting', node.FuncCall)) return;
+    const other = this.argument(fallback);
+    if (other.kind === 'constant' && other.text === '') this.emptyIsNull = node.FuncCall;
+  }
+
+  private argument(expression: Sql.Node | undefined): Argument {
+    const argument = argumentOf(expression, this.text);
+    return argument.kind === 'parameter' && !this.boundParameters ? COMPUTED : argument;
   }
 
   private codeBlock({ args = [] }: Sql.DoStmt): void {
@@ -253,26 +288,4 @@ export class TreeReader {
     if (body === undefined) this.footprint.doesAnything().does(Effect.Ddl);
     else this.readBody(options.get('language') ?? '', body);
   }
-}
-
-/** Looks through the casts that leave a value as it is. One with a length, varchar(3), may not. */
-function withoutCasts(node: Sql.Node | undefined): Sql.Node | undefined {
-  if (!node || !('TypeCast' in node)) return node;
-  const { arg, typeName } = node.TypeCast;
-  return TEXT_TYPE.test(nameParts(typeName?.names).at(-1) ?? '') && !typeName?.typmods
-    ? withoutCasts(arg)
-    : node;
-}
-
-function isNull(expression: Sql.Node | undefined): boolean {
-  const node = withoutCasts(expression);
-  return node !== undefined && 'A_Const' in node && node.A_Const.isnull === true;
-}
-
-function unconditionalCalls(select: Sql.SelectStmt): Sql.FuncCall[] {
-  if (select.fromClause || select.whereClause || select.havingClause || select.limitCount) return [];
-  return (select.targetList ?? []).flatMap((target) => {
-    const value = 'ResTarget' in target ? target.ResTarget.val : undefined;
-    return value && 'FuncCall' in value ? [value.FuncCall] : [];
-  });
 }

@@ -5,16 +5,17 @@ import type {
   DeclareCursorStmt,
   DiscardStmt,
   DropStmt,
-  Node,
   RangeVar,
   TransactionStmt,
   VariableSetStmt,
+  VariableShowStmt,
 } from 'libpg-query';
 import { Effect, type Effects, type PreparedUse } from './analysis.js';
 import { EVENT_TRIGGERS, type Footprint } from './footprint.js';
 import { toByteString } from './masked-text.js';
 import type { ResetLog } from './reset-log.js';
 import { foldName, isTransactionSetting } from './setting-names.js';
+import { nameParts } from './syntax.js';
 
 /** CURSOR_OPT_HOLD in parsenodes.h. */
 const WITH_HOLD = 0x20;
@@ -39,7 +40,6 @@ const FIXED_EFFECTS: Readonly<Record<string, Effects>> = {
   LockStmt: 0,
   NotifyStmt: Effect.Write,
   UnlistenStmt: Effect.Listen,
-  VariableShowStmt: 0,
 };
 
 /** They may run index expressions or a view's query, but leave the picture as it is. */
@@ -54,11 +54,6 @@ export interface Context {
   readonly footprint: Footprint;
   /** Present only for the client's own statements, not for those of a function. */
   readonly resets: ResetLog | undefined;
-}
-
-/** The parts of a qualified name, as byte strings. */
-export function nameParts(nodes: readonly Node[] | undefined): string[] {
-  return (nodes ?? []).flatMap((node) => ('String' in node ? [toByteString(node.String.sval ?? '')] : []));
 }
 
 export function isTempSchema(name: string | undefined): boolean {
@@ -89,6 +84,12 @@ export function noteUtility(type: string, statement: unknown, context: Context):
     case 'VariableSetStmt':
       noteSet(statement as VariableSetStmt, context);
       return false;
+    case 'VariableShowStmt': {
+      const name = foldName(toByteString((statement as VariableShowStmt).name ?? ''));
+      if (name === 'all') footprint.does(0).traces.mark('seesLibraries');
+      else footprint.does(0).readsSetting(name, true);
+      return false;
+    }
     case 'TransactionStmt':
       footprint.does(transactionEffects(statement as TransactionStmt));
       return false;
@@ -132,19 +133,21 @@ function noteSet(statement: VariableSetStmt, { footprint, resets }: Context): vo
   footprint.resetsSettings ||= kind === 'VAR_RESET_ALL' || kind === 'VAR_RESET' || kind === 'VAR_SET_DEFAULT';
   if (kind === 'VAR_RESET_ALL') {
     footprint.sets(undefined, false);
-    resets?.resetAll();
+    if (resets) resets.resetAll();
+    else footprint.traces.seesReset(undefined);
     return;
   }
   for (const name of namesSet(statement)) {
     footprint.sets(name, local);
     if (isTransactionSetting(name)) continue;
-    if (kind === 'VAR_RESET' || kind === 'VAR_SET_DEFAULT') resets?.reset(name, local);
-    else resets?.set(name, local);
+    if (kind !== 'VAR_RESET' && kind !== 'VAR_SET_DEFAULT') resets?.set(name, local);
+    else if (resets) resets.reset(name, local);
+    else footprint.traces.seesReset(name);
   }
 }
 
 /** The grammar has already turned TIME ZONE, NAMES, SCHEMA, ROLE and the like into their settings. */
-function namesSet({ kind, name = '', args = [] }: VariableSetStmt): string[] {
+export function namesSet({ kind, name = '', args = [] }: VariableSetStmt): string[] {
   if (kind !== 'VAR_SET_MULTI') return [foldName(toByteString(name))];
   if (name !== 'SESSION CHARACTERISTICS') return [];
   return args.flatMap((mode) => ('DefElem' in mode ? [`default_${mode.DefElem.defname}`] : []));
