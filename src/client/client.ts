@@ -8,27 +8,18 @@ import { ConnectionError, type ServerFields, UsageError } from './errors.js';
 import { type Established, establish } from './establish.js';
 import type { SessionFacts } from './facts.js';
 import { Queryable } from './queryable.js';
+import { RowReaders } from './row-readers.js';
 import type { Parsers } from './rows.js';
 import { quoteIdentifier } from './sql-text.js';
-import { Statements } from './statements.js';
 import { LsnWaiter, type WaitOptions, type WaitResult } from './wait-for-lsn.js';
 
 const DEFAULT_CACHED_STATEMENTS = 200;
-
-/** The reported settings that bear on what a statement means or on how its rows are read. */
-const PARSE_SETTINGS: readonly string[] = [
-  'DateStyle',
-  'IntervalStyle',
-  'TimeZone',
-  'search_path',
-  'standard_conforming_strings',
-];
 
 export interface ConnectOptions {
   /** Asks for the rich ReadyForQuery, which gives `facts`. */
   readonly rich?: boolean;
   readonly parsers?: Parsers;
-  /** How many statements are kept prepared without being asked for. 0 is none. */
+  /** For how many kinds of result the code that reads their rows is kept. 0 is none. */
   readonly cachedStatements?: number;
   readonly onNotice?: (notice: ServerFields) => void;
   /** Sees every message in both directions, less passwords and proofs. */
@@ -66,7 +57,6 @@ export class Client extends Queryable {
   private readonly lsnWaiter = new LsnWaiter(new Queryable(this.context, 0));
 
   constructor(established: Established, options: ConnectOptions & { readonly cachedStatements: number }) {
-    const statements = new Statements(options.cachedStatements);
     const handlers = new Map<string, Set<Handler>>();
     // The application's code runs outside the reading of a message, so what it throws is its own affair.
     const conversation = new Conversation(established, {
@@ -75,11 +65,8 @@ export class Client extends Queryable {
         for (const handler of handlers.get(notification.channel) ?? [])
           queueMicrotask(() => handler(notification));
       },
-      onParameter(name: string): void {
-        if (PARSE_SETTINGS.includes(name)) statements.expireAll();
-      },
     });
-    super({ conversation, statements, parsers: options.parsers ?? {} }, 0);
+    super({ conversation, readers: new RowReaders(options.parsers ?? {}, options.cachedStatements) }, 0);
     this.handlers = handlers;
     void conversation.closed.then((error) =>
       this.turns.interrupt(new ConnectionError(error?.message ?? CLOSED, false, error?.cause)),

@@ -52,7 +52,6 @@ export interface Notification {
 export interface ConversationListener {
   onNotice(notice: ServerFields): void;
   onNotification(notification: Notification): void;
-  onParameter(name: string): void;
 }
 
 export class Conversation implements FrameSink {
@@ -241,7 +240,6 @@ export class Conversation implements FrameSink {
     if (name === 'client_encoding' && value !== 'UTF8')
       throw new Error(`client_encoding must stay UTF8, not ${value}`);
     this.parameters.set(name, value);
-    this.listener.onParameter(name);
   }
 
   private shift(error?: ClientError): void {

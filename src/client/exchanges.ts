@@ -87,22 +87,11 @@ export async function runScript(
   return results;
 }
 
-/** Has the server check a statement, and keeps it prepared. */
-export async function prepareStatement({ conversation, statements }: Context, text: string): Promise<void> {
+/** Has the server check a statement, without running it. */
+export async function parseStatement({ conversation }: Context, text: string): Promise<void> {
   checkStatement(text);
-  statements.keep(text);
-  const statement = statements.get(text) === undefined ? statements.add(text, true) : undefined;
-  if (statement === undefined) return;
-  try {
-    await exchange(conversation, true, () => {
-      statements.writeCloses(conversation.out);
-      writeParseText(conversation, statement.name, text);
-      writeSync(conversation.out);
-    });
-    if (statement.state === 'parsing') statement.state = 'ready';
-  } catch (error) {
-    statements.drop(statement);
-    statements.release(text);
-    throw error;
-  }
+  await exchange(conversation, true, () => {
+    writeParseText(conversation, '', text);
+    writeSync(conversation.out);
+  });
 }

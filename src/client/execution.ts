@@ -1,14 +1,20 @@
-/** One statement in the extended protocol: what is sent for it, and what is made of its reply. */
+/**
+ * One statement in the extended protocol: what is sent for it, and what is made of its reply.
+ *
+ * Every execution has a Parse of its own. At Parse a server fixes the types of parameters, the functions and tables that
+ * names stand for, and the values of literals such as 'now'. It revises only some of that when another session's DDL or
+ * a setting outdates it, and tells the client nothing. So no statement that stays prepared can be known to be right.
+ */
 
-import { type Field, readRowDescription } from '../wire/backend.js';
+import type { Field } from '../wire/backend.js';
 import type { Frame } from '../wire/frame.js';
 import { writeDescribe, writeExecute, writeSync } from '../wire/frontend.js';
-import { Backend, Frontend, ProtocolError, Status, Target } from '../wire/protocol.js';
+import { Backend, Frontend, ProtocolError, Target } from '../wire/protocol.js';
 import type { Conversation, Pending } from './conversation.js';
 import { type ClientError, DatabaseError, UsageError } from './errors.js';
-import { type Parsers, RowReader } from './rows.js';
-import { checkText, copyDirection, isAtomic, isReusable, outdatesStatements } from './sql-text.js';
-import type { NamedStatement, Statements } from './statements.js';
+import type { RowReaders } from './row-readers.js';
+import type { Parsers, RowReader } from './rows.js';
+import { checkText, copyDirection, isAtomic } from './sql-text.js';
 import { type Parameter, writeBindValues } from './values.js';
 
 export type Row = Record<string, unknown>;
@@ -32,17 +38,14 @@ export interface RowOptions {
 /** What all the statements of one connection share. */
 export interface Context {
   readonly conversation: Conversation;
-  readonly statements: Statements;
-  readonly parsers: Parsers;
+  readonly readers: RowReaders;
 }
 
 const NO_FIELDS: readonly Field[] = [];
-/** A prepared statement's columns have changed, or it is gone. */
-const STALE_CODES: readonly string[] = ['0A000', '26000'];
 
 /** Gathers the rows of one statement after another. */
 export class ResultBuilder {
-  reader: RowReader | undefined = undefined;
+  private reader: RowReader | undefined = undefined;
   rows: unknown[] = [];
   /** What a parser threw. The statement has run all the same. */
   failure: { readonly error: unknown } | undefined = undefined;
@@ -52,17 +55,13 @@ export class ResultBuilder {
     private readonly options: RowOptions,
   ) {}
 
-  describe(fields: readonly Field[]): void {
-    const { parsers } = this.context;
-    this.reader = new RowReader(fields, { ...parsers, ...this.options.parsers });
-  }
-
   /** Returns the result if this message completes one. */
   read(frame: Frame): Result<unknown> | undefined {
     const { type } = frame;
     if (type === Backend.DataRow) this.addRow(frame);
     else if (type === Backend.CommandComplete) return this.complete(frame.string());
-    else if (type === Backend.RowDescription) this.describe(readRowDescription(frame));
+    else if (type === Backend.RowDescription)
+      this.reader = this.context.readers.of(frame, this.options.parsers);
     else if (type === Backend.EmptyQueryResponse) return this.complete('');
     return undefined;
   }
@@ -83,7 +82,6 @@ export class ResultBuilder {
     const { rows, reader } = this;
     const lastSpace = tag.lastIndexOf(' ');
     const counted = tag.charCodeAt(tag.length - 1) <= 0x39;
-    if (!counted && outdatesStatements(tag)) this.context.statements.expireAll();
     return {
       rows,
       command: counted ? tag.slice(0, tag.indexOf(' ')) : tag,
@@ -97,6 +95,17 @@ export function writeParseText({ out }: Conversation, name: string, text: string
   out.begin(Frontend.Parse).string(name).utf8(text).byte(0).uint16(0).end();
 }
 
+/** Makes the unnamed portal, and asks for its columns. */
+export function writePortal(
+  conversation: Conversation,
+  text: string,
+  parameters: readonly Parameter[],
+): void {
+  writeParseText(conversation, '', text);
+  writeBindValues(conversation.out, parameters);
+  writeDescribe(conversation.out, Target.Portal, '');
+}
+
 /** A COPY takes over the connection, and a server ends one that has anything else sent behind it. */
 export function checkStatement(text: string): void {
   checkText(text);
@@ -106,9 +115,6 @@ export function checkStatement(text: string): void {
 
 export class Execution implements Pending {
   private readonly builder: ResultBuilder;
-  private statement: NamedStatement | undefined = undefined;
-  private parsing = false;
-  private bound = false;
   private result: Result<unknown> | undefined = undefined;
   private error: ClientError | undefined = undefined;
 
@@ -117,7 +123,7 @@ export class Execution implements Pending {
     private readonly context: Context,
     private readonly text: string,
     private readonly parameters: readonly Parameter[],
-    private readonly options: RowOptions,
+    options: RowOptions,
     readonly synced: boolean,
     private readonly resolve: (result: Result<never>) => void,
     private readonly reject: (error: unknown) => void,
@@ -126,49 +132,18 @@ export class Execution implements Pending {
   }
 
   /** Throws before it has written anything, or not at all. */
-  send(opensSegment: boolean): void {
-    const { text, builder } = this;
-    const { conversation, statements } = this.context;
+  send(): void {
+    const { conversation } = this.context;
     conversation.checkOpen();
-    const known = statements.get(text);
-    if (known === undefined) checkStatement(text);
-    const ready = known?.state === 'ready';
-    this.statement = known === undefined ? statements.add(text, isReusable(text)) : ready ? known : undefined;
-    this.parsing = !ready;
-    const { out } = conversation;
-    const name = this.statement?.name ?? '';
-    // The columns of a query are fixed when it is prepared, but not those of a FETCH.
-    const reader = ready && this.options.parsers === undefined ? known.reader : undefined;
-
-    if (opensSegment) statements.writeCloses(out);
-    if (!ready) writeParseText(conversation, name, text);
-    writeBindValues(out, name, this.parameters);
-    if (reader === undefined) writeDescribe(out, Target.Portal, '');
-    builder.reader = reader;
-    writeExecute(out, '');
-    if (this.synced) writeSync(out);
-    // Its reply would say so too, but too late for the statements that are sent behind it.
-    if (this.statement === undefined && outdatesStatements(text)) statements.expireAll();
+    checkStatement(this.text);
+    writePortal(conversation, this.text, this.parameters);
+    writeExecute(conversation.out, '');
+    if (this.synced) writeSync(conversation.out);
     conversation.expect(this);
   }
 
   onReply(frame: Frame): boolean {
-    const { statement, builder } = this;
-    const { type } = frame;
-    if (type === Backend.BindComplete) {
-      this.bound = true;
-      return false;
-    }
-    if (type === Backend.ParseComplete && statement?.state === 'parsing') statement.state = 'ready';
-    this.result ??= builder.read(frame);
-    if (
-      type === Backend.RowDescription &&
-      statement &&
-      this.options.parsers === undefined &&
-      isReusable(this.text)
-    ) {
-      statement.reader = builder.reader;
-    }
+    this.result ??= this.builder.read(frame);
     return this.result !== undefined;
   }
 
@@ -178,41 +153,11 @@ export class Execution implements Pending {
   }
 
   onEnd(): void {
-    const { error, result, statement, builder } = this;
-    if (error === undefined) {
-      if (builder.failure !== undefined) this.reject(builder.failure.error);
-      else if (result === undefined) this.reject(new ProtocolError('the server gave no result'));
-      else this.resolve(result as Result<never>);
-      return;
-    }
-    const { conversation, statements } = this.context;
-    const stale = error instanceof DatabaseError && !this.parsing && !this.bound && mayBeStale(error);
-    if (statement !== undefined && (stale || statement.state === 'parsing')) statements.drop(statement);
-    // It can be sent again unseen only if that changes no order, and no transaction has failed with it.
-    if (stale && this.synced && conversation.status === Status.Idle && conversation.outstanding === 0) {
-      this.error = undefined;
-      this.retry();
-      return;
-    }
+    const { error, result, builder } = this;
     if (error instanceof DatabaseError) error.safeToRetry = isAtomic(this.text);
-    error.transient ||= stale && STALE_CODES.includes(error.code);
-    this.reject(error);
+    if (error !== undefined) this.reject(error);
+    else if (builder.failure !== undefined) this.reject(builder.failure.error);
+    else if (result === undefined) this.reject(new ProtocolError('the server gave no result'));
+    else this.resolve(result as Result<never>);
   }
-
-  private retry(): void {
-    try {
-      this.send(true);
-      this.context.conversation.flush();
-    } catch (error) {
-      this.reject(error);
-    }
-  }
-}
-
-/**
- * Whether a statement may have failed at Bind only because it was prepared earlier. Its parameters keep their types when
- * a column's changes, and then a value does not fit (class 22) or an operator is missing (class 42).
- */
-function mayBeStale({ code }: DatabaseError): boolean {
-  return STALE_CODES.includes(code) || code.startsWith('22') || code.startsWith('42');
 }

@@ -64,9 +64,7 @@ export class Pipeline {
       unhurried(result);
       reject(error);
     };
-    new Execution(this.context, text, parameters, options, false, succeed, fail).send(
-      this.segment === undefined,
-    );
+    new Execution(this.context, text, parameters, options, false, succeed, fail).send();
     this.segment = segment;
     return result;
   }

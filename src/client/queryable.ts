@@ -2,7 +2,7 @@ import { Status } from '../wire/protocol.js';
 import { cancellable } from './cancel.js';
 import { CopyFrom, CopyTo } from './copy.js';
 import { DatabaseError, UsageError } from './errors.js';
-import { prepareStatement, runScript } from './exchanges.js';
+import { parseStatement, runScript } from './exchanges.js';
 import { type Context, Execution, type Result, type Row, type RowOptions } from './execution.js';
 import { Pipeline } from './pipeline.js';
 import { streamRows } from './stream.js';
@@ -31,7 +31,7 @@ export interface TransactionOptions {
 
 export interface PreparedStatement<R = Row> extends Query {
   execute(values?: readonly unknown[], options?: QueryOptions): Promise<Result<R>>;
-  /** Lets the server forget it, with the next statement that is sent. */
+  /** Has no effect, since the server holds nothing for it. */
   close(): void;
 }
 
@@ -78,18 +78,10 @@ export class Queryable {
     return this.alone(() => runScript(this.context, text, options) as Promise<Result<R>[]>, options.signal);
   }
 
-  /** Has the server check a statement, and keeps it prepared until it is closed. It can be given to any `query`. */
+  /** Has the server check a statement, which can then be given to any `query`. It is parsed anew each time it runs. */
   async prepare<R = Row>(text: string): Promise<PreparedStatement<R>> {
-    await this.alone(() => prepareStatement(this.context, text), undefined);
-    let open = true;
-    return {
-      text,
-      execute: (values, options) => this.query(text, values, options),
-      close: () => {
-        if (open) this.context.statements.release(text);
-        open = false;
-      },
-    };
+    await this.alone(() => parseStatement(this.context, text), undefined);
+    return { text, execute: (values, options) => this.query(text, values, options), close: () => {} };
   }
 
   /** Gives the rows one by one, and fetches more only as they are taken. Its turn comes with the first `next`. */
@@ -195,7 +187,7 @@ export class Queryable {
     reject: (error: unknown) => void,
   ): void {
     try {
-      new Execution(this.context, text, parameters, options, true, resolve, reject).send(true);
+      new Execution(this.context, text, parameters, options, true, resolve, reject).send();
       this.context.conversation.flushSoon();
     } catch (error) {
       reject(error);

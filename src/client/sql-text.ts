@@ -40,24 +40,6 @@ export function copyDirection(text: string): 'in' | 'out' | undefined {
   return direction === undefined ? undefined : direction === 'from' ? 'in' : 'out';
 }
 
-/**
- * Whether it may be kept prepared without being asked for. A server fixes the types of parameters at Parse, and after DDL
- * would convert what is written through the old ones. It also fixes what a literal such as 'now' or '10:00' means.
- */
-export function isReusable(text: string): boolean {
-  const literals = text.match(/'[^']*'|\$([a-z_]*)\$.*?\$\1\$/gis) ?? [];
-  return (
-    /^(?:select|with|values|table)$/.test(firstWord(text)) &&
-    !/\b(?:insert|update|delete|merge)\b/i.test(text) &&
-    !literals.some((literal) => /\d|\b(?:now|today|tomorrow|yesterday|epoch)\b/i.test(literal))
-  );
-}
-
-/** Whether a statement that was prepared before it may mean something else after it, or be gone. */
-export function outdatesStatements(text: string): boolean {
-  return /^(?:discard|deallocate|set|reset|create|alter|drop|do|call|rollback|abort)$/.test(firstWord(text));
-}
-
 /** Whether an error undoes all that it did. The others can commit along the way. */
 export function isAtomic(text: string): boolean {
   return (

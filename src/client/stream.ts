@@ -1,12 +1,12 @@
 import type { Frame } from '../wire/frame.js';
-import { writeDescribe, writeExecute, writeFlush, writeSync } from '../wire/frontend.js';
-import { Backend, Status, Target } from '../wire/protocol.js';
+import { writeExecute, writeFlush, writeSync } from '../wire/frontend.js';
+import { Backend, Status } from '../wire/protocol.js';
 import { cancellable } from './cancel.js';
 import { ClientError, DatabaseError } from './errors.js';
 import { exchange, writeFailure } from './exchanges.js';
-import { type Context, checkStatement, ResultBuilder, type RowOptions, writeParseText } from './execution.js';
+import { type Context, checkStatement, ResultBuilder, type RowOptions, writePortal } from './execution.js';
 import { isAtomic } from './sql-text.js';
-import { type Parameter, writeBindValues } from './values.js';
+import type { Parameter } from './values.js';
 
 /** Fetches the next batch only when the last has been taken. Leaving early ends the statement, and is no error. */
 export async function* streamRows(
@@ -21,11 +21,7 @@ export async function* streamRows(
   let [opened, complete, failed] = [false, false, false];
   const write = (): void => {
     const { out } = conversation;
-    if (!opened) {
-      writeParseText(conversation, '', text);
-      writeBindValues(out, '', parameters);
-      writeDescribe(out, Target.Portal, '');
-    }
+    if (!opened) writePortal(conversation, text, parameters);
     opened = true;
     writeExecute(out, '', options.batchRows);
     writeFlush(out);

@@ -60,13 +60,9 @@ function toParameters(values: readonly unknown[]): Parameter[] {
   return parameters;
 }
 
-/** Binds to the unnamed portal, for results in text format. */
-export function writeBindValues(
-  out: MessageWriter,
-  statement: string,
-  parameters: readonly Parameter[],
-): void {
-  out.begin(Frontend.Bind).byte(0).string(statement);
+/** Binds the unnamed statement to the unnamed portal, for results in text format. */
+export function writeBindValues(out: MessageWriter, parameters: readonly Parameter[]): void {
+  out.begin(Frontend.Bind).byte(0).byte(0);
   const mixed = parameters.some((parameter) => parameter !== null && typeof parameter !== 'string');
   out.uint16(mixed ? parameters.length : 0);
   if (mixed) for (const parameter of parameters) out.uint16(typeof parameter === 'string' ? 0 : 1);

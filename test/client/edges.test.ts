@@ -13,35 +13,6 @@ const failureOf = (promise: Promise<unknown>) =>
     (error: ClientError) => error,
   );
 
-test('what is written goes through the types that the columns have now', async () => {
-  const client = await open(postgres);
-  await postgres.admin.rows('CREATE TABLE retyped (v int)');
-  const insert = () => value(client, 'INSERT INTO retyped VALUES ($1) RETURNING v::text', '007');
-  expect([await insert(), await insert()]).toEqual(['7', '7']);
-  await postgres.admin.rows('ALTER TABLE retyped ALTER v TYPE text');
-  expect(await insert()).toBe('007');
-});
-
-test('a query follows the search_path and time zone of the moment', async () => {
-  const client = await open(postgres);
-  await client.script(
-    `CREATE SCHEMA a CREATE VIEW v AS SELECT 7 AS n; CREATE SCHEMA b CREATE VIEW v AS SELECT '007'::text AS n`,
-  );
-  for (const schema of ['a', 'b']) {
-    await client.script(`SET search_path = ${schema}`);
-    expect(
-      await value(client, 'SELECT count(*)::int FROM v WHERE n::text = $1::text OR n = $2', '', '007'),
-    ).toBe(1);
-  }
-  const midnight = `SELECT extract(epoch FROM '2024-01-01'::timestamptz)::int`;
-  await client.query(`SET TIME ZONE 'UTC'`);
-  await client.pipeline((pipeline) => {
-    void pipeline.query(`SELECT set_config('TimeZone', 'Asia/Tokyo', true)`);
-    void pipeline.query(midnight);
-  });
-  expect(await value(client, midnight)).toBe(1704067200);
-});
-
 test('a value that its parser would alter stays text', async () => {
   const client = await open(postgres);
   const texts = {

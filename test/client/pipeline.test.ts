@@ -94,7 +94,6 @@ test('100,000 statements fill both directions many times over, and do not deadlo
   const padding = 'x'.repeat(1_000);
   // Only the number is kept of each result, so that the test does not hold 100 MB of them.
   const options = { parsers: { 25: (text) => (text.endsWith(padding) ? Number.parseInt(text, 10) : -1) } };
-  await client.prepare('SELECT $1::text AS n');
   const results = await client.pipeline((pipeline) => {
     const queued = Array.from({ length: 100_000 }, (_, n) =>
       pipeline.query('SELECT $1::text AS n', [n + padding], options),

@@ -26,7 +26,7 @@ export async function runSteps(
 }
 
 export async function withClient<T>(target: Conninfo, use: (client: Client) => Promise<T>): Promise<T> {
-  const client = await connect(target, { cachedStatements: 0 });
+  const client = await connect(target);
   try {
     return await use(client);
   } finally {

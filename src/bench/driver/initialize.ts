@@ -16,7 +16,7 @@ export interface InitializeOptions {
 }
 
 export async function initialize(connection: Conninfo, options: InitializeOptions): Promise<void> {
-  const client = await connect(connection, { cachedStatements: 0 });
+  const client = await connect(connection);
   try {
     for (const [step, statements] of stepsOf(options)) {
       options.onStep?.(step);

@@ -148,10 +148,7 @@ async function prepareDatabase(
   { connection, databases, scripts, scale = 1, vacuum }: Load,
   { onWarning }: RunOptions,
 ): Promise<{ serverVersion: string; scale: number }> {
-  const client = await connect(
-    { ...connection, dbname: databases?.[0] ?? connection.dbname },
-    { cachedStatements: 0 },
-  );
+  const client = await connect({ ...connection, dbname: databases?.[0] ?? connection.dbname });
   try {
     const actualScale = scripts.some(({ builtin }) => builtin) ? await countBranches(client) : scale;
     for (const statement of VACUUMS[vacuum]) {

@@ -29,7 +29,6 @@ export async function record(
   const conversation = new Conversation(established, {
     onNotice: ignore,
     onNotification: ignore,
-    onParameter: ignore,
   });
   const write = (texts: readonly string[]): void => {
     const { out } = conversation;
