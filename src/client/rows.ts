@@ -1,9 +1,11 @@
 /** From DataRow messages to JavaScript values. */
 
+import { isDeepStrictEqual } from 'node:util';
 import { builtins, getTypeParser } from 'pg-types';
 import type { Field } from '../wire/backend.js';
 import type { Frame } from '../wire/frame.js';
 import { ProtocolError } from '../wire/protocol.js';
+import { UsageError } from './errors.js';
 
 /** Turns a value's text into what the application wants. It is not called for NULL. */
 export type Parser = (text: string) => unknown;
@@ -56,6 +58,7 @@ export class RowReader {
   private readonly names: readonly string[];
   /** Every row is a copy, and so has the same shape. A column named __proto__ is a property like the others. */
   private readonly blank: Readonly<Record<string, unknown>>;
+  private readonly hasEqualNames: boolean;
   private made = 0;
   private compiled: MakeRow | undefined = undefined;
 
@@ -66,10 +69,12 @@ export class RowReader {
     this.columns = fields.map((field) => columnOf(field, parsers));
     this.names = fields.map(({ name }) => name);
     this.blank = Object.fromEntries(this.names.map((name) => [name, null]));
+    this.hasEqualNames = new Set(this.names).size < fields.length;
   }
 
   object(frame: Frame): Record<string, unknown> {
     const { columns, names } = this;
+    if (this.hasEqualNames) return this.objectOf(this.array(frame));
     this.checkCount(frame);
     if (this.compiled !== undefined) return this.compiled(frame);
     if (++this.made === ROWS_BEFORE_COMPILING) this.compiled = compile(names, columns);
@@ -82,6 +87,22 @@ export class RowReader {
   array(frame: Frame): unknown[] {
     this.checkCount(frame);
     return this.columns.map((column) => readValue(frame, column));
+  }
+
+  /** As in SQL, a name is ambiguous only where it is used: the statement has run, and its rows may be of no interest. */
+  private objectOf(values: readonly unknown[]): Record<string, unknown> {
+    const { names } = this;
+    const row = Object.fromEntries(names.map((name, at) => [name, values[at]]));
+    for (const name of names.filter((name, at) => !isDeepStrictEqual(row[name], values[at]))) {
+      Object.defineProperty(row, name, {
+        get(): never {
+          throw new UsageError(
+            `column "${name}" is ambiguous; give each a name of its own, or use rowMode 'array'`,
+          );
+        },
+      });
+    }
+    return row;
   }
 
   private checkCount(frame: Frame): void {

@@ -13,6 +13,16 @@ const failureOf = (promise: Promise<unknown>) =>
     (error: ClientError) => error,
   );
 
+test('of columns with equal names, none is taken for another', async () => {
+  const client = await open(postgres);
+  const text = `SELECT * FROM (SELECT 1 AS id, '{1}'::int[] AS tags) a JOIN (SELECT 2 AS id, '{1}'::int[] AS tags, 3 AS n) b ON true`;
+  const [row] = (await client.query(text)).rows;
+  expect([row.tags, row.n]).toEqual([[1], 3]);
+  expect(() => row.id).toThrow('column "id" is ambiguous');
+  expect(() => JSON.stringify(row)).toThrow('column "id" is ambiguous');
+  expect((await client.query(text, [], { rowMode: 'array' })).rows).toEqual([[1, [1], 2, [1], 3]]);
+});
+
 test('a value that its parser would alter stays text', async () => {
   const client = await open(postgres);
   const texts = {
