@@ -14,17 +14,22 @@ export class ScriptError extends Error {
 /** A backslash at the end of a line carries a meta-command on to the next. */
 const GAP = /[ \t\f\v]+|\\\n/y;
 
+/** Files that were joined together have byte-order marks further down too. */
+const LINE_BREAK = /(?:\r\n?|\n)\ufeff?/g;
+
 export class Source {
+  /** Every line break is an LF here. */
   readonly text: string;
   offset = 0;
   private readonly lineStarts = [0];
+  private readonly lineBreaks: readonly string[];
 
   constructor(
     text: string,
     readonly name: string,
   ) {
-    // Files that were joined together have byte-order marks further down too.
-    this.text = text.replace(/\r\n?/g, '\n').replace(/(?<=^|\n)\ufeff/g, '');
+    this.text = text.replace(/^\ufeff/, '').replace(LINE_BREAK, '\n');
+    this.lineBreaks = text.match(LINE_BREAK) ?? [];
     for (const { index } of this.text.matchAll(/\n/g)) this.lineStarts.push(index + 1);
   }
 
@@ -38,6 +43,12 @@ export class Source {
     const match = pattern.exec(this.text)?.[0];
     this.offset += match?.length ?? 0;
     return match;
+  }
+
+  /** What has been read since `start`, with the line breaks that the file has. */
+  verbatim(start: number): string {
+    let line = this.position(start).line - 1;
+    return this.text.slice(start, this.offset).replace(/\n/g, () => this.lineBreaks[line++] as string);
   }
 
   /** Moves to the next part of a meta-command, and says whether there is one. */

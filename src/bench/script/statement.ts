@@ -28,7 +28,7 @@ export function readSql(source: Source): string {
     const opening = source.take(OPENING);
     if (opening) {
       skipEnclosed(source, opening);
-      sql += source.text.slice(start, source.offset);
+      sql += source.verbatim(start);
       continue;
     }
     const word = source.take(WORD);

@@ -32,6 +32,13 @@ test.each([
   expect(read(text)).toBe(read(SCRIPT));
 });
 
+test('a string keeps the line breaks that it was written with', () => {
+  const strings = "'a\r\nb\rc\n\ufeffd', $$\r\n$$, E'\r'";
+  expect(parseScript(`\ufeff-- note\r\nSELECT\r${strings};\r\n`, 'a.sql', 'simple').commands).toMatchObject([
+    { line: 2, pieces: [`SELECT\n${strings};`] },
+  ]);
+});
+
 test('sleeps are in seconds unless they say otherwise', () => {
   const script = ['2', '2 ms', '2US', '-1', ':t ms', '3\\\n ms'].map((time) => `\\sleep ${time}\n`).join('');
   expect(interpret(script, { t: '1.9' }).values).toEqual(
