@@ -86,7 +86,7 @@ const BACKEND: Partial<Record<keyof typeof Backend, Reader>> = {
       return [name, ...frame.take(frame.unread).split('\0').filter(Boolean).map(word)].join(' ');
     return frame.unread > 0 ? `${name} ${rest(frame)}` : name;
   },
-  BackendKeyData: (frame) => `pid=${frame.int32()} key=0x${frame.rest().toString('hex')}`,
+  BackendKeyData: (frame) => `pid=${frame.int32()} key=(withheld, ${frame.rest().length} bytes)`,
   CommandComplete: string,
   CopyBothResponse: copyResponse,
   CopyData: rest,

@@ -1,5 +1,6 @@
 import { describeMessage, quote, word } from './describe.js';
 import { Framer } from './framer.js';
+import { Backend, HEADER_BYTES } from './protocol.js';
 import { mayHoldPassword, Secrets, WITHHELD } from './secrets.js';
 import { readStartupPacket, startupPacketSize } from './startup.js';
 
@@ -9,11 +10,13 @@ export interface TracedMessage {
   readonly name: string;
   /** Its contents, on one line. */
   readonly text: string;
-  /** The whole message. Undefined for one that holds a password or a proof. */
+  /** The whole message. Undefined for one that holds a password or a proof. A cancel key is zeroed. */
   readonly bytes: Buffer | undefined;
 }
 
 const PACKET_NAMES = { ssl: 'SSLRequest', gssenc: 'GSSENCRequest', cancel: 'CancelRequest' } as const;
+/** Where the secret key begins, behind the process id. */
+const KEY_OFFSET = { BackendKeyData: HEADER_BYTES + 4, CancelRequest: 12 } as const;
 
 /** Turns the bytes of one connection, as its client sends and receives them from the first on, into messages. */
 export class Tracer {
@@ -55,7 +58,8 @@ export class Tracer {
     this.awaitsAnswerByte = packet.kind === 'ssl' || packet.kind === 'gssenc';
     if (packet.kind !== 'startup') {
       this.opening = Buffer.alloc(0);
-      this.onMessage({ direction: 'sent', name: PACKET_NAMES[packet.kind], text: '', bytes });
+      const shown = packet.kind === 'cancel' ? Buffer.from(bytes).fill(0, KEY_OFFSET.CancelRequest) : bytes;
+      this.onMessage({ direction: 'sent', name: PACKET_NAMES[packet.kind], text: '', bytes: shown });
       return;
     }
     this.opening = undefined;
@@ -76,6 +80,8 @@ export class Tracer {
         const { name, text } = describeMessage(frame, direction === 'sent');
         const secret = direction === 'sent' ? this.secrets.inSent(frame) : this.secrets.inReceived(frame);
         const bytes = secret ? undefined : Buffer.from(frame.bytes.subarray(frame.start, frame.end));
+        if (direction === 'received' && frame.type === Backend.BackendKeyData)
+          bytes?.fill(0, KEY_OFFSET.BackendKeyData);
         this.onMessage({ direction, name, text: secret ?? text, bytes });
         return true;
       },

@@ -156,3 +156,12 @@ test('errors are shown again once the statement with the password has been answe
 test('a length that no message can have throws', () => {
   expect(() => after(['received', Buffer.from('D\0\0\0\x01')])).toThrow('invalid message length');
 });
+
+test('a cancel key is withheld, and its process id is not', () => {
+  const [key, zeros] = [Buffer.from('hush'), Buffer.alloc(4)];
+  const request = (bytes) => Buffer.concat([int32(16), int32(80877102), int32(7), bytes]);
+  expect(after(['received', message('K', int32(7), key)])).toMatchObject([
+    { text: 'pid=7 key=(withheld, 4 bytes)', bytes: message('K', int32(7), zeros) },
+  ]);
+  expect(run([['sent', request(key)]])).toMatchObject([{ name: 'CancelRequest', bytes: request(zeros) }]);
+});
