@@ -8,8 +8,8 @@ import type { SecureVersion } from 'node:tls';
 import { ConfigError } from '../config/config-error.js';
 import * as values from '../config/values.js';
 import { PROTOCOL_3_0, PROTOCOL_3_2 } from '../wire/protocol.js';
-import { CONNINFO_PLACE, type Conninfo, type Environment, gatherConninfo, type Keyword } from './conninfo.js';
-import { homeOf } from './service-file.js';
+import { CONNINFO_PLACE, type Conninfo, gatherConninfo, type Keyword } from './conninfo.js';
+import { type Environment, homeOf } from './environment.js';
 
 const SSL_MODES = ['disable', 'allow', 'prefer', 'require', 'verify-ca', 'verify-full'] as const;
 const SESSION_ATTRS = ['any', 'read-write', 'read-only', 'primary', 'standby', 'prefer-standby'] as const;

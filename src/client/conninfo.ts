@@ -3,6 +3,7 @@
 import { ConfigError, type Place } from '../config/config-error.js';
 import { didYouMean } from '../config/suggestion.js';
 import { isConnectionUrl, parseUrl } from '../config/url-grammar.js';
+import type { Environment } from './environment.js';
 import { readService } from './service-file.js';
 
 /** Each with the variable that gives its default. */
@@ -53,7 +54,6 @@ const MODES: readonly string[] = [
 
 export type Keyword = keyof typeof VARIABLES;
 export type Conninfo = { readonly [Key in Keyword]?: string | number | undefined };
-export type Environment = Readonly<Record<string, string | undefined>>;
 
 export const KEYWORDS = Object.keys(VARIABLES) as readonly Keyword[];
 export const CONNINFO_PLACE: Place = { file: 'connection parameters' };

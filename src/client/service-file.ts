@@ -1,21 +1,16 @@
 import { existsSync } from 'node:fs';
-import { homedir } from 'node:os';
 import { join } from 'node:path';
 import { ConfigError, type Place } from '../config/config-error.js';
 import { readTextFile, significantLines } from '../config/text-file.js';
-import type { Environment, Keyword } from './conninfo.js';
+import { type Environment, homeOf } from './environment.js';
 
-type CheckKeyword = (key: string, place: Place) => Keyword;
-
-export function homeOf(env: Environment): string {
-  return env.HOME || homedir();
-}
+type CheckKeyword<Keyword> = (key: string, place: Place) => Keyword;
 
 /** The parameters of a service: from the user's file, or else from the system's. */
-export function readService(
+export function readService<Keyword extends string>(
   name: string,
   env: Environment,
-  checkKeyword: CheckKeyword,
+  checkKeyword: CheckKeyword<Keyword>,
 ): Map<Keyword, string> {
   const paths = [
     env.PGSERVICEFILE || join(homeOf(env), '.pg_service.conf'),
@@ -30,10 +25,10 @@ export function readService(
 }
 
 /** As in libpq, the first section of that name counts, and in it the first of duplicate keys. */
-function readSection(
+function readSection<Keyword extends string>(
   path: string,
   name: string,
-  checkKeyword: CheckKeyword,
+  checkKeyword: CheckKeyword<Keyword>,
 ): Map<Keyword, string> | undefined {
   let section: Map<Keyword, string> | undefined;
   for (const { text, place } of significantLines(readTextFile(path), path)) {

@@ -1,7 +1,8 @@
 import { type Row, readDataRow, readRowDescription } from '../../wire/backend.js';
 import type { Frame } from '../../wire/frame.js';
 import { Backend, toText } from '../../wire/protocol.js';
-import { CommandError, type Statement } from '../script/script.js';
+import { CommandError } from '../script/command-error.js';
+import type { Statement } from '../script/script.js';
 import type { Variables } from '../script/variables.js';
 
 interface Result {

@@ -1,7 +1,8 @@
 /** Takes one client through the commands of a script, from each wait to the next. */
 
 import { add } from '../../stats/grid.js';
-import { type Command, CommandError, type Scope, type Script, type Statement } from '../script/script.js';
+import { CommandError } from '../script/command-error.js';
+import type { Command, Scope, Script, Statement } from '../script/script.js';
 import { Capture } from './capture.js';
 import type { Load } from './load.js';
 import { Cell, CommandCell, commandCell } from './tally.js';

@@ -1,10 +1,11 @@
 /** The functions that expressions can call. */
 
+import { CommandError } from './command-error.js';
 import { absolute, add, rangeSize } from './integer.js';
 import { bitwise, constant, type Expression, modulo, strict, unary, variable } from './operators.js';
 import type { Random } from './random.js';
 import { fnv1a, murmur2, permutation } from './scramble.js';
-import { CommandError, type Scope } from './script.js';
+import type { Scope } from './script.js';
 import {
   Double,
   formatValue,

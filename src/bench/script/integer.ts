@@ -1,6 +1,6 @@
 /** 64-bit arithmetic. Each operation stays in numbers while its result is sure to be exact. */
 
-import { CommandError } from './script.js';
+import { CommandError } from './command-error.js';
 import { fitsInteger, type Integer, wrapInteger } from './value.js';
 
 function checked(result: bigint, operation: string): Integer {

@@ -1,7 +1,8 @@
 /** Reads one backslash command, without regard to the commands around it. */
 
+import { CommandError } from './command-error.js';
 import { readExpression } from './expression.js';
-import { CommandError, type Scope } from './script.js';
+import type { Scope } from './script.js';
 import type { Source } from './source.js';
 import { isTrue } from './value.js';
 

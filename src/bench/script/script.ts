@@ -46,8 +46,3 @@ export interface Statement {
   readonly names: readonly string[];
   readonly capture?: { readonly kind: 'gset' | 'aset'; readonly prefix: string };
 }
-
-/** A command cannot be carried out, which ends its client. */
-export class CommandError extends Error {
-  override readonly name = 'CommandError';
-}

@@ -1,6 +1,6 @@
 /** The four types of a script's values, and the conversions between them. */
 
-import { CommandError } from './script.js';
+import { CommandError } from './command-error.js';
 
 /** A 64-bit integer: a number (never -0) whenever that is exact, so equal integers are `===`. */
 export type Integer = number | bigint;

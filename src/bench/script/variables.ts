@@ -1,6 +1,6 @@
 /** One client's variables. Each is given as text or as a value, and gets the other form on first use. */
 
-import { CommandError } from './script.js';
+import { CommandError } from './command-error.js';
 import { Double, fitsInteger, formatValue, parseDouble, type Value, wrapInteger } from './value.js';
 
 /** Patterns for a name and for its later characters. Everything beyond ASCII counts as a letter. */

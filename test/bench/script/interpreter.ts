@@ -1,9 +1,10 @@
 /** Runs a script's meta-commands as a client would, and notes what it would send. */
 
 import { vi } from 'vitest';
+import { CommandError } from '../../../src/bench/script/command-error.js';
 import { parseScript } from '../../../src/bench/script/parse.js';
 import { Random } from '../../../src/bench/script/random.js';
-import { CommandError, type Scope } from '../../../src/bench/script/script.js';
+import type { Scope } from '../../../src/bench/script/script.js';
 import { Variables } from '../../../src/bench/script/variables.js';
 
 export interface Trace {
