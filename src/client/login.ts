@@ -3,11 +3,12 @@
 import type { Socket } from 'node:net';
 import { TLSSocket } from 'node:tls';
 import { Prover } from '../auth/prover.js';
-import { AuthCode, AuthError } from '../auth/request.js';
+import { AuthError } from '../auth/request.js';
+import { StartupFlow } from '../auth/startup-flow.js';
 import { ErrorResponse } from '../wire/error-response.js';
 import { Frame, NO_BYTES } from '../wire/frame.js';
 import { writePassword } from '../wire/frontend.js';
-import { Backend, HEADER_BYTES, PROTOCOL_3_0, ProtocolError, toBytes, toText } from '../wire/protocol.js';
+import { Backend, HEADER_BYTES, ProtocolError, toBytes, toText } from '../wire/protocol.js';
 import { writeStartupMessage } from '../wire/startup.js';
 import type { Tracer } from '../wire/tracer.js';
 import { MessageWriter } from '../wire/writer.js';
@@ -29,8 +30,7 @@ export interface Greeting {
 }
 
 export class Login {
-  /** Whether the server has accepted the user, so that a refusal is not about how it connected. */
-  authenticated = false;
+  private flow: StartupFlow | undefined;
   private unread: Buffer = NO_BYTES;
 
   constructor(
@@ -40,39 +40,31 @@ export class Login {
     private readonly tracer: Tracer | undefined,
   ) {}
 
+  /** Whether the server has accepted the user, so that a refusal is not about how it connected. */
+  get authenticated(): boolean {
+    return this.flow?.authenticated ?? false;
+  }
+
   async run(endpoint: Endpoint, onNotice: ((notice: ServerFields) => void) | undefined): Promise<Greeting> {
-    const { user, database, parameters: others, minProtocol, maxProtocol } = this.settings;
+    const { user, database, parameters: others, maxProtocol } = this.settings;
     const { prover, note } = this.proverFor(endpoint);
     const startup = [['user', user], ['database', database], ...others].map(
       ([name = '', value = '']) => [name, toBytes(value)] as const,
     );
     this.send((out) => writeStartupMessage(out, new Map(startup), maxProtocol));
 
-    const parameters = new Map<string, string>();
-    let [cancelKey, protocol] = [NO_BYTES, maxProtocol];
+    const flow = new StartupFlow(prover, this.settings);
+    this.flow = flow;
     for (;;) {
       const frame = await this.next();
-      const { type } = frame;
-      if (type === Backend.ErrorResponse) throw new DatabaseError(fieldsOf(ErrorResponse.read(frame)));
-      if (type === Backend.NoticeResponse) {
-        onNotice?.(fieldsOf(ErrorResponse.read(frame)));
-      } else if (type === Backend.NegotiateProtocolVersion && !this.authenticated) {
-        protocol = PROTOCOL_3_0 | (frame.int32() & 0xffff);
-        if (protocol < minProtocol || protocol > maxProtocol) {
-          throw new ProtocolError(
-            `the server speaks protocol 3.${protocol & 0xffff}, which was not asked for`,
-          );
-        }
-      } else if (type === Backend.Authentication && !this.authenticated) {
-        await this.prove(prover, frame, note);
-      } else if (type === Backend.ParameterStatus && this.authenticated) {
-        parameters.set(frame.string(), toText(frame.string()));
-      } else if (type === Backend.BackendKeyData && this.authenticated) {
-        cancelKey = frame.rest();
-      } else if (type === Backend.ReadyForQuery && this.authenticated) {
+      const step = flow.receive(frame);
+      if (step.kind === 'refused') throw new DatabaseError(fieldsOf(step.error));
+      if (step.kind === 'notice') onNotice?.(fieldsOf(ErrorResponse.read(frame)));
+      if (step.kind === 'respond') await this.respond(step.response, note);
+      if (step.kind === 'ready') {
+        const { cancelKey, protocol } = flow;
+        const parameters = new Map(Array.from(flow.parameters, ([name, value]) => [name, toText(value)]));
         return { parameters, cancelKey, protocol, unread: Buffer.concat([frame.bytes, this.unread]) };
-      } else {
-        throw new ProtocolError(`unexpected message type ${type} during start-up`);
       }
     }
   }
@@ -97,14 +89,12 @@ export class Login {
     return { prover, note };
   }
 
-  private async prove(prover: Prover, frame: Frame, note: string | undefined): Promise<void> {
-    const code = frame.int32();
-    const response = await prover.respond({ code, data: frame.rest() }).catch((error: unknown) => {
+  private async respond(pending: Promise<Buffer | undefined>, note: string | undefined): Promise<void> {
+    const response = await pending.catch((error: unknown) => {
       throw error instanceof AuthError && note
         ? new AuthError(error.code, `${error.message}; ${note}`)
         : error;
     });
-    this.authenticated = code === AuthCode.Ok;
     if (response !== undefined) this.send((out) => writePassword(out, response));
   }
 

@@ -1,13 +1,14 @@
 import type { Credentials } from '../auth/credentials.js';
 import { Prover } from '../auth/prover.js';
 import { AuthError } from '../auth/request.js';
+import { StartupFlow } from '../auth/startup-flow.js';
 import type { FactsSource } from '../config/config.js';
 import { ModuleFacts } from '../session/module-facts.js';
 import { Settings } from '../session/settings.js';
 import { ErrorResponse, SqlState } from '../wire/error-response.js';
-import { type Frame, NO_BYTES } from '../wire/frame.js';
+import type { Frame } from '../wire/frame.js';
 import { writePassword } from '../wire/frontend.js';
-import { Backend, ProtocolError, toBytes } from '../wire/protocol.js';
+import { ProtocolError, toBytes } from '../wire/protocol.js';
 import { RELAYED_KEY, RICH_PARAMETER, readRichPairs } from '../wire/rich.js';
 import { writeStartupMessage } from '../wire/startup.js';
 import type { Channel, Host, Route } from './host.js';
@@ -31,11 +32,10 @@ export class ServerLogin extends Peer {
   /** Whether its server is not wanted any more. */
   stale = false;
   private readonly prover: Prover;
-  private readonly reported = new Map<string, string>();
-  private cancelKey: Buffer = NO_BYTES;
+  private readonly flow: StartupFlow;
   /** Empty for a Unix socket. */
   private ip: string | undefined;
-  private state: 'talking' | 'proving' | 'over' = 'talking';
+  private over = false;
 
   constructor(
     host: Host,
@@ -49,6 +49,7 @@ export class ServerLogin extends Peer {
     super(host.connect(route));
     this.startedAtMs = host.now();
     this.prover = new Prover(destination.user, credentials);
+    this.flow = new StartupFlow(this.prover);
     const own = [...destination.parameters];
     if (source !== 'probe') own.push([RICH_PARAMETER, 'rich']);
     const encoded = own.map(([name, value]) => [toBytes(name), toBytes(value)] as const);
@@ -72,16 +73,12 @@ export class ServerLogin extends Peer {
 
   onMessage(frame: Frame): boolean {
     if (this.ip === undefined) this.onConnected();
-    if (frame.type === Backend.ErrorResponse) this.fail(ErrorResponse.read(frame).asFatal());
-    else if (this.state === 'proving') return false;
-    else if (frame.type === Backend.Authentication) this.prove(frame.int32(), frame.rest());
-    else if (frame.type === Backend.ParameterStatus)
-      checkReported(this.reported.set(frame.string(), frame.string()));
-    else if (frame.type === Backend.BackendKeyData) this.cancelKey = frame.rest();
-    else if (frame.type === Backend.ReadyForQuery) this.succeed(frame);
-    else if (frame.type !== Backend.NoticeResponse)
-      throw new ProtocolError(`unexpected message type ${frame.type}`);
-    return true;
+    const step = this.flow.receive(frame);
+    checkReported(this.flow.parameters);
+    if (step.kind === 'refused') this.fail(step.error.asFatal());
+    else if (step.kind === 'respond') this.respond(step.response);
+    else if (step.kind === 'ready') this.succeed(frame);
+    return step.kind !== 'wait';
   }
 
   onRest(): void {}
@@ -106,12 +103,10 @@ export class ServerLogin extends Peer {
     if (tls?.binding !== undefined) this.prover.binding = { data: Buffer.from(tls.binding), required: false };
   }
 
-  private prove(code: number, data: Buffer): void {
-    this.state = 'proving';
-    this.prover.respond({ code, data }).then(
+  private respond(pending: Promise<Buffer | undefined>): void {
+    pending.then(
       (response) => {
-        if (this.state !== 'proving') return;
-        this.state = 'talking';
+        if (this.over) return;
         if (response !== undefined) writePassword(this.out, response);
         this.resume();
       },
@@ -134,19 +129,19 @@ export class ServerLogin extends Peer {
     }
     ready.rewind().byte();
     facts?.read(ready);
-    this.state = 'over';
+    this.over = true;
     this.framer.stop();
     this.listener.onLoggedIn(this, this.channel, {
       route: { ...this.route, ip: this.ip || undefined },
-      cancelKey: this.cancelKey,
-      reported: Settings.of(this.reported),
+      cancelKey: this.flow.cancelKey,
+      reported: Settings.of(this.flow.parameters),
       facts,
     });
   }
 
   private fail(error: ErrorResponse): void {
-    if (this.state === 'over') return;
-    this.state = 'over';
+    if (this.over) return;
+    this.over = true;
     this.framer.stop();
     this.channel.destroy();
     this.listener.onLoginFailed(this, error);

@@ -58,14 +58,25 @@ describe("the answer to the pooler's own statement", () => {
   });
 });
 
+test('a server that is ready before it has authenticated is not taken', () => {
+  const { host, channels } = idleHost();
+  const listener = { onLoggedIn: vi.fn(), onLoginFailed: vi.fn() };
+  new ServerLogin(host, DESTINATION, ADDRESS, { kind: 'none' }, Settings.NONE, 'probe', listener);
+  channels[0].receive(READY);
+  expect(listener.onLoggedIn).not.toHaveBeenCalled();
+  expect(listener.onLoginFailed.mock.calls[0][1].message).toContain('unexpected message type');
+});
+
 describe('a server may report so many settings', () => {
   const status = (at: number) => message('S', cstring(`s${at}`), cstring('on'));
   const limit = stated('MAX_REPORTED_SETTINGS');
 
-  test('while it is logged in to', () => {
+  test('while it is logged in to', async () => {
     const { host, channels } = idleHost();
     const listener = { onLoggedIn: vi.fn(), onLoginFailed: vi.fn() };
     new ServerLogin(host, DESTINATION, ADDRESS, { kind: 'none' }, Settings.NONE, 'probe', listener);
+    channels[0].receive(message('R', int32(0)));
+    await new Promise(setImmediate);
     times(2 * limit, (at) => channels[0].receive(status(at % limit)));
     expect(listener.onLoginFailed).not.toHaveBeenCalled();
     channels[0].receive(status(limit));
