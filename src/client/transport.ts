@@ -89,16 +89,33 @@ async function shakeHands(
   return secure;
 }
 
-async function askForTls(socket: Socket, signal: AbortSignal, tracer: Tracer | undefined): Promise<boolean> {
+/** Returns whether the server agrees, and leaves the socket paused. */
+export async function askForTls(socket: Socket, signal: AbortSignal, tracer?: Tracer): Promise<boolean> {
   const request = new MessageWriter();
   writeSslRequest(request);
   tracer?.sent(request.toBuffer());
   socket.write(request.toBuffer());
-  const answer = await readChunk(socket, signal);
-  // Anything more could be an attacker's, to be taken later for the server's. So could the text of an error.
-  if (answer.length > 1 || !'SN'.includes(answer.toString('latin1'))) {
-    throw new Error('the server gave an invalid answer to the request for TLS');
-  }
+  const answer = await new Promise<Buffer>((resolve, reject) => {
+    const hungUp = (): void => reject(socket.errored ?? new Error('it closed the connection'));
+    const onAbort = (): void => reject(signal.reason);
+    signal.throwIfAborted();
+    signal.addEventListener('abort', onAbort, { once: true });
+    socket.once('end', hungUp).once('close', hungUp);
+    socket.once('data', (chunk: Buffer) => {
+      signal.removeEventListener('abort', onAbort);
+      socket.pause().off('end', hungUp).off('close', hungUp);
+      resolve(chunk);
+    });
+  });
+  const text = answer.toString('latin1');
+  if (text !== 'S' && text !== 'N') throw new Error(`invalid answer: ${faultOf(text)}`);
   tracer?.received(answer);
-  return answer.toString('latin1') === 'S';
+  return text === 'S';
+}
+
+/** Nothing that comes before the handshake can be trusted, so an error's text is not shown. */
+function faultOf(answer: string): string {
+  if (answer.startsWith('E')) return 'it answered the request for TLS with an error; see its log';
+  if (answer.startsWith('S')) return 'it sent unencrypted data before the TLS handshake';
+  return 'it does not speak the PostgreSQL protocol';
 }

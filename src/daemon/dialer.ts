@@ -2,10 +2,11 @@
 
 import { once } from 'node:events';
 import { isIP, Socket, type SocketConnectOpts } from 'node:net';
+import { askForTls } from '../client/transport.js';
 import type { Config } from '../config/config.js';
 import type { Channel, Route } from '../pool/host.js';
 import type { NameCache } from './name-cache.js';
-import { askForTls, connectTls } from './server-tls.js';
+import { connectTls } from './server-tls.js';
 import { SocketChannel, type Transport } from './socket-channel.js';
 import { isSocketDirectory, socketPath } from './socket-path.js';
 import { requiresTls } from './tls-session.js';
@@ -37,7 +38,7 @@ async function negotiate(
   const { serverTls } = config;
   const required = requiresTls(serverTls);
   if (peer || !(required || serverTls.mode === (fallback ? 'allow' : 'prefer'))) return { socket };
-  if (!(await askForTls(socket))) {
+  if (!(await askForTls(socket, signal))) {
     if (required) throw new Error(`it does not support TLS, and server_tls_sslmode is ${serverTls.mode}`);
     return { socket };
   }

@@ -6,32 +6,10 @@ import { connect, createSecureContext, type SecureContext } from 'node:tls';
 import { channelBindingData, checkHostName } from '../client/certificate.js';
 import { ALPN_PROTOCOL } from '../client/tls.js';
 import type { TlsConfig } from '../config/config.js';
-import { writeSslRequest } from '../wire/startup.js';
-import { MessageWriter } from '../wire/writer.js';
 import type { Transport } from './socket-channel.js';
 import { contextOptions, describeTls, handshakeFailure, verifies } from './tls-session.js';
 
 const contexts = new WeakMap<TlsConfig, SecureContext>();
-
-/** Returns whether the server agrees. */
-export async function askForTls(socket: Socket): Promise<boolean> {
-  const request = new MessageWriter();
-  writeSslRequest(request);
-  socket.write(request.toBuffer());
-  const answer = await new Promise<string>((resolve, reject) => {
-    const hungUp = (): void => reject(socket.errored ?? new Error('it closed the connection'));
-    socket.once('end', hungUp).once('close', hungUp);
-    socket.once('data', (chunk: Buffer) => {
-      socket.pause();
-      resolve(chunk.toString('latin1'));
-    });
-  });
-  if (answer === 'S' || answer === 'N') return answer === 'S';
-  // Nothing that comes before the handshake can be trusted, so an error's text is not shown.
-  if (answer.startsWith('E')) throw new Error('it answered the request for TLS with an error; see its log');
-  if (answer.startsWith('S')) throw new Error('it sent unencrypted data before the TLS handshake');
-  throw new Error('it does not speak the PostgreSQL protocol');
-}
 
 /** `host` is the name that the certificate must bear under verify-full. */
 export async function connectTls(plain: Socket, host: string, config: TlsConfig): Promise<Transport> {
