@@ -1,6 +1,7 @@
 /** A statement that has run before gives what it would give the first time. */
 
 import { describe, expect, test } from 'vitest';
+import { startTestPooler } from '../support/pooler.js';
 import { usePostgres } from '../support/postgres.js';
 import { open, outcomes, value } from './clients.js';
 
@@ -123,6 +124,16 @@ describe.each(Object.keys(WAYS))('a statement that is run by %s', (way) => {
     const run = await WAYS[way](client, `SELECT 'n'\n'ow'::timestamptz = now() AS fresh`);
     for (let count = 0; count < 2; count++) expect((await run()).rows).toEqual([{ fresh: true }]);
   });
+});
+
+test('a query through the pooler follows a function that is replaced around it', async () => {
+  const { setup, text, values, ddl, rows } = CHANGES['a function that is replaced by one of another type'];
+  const client = await open(await startTestPooler(postgres));
+  await postgres.admin.rows(setup);
+  for (let count = 0; count < RUNS; count++)
+    expect((await client.query(text, values)).rows).toEqual([rows[0]]);
+  await postgres.admin.rows(ddl);
+  expect((await client.query(text, values)).rows).toEqual([rows[1]]);
 });
 
 test('prepare checks a statement without running it, and leaves nothing on the server', async () => {
