@@ -12,9 +12,11 @@ export class Assignments<T extends Table> {
   constructor(table: T, line: Entry) {
     // The last of duplicate keys wins, so only it can be at fault.
     const latest = new Map(parsePairs(line, table).map((pair) => [pair.key, pair]));
-    for (const [key, { type }] of Object.entries(table)) {
+    for (const [key, { type, zeroIsGeneral }] of Object.entries(table)) {
       const pair = latest.get(key);
-      if (pair) this.assigned.set(key, read(type, pair));
+      if (pair === undefined) continue;
+      const value = read(type, pair);
+      if (!(zeroIsGeneral && value === 0)) this.assigned.set(key, value);
     }
   }
 

@@ -8,12 +8,18 @@ export interface LineSetting<T> {
   readonly type: values.ValueType<T>;
   /** Undefined if it stands in for the general setting of the same name. */
   readonly meaning: string | undefined;
+  /** Whether 0 is the same as leaving the key out. It is so wherever it is in PgBouncer. */
+  readonly zeroIsGeneral?: true;
 }
 
 export type Table = Readonly<Record<string, LineSetting<unknown>>>;
 
 function key<T>(type: values.ValueType<T>, meaning?: string): LineSetting<T> {
   return { type, meaning };
+}
+
+function unlessZero(type: values.ValueType<number>): LineSetting<number> {
+  return { type, meaning: undefined, zeroIsGeneral: true };
 }
 
 const poolSize = key(count, 'In place of `default_pool_size`');
@@ -46,9 +52,9 @@ export const DATABASE_SETTINGS = {
   pool_mode: key(values.poolMode),
   min_pool_size: key(count),
   reserve_pool_size: key(count),
-  max_db_connections: key(count),
-  max_db_client_connections: key(count),
-  server_lifetime: key(seconds),
+  max_db_connections: unlessZero(count),
+  max_db_client_connections: unlessZero(count),
+  server_lifetime: unlessZero(seconds),
   auth_user: key(optionalText),
   auth_query: key(optionalText),
   auth_dbname: key(values.authDbname),
@@ -63,12 +69,12 @@ export const USER_SETTINGS = {
   pool_size: poolSize,
   pool_mode: key(values.poolMode),
   reserve_pool_size: key(count),
-  max_user_connections: key(count),
-  max_user_client_connections: key(count),
-  query_timeout: key(seconds),
-  idle_transaction_timeout: key(seconds),
-  transaction_timeout: key(seconds),
-  client_idle_timeout: key(seconds),
+  max_user_connections: unlessZero(count),
+  max_user_client_connections: unlessZero(count),
+  query_timeout: unlessZero(seconds),
+  idle_transaction_timeout: unlessZero(seconds),
+  transaction_timeout: unlessZero(seconds),
+  client_idle_timeout: unlessZero(seconds),
 } satisfies Table;
 
 export const PEER_SETTINGS = {

@@ -47,8 +47,10 @@ function general() {
 function line(settings: Table) {
   const all = Object.entries(settings);
   const rows = all.flatMap(([key, { meaning }]) => (meaning ? [[`\`${key}\``, meaning]] : []));
-  const overrides = keysWithoutMeaning(all);
+  const overrides = keysWithoutMeaning(all.filter(([, { zeroIsGeneral }]) => !zeroIsGeneral));
   if (overrides) rows.push([overrides, 'In place of the general setting']);
+  const unlessZero = keysWithoutMeaning(all.filter(([, { zeroIsGeneral }]) => zeroIsGeneral));
+  if (unlessZero) rows.push([unlessZero, 'The same, but 0 leaves the general setting in force']);
   return table(['Key', 'Meaning'], rows);
 }
 
