@@ -8,6 +8,12 @@ import type { Findings } from './findings.js';
 import { readTextFile, significantLines } from './text-file.js';
 import { type PemPart, type Side, splitCiphers } from './tls-settings.js';
 
+/** How Node says that a key is encrypted, which depends on its OpenSSL. */
+const NO_PASSPHRASE: readonly unknown[] = [
+  'ERR_MISSING_PASSPHRASE',
+  'ERR_OSSL_CRYPTO_INTERRUPTED_OR_CANCELLED',
+];
+
 /** Reads the files that are named and not yet read. A side that is disabled needs none. */
 export function loadTls(
   config: Config,
@@ -64,22 +70,32 @@ export function loadTls(
 
 /** The text with plain line ends, whatever an editor made of them. */
 export function readPem(path: string, part: PemPart, namedAt: Place): string {
-  const lines = significantLines(readTextFile(path, namedAt).replaceAll('\ufffd', '?'), path);
-  const pem = Array.from(lines, ({ text }) => `${text}\n`).join('');
-  if (part === 'key' && /^(-----BEGIN |Proc-Type: 4,)ENCRYPTED/m.test(pem)) {
+  const saved = readTextFile(path, namedAt).replaceAll('\ufffd', '?');
+  const pem = Array.from(significantLines(saved, path), ({ text }) => `${text}\n`).join('');
+  if (part === 'key' ? keyFault(pem) === undefined : holdsCertificates(pem)) return pem;
+  // As it was saved, since the older form of an encrypted key has a blank line that counts.
+  if (part === 'key' && NO_PASSPHRASE.includes(keyFault(saved)?.code)) {
     throw new ConfigError(namedAt, `the key in ${path} has a passphrase; remove it with openssl pkey`);
   }
+  const expected = part === 'key' ? 'a private key' : 'certificates';
+  throw new ConfigError(namedAt, `${path} is damaged, or does not hold ${expected} in PEM format`);
+}
+
+function keyFault(pem: string): NodeJS.ErrnoException | undefined {
   try {
-    if (part === 'key') createPrivateKey(pem);
-    // OpenSSL would pass over a damaged authority in silence.
-    else
-      for (const block of pem.match(/-----BEGIN [A-Z ]*CERTIFICATE.*?(END.*?\n|$)/gs) ?? [''])
-        new X509Certificate(block);
-  } catch {
-    const expected = part === 'key' ? 'a private key' : 'certificates';
-    throw new ConfigError(namedAt, `${path} is damaged, or does not hold ${expected} in PEM format`);
+    createPrivateKey(pem);
+    return undefined;
+  } catch (error) {
+    return error as NodeJS.ErrnoException;
   }
-  return pem;
+}
+
+/**
+ * Authorities are tried as a chain too, because under `ca` Node stops at a damaged one in silence. Their strength is
+ * left for the handshake to judge, so that one old root does not spoil a bundle.
+ */
+function holdsCertificates(pem: string): boolean {
+  return pem !== '' && refusalOf({ cert: pem, ciphers: 'DEFAULT:@SECLEVEL=0' }) === undefined;
 }
 
 export function checkPair({ key = '', cert = '' }: TlsConfig, place: Place): void {

@@ -1,4 +1,5 @@
 import { readFileSync, writeFileSync } from 'node:fs';
+import { rootCertificates } from 'node:tls';
 import { expect, test } from 'vitest';
 import { changeSetting, listSettings } from '../../src/config/changes.js';
 import { parseConfig } from '../../src/config/load.js';
@@ -11,6 +12,10 @@ const own = certify('own', { ca: 'ca' });
 const textOf = (file: string) => readFileSync(file, 'utf8');
 openssl('pkey -in own.key -aes128 -passout pass:word -out locked.key');
 writeFileSync(path('cut.crt'), textOf(ca.cert) + textOf(own.cert).slice(0, 200));
+openssl('ec -in own.key -aes128 -passout pass:word -out old-locked.key');
+writeFileSync(path('gap.crt'), `${textOf(ca.cert)}${textOf(own.cert).slice(0, 200)}\n${textOf(ca.cert)}`);
+writeFileSync(path('short.crt'), textOf(ca.cert) + textOf(own.cert).replace(/\n.*/, ''));
+writeFileSync(path('empty.crt'), '');
 
 const SERVING = `client_tls_sslmode = require\nclient_tls_key_file = ${own.key}\nclient_tls_cert_file = ${own.cert}`;
 const parse = (lines = '') => parseConfig(`[pgbouncer]\n${SERVING}\n${lines}`, 'f.ini').config;
@@ -22,6 +27,16 @@ test('files become PEM text, however they were saved', () => {
     cert: textOf(own.cert),
     ca: textOf(ca.cert),
   });
+});
+
+test('a bundle of public authorities is taken whole, with a weak one and with text between them', () => {
+  openssl(
+    'req -config openssl.cnf -x509 -nodes -newkey rsa:512 -subj /CN=weak -keyout weak.key -out weak.crt',
+  );
+  const bundle = [textOf(path('weak.crt')).trim(), ...rootCertificates].join('\nThe next:\n');
+  expect(bundle).toMatch(/^[^-]*END/m);
+  writeFileSync(path('bundle.crt'), bundle);
+  expect(parse(`server_tls_ca_file = ${path('bundle.crt')}`).serverTls.ca).toBe(`${bundle}\n`);
 });
 
 test.each([
@@ -45,6 +60,10 @@ test.each([
   ['client_tls_key_file', ca.key, 'does not match the certificate'],
   ['client_tls_key_file', own.cert, 'a private key in PEM format'],
   ['client_tls_key_file', path('locked.key'), 'has a passphrase'],
+  ['client_tls_key_file', path('old-locked.key'), 'has a passphrase'],
+  ['client_tls_ca_file', path('gap.crt'), 'is damaged'],
+  ['client_tls_ca_file', path('short.crt'), 'is damaged'],
+  ['client_tls_ca_file', path('empty.crt'), 'certificates in PEM format'],
   ['client_tls_cert_file', own.key, 'certificates in PEM format'],
   ['client_tls_ca_file', path('cut.crt'), 'is damaged'],
   ['client_tls_ca_file', path('missing'), 'no such file'],
