@@ -61,7 +61,7 @@ const POOLS = {
   session_facts: field('sessionFacts', values.oneOf(['auto', 'module', 'probe']), 'auto', '`module`, `probe`, or `auto` for [the module](module.md) where a server has it'),
   sequence_linger: field('sequenceLingerMs', values.optionalSeconds, '', 'How long a writer keeps its server for [`lastval`](session-state.md#sequences). Empty is 0.25, once a client has called it'),
   shared_pipelines: field('sharedPipelines', onOrOff, 'on', 'Whether the reads of several clients may share a pipeline. See [Lanes](lanes.md)'),
-  read_consistency: member(['replicaPolicy', 'readConsistency'], values.readConsistency, 'pool', 'Whose writes a read on a [replica](replicas.md) must see'),
+  read_consistency: member(['replicaPolicy', 'readConsistency'], values.readConsistency, 'cluster', 'Whose writes a read on a [replica](replicas.md) must see'),
   replica_wait_timeout: member(['replicaPolicy', 'waitTimeoutMs'], seconds, '0.03', 'How long a read waits for a replica before it goes to the primary. Here 0 is not at all'),
   replica_max_lag: member(['replicaPolicy', 'maxLagMs'], seconds, '30', 'How far behind a replica may be and still get reads'),
   replica_transactions: member(['replicaPolicy', 'readOnlyTransactions'], onOrOff, 'off', 'Whether `BEGIN READ ONLY` may go to a replica'),

@@ -7,18 +7,18 @@ const shop = (line: string) => parse(line).databases.get('shop');
 
 test('the policy has defaults, which the section and then a line override', () => {
   expect(parse('').replicaPolicy).toEqual({
-    readConsistency: 'pool',
+    readConsistency: 'cluster',
     waitTimeoutMs: 30,
     maxLagMs: 30_000,
     readOnlyTransactions: false,
   });
   const keys = [
-    'read_consistency=Cluster',
+    'read_consistency=Pool',
     'replica_wait_timeout=0',
     'replica_max_lag=1.5',
     'replica_transactions=on',
   ];
-  const policy = { readConsistency: 'cluster', waitTimeoutMs: 0, maxLagMs: 1500, readOnlyTransactions: true };
+  const policy = { readConsistency: 'pool', waitTimeoutMs: 0, maxLagMs: 1500, readOnlyTransactions: true };
   expect(parse('', keys.join('\n')).replicaPolicy).toEqual(policy);
   expect(shop(keys.join(' '))?.replicaPolicy).toEqual(policy);
   expect(shop('replica_max_lag=0')?.replicaPolicy).toStrictEqual({ maxLagMs: 0 });
