@@ -29,6 +29,11 @@ export async function listenOnEach(
   }
 }
 
+/** Where a program on this machine finds a socket that listens on `address`. */
+export function reachableAt(address: string): string {
+  return { '0.0.0.0': '127.0.0.1', '::': '::1' }[address] ?? address;
+}
+
 async function addressesOf(name: string): Promise<string[]> {
   return name === '*' ? ['0.0.0.0', '::'] : (await lookup(name, { all: true })).map(({ address }) => address);
 }

@@ -73,7 +73,7 @@ export interface DashboardFile {
   readonly body: string;
 }
 
-export function dashboardFiles(): DashboardFile[] {
+export function dashboardFiles(): { page: DashboardFile; scripts: DashboardFile[] } {
   const uplot = readUplot();
   const page = renderPage({
     title: 'pgtether',
@@ -88,5 +88,5 @@ export function dashboardFiles(): DashboardFile[] {
     type: 'text/javascript',
     body: readFileSync(new URL(path, COMPILED), 'utf8'),
   }));
-  return [{ path: '/', type: 'text/html', body: page }, ...scripts];
+  return { page: { path: '/', type: 'text/html', body: page }, scripts };
 }

@@ -3,9 +3,10 @@
 import { once } from 'node:events';
 import { createServer, type IncomingMessage, type Server, type ServerResponse } from 'node:http';
 import type { AddressInfo } from 'node:net';
+import { formatAddress, hasDashboardUser } from '../config/config.js';
 import type { Log } from '../pool/host.js';
 import { Gate } from './access.js';
-import { listenOnEach } from './addresses.js';
+import { listenOnEach, reachableAt } from './addresses.js';
 import { dashboardFiles } from './dashboard.js';
 import { dashboardState } from './dashboard-state.js';
 import { METRICS_TYPE } from './exposition.js';
@@ -25,11 +26,15 @@ const HEADERS = {
   'Cache-Control': 'no-store',
   'Content-Security-Policy': "frame-ancestors 'none'",
   'Cross-Origin-Resource-Policy': 'same-origin',
+  // The page's address may hold the token.
+  'Referrer-Policy': 'no-referrer',
   'X-Content-Type-Options': 'nosniff',
 };
 
 export interface HttpServer {
   readonly port: number;
+  /** It holds the token, so it is a secret. */
+  readonly dashboardUrl: string;
   close(): Promise<void>;
 }
 
@@ -51,6 +56,14 @@ const REFUSALS = {
     status: 401,
     headers: { 'WWW-Authenticate': 'Basic realm="pgtether", charset="UTF-8"' },
     body: 'this needs the password of a user in stats_users or admin_users\n',
+  },
+  /** Under another scheme than Basic a browser shows the text, and asks for no password that cannot work. */
+  noUsers: {
+    status: 401,
+    headers: { 'WWW-Authenticate': 'Bearer realm="pgtether"' },
+    body:
+      'this needs the address with a token that pgtether printed when it started, or, with an ini file,\n' +
+      'a user in stats_users or admin_users who has a password in auth_file\n',
   },
   busy: { status: 429, headers: { 'Retry-After': '1' }, body: 'too many passwords are being checked\n' },
 } satisfies Record<string, Reply>;
@@ -75,7 +88,9 @@ export async function serveHttp(observatory: Observatory, log: Log): Promise<Htt
     await close();
     throw new Error(`could not listen for HTTP: ${(error as Error).message}`, { cause: error });
   }
-  return { port, close };
+  const { address } = (servers[0] as Server).address() as AddressInfo;
+  const place = formatAddress({ host: reachableAt(address), port });
+  return { port, dashboardUrl: `http://${place}/?token=${site.gate.token}`, close };
 }
 
 function limitedServer(site: Site): Server {
@@ -108,19 +123,22 @@ function closeServer(server: Server): Promise<unknown> {
 }
 
 class Site {
-  private readonly gate = new Gate();
+  readonly gate = new Gate();
   private readonly routes: ReadonlyMap<string, Route>;
 
   constructor(
     private readonly observatory: Observatory,
     private readonly log: Log,
   ) {
+    const { page, scripts } = dashboardFiles();
     this.routes = new Map<string, Route>([
       ['/healthz', { open: true, reply: () => ({ body: 'ok\n' }) }],
       ['/readyz', { open: true, reply: () => this.readiness() }],
       ['/metrics', { open: true, reply: () => this.metrics() }],
       ['/state.json', { reply: () => this.state() }],
-      ...dashboardFiles().map((file): [string, Route] => [file.path, { reply: () => file }]),
+      ['/', { reply: () => page }],
+      // A browser would not pass the token on to them, and they are in the package for anyone to read.
+      ...scripts.map((file): [string, Route] => [file.path, { open: true, reply: () => file }]),
     ]);
   }
 
@@ -142,10 +160,18 @@ class Site {
   private async replyTo(request: IncomingMessage): Promise<Reply> {
     if (request.method !== 'GET' && request.method !== 'HEAD')
       return { status: 405, headers: { Allow: 'GET, HEAD' }, body: 'only GET and HEAD are allowed\n' };
-    const route = this.routes.get(request.url?.split('?', 1)[0] ?? '');
+    const [path = '', query] = (request.url ?? '').split('?', 2);
+    const route = this.routes.get(path);
     if (route === undefined) return { status: 404, body: 'try /, /metrics, /healthz or /readyz\n' };
-    const verdict = route.open ? 'admitted' : await this.gate.judge(request, this.observatory.config);
-    return verdict === 'admitted' ? route.reply() : REFUSALS[verdict];
+    if (route.open) return route.reply();
+    const { config } = this.observatory;
+    const { authorization } = request.headers;
+    const verdict = await this.gate.judge(
+      { authorization, token: new URLSearchParams(query).get('token') },
+      config,
+    );
+    if (verdict === 'admitted') return route.reply();
+    return hasDashboardUser(config) ? REFUSALS[verdict] : REFUSALS.noUsers;
   }
 
   private async readiness(): Promise<Reply> {

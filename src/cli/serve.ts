@@ -1,11 +1,11 @@
 import { setFlagsFromString } from 'node:v8';
-import type { LoadedConfig } from '../config/load.js';
 import { type LogFlags, ProcessLog } from '../daemon/log.js';
 import { Supervisor } from '../daemon/supervisor.js';
 import { reportStart } from './background.js';
 import { claimPidfile } from './pidfile.js';
 import type { Signals } from './signals.js';
 import { becomeUser } from './system-user.js';
+import type { Target } from './target.js';
 
 export interface ServeFlags extends LogFlags {
   readonly daemon?: boolean;
@@ -17,7 +17,7 @@ const LINGER_MS = 1_000;
 
 /** Runs a pooler until a signal or the console stops it. */
 export async function serve(
-  { config, warnings }: LoadedConfig,
+  { config, warnings, isUrl }: Target,
   flags: ServeFlags,
   signals: Signals,
 ): Promise<void> {
@@ -38,6 +38,9 @@ export async function serve(
     if (config.pidfile !== undefined) claimPidfile(config.pidfile);
     const pooler = await Supervisor.start(config, log);
     reportStart();
+    // A URL lists no users, so the token is the only way in. Standard output is no part of the log.
+    if (isUrl && pooler.dashboardUrl !== undefined)
+      process.stdout.write(`Dashboard: ${pooler.dashboardUrl}\n`);
     signals.deliverTo(pooler, log);
     await pooler.closed;
     log.info({}, 'stopped');

@@ -14,9 +14,13 @@ export interface TargetFlags {
   readonly httpPort?: string;
 }
 
+export interface Target extends LoadedConfig {
+  readonly isUrl: boolean;
+}
+
 const PLACE: Place = { file: 'command line' };
 
-export function loadTarget(target: string, flags: TargetFlags): LoadedConfig {
+export function loadTarget(target: string, flags: TargetFlags): Target {
   if (isConnectionUrl(target)) {
     const config = configFromUrl(target, {
       listenPort: parseFlag('--port', values.listenPort, flags.port),
@@ -25,7 +29,7 @@ export function loadTarget(target: string, flags: TargetFlags): LoadedConfig {
       workers: parseFlag('--workers', values.workers, flags.workers),
       httpPort: parseFlag('--http-port', values.listenPort, flags.httpPort),
     });
-    return { config, warnings: [] };
+    return { config, warnings: [], isUrl: true };
   }
   if (target === '' || mayHoldPassword(target)) {
     throw new ConfigError(PLACE, 'expected an ini file, or a URL that starts with postgres://');
@@ -41,7 +45,7 @@ export function loadTarget(target: string, flags: TargetFlags): LoadedConfig {
       PLACE,
       '--workers and --http-port go with a URL; in a file, set workers and http_port',
     );
-  return loadConfigFile(target);
+  return { ...loadConfigFile(target), isUrl: false };
 }
 
 function parseFlag<T>(flag: string, type: values.ValueType<T>, value: string | undefined): T | undefined {

@@ -210,3 +210,8 @@ export type GivenConfig = BasicConfig & Partial<Config>;
 export function formatAddress({ host, port }: Address): string {
   return host.includes(':') ? `[${host}]:${port}` : `${host}:${port}`;
 }
+
+/** Whether any password opens the dashboard. */
+export function hasDashboardUser({ secrets, statsUsers, adminUsers }: Config): boolean {
+  return [...statsUsers, ...adminUsers].some((user) => Boolean(secrets.get(user)));
+}

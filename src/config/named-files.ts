@@ -2,7 +2,7 @@
 
 import { NO_ACCESS_RULES } from '../auth/hba.js';
 import { parseAuthFile } from './auth-file.js';
-import type { Config } from './config.js';
+import { type Config, hasDashboardUser } from './config.js';
 import type { Place } from './config-error.js';
 import type { Findings } from './findings.js';
 import { loadAccessRules } from './hba-file.js';
@@ -42,6 +42,12 @@ export function withFiles(config: Config, { places, whole }: Assigned, findings:
     findings.fault(
       placeOf('auth_type'),
       'auth_type = cert needs client_tls_sslmode = verify-ca or verify-full',
+    );
+  }
+  if (places.has('http_port') && config.httpPort !== undefined && !hasDashboardUser({ ...config, secrets })) {
+    findings.warn(
+      placeOf('http_port'),
+      'no one can open the dashboard until a user in stats_users or admin_users has a password in auth_file; metrics and health checks need none',
     );
   }
   return { ...config, secrets, accessRules, clientTls, serverTls };

@@ -41,7 +41,7 @@ const LOGINS = {
   auth_query: field('authQuery', anyText, AUTH_QUERY, 'Returns the name and secret of user `$1`. By default from `pg_authid`, if the role may log in and its password has not expired'),
   auth_dbname: field('authDbname', values.authDbname, '', "The entry of [databases] to run it in. Empty is the client's own"),
   scram_iterations: field('scramIterations', values.integer(1), '4096', 'For the verifiers that are made from plain passwords'),
-  admin_users: field('adminUsers', nameList, '', 'Who may use the whole [console](console.md), and the dashboard from another machine. Separated by commas'),
+  admin_users: field('adminUsers', nameList, '', 'Who may use the whole [console](console.md), and the [dashboard](monitoring.md#who-may-see-what). Separated by commas'),
   stats_users: field('statsUsers', nameList, '', 'The same, but they can change nothing'),
 };
 

@@ -14,6 +14,8 @@ export interface Pooler {
   readonly port: number;
   /** That of the metrics and the dashboard, if http_port is set. */
   readonly httpPort: number | undefined;
+  /** The dashboard's address, if http_port is set. It holds a token that opens it, so keep it out of logs. */
+  readonly dashboardUrl: string | undefined;
   /** Resolves after `close` or the console's SHUTDOWN. Rejects, with everything closed, if a worker could not be replaced. */
   readonly closed: Promise<void>;
   /** With several workers, it blocks until they have answered. */
@@ -28,6 +30,13 @@ const NO_LOG = { debug: ignore, info: ignore, warn: ignore, error: ignore, isLev
 /** Resolves once the pooler is listening. */
 export async function startPooler(config: GivenConfig, options: PoolerOptions = {}): Promise<Pooler> {
   const supervisor = await Supervisor.start({ ...defaultConfig(), ...config }, options.log ?? NO_LOG);
-  const { port, httpPort, closed } = supervisor;
-  return { port, httpPort, closed, pools: () => supervisor.pools(), close: () => supervisor.close() };
+  const { port, httpPort, dashboardUrl, closed } = supervisor;
+  return {
+    port,
+    httpPort,
+    dashboardUrl,
+    closed,
+    pools: () => supervisor.pools(),
+    close: () => supervisor.close(),
+  };
 }

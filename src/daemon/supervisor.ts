@@ -74,6 +74,10 @@ export class Supervisor implements Controls {
     return this.http?.port;
   }
 
+  get dashboardUrl(): string | undefined {
+    return this.http?.dashboardUrl;
+  }
+
   get accepting(): boolean {
     return this.standing.shutdown === undefined && this.closing === undefined;
   }

@@ -1,15 +1,9 @@
 import { createHash, createHmac, pbkdf2Sync } from 'node:crypto';
 import { expect, test } from 'vitest';
-import { type Caller, Gate, isLocal, type Roster } from '../../src/admin/access.js';
-
-function caller(remoteAddress: string | undefined, headers: Caller['headers'] = {}): Caller {
-  return { socket: { remoteAddress }, httpVersion: '1.1', headers: { host: 'localhost:9127', ...headers } };
-}
+import { type Caller, Gate, type Roster } from '../../src/admin/access.js';
 
 function remote(user: string, password: string): Caller {
-  return caller('192.0.2.1', {
-    authorization: `Basic ${Buffer.from(`${user}:${password}`).toString('base64')}`,
-  });
+  return { authorization: `Basic ${Buffer.from(`${user}:${password}`).toString('base64')}`, token: null };
 }
 
 function md5(user: string, password: string): string {
@@ -32,31 +26,12 @@ function roster(secret: string): Roster {
   return { secrets, statsUsers: ['ann', 'ghost'], adminUsers: [] };
 }
 
-test.each([
-  ['127.0.0.1', true],
-  ['127.8.9.10', true],
-  ['::1', true],
-  ['::ffff:127.0.0.1', true],
-  ['192.0.2.127', false],
-  ['::ffff:192.0.2.1', false],
-  ['2001:db8::1', false],
-  [undefined, false],
-])('the peer %s is local: %s', (address, local) => {
-  expect(isLocal(caller(address))).toBe(local);
-});
-
-test.each([
-  ['[::1]:80', true],
-  ['LOCALHOST', true],
-  ['127.0.0.1.example.com', false],
-  ['localhost.example.com:80', false],
-  [undefined, false],
-])('the Host %s is local: %s', (host, local) => {
-  expect(isLocal(caller('127.0.0.1', { host }))).toBe(local);
-});
-
-test('HTTP/1.0 is taken for a proxy', () => {
-  expect(isLocal({ ...caller('127.0.0.1'), httpVersion: '1.0' })).toBe(false);
+test("only the gate's own token gets in, and only whole", async () => {
+  const gate = new Gate();
+  const judge = (token: string | null) => gate.judge({ authorization: undefined, token }, roster('secret'));
+  expect(await judge(gate.token)).toBe('admitted');
+  for (const wrong of [null, '', gate.token.slice(0, -1), `${gate.token}\0`, new Gate().token])
+    expect(await judge(wrong)).toBe('refused');
 });
 
 test.each([

@@ -8,6 +8,7 @@ import { pino } from 'pino';
 import { expect, onTestFinished, test } from 'vitest';
 import { MAX_CONNECTIONS, serveHttp } from '../../src/admin/http.js';
 import { defaultConfig } from '../../src/config/general.js';
+import { parseConfig } from '../../src/config/load.js';
 import { StatisticsReader } from '../../src/stats/snapshot.js';
 import { allocateStatistics, Statistics } from '../../src/stats/statistics.js';
 
@@ -21,14 +22,14 @@ async function start(httpPort = 0) {
     statistics: new StatisticsReader(memory),
     overview: async () => overview,
   };
-  const { port, close } = await serveHttp(observatory, pino({ level: 'silent' }));
+  const { port, dashboardUrl, close } = await serveHttp(observatory, pino({ level: 'silent' }));
   onTestFinished(close);
   const ask = async (path: string, options: RequestOptions = {}) => {
     const sent = request({ host: '127.0.0.1', port, path, agent: false, ...options }).end();
     const [response] = (await once(sent, 'response')) as [IncomingMessage];
     return { status: response.statusCode, headers: response.headers, body: await text(response) };
   };
-  return { port, ask, observatory, overview, statistics: new Statistics(memory, 0) };
+  return { port, dashboardUrl, ask, observatory, overview, statistics: new Statistics(memory, 0) };
 }
 
 test('readiness follows the workers and the shutdown, and health does not', async () => {
@@ -50,24 +51,41 @@ test('what it does not serve is refused', async () => {
   expect(await ask('/', { headers: { cookie: 'x'.repeat(17_000) } })).toMatchObject({ status: 431 });
 });
 
-test.each([
-  { host: 'pooler.example.com' },
-  { 'x-forwarded-for': '192.0.2.1' },
-  { forwarded: 'for=192.0.2.1' },
-  { 'x-real-ip': '127.0.0.1' },
-])('with %j, SQL and addresses need a password', async (headers) => {
+test('SQL and addresses need a password, on loopback too', async () => {
   const { ask, observatory } = await start();
   for (const path of ['/', '/state.json']) {
-    expect(await ask(path)).toMatchObject({ status: 200 });
-    const refusal = await ask(path, { headers, auth: 'ann:wrong' });
+    const refusal = await ask(path, { auth: 'ann:wrong' });
     expect(refusal.headers['www-authenticate']).toMatch(/^Basic /);
     for (const auth of [undefined, 'nobody:secret'])
-      expect(await ask(path, { headers, auth })).toMatchObject({ status: 401, body: refusal.body });
-    expect(await ask(path, { headers, auth: 'ann:secret' })).toMatchObject({ status: 200 });
+      expect(await ask(path, { auth })).toMatchObject({ status: 401, body: refusal.body });
+    expect(await ask(path, { auth: 'ann:secret' })).toMatchObject({ status: 200 });
   }
-  expect(await ask('/metrics', { headers })).toMatchObject({ status: 200 });
   observatory.config = { ...observatory.config, statsUsers: [] };
-  expect(await ask('/state.json', { headers, auth: 'ann:secret' })).toMatchObject({ status: 401 });
+  expect(await ask('/state.json', { auth: 'ann:secret' })).toMatchObject({ status: 401 });
+});
+
+test('the token stands in for a password, and no reply gives it away', async () => {
+  const { ask, dashboardUrl } = await start();
+  const { search, searchParams } = new URL(dashboardUrl);
+  for (const path of ['/', '/state.json', '/metrics']) {
+    const reply = await ask(path + search);
+    expect(reply).toMatchObject({ status: 200, headers: { 'referrer-policy': 'no-referrer' } });
+    expect(JSON.stringify(reply)).not.toContain(searchParams.get('token'));
+  }
+  for (const query of ['?token=', '?token=%', `${search}x`])
+    expect(await ask(`/state.json${query}`)).toMatchObject({ status: 401 });
+});
+
+test('where no one has a password, the page and a warning say what to do, and the rest is served', async () => {
+  const { ask, observatory } = await start();
+  const { config, warnings } = parseConfig('[pgtether]\nhttp_port = 0\nstats_users = ann', 'f.ini');
+  expect(warnings).toContainEqual(expect.stringMatching(/^f\.ini:2: no one can open the dashboard/));
+  observatory.config = config;
+  const refusal = await ask('/');
+  expect(refusal).toMatchObject({ status: 401, body: expect.stringContaining('a password in auth_file') });
+  expect(refusal.headers['www-authenticate']).not.toContain('Basic');
+  for (const path of ['/metrics', '/healthz', '/readyz'])
+    expect(await ask(path)).toMatchObject({ status: 200 });
 });
 
 test('a connection beyond the limit is closed', async () => {

@@ -112,8 +112,9 @@ describe('the dashboard', () => {
   const open = useBrowser();
 
   test('follows a pooler live, and asks nothing of any other host', async () => {
-    const { reader, holder, url } = await busyPooler();
-    const { page, requests, problems } = await open(url);
+    const { pooler, reader, holder, url } = await busyPooler();
+    const { page, requests, problems } = await open(pooler.controls.dashboardUrl);
+    expect(await (await page.waitForRequest(/state\.json/)).allHeaders()).not.toHaveProperty('referer');
     const textOf = (selector: string) => () => page.locator(selector).innerText();
     await expect
       .poll(textOf('#pinned'))
@@ -139,8 +140,8 @@ describe('the dashboard', () => {
   });
 
   test('shows hostile text as text, and says when the pooler has gone', async () => {
-    const { pooler, url } = await hostilePooler();
-    const { page, problems } = await open(url, { colorScheme: 'dark' });
+    const { pooler } = await hostilePooler();
+    const { page, problems } = await open(pooler.dashboardUrl, { colorScheme: 'dark' });
     await expect
       .poll(() => page.locator('#pinned td').allTextContents())
       .toEqual(expect.arrayContaining([MARKUP, HOSTILE, expect.stringContaining(`"${MARKUP}`)]));
@@ -158,7 +159,6 @@ describe('the dashboard', () => {
       secrets: { ann: 'secret' },
     });
     const { page } = await open(`http://127.0.0.1:${pooler.httpPort}/`, {
-      extraHTTPHeaders: { 'x-forwarded-for': '192.0.2.1' },
       httpCredentials: { username: 'ann', password: 'secret' },
     });
     await expect.poll(() => page.locator('#pools').innerText()).toContain('No client has connected');

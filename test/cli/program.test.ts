@@ -69,3 +69,15 @@ test('a pooler whose port is taken fails with one line', async () => {
   expect(stderr).toMatch(new RegExp(`^pgtether: .*${port}.*\n$`));
   expect(status).toBe(1);
 });
+
+test('with a URL, the address of the dashboard is printed, and its token is not logged', async () => {
+  const { child, output, ended } = start(DATABASE_URL, '--port', '0', '--http-port', '0', '--verbose');
+  await expect.poll(() => output.stdout).toMatch(/^Dashboard: \S+\n$/);
+  const address = new URL(output.stdout.split(' ')[1]);
+  expect((await fetch(address)).status).toBe(200);
+  expect((await fetch(address.origin)).status).toBe(401);
+  child.kill('SIGTERM');
+  const { stderr } = await ended;
+  expect(stderr).toContain('serving HTTP');
+  expect(stderr).not.toContain(address.searchParams.get('token'));
+});

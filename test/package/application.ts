@@ -60,6 +60,7 @@ export function expectAssets(installed: string): void {
     'extension',
     'scenarios',
     'examples',
+    'CHANGELOG.md',
     'src/admin/browser/*.ts',
     ':!*.gitignore',
   ];

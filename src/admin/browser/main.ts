@@ -9,8 +9,8 @@ import { HOST_COLUMNS, PIN_COLUMNS, POOL_COLUMNS, STATEMENT_COLUMNS } from './ta
 
 const POLL_INTERVAL_MS = 1_000;
 const POLL_TIMEOUT_MS = 5_000;
-/** A relative URL would take over a password from the page's own, and fetch refuses those. */
-const STATE_URL = new URL('state.json', location.origin + location.pathname);
+/** A relative URL would take over a password from the page's own, and fetch refuses those. The query has the token. */
+const STATE_URL = new URL(`state.json${location.search}`, location.origin + location.pathname);
 
 function part(id: string): HTMLElement {
   return document.getElementById(id) as HTMLElement;
@@ -93,6 +93,7 @@ async function fetchState(): Promise<DashboardState | string> {
   try {
     const response = await fetch(STATE_URL, { signal: AbortSignal.timeout(POLL_TIMEOUT_MS) });
     if (response.ok) return (await response.json()) as DashboardState;
+    if (response.status === 401) return 'The password or token no longer holds. A restart changes the token.';
     return `The pooler's figures were refused with status ${response.status}.`;
   } catch {
     return 'The pooler cannot be reached.';

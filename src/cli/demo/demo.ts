@@ -49,7 +49,7 @@ async function runUntilInterrupted(signal: AbortSignal): Promise<void> {
       await giveTour({ cluster, pooler, url });
       console.log('\nTry it from another terminal (tables: products, orders):');
       console.log(`\n  ${shellWord(join(cluster.bin, 'psql'))} ${url}\n`);
-      console.log(`Watch it on the dashboard:\n\n  http://${LOOPBACK}:${pooler.httpPort}/\n`);
+      console.log(`Watch it on the dashboard:\n\n  ${pooler.dashboardUrl}\n`);
       console.log('Ctrl-C stops the demo and removes everything.');
       await interrupted;
     } finally {
