@@ -3,11 +3,11 @@
 import { spawnSync } from 'node:child_process';
 import { readFileSync } from 'node:fs';
 import { describe, expect, onTestFinished, test, vi } from 'vitest';
-import { findOnPath } from '../../src/cli/postgres/locate.js';
 import { configFromUrl } from '../../src/config/url.js';
 import { ProcessLog } from '../../src/daemon/log.js';
 import { startPooler } from '../../src/daemon/pooler.js';
 import { useBrowser } from '../support/browser.js';
+import { needProgram } from '../support/outside-programs.js';
 import { RawClient } from '../support/raw-client.js';
 import { PATIENT_WAIT, untilServing, useReplicas } from '../support/replicas.js';
 import { until } from '../support/until.js';
@@ -82,11 +82,11 @@ describe('metrics', () => {
   });
 
   test('promtool accepts them, with hostile names too', async ({ skip }) => {
-    skip(!process.env.CI && findOnPath('promtool').length === 0, 'promtool is not on PATH');
+    const promtool = needProgram('promtool', skip);
     for (const start of [busyPooler, hostilePooler]) {
       const input = await scrape((await start()).url);
       expect(input).toContain('pgtether_transactions_total{');
-      const checked = spawnSync('promtool', ['check', 'metrics'], { input, encoding: 'utf8' });
+      const checked = spawnSync(promtool, ['check', 'metrics'], { input, encoding: 'utf8' });
       expect(checked).toMatchObject({ status: 0, stdout: '', stderr: '' });
     }
   });

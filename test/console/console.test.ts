@@ -17,13 +17,14 @@ import {
   query,
   sync,
 } from '../support/messages.js';
+import { needProgram } from '../support/outside-programs.js';
 import { type PoolerOptions, startTestPooler } from '../support/pooler.js';
 import { psql } from '../support/programs.js';
 import { RawClient } from '../support/raw-client.js';
 import { untilServing, useReplicas } from '../support/replicas.js';
 import { errorsOf, type Message, rowsOf } from '../support/transcript.js';
 import { until } from '../support/until.js';
-import { EXPORTER, openPgBouncerConsole, PGBOUNCER, scrapeExporter } from './programs.js';
+import { openPgBouncerConsole, scrapeExporter } from './programs.js';
 
 const set = useReplicas(1);
 const postgres = set.primary;
@@ -38,11 +39,11 @@ async function start({ settings, secrets, ...options }: PoolerOptions = {}) {
 }
 
 const typesOf = (messages: readonly Message[]) => messages.map(({ type }) => type).join('');
-const missing = (program: string | undefined) => program === undefined && !process.env.CI;
 
 describe('tables', () => {
-  test.skipIf(missing(PGBOUNCER))("have a running PgBouncer's columns and types, in its order", async () => {
-    const [{ admin }, reference] = await Promise.all([start(), openPgBouncerConsole()]);
+  test("have a running PgBouncer's columns and types, in its order", async ({ skip }) => {
+    const pgbouncer = needProgram('pgbouncer', skip);
+    const [{ admin }, reference] = await Promise.all([start(), openPgBouncerConsole(pgbouncer)]);
     const recent = Number((await reference.value('SHOW VERSION'))?.split('.')[1]) >= 24;
     const absent = ['pins', 'replicas', 'statements', ...(recent ? [] : ['peers', 'peer_pools', 'state'])];
     for (const name of [...TABLES.keys()].filter((name) => !absent.includes(name))) {
@@ -69,10 +70,11 @@ describe('tables', () => {
     }
   });
 
-  test.skipIf(missing(EXPORTER))("are read by Debian's exporter", async () => {
+  test("are read by Debian's exporter", async ({ skip }) => {
+    const exporter = needProgram('prometheus-pgbouncer-exporter', skip);
     const { pooler } = await start({ settings: { default_pool_size: 7 } });
     await (await pooler.login()).rows('SELECT 1');
-    expect((await scrapeExporter(pooler.port, 'watcher')).split('\n')).toEqual(
+    expect((await scrapeExporter(exporter, pooler.port, 'watcher')).split('\n')).toEqual(
       expect.arrayContaining([
         'pgbouncer_requests_total{database="postgres"} 1.0',
         'pgbouncer_active_clients{database="postgres",user="postgres"} 1.0',

@@ -7,22 +7,16 @@ import { tmpdir } from 'node:os';
 import { join } from 'node:path';
 import { onTestFinished } from 'vitest';
 import { serverAccount } from '../../src/cli/postgres/account.js';
-import { findOnPath } from '../../src/cli/postgres/locate.js';
 import { claimPort } from '../../src/cli/postgres/port.js';
 import { RawClient } from '../support/raw-client.js';
 import { until } from '../support/until.js';
 
-export const PGBOUNCER =
-  process.env.PGBOUNCER ?? findOnPath('pgbouncer', { PATH: `${process.env.PATH}:/usr/sbin` })[0];
-export const EXPORTER = findOnPath('prometheus-pgbouncer-exporter')[0];
-
 /** Resolves with the port, once the program listens on it. */
 async function serve(
-  program: string | undefined,
+  program: string,
   argsFor: (port: number) => string[],
   options: SpawnOptions,
 ): Promise<number> {
-  if (program === undefined) throw new Error('the program is not installed');
   const { port, release } = await claimPort();
   const child = spawn(program, argsFor(port), { ...options, stdio: ['ignore', 'ignore', 'pipe'] });
   const exited = once(child, 'close');
@@ -44,7 +38,7 @@ async function serve(
   return port;
 }
 
-export async function openPgBouncerConsole(): Promise<RawClient> {
+export async function openPgBouncerConsole(program: string): Promise<RawClient> {
   const directory = mkdtempSync(join(tmpdir(), 'pgtether-'));
   onTestFinished(() => rmSync(directory, { recursive: true, force: true }));
   const file = join(directory, 'pgbouncer.ini');
@@ -59,16 +53,16 @@ export async function openPgBouncerConsole(): Promise<RawClient> {
     for (const path of [directory, file]) chmodSync(path, 0o755);
     return [file];
   };
-  const admin = await RawClient.login(await serve(PGBOUNCER, configure, serverAccount()), {
+  const admin = await RawClient.login(await serve(program, configure, serverAccount()), {
     database: 'pgbouncer',
   });
   onTestFinished(() => admin.vanish());
   return admin;
 }
 
-export async function scrapeExporter(poolerPort: number, user: string): Promise<string> {
+export async function scrapeExporter(program: string, poolerPort: number, user: string): Promise<string> {
   const target = ['--pgbouncer-host=127.0.0.1', `--pgbouncer-port=${poolerPort}`, `--pgbouncer-user=${user}`];
-  const port = await serve(EXPORTER, (own) => ['--host=127.0.0.1', `--port=${own}`, ...target], {
+  const port = await serve(program, (own) => ['--host=127.0.0.1', `--port=${own}`, ...target], {
     env: { PYTHONPATH: process.env.PYTHONPATH },
   });
   return (await fetch(`http://127.0.0.1:${port}/metrics`)).text();

@@ -6,6 +6,7 @@ import { connect } from 'node:net';
 import { afterAll, beforeAll, describe, expect, onTestFinished, test } from 'vitest';
 import { type Cluster, startCluster } from '../support/cluster.js';
 import { moduleLibrary } from '../support/module.js';
+import { needProgram } from '../support/outside-programs.js';
 import { type Settings, startPoolerProcess } from '../support/pooler-process.js';
 import { RawClient } from '../support/raw-client.js';
 import { Bank, SCHEMA } from './bank.js';
@@ -59,9 +60,9 @@ async function killClients({ bank }: Scene): Promise<void> {
   }
 }
 
-async function exhaustDescriptors({ bank, pooler }: Scene): Promise<void> {
+async function exhaustDescriptors(prlimit: string, { bank, pooler }: Scene): Promise<void> {
   const { pid } = pooler.child;
-  const limitTo = (count: number) => execFileSync('prlimit', [`--pid=${pid}`, `--nofile=${count}:`]);
+  const limitTo = (count: number) => execFileSync(prlimit, [`--pid=${pid}`, `--nofile=${count}:`]);
   const limit = readdirSync(`/proc/${pid}/fd`).length + SPARE_DESCRIPTORS;
   limitTo(limit);
   let refused = 0;
@@ -148,8 +149,12 @@ describe.each([
       'fast restart': restart('halt'),
       'immediate restart': restart('kill'),
       'clients killed': killClients,
-      ...(process.platform === 'linux' && { 'descriptors exhausted': exhaustDescriptors }),
     }));
+
+  test('does so too when descriptors run out', ({ skip }) => {
+    const prlimit = needProgram('prlimit', skip);
+    return survive(settings, { 'descriptors exhausted': (scene) => exhaustDescriptors(prlimit, scene) });
+  });
 
   test('leaves no client waiting while the network is silent, and recovers', () =>
     survive({ ...settings, ...TIMEOUTS }, { 'network cut': cutNetwork }));

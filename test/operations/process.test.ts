@@ -2,6 +2,7 @@ import { execFileSync, spawnSync } from 'node:child_process';
 import { chmodSync, existsSync, readFileSync, renameSync, statSync, writeFileSync } from 'node:fs';
 import { join } from 'node:path';
 import { expect, onTestFinished, test } from 'vitest';
+import { needProgram } from '../support/outside-programs.js';
 import { portIn, startPoolerProcess, startProgram, writeIni } from '../support/pooler-process.js';
 import { RawClient } from '../support/raw-client.js';
 import { createSandbox } from '../support/sandbox.js';
@@ -53,14 +54,15 @@ test.each([
 
 test.runIf(process.getuid?.() === 0 && process.platform === 'linux')(
   'root gives up its ids and groups before it makes any file',
-  async () => {
+  async ({ skip }) => {
+    const runuser = needProgram('runuser', skip);
     const directory = createSandbox();
     chmodSync(directory, 0o777);
     writeIni(directory, { ...FILES, user: 'nobody' });
     const { child, output } = startProgram(['pooler.ini'], directory);
     await expect.poll(() => output.stderr).toMatch(/listening|pgtether:/);
     // The checkout may lie where only root can go.
-    if (spawnSync('runuser', ['-u', 'nobody', '--', 'test', '-r', import.meta.filename]).status === 1) {
+    if (spawnSync(runuser, ['-u', 'nobody', '--', 'test', '-r', import.meta.filename]).status === 1) {
       expect(output.stderr).toContain('the user "nobody" cannot reach');
       return;
     }

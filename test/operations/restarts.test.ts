@@ -9,6 +9,7 @@ import { promisify } from 'node:util';
 import { expect, onTestFinished, test } from 'vitest';
 import { descriptorOf } from '../../src/daemon/descriptors.js';
 import { query, terminate } from '../support/messages.js';
+import { needProgram } from '../support/outside-programs.js';
 import { startPoolerProcess } from '../support/pooler-process.js';
 import { usePostgres } from '../support/postgres.js';
 import { RawClient } from '../support/raw-client.js';
@@ -56,7 +57,7 @@ function startLoad(port: number, tag: string): () => Promise<void> {
 }
 
 /** Sends connections to these ports in turn. Resolves to its own. */
-async function startHaproxy(ports: readonly number[]): Promise<number> {
+async function startHaproxy(program: string, ports: readonly number[]): Promise<number> {
   const file = join(createSandbox(), 'haproxy.cfg');
   const lines = [
     'global\n maxconn 100\n nbthread 1',
@@ -69,9 +70,8 @@ async function startHaproxy(ports: readonly number[]): Promise<number> {
   const listener = createServer().listen(0, '127.0.0.1');
   await once(listener, 'listening');
   const { port } = listener.address() as AddressInfo;
-  const haproxy = spawn('haproxy', ['-db', '-f', file], {
+  const haproxy = spawn(program, ['-db', '-f', file], {
     stdio: ['ignore', 'ignore', 'inherit', descriptorOf(listener)],
-    env: { ...process.env, PATH: `${process.env.PATH}:/usr/sbin` },
   });
   listener.close();
   onTestFinished(() => void haproxy.kill('SIGKILL'));
@@ -133,7 +133,8 @@ test.each([[['SIGQUIT']], [['SIGTERM', 'SIGTERM']]] as const)('%j waits for no o
   expect((await pooler.ended).status).toBe(0);
 });
 
-test('behind haproxy every cancel lands, and draining a pooler loses nothing', async () => {
+test('behind haproxy every cancel lands, and draining a pooler loses nothing', async ({ skip }) => {
+  const haproxy = needProgram('haproxy', skip);
   const start = (id: number) => startPoolerProcess({ peer_id: id }, postgres.port);
   const poolers = await Promise.all([start(1), start(2)]);
   const peers = poolers.map(({ directory, port }, at) => `${at + 1} = host=${directory} port=${port}\n`);
@@ -142,7 +143,10 @@ test('behind haproxy every cancel lands, and draining a pooler loses nothing', a
     await pooler.signal('SIGHUP', /reloaded/);
   }
   const [leaving] = poolers;
-  const port = await startHaproxy(poolers.map((pooler) => pooler.port));
+  const port = await startHaproxy(
+    haproxy,
+    poolers.map((pooler) => pooler.port),
+  );
 
   // The balancer alternates, so each client has one cancel come to its own pooler and one to the other.
   const clients = [await login(port), await login(port)];

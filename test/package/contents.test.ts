@@ -5,6 +5,7 @@ import { mkdirSync, readdirSync, readFileSync, symlinkSync } from 'node:fs';
 import { dirname, join } from 'node:path';
 import ts from 'typescript';
 import { expect, test } from 'vitest';
+import { needProgram } from '../support/outside-programs.js';
 import { createSandbox } from '../support/sandbox.js';
 import {
   COMPILER_OPTIONS,
@@ -30,7 +31,10 @@ function unpack(project: string): string {
   return installed;
 }
 
-test('the packed package has its assets and no strays, and each entry point has its types and loads', () => {
+test('the packed package has its assets and no strays, and each entry point has its types and loads', ({
+  skip,
+}) => {
+  needProgram('git', skip);
   const project = createSandbox();
   const installed = unpack(project);
   expectAssets(installed);

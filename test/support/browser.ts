@@ -2,9 +2,7 @@
 
 import { type Browser, type BrowserContextOptions, chromium, type Page } from 'playwright-core';
 import { afterAll, beforeAll, beforeEach, onTestFinished } from 'vitest';
-import { findOnPath } from '../../src/cli/postgres/locate.js';
-
-const MISSING = 'Chromium was not found: put `chromium` on PATH, or set CHROMIUM to the program';
+import { findProgram, needProgram } from './outside-programs.js';
 
 export interface Visit {
   readonly page: Page;
@@ -19,17 +17,11 @@ export type Open = (url: string, options?: BrowserContextOptions) => Promise<Vis
 
 /** One browser for the file or suite that calls this. Without Chromium its tests are skipped, but fail in CI. */
 export function useBrowser(): Open {
-  const chosen = process.env.CHROMIUM;
-  const [executablePath] = chosen
-    ? [...findOnPath(chosen), chosen]
-    : ['chromium', 'chromium-browser'].flatMap((name) => findOnPath(name));
+  const executablePath = findProgram('chromium');
   let browser: Browser;
 
   if (executablePath === undefined) {
-    beforeEach(({ skip }) => {
-      if (process.env.CI) throw new Error(MISSING);
-      skip(MISSING);
-    });
+    beforeEach(({ skip }) => void needProgram('chromium', skip));
   } else {
     beforeAll(async () => {
       // Playwright's own flags already turn off updates, sync and other traffic in the background.

@@ -3,6 +3,7 @@ import { Cluster } from '../../src/cli/postgres/cluster.js';
 import { ensureBuildTools, ensurePostgres } from '../../src/cli/postgres/install.js';
 import { buildModule } from '../../src/cli/postgres/module.js';
 import type { Build } from './module.js';
+import { preparePrograms } from './outside-programs.js';
 
 /** Runs once, before any worker starts. Workers inherit PG_BIN, and so do the programs that they start. */
 export async function setup(project: TestProject): Promise<() => Promise<void>> {
@@ -10,6 +11,7 @@ export async function setup(project: TestProject): Promise<() => Promise<void>> 
   process.env.PG_BIN = installation.bin;
   console.log(`Testing against PostgreSQL ${installation.version} in ${installation.bin}`);
 
+  await preparePrograms();
   await ensureBuildTools(installation);
   project.provide('moduleBuild', await outcome(buildModule(installation)));
   project.provide('exampleBuild', await outcome(buildModule(installation, { example: true })));

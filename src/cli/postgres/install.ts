@@ -29,13 +29,19 @@ export async function ensurePostgres(signal?: AbortSignal): Promise<Installation
 
 /** Installs what building the module takes where that needs no password, or throws with the command to run. */
 export async function ensureBuildTools(installation: Installation): Promise<void> {
-  let lacks = buildLacks(installation);
-  const packages = lacks.flatMap(({ apt }) => apt);
-  if (packages.length > 0 && mayUseApt(process.env)) {
-    await runUntilFailure('build tools', aptCommands(packages));
-    lacks = buildLacks(installation);
-  }
+  const before = buildLacks(installation);
+  if (before.length === 0) return;
+  await installWithApt(
+    'build tools',
+    before.flatMap(({ apt }) => apt),
+  );
+  const lacks = buildLacks(installation);
   if (lacks.length > 0) throw new Error(describeLacks(lacks));
+}
+
+/** Does nothing unless this is root on a machine with apt. The caller must look whether it has worked. */
+export async function installWithApt(what: string, packages: readonly string[]): Promise<void> {
+  if (packages.length > 0 && mayUseApt(process.env)) await runUntilFailure(what, aptCommands(packages));
 }
 
 /** The ways open to us, best first. */
