@@ -23,6 +23,8 @@ export async function serve(
 ): Promise<void> {
   if (flags.daemon && (config.pidfile === undefined || config.logfile === undefined))
     throw new Error('--daemon needs an ini file that sets pidfile and logfile');
+  // The title takes the place of the command line, where every user of the machine could read the URL's password.
+  if (isUrl) process.title = 'pgtether';
   // First, so that the files and sockets belong to the account that must reopen and remove them.
   const user = flags.user ?? config.systemUser;
   if (user !== undefined) becomeUser(user, config.workers);

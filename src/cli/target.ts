@@ -1,5 +1,6 @@
 /** Turns the command line's file or URL, and the flags that go with it, into a configuration. */
 
+import type { Config } from '../config/config.js';
 import { ConfigError, type Place } from '../config/config-error.js';
 import { type LoadedConfig, loadConfigFile } from '../config/load.js';
 import { configFromUrl } from '../config/url.js';
@@ -29,6 +30,7 @@ export function loadTarget(target: string, flags: TargetFlags): Target {
       workers: parseFlag('--workers', values.workers, flags.workers),
       httpPort: parseFlag('--http-port', values.listenPort, flags.httpPort),
     });
+    refuseToLendIdentity(config);
     return { config, warnings: [], isUrl: true };
   }
   if (target === '' || mayHoldPassword(target)) {
@@ -46,6 +48,17 @@ export function loadTarget(target: string, flags: TargetFlags): Target {
       '--workers and --http-port go with a URL; in a file, set workers and http_port',
     );
   return { ...loadConfigFile(target), isUrl: false };
+}
+
+/** A server may know the pooler by its system account or its key, which the other users of this machine do not have. */
+function refuseToLendIdentity({ authType, databases, serverTls }: Config): void {
+  const overSocket = [...databases.values()].some(({ host }) => /^[/@]/.test(host));
+  if (authType === 'trust' && (overSocket || serverTls.cert !== undefined)) {
+    throw new ConfigError(
+      PLACE,
+      `with ${overSocket ? 'a Unix socket' : 'sslcert'} and no password, anyone on this machine could log in as you; put a password for clients in the URL, even if the server asks for none`,
+    );
+  }
 }
 
 function parseFlag<T>(flag: string, type: values.ValueType<T>, value: string | undefined): T | undefined {

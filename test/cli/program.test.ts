@@ -5,6 +5,7 @@ import { tmpdir } from 'node:os';
 import { join } from 'node:path';
 import { afterAll, expect, onTestFinished, test } from 'vitest';
 import { startProgram } from '../support/pooler-process.js';
+import { processesIn } from '../support/sandbox.js';
 
 const folder = mkdtempSync(join(tmpdir(), 'pgtether-cli-'));
 afterAll(() => rmSync(folder, { recursive: true }));
@@ -28,6 +29,7 @@ test.each([
   ['starts with postgres://', ['postgress://app:hunter2@db/shop']],
   ['starts with postgres://', ['host=db password=hunter2']],
   ['sslmode must be', [`${DATABASE_URL}&sslmode=always`]],
+  ['anyone on this machine', [DATABASE_URL.replace(':hunter2', '')]],
   ['set so_reuseport', ['-R', 'some.ini']],
   ['--pool-size must be', [DATABASE_URL, '--pool-size', '0']],
   ['--pool-mode must be', [DATABASE_URL, '--pool-mode', DATABASE_URL]],
@@ -46,6 +48,7 @@ test.each([
 test.each(['SIGINT', 'SIGTERM'])('%s stops a running pooler with status 0', async (signal) => {
   const { child, output, ended } = start(DATABASE_URL, '--port', '0', '--verbose');
   await expect.poll(() => output.stderr).toMatch(/listening/i);
+  expect(processesIn(DATABASE_URL)).toEqual([]);
   // There is no file to reload, which is no reason to die.
   child.kill('SIGHUP');
   await expect.poll(() => output.stderr).toContain('SIGHUP had no effect');
