@@ -90,7 +90,7 @@ describe.each(SITUATIONS)('$name', ({ settings, setUp = '' }) => {
     for (const session of [client, direct]) await session.exchange(query(setUp));
     const commands = [
       [REACHED, 'status', 'success', 'WAIT'],
-      [`SHOW ${CONSISTENCY}`, CONSISTENCY, 'pool', 'SHOW'],
+      [`SHOW ${CONSISTENCY}`, CONSISTENCY, 'cluster', 'SHOW'],
     ];
     for (const [sql, column, value, tag] of commands) {
       for (const [form, flightsOf] of Object.entries(FORMS)) {

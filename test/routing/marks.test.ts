@@ -23,7 +23,7 @@ test.each(['narrow', 'bare'])(
       narrow: `dbname=postgres replicas=${set.standby().address}`,
       bare: `dbname=postgres replicas=''`,
     };
-    const pooler = await set.startPooler({ databases });
+    const pooler = await set.startPooler({ databases, settings: { read_consistency: 'pool' } });
     const reader = await pooler.login();
     await untilServing(pooler, reader);
     await pauseAll();

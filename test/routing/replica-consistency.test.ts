@@ -167,18 +167,26 @@ describe('whose writes count', () => {
     expect([await read(client), await read(writer)]).toEqual([written - 1, written]);
   });
 
+  test('by default, those made through another pooler and around both', async () => {
+    const [{ client }, other] = [await start(), await start()];
+    await pauseAll();
+    for (const writer of [other.client, primary.admin]) expect(await write(writer)).toBe(await read(client));
+  });
+
   test('pool: not those made around the pooler, unless before it started', async () => {
-    const { client } = await start();
+    const { client } = await start({ read_consistency: 'pool' });
     await pauseAll();
     const written = await write(primary.admin);
     expect(await read(client)).toBe(written - 1);
-    const newcomer = await (await set.startPooler({ settings: { replica_max_lag: 0 } })).login();
+    const newcomer = await (
+      await set.startPooler({ settings: { read_consistency: 'pool', replica_max_lag: 0 } })
+    ).login();
     for (let times = 0; times < 20; times++) expect(await read(newcomer)).toBe(written);
   });
 
   test('pool: those made under another name of the database, which has no replicas', async () => {
     const databases = { postgres: `replicas=${first.address}`, alone: 'dbname=postgres' };
-    const pooler = await startTestPooler(primary, { databases });
+    const pooler = await startTestPooler(primary, { databases, settings: { read_consistency: 'pool' } });
     const [reader, writer] = [await pooler.login(), await pooler.login({ database: 'alone' })];
     await untilServing(pooler, reader);
     await pauseAll();
@@ -194,7 +202,7 @@ describe('whose writes count', () => {
     ['a writing CTE', [`WITH w AS (${UPDATE} RETURNING n) SELECT n FROM w`]],
     ['a pinned client', ['SELECT pg_advisory_lock(1)', UPDATE]],
   ])('pool: %s', async (_, statements) => {
-    const { pooler, client } = await start();
+    const { pooler, client } = await start({ read_consistency: 'pool' });
     const writer = await pooler.login();
     await pauseAll();
     const before = await read(client);
@@ -217,7 +225,7 @@ describe('whose writes count', () => {
 
 describe('pgtether.read_consistency', () => {
   test('is for one client, by SET or at start-up, until RESET', async () => {
-    const { pooler, client } = await start();
+    const { pooler, client } = await start({ read_consistency: 'pool' });
     const lax = await pooler.login({ 'pgtether.read_consistency': 'eventual' });
     await untilServing(pooler, lax);
     await client.rows(`SET pgtether.read_consistency = 'eventual'`);

@@ -4,17 +4,22 @@ import { loginOnEach } from './crew.js';
 
 const set = useReplicas(1, 'CREATE TABLE counter AS SELECT 0 AS n');
 
-test('a write through one worker is read through the other, from a replica', async () => {
-  const pooler = await set.startPooler({ settings: { workers: 2, replica_wait_timeout: PATIENT_WAIT } });
-  const clients = await loginOnEach(pooler, 2);
-  for (const client of clients) await untilServing(pooler, client, set.standbys);
-  const before = replicaReads(pooler);
-  for (let n = 1; n <= 200; n++) {
-    await clients[n % 2].rows(`UPDATE counter SET n = ${n}`);
-    expect(await clients[1 - (n % 2)].value('SELECT n FROM counter')).toBe(String(n));
-  }
-  expect(replicaReads(pooler) - before).toBeGreaterThan(100);
-});
+test.each(['pool', 'cluster'])(
+  '%s: a write through one worker is read through the other, from a replica',
+  async (read_consistency) => {
+    const pooler = await set.startPooler({
+      settings: { workers: 2, read_consistency, replica_wait_timeout: PATIENT_WAIT },
+    });
+    const clients = await loginOnEach(pooler, 2);
+    for (const client of clients) await untilServing(pooler, client, set.standbys);
+    const before = replicaReads(pooler);
+    for (let n = 1; n <= 200; n++) {
+      await clients[n % 2].rows(`UPDATE counter SET n = ${n}`);
+      expect(await clients[1 - (n % 2)].value('SELECT n FROM counter')).toBe(String(n));
+    }
+    expect(replicaReads(pooler) - before).toBeGreaterThan(100);
+  },
+);
 
 test('a worker follows a new primary as soon as another has, although the old one runs on', async () => {
   const pooler = await set.startPooler({ settings: { workers: 2 } });
