@@ -7,6 +7,7 @@
 import { type Credentials, credentialsFromSecret } from '../auth/credentials.js';
 import { type AccessRule, certifies, findRule } from '../auth/hba.js';
 import { AuthCode, AuthError } from '../auth/request.js';
+import { parseSecret } from '../auth/secret.js';
 import { Verifier } from '../auth/verifier.js';
 import type { Config } from '../config/config.js';
 import type { Connection, Host } from '../pool/host.js';
@@ -20,6 +21,9 @@ import type { Handshake, Login } from './handshake.js';
 
 /** The class of what PL/pgSQL raises, as a function may for a name that it will not answer for. */
 const RAISED = 'P0';
+
+/** Kept, so that an unknown name takes no longer than a known one. */
+const verifiersPrevail = new WeakMap<Config, boolean>();
 
 export interface Identity {
   readonly user: string;
@@ -59,11 +63,28 @@ async function prove(handshake: Handshake, login: Login, context: Context): Prom
   }
 
   const options = { binding: connection.tls?.binding, iterations: config.scramIterations, gone };
-  const verifier = new Verifier(method, user, await secretOf(login, context, gone), options);
+  const secret = await secretOf(login, context, gone);
+  const asMostUsers = method === 'md5' && secret === undefined && mostHaveVerifiers(config);
+  const verifier = new Verifier(asMostUsers ? 'scram-sha-256' : method, user, secret, options);
   let step = verifier.start();
   while (step.kind === 'ask') step = await verifier.receive(await handshake.ask(step.request));
   if (step.request !== undefined) handshake.tell(step.request);
   return step.credentials;
+}
+
+/**
+ * Under md5, a user with a verifier is asked for SCRAM. Where that is usual, an MD5 challenge would mark a name as
+ * unknown. It is usual among users who are looked up, since PostgreSQL stores verifiers by default.
+ */
+function mostHaveVerifiers(config: Config): boolean {
+  let most = verifiersPrevail.get(config);
+  if (most === undefined) {
+    const looksUp = [config, ...config.databases.values()].some(({ authUser }) => authUser !== undefined);
+    const verifiers = [...config.secrets.values()].filter((text) => parseSecret(text).kind === 'verifier');
+    most = looksUp || 2 * verifiers.length > config.secrets.size;
+    verifiersPrevail.set(config, most);
+  }
+  return most;
 }
 
 function methodFor(

@@ -1,5 +1,6 @@
 import { join } from 'node:path';
 import { describe, expect, test } from 'vitest';
+import { startup } from '../support/messages.js';
 import { startTestPooler } from '../support/pooler.js';
 import { usePostgres } from '../support/postgres.js';
 import { psql } from '../support/programs.js';
@@ -24,6 +25,19 @@ const postgres = usePostgres(
 const WHO = 'SELECT current_user';
 const storedSecret = async (user: string) =>
   String(await postgres.admin.value(`SELECT rolpassword FROM pg_authid WHERE rolname = '${user}'`));
+
+async function challengeOf(port: number, user: string): Promise<number> {
+  const client = await RawClient.open(port);
+  client.send(startup({ user, database: 'postgres' }));
+  const [{ body }] = await client.read('R');
+  client.vanish();
+  return body.readInt32BE();
+}
+
+test('under md5, an unknown user gets the challenge of one who is looked up', async () => {
+  const { port } = await startTestPooler(postgres, { settings: { auth_type: 'md5', auth_user: 'postgres' } });
+  expect(await challengeOf(port, 'nobody')).toBe(await challengeOf(port, 'by_scram'));
+});
 
 describe.each(['trust', 'md5', 'scram-sha-256'])('auth_type = %s', (auth_type) => {
   test('logs in to a server that asks for trust, MD5 or SCRAM', async () => {
@@ -53,6 +67,11 @@ describe.each([
     expect(await psql(postgres, { port, user, password: PASSWORD }, WHO)).toMatchObject({
       stdout: `${user}\n`,
     });
+  });
+
+  test('gives an unknown user the same kind of challenge', async () => {
+    const { port } = await start();
+    expect(await challengeOf(port, 'nobody')).toBe(await challengeOf(port, user));
   });
 
   test('refuses a wrong password and an unknown user alike, also once the pool is open', async () => {
