@@ -35,6 +35,11 @@ const COUNTERS: readonly Family<Counts, number>[] = [
 
 const BY_REASON: readonly Family<Counts, Record<string, number>>[] = [
   ['pins_total', 'Times that a client became pinned.', ({ pins }) => pins],
+  [
+    'server_replacements_total',
+    'Servers closed for a client that their history did not fit.',
+    ({ replacements }) => replacements,
+  ],
   ['lane_reruns_total', 'Reads of a lane that were run again.', ({ lanes }) => lanes.reruns],
   ['replica_fallbacks_total', 'Reads for a replica that went to the primary.', ({ fallbacks }) => fallbacks],
 ];

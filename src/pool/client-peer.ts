@@ -55,6 +55,8 @@ export abstract class ClientPeer<Admitted extends Admission> extends Peer {
   protected abstract get awaitsCommand(): boolean;
   protected abstract get closed(): boolean;
   protected abstract dropUnnamed(): void;
+  /** A cancel has ended what it had begun outside a transaction block. */
+  protected abstract onAborted(): void;
   abstract close(reason: string, error?: ErrorResponse): void;
 
   get input(): HeldInput {
@@ -159,7 +161,8 @@ export abstract class ClientPeer<Admitted extends Admission> extends Peer {
       CANCELED.write(this.out);
       this.pool.meter.add(PoolCell.Errors);
       this.cancellation = endsSegment(type) ? 'none' : 'skipping';
-      if (this.status !== Status.Idle) this.status = Status.Failed;
+      if (this.status === Status.Idle) this.onAborted();
+      else this.status = Status.Failed;
       if (endsSegment(type)) this.sendReady(this.status);
     } else if (this.cancellation === 'none' && !isCopyMessage(type)) {
       return false;

@@ -1,11 +1,13 @@
+import { type Need, NO_NEED, SOME_LIBRARY } from '../session/history.js';
 import type { Session } from '../session/session.js';
+import { isCustomName } from '../sql/setting-names.js';
 import { PoolCell } from '../stats/counters.js';
 import { type ErrorResponse, SqlState } from '../wire/error-response.js';
 import type { Frame } from '../wire/frame.js';
 import { beginsStatement } from '../wire/frontend.js';
 import { Frontend, Status, toText } from '../wire/protocol.js';
 import { ClientPeer } from './client-peer.js';
-import { replay } from './errands.js';
+import { isSetUp, replay } from './errands.js';
 import type { Activity, Admission, Guest } from './guest.js';
 import type { Channel } from './host.js';
 import type { LinkedClient } from './link.js';
@@ -31,6 +33,8 @@ export class Client
   implements Borrower, LinkedClient, RoutedClient, Guest
 {
   readonly ticket: Ticket<Borrower> = new Ticket<Borrower>(this);
+  /** What its next statement has been found to need of a server. */
+  need: Need = NO_NEED;
   private readonly relay: Relay;
   /**
    * 'routed' is with the router, and 'declined' is back from there. 'waiting' is in the pool's queue, and
@@ -145,6 +149,12 @@ export class Client
     this.resume();
   }
 
+  requeue(need: Need, status: number): void {
+    this.need = need;
+    this.status = status;
+    this.state = 'declined';
+  }
+
   onRefused(error: ErrorResponse): void {
     this.close(error.message, error);
   }
@@ -172,7 +182,7 @@ export class Client
           if (this.state !== 'ready' || this.out.backedUp) return false;
           if (this.answerAlone(frame)) return true;
           // One whose BEGIN was answered early is here again if its pool has been replaced.
-          if (this.status === Status.Idle && this.route(frame)) return false;
+          if (this.status === Status.Idle && this.need === NO_NEED && this.route(frame)) return false;
         }
         this.acquire();
         if (!relay.active) return this.beginEarly(frame);
@@ -201,6 +211,11 @@ export class Client
 
   protected dropUnnamed(): void {
     this.relay.setUnnamed(undefined);
+  }
+
+  protected onAborted(): void {
+    this.need = NO_NEED;
+    this.relay.abandonMove();
   }
 
   private enter(pool: Pool): void {
@@ -248,6 +263,7 @@ export class Client
     const { pool, ticket } = this;
     if (
       !ticket.queued ||
+      this.need !== NO_NEED ||
       pool.mode !== 'transaction' ||
       this.session.rich ||
       this.listening ||
@@ -261,21 +277,21 @@ export class Client
 
   private acquire(): void {
     this.state = 'waiting';
-    const server = this.pool.acquire(this);
+    const server = this.pool.acquire(this, this.need !== NO_NEED);
     if (server !== undefined) this.take(server);
   }
 
   private take(server: Server): void {
-    if (server.lastClientId !== this.id || this.lastServer !== server) server.disown();
+    if (server.lastClientId !== this.id || this.lastServer !== server) server.disown(this.session.settings);
     server.lastClientId = this.id;
     this.lastServer = server;
-    if (server.settings === this.session.settings) {
+    if (isSetUp(server, this.session)) {
       this.use(server);
       return;
     }
     // The client's statement is not sent until this has succeeded, so it can never run under other settings.
     this.state = 'replaying';
-    replay(server, this.session.settings, ({ error }) => {
+    replay(server, this.session, ({ error }) => {
       if (error !== undefined) this.onReplayFailed(server, error);
       else if (this.state === 'closed') server.home.release(server);
       else this.use(server);
@@ -286,6 +302,7 @@ export class Client
   private use(server: Server): void {
     this.state = 'ready';
     this.replayAttempts = 0;
+    this.need = NO_NEED;
     const { status, framer } = this;
     if (this.greeted && (framer.held || framer.scanning || status !== Status.Idle)) {
       this.status = Status.Idle;
@@ -325,7 +342,14 @@ export class Client
     if (serversFault) server.close(`a replay failed: ${error.message}`);
     else server.home.release(server);
     if (this.state === 'closed') return;
-    if (serversFault && ++this.replayAttempts < MAX_REPLAY_ATTEMPTS) {
+    // A library that a stranger has loaded may refuse what the client's own backend would have taken.
+    const { need, session } = this;
+    const mayBeLibrary =
+      server.history.has(SOME_LIBRARY) &&
+      !need.absent.includes(SOME_LIBRARY) &&
+      [...session.settings.names()].some(isCustomName);
+    if (mayBeLibrary) this.need = { ...need, absent: [...need.absent, SOME_LIBRARY] };
+    if (mayBeLibrary || (serversFault && ++this.replayAttempts < MAX_REPLAY_ATTEMPTS)) {
       this.acquire();
       return;
     }

@@ -40,7 +40,7 @@ export function runConnectQuery(server: Server, text: string, log: Log, done: ()
     const left = pinReasons(facts.held);
     if (left.length > 0) return refuse(`left what clients cannot share: ${left.join(', ')}`);
     server.baseline = facts.settings ?? Settings.NONE;
-    server.sequences = 'foreign';
+    server.history.sequences = 'foreign';
     server.setSettings(Settings.NONE);
     done();
   });

@@ -15,10 +15,9 @@ import { Flight } from '../wire/flight.js';
 import type { Frame } from '../wire/frame.js';
 import { NO_PARAMETER_TYPES, writeBind, writeExecute, writeParse } from '../wire/frontend.js';
 import { Backend, Frontend, Status } from '../wire/protocol.js';
-import { sync } from './exchange.js';
+import { discardBeforeBegin } from './discards.js';
+import { failQuietly, sync } from './exchange.js';
 import type { Link } from './link.js';
-import { discardSequences, sequencesDiscardedEagerly } from './sequences.js';
-import { NO_SUCH_STATEMENT } from './server-statements.js';
 import { UnnamedStatement } from './unnamed-statement.js';
 
 /** With no options, it cannot fail. */
@@ -70,7 +69,8 @@ export function answerBegin(link: Link, frame: Frame): boolean {
 export function beginOnServer(link: Link, status: number, followed: boolean): void {
   const { server } = link;
   const { out, owed, journal } = server;
-  if (server.sequences === 'foreign' && sequencesDiscardedEagerly(link)) discardSequences(link, false);
+  discardBeforeBegin(link);
+  link.prologue.noteBegin(owed.segment);
   const watcher = journal.record(() => {
     const reason = 'could not begin the transaction';
     server.close(reason, ErrorResponse.of('FATAL', SqlState.ConnectionFailure, reason));
@@ -85,10 +85,7 @@ export function beginOnServer(link: Link, status: number, followed: boolean): vo
   server.status = status;
   server.stopwatch.beginTransaction();
 
-  if (status === Status.Failed) {
-    writeBind(out, '', NO_SUCH_STATEMENT);
-    owed.push(Frontend.Bind, 'pooler');
-  }
+  if (status === Status.Failed) failQuietly(server);
   if (status === Status.Failed || !followed) {
     sync(server, 'pooler');
     link.draining = true;

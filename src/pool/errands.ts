@@ -1,26 +1,85 @@
 /** What a server does between clients. Each errand calls `done` when the server is fit for use, or closes it. */
 
+import { libraryOf } from '../session/history.js';
 import { ORIGIN_SQL, readOrigin } from '../session/probe.js';
-import { replaySql } from '../session/replay.js';
+import { defineStatement, mayNeedRole, replayStatements } from '../session/replay.js';
+import type { Session } from '../session/session.js';
 import { Settings } from '../session/settings.js';
 import type { Row } from '../wire/backend.js';
+import { SqlState } from '../wire/error-response.js';
 import { Status, toBytes } from '../wire/protocol.js';
 import type { Catalog } from './catalog.js';
-import { type OnAnswer, query } from './exchange.js';
+import { onPlansDiscarded } from './discards.js';
+import { type OnAnswer, query, sync } from './exchange.js';
+import { startupNotIn } from './history.js';
 import type { Server } from './server.js';
 
-/** Gives a server exactly these settings, or reports an error and leaves it with unknown ones. */
-export function replay(server: Server, settings: Settings, onAnswer: OnAnswer): void {
+/** What a server is set up for. */
+export type Setup = Pick<Session, 'settings' | 'traces'>;
+
+export const NO_SETUP: Setup = { settings: Settings.NONE, traces: Settings.NONE };
+
+/** Those that a server has refused until the role was set first. */
+const needingRole = new WeakSet<Settings>();
+
+export function isSetUp({ settings, history }: Server, setup: Setup): boolean {
+  return settings === setup.settings && history.plans !== 'foreign' && history.covers(setup.traces);
+}
+
+/**
+ * Gives a server exactly these settings, defines the session's custom names, and discards plans that a stranger made
+ * otherwise. Or it reports an error, and leaves the server with unknown settings.
+ */
+export function replay(server: Server, setup: Setup, onAnswer: OnAnswer): void {
+  const { settings, traces } = setup;
+  const { history, statements, baseline } = server;
+  const asRole = needingRole.has(settings);
+  const discardsPlans = history.plans === 'foreign';
+  const lacking = history.lacking(traces);
+  // A library that has been loaded has had its say on which of its names exist.
+  const sql = lacking
+    .filter((name) => !settings.has(name) && !history.has(libraryOf(name)))
+    .map(defineStatement);
+  if (server.settings !== settings) {
+    const all = baseline === Settings.NONE ? settings : Settings.of([...baseline, ...settings]);
+    const needed = baseline === Settings.NONE ? startupNotIn(server.login, all) : all;
+    // Before all else, so that no leftover role or timeout bears on the rest.
+    sql.unshift(...replayStatements(needed, asRole));
+    server.hiddenSettings = false;
+  }
+  if (statements.needsDeallocating) {
+    statements.clear();
+    sql.unshift('DEALLOCATE ALL');
+  }
+  if (discardsPlans) sql.unshift('DISCARD PLANS');
+  for (const name of lacking) history.add(name);
+  history.addNamesIn(settings);
   server.settings = undefined;
-  server.hiddenSettings = false;
-  const { needsDeallocating } = server.statements;
-  if (needsDeallocating) server.statements.clear();
-  const all = server.baseline === Settings.NONE ? settings : Settings.of([...server.baseline, ...settings]);
-  query(server, (needsDeallocating ? 'DEALLOCATE ALL; ' : '') + replaySql(all), (answer) => {
-    if (answer.error === undefined) server.setSettings(settings);
+  query(server, sql.join('; '), (answer) => {
     server.newlyReported.clear();
+    if (answer.error?.code === SqlState.InsufficientPrivilege && !asRole && mayNeedRole(settings)) {
+      needingRole.add(settings);
+      replay(server, setup, (second) => {
+        if (second.error !== undefined) needingRole.delete(settings);
+        onAnswer(second);
+      });
+      return;
+    }
+    if (answer.error === undefined) server.setSettings(settings);
+    if (answer.error === undefined && discardsPlans) onPlansDiscarded(server);
+    // There is no telling which of them it has defined.
+    if (answer.error !== undefined && lacking.length > 0) server.stale = true;
     onAnswer(answer);
   });
+}
+
+/** Ends a transaction that has done nothing. `block` says whether it has had a BEGIN. */
+export function rollBack(server: Server, block: boolean, done: () => void): void {
+  sync(server, 'pooler', { onSettled: () => block || done() });
+  if (!block) return;
+  query(server, 'ROLLBACK', ({ error }) =>
+    error === undefined ? done() : server.close(`could not roll back: ${error.message}`),
+  );
 }
 
 export function learnOrigin(server: Server, done: () => void): void {
@@ -45,7 +104,8 @@ export function cleanUp(server: Server, done: () => void): void {
       server.setSettings(Settings.NONE);
       if (server.baseline !== Settings.NONE) server.settings = undefined;
       server.hiddenSettings = false;
-      server.sequences = 'none';
+      server.history.sequences = 'none';
+      onPlansDiscarded(server);
       done();
     });
   }
@@ -78,8 +138,7 @@ export function refreshCatalog(server: Server, catalog: Catalog, done: () => voi
       start(({ rows, error }) => (error === undefined ? resolve(rows) : reject(new Error(error.message))));
     });
   const run = async (sql: string): Promise<readonly Row[]> => {
-    if (server.settings !== Settings.NONE)
-      await settle((onAnswer) => replay(server, Settings.NONE, onAnswer));
+    if (server.settings !== Settings.NONE) await settle((onAnswer) => replay(server, NO_SETUP, onAnswer));
     return settle((onAnswer) => query(server, sql, onAnswer));
   };
   void catalog.refresh(run).then(() => (server.status === Status.Idle ? done() : cleanUp(server, done)));

@@ -1,5 +1,7 @@
 /** The pooler's own statements. */
 
+import { unhex } from '../session/custom-names.js';
+import { definedSql } from '../session/probe.js';
 import { type Row, readDataRow } from '../wire/backend.js';
 import { ErrorResponse, SqlState } from '../wire/error-response.js';
 import type { Frame } from '../wire/frame.js';
@@ -87,6 +89,17 @@ export function ask(server: Server, statements: readonly string[], onAnswer: OnA
   sync(server, 'pooler', collector.last(server, onAnswer));
 }
 
+/** Asks which of these custom settings exist. `done` gets undefined if the server does not say. */
+export function askDefined(
+  server: Server,
+  names: readonly string[],
+  done: (defined: ReadonlySet<string> | undefined) => void,
+): void {
+  ask(server, [definedSql(names)], ({ rows, error }) =>
+    done(error === undefined ? new Set(rows.map(([, name]) => unhex(name))) : undefined),
+  );
+}
+
 /** Runs a statement that has one parameter, as the unnamed one. */
 export function askWith(server: Server, sql: string, value: string, onAnswer: OnAnswer): void {
   const { out, owed } = server;
@@ -168,6 +181,12 @@ export function close(
 export function fail(server: Server, error: ErrorResponse): void {
   writeBind(server.out, '', NO_SUCH_STATEMENT);
   server.owed.push(Frontend.Bind, 'errors', { onError: () => error });
+}
+
+/** Has the server's transaction fail, of which the client knows already. */
+export function failQuietly(server: Server): void {
+  writeBind(server.out, '', NO_SUCH_STATEMENT);
+  server.owed.push(Frontend.Bind, 'pooler');
 }
 
 export function sync(server: Server, audience: Audience, watcher?: Watcher): void {

@@ -1,4 +1,5 @@
 import type { Facts } from '../session/facts.js';
+import { TEMP_SCHEMA } from '../session/history.js';
 import type { ModuleFacts } from '../session/module-facts.js';
 import { Probe } from '../session/probe.js';
 import { restoreStatements } from '../session/replay.js';
@@ -7,6 +8,7 @@ import { PINNING } from '../session/suspicion.js';
 import { ANY_EFFECT, Effect, type Effects } from '../sql/analysis.js';
 import { PoolCell } from '../stats/counters.js';
 import { ErrorResponse, SqlState } from '../wire/error-response.js';
+import { noteDraw } from './discards.js';
 import { ask } from './exchange.js';
 import type { Link } from './link.js';
 import { reconcileNamespace } from './namespace.js';
@@ -66,16 +68,16 @@ export class FactFinder {
     const { server, session } = link;
     if (session.suspicion.effects !== 0) session.suspicion.clear(ANY_EFFECT);
     if (!facts.sequences) {
-      server.sequences = 'none';
+      server.history.sequences = 'none';
       link.effects &= ~Effect.SequenceWrite;
-    } else if (server.sequences === 'none') {
-      server.sequences = 'own';
+    } else if (server.history.sequences === 'none') {
+      noteDraw(link, false);
       link.effects |= Effect.SequenceWrite;
     }
     return (
       !facts.settingsChanged &&
       facts.held === (session.held & ~Effect.Settings) &&
-      (!facts.tempSchema || server.tempUse !== 'none')
+      (!facts.tempSchema || server.history.has(TEMP_SCHEMA))
     );
   }
 
@@ -89,7 +91,7 @@ export class FactFinder {
       // A statement may have waited for that DDL, and then run code that was not there when it was sent.
       link.catalogEpoch = pool.catalog.epoch;
       suspicion.addEverything();
-      if (link.server.sequences === 'none') link.server.sequences = 'own';
+      noteDraw(link, false);
     }
     // While one pin is sure to remain, the other kinds can wait. Settings cannot, where they bear on statements.
     const pins = session.held & PINNING;
@@ -138,10 +140,13 @@ export class FactFinder {
     if (settings !== undefined)
       server.hiddenSettings ||= session.suspicion.otherSettings || server.baseline !== Settings.NONE;
     // A session's first temp object makes its plans stale, but not where a stranger has made the schema already.
-    const stalePlans = facts.held & ~session.held & Effect.TempObjects && server.tempUse === 'foreign';
+    const hadSchema = server.history.has(TEMP_SCHEMA);
+    const stalePlans =
+      facts.held & ~session.held & Effect.TempObjects && hadSchema && !session.traces.has(TEMP_SCHEMA);
     session.learn(facts);
     reconcileNamespace(link, facts);
-    if (facts.tempSchema && server.tempUse === 'none') server.tempUse = 'own';
+    if (facts.tempSchema) server.history.add(TEMP_SCHEMA);
+    if (facts.held & Effect.TempObjects || (facts.tempSchema && !hadSchema)) session.history.add(TEMP_SCHEMA);
 
     const next = (): void => {
       server.setSettings(session.settings);
@@ -151,7 +156,7 @@ export class FactFinder {
     };
     const names =
       settings === undefined ? [] : [...session.startup.names()].filter((name) => !settings.has(name));
-    const repairs = restoreStatements(session.startup, { all: false, names, local: [] });
+    const repairs = restoreStatements(link.displacedStartup, { all: false, names, local: [] });
     if (stalePlans) repairs.push('DISCARD PLANS');
     if (repairs.length === 0) next();
     else this.putBack(repairs, next);

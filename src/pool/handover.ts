@@ -1,5 +1,5 @@
-import { PoolCell } from '../stats/counters.js';
 import { cleanUp, refreshCatalog } from './errands.js';
+import { suits } from './history.js';
 import type { Borrower, Pool } from './pool.js';
 import { spent, superfluous, unwanted } from './retirement.js';
 import type { Server } from './server.js';
@@ -74,13 +74,15 @@ export class Handover {
 
   private assign(server: Server): void {
     let ticket = this.pool.waiters.first;
-    if (ticket !== undefined && ticket.item.session.login.key !== server.login.key) {
+    if (ticket !== undefined && !suits(server, ticket.item)) {
       // The first in line cannot use it. It may be closed to make room, before anyone behind gets it.
+      server.idleSinceMs = this.pool.host.now();
       this.pool.idle.add(server);
       this.pool.supply.provide();
       if (server.failure !== undefined) return;
       this.pool.idle.remove(server);
-      while (ticket !== undefined && ticket.item.session.login.key !== server.login.key) ticket = ticket.next;
+      ticket = this.pool.waiters.first;
+      while (ticket !== undefined && !suits(server, ticket.item)) ticket = ticket.next;
     }
     if (ticket === undefined && isReplication(server.login)) {
       server.close('its client has left');
@@ -91,7 +93,7 @@ export class Handover {
       this.pool.waiters.remove(ticket);
       this.lastGrantAtMs = this.pool.host.now();
       this.pool.meter.waits(ticket.item.clients ?? 1, this.lastGrantAtMs - ticket.sinceMs);
-      this.pool.meter.add(PoolCell.Assignments, ticket.item.clients);
+      this.pool.countGrant(ticket.item);
       ticket.item.onGranted(server);
     }
   }

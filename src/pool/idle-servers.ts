@@ -1,5 +1,6 @@
 import type { Settings } from '../session/settings.js';
 import { check } from './errands.js';
+import { suits } from './history.js';
 import type { Borrower } from './pool.js';
 import type { Server } from './server.js';
 
@@ -44,14 +45,15 @@ export class IdleServers {
     return at >= 0;
   }
 
-  /** Prefers the server that the borrower had last, then one that has its settings. In turn, it takes the oldest. */
-  take({ id, session }: Borrower, inTurn: boolean): Server | undefined {
+  /** Of those that suit, it prefers the one that the borrower had last, then one that has its settings, or in turn the oldest. */
+  take(borrower: Borrower, inTurn: boolean): Server | undefined {
+    const { id, session } = borrower;
     const { servers } = this;
     let best = -1;
     let bestRank = 0;
     for (let at = servers.length - 1; at >= 0 && bestRank < 3; at--) {
       const server = servers[at] as Server;
-      if (server.login.key !== session.login.key) continue;
+      if (!suits(server, borrower)) continue;
       const rank = inTurn ? 0 : server.lastClientId === id ? 3 : server.settings === session.settings ? 2 : 1;
       if (inTurn || rank > bestRank) {
         best = at;

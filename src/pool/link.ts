@@ -1,13 +1,17 @@
+import type { Need } from '../session/history.js';
 import type { Session } from '../session/session.js';
+import type { Settings } from '../session/settings.js';
 import type { Statement } from '../session/statement.js';
 import { Effect, type Effects } from '../sql/analysis.js';
 import type { ErrorResponse } from '../wire/error-response.js';
 import type { Frame } from '../wire/frame.js';
 import type { HeldInput } from '../wire/framer.js';
 import { Status } from '../wire/protocol.js';
+import { startupNotIn } from './history.js';
 import type { Subscription } from './listen/subscription.js';
 import type { Peer } from './peer.js';
 import type { Pool } from './pool.js';
+import { Prologue } from './prologue.js';
 import type { Owed, Watcher } from './reply-queue.js';
 import type { RichReporter } from './rich-reporter.js';
 import type { Server } from './server.js';
@@ -25,12 +29,16 @@ export interface LinkedClient extends Peer {
   readonly reporter: RichReporter | undefined;
   /** Writes a ReadyForQuery. `server` is the one that the client has. */
   sendReady(status: number, server?: Server): void;
+  /** It has given up its server for one that meets this need. `status` is that of its transaction. */
+  requeue(need: Need, status: number): void;
   close(reason: string, error?: ErrorResponse): void;
 }
 
 /** Where the conversation between a client and its current server stands. The parts of a relay share it. */
 export class Link {
   readonly session: Session;
+  /** It outlasts a server only while its transaction moves to another. */
+  readonly prologue = new Prologue();
   /** Meaningful only while `active`. */
   server!: Server;
   active = false;
@@ -77,6 +85,11 @@ export class Link {
   /** It changes only while the client has no server. */
   get pool(): Pool {
     return this.client.pool;
+  }
+
+  /** The client's start-up values that its server was not opened with. They must be put back after a RESET. */
+  get displacedStartup(): Settings {
+    return startupNotIn(this.server.login, this.session.startup);
   }
 
   /** Whether a change to the parse context may be on its way. */

@@ -1,5 +1,4 @@
 import { formatAddress, type PoolMode } from '../config/config.js';
-import type { Session } from '../session/session.js';
 import type { Settings } from '../session/settings.js';
 import type { Shape } from '../sql/analysis.js';
 import { PoolCell } from '../stats/counters.js';
@@ -10,12 +9,14 @@ import { Allowance } from './allowance.js';
 import type { Catalog } from './catalog.js';
 import { Greetings } from './greetings.js';
 import { Handover } from './handover.js';
+import { type Candidate, packetFor } from './history.js';
 import type { Host } from './host.js';
 import { IdleServers } from './idle-servers.js';
 import { Hubs } from './listen/hubs.js';
 import type { PoolSpec } from './pool-spec.js';
 import { timeoutError } from './pool-status.js';
 import type { Quotas } from './quota.js';
+import { Replacements } from './replacements.js';
 import { spent } from './retirement.js';
 import type { Gate, Router } from './router.js';
 import type { Server } from './server.js';
@@ -23,9 +24,7 @@ import { isReplication, ServerSet, type ServerSetListener } from './server-set.j
 import { Supply } from './supply.js';
 import { type Ticket, WaitQueue } from './wait-queue.js';
 
-export interface Borrower {
-  readonly id: number;
-  readonly session: Pick<Session, 'login' | 'settings'>;
+export interface Borrower extends Candidate {
   readonly ticket: Ticket<Borrower>;
   /** How many clients it stands for, if not one. */
   readonly clients?: number;
@@ -45,6 +44,7 @@ export class Pool implements ServerSetListener {
   readonly meter: Meter;
   readonly ledger: Ledger;
   readonly handover: Handover = new Handover(this);
+  readonly replacements: Replacements = new Replacements(this);
   readonly hubs: Hubs = new Hubs(this);
   readonly idle = new IdleServers();
   readonly waiters = new WaitQueue<Borrower>();
@@ -120,22 +120,28 @@ export class Pool implements ServerSetListener {
     return !this.paused && !this.retired && !spec.standby && (this.clients > 0 || spec.forcedUser);
   }
 
-  /** Returns a server at once, or later calls the borrower. */
-  acquire(borrower: Borrower): Server | undefined {
+  /** Returns a server at once, or later calls the borrower. `again` is for one whose last server did not fit. */
+  acquire(borrower: Borrower, again = false): Server | undefined {
     const { serverRoundRobin, serverCheckQuery, serverCheckDelayMs } = this.host.config;
     const server = this.idle.take(borrower, serverRoundRobin);
     this.stirred = true;
     if (server !== undefined) {
       if (serverCheckQuery === undefined || this.nowMs - server.idleSinceMs < serverCheckDelayMs) {
-        this.meter.add(PoolCell.Assignments, borrower.clients);
+        this.countGrant(borrower);
         return server;
       }
       server.idleSinceMs = this.nowMs;
       this.idle.check(server, serverCheckQuery, this.nowMs, () => this.handover.offer(server));
     }
-    this.waiters.push(borrower.ticket, this.host.now());
+    if (again) this.waiters.unshift(borrower.ticket, this.host.now());
+    else this.waiters.push(borrower.ticket, this.host.now());
     this.supply.provide();
     return undefined;
+  }
+
+  countGrant({ clients = 1 }: Borrower): void {
+    this.meter.add(PoolCell.Assignments, clients);
+    this.replacements.onGranted(clients);
   }
 
   withdraw(borrower: Borrower): void {
@@ -156,7 +162,7 @@ export class Pool implements ServerSetListener {
   /** Turns away the waiters, or those of them that need a server with these start-up parameters. */
   refuse(error: ErrorResponse, login?: Settings): void {
     for (const borrower of [...this.waiters]) {
-      if (login !== undefined && borrower.session.login.key !== login.key) continue;
+      if (login !== undefined && packetFor(borrower).key !== login.key) continue;
       this.withdraw(borrower);
       borrower.onRefused(error);
     }
@@ -208,6 +214,10 @@ export class Pool implements ServerSetListener {
   vet(server: Server, accept: () => void): void {
     if (this.gate === undefined) accept();
     else this.gate.vet(server, accept);
+  }
+
+  examine(server: Server, done: () => void): void {
+    this.replacements.examine(server, done);
   }
 
   onServerReady(server: Server): void {

@@ -1,6 +1,9 @@
+import type { Traces } from '../sql/analysis.js';
 import { type Analysis, Effect, type Shape } from '../sql/analysis.js';
-import { Status } from '../wire/protocol.js';
-import { flush, sync } from './exchange.js';
+import type { Frame } from '../wire/frame.js';
+import { Frontend, Status } from '../wire/protocol.js';
+import { discard, discardsBefore } from './discards.js';
+import { fail, flush, sync } from './exchange.js';
 import type { Link } from './link.js';
 import {
   closePoolersStatements,
@@ -9,7 +12,7 @@ import {
   publishStatements,
   touchesNamespace,
 } from './namespace.js';
-import { discardSequences, mustDiscardSequences } from './sequences.js';
+import type { Placement } from './placement.js';
 import type { Settlement } from './settlement.js';
 
 /** Does what must come before a client's statement. Where a method returns false, the request is held and tried again. */
@@ -22,11 +25,36 @@ export class Preamble {
   constructor(
     private readonly link: Link,
     private readonly settlement: Settlement,
+    private readonly placement: Placement,
   ) {}
 
   /** Segments are numbered for each server. */
   reset(): void {
     this.preparedSegment = -1;
+  }
+
+  /** Comes before all else. Says whether the request is to be sent, is held, or has been answered with an error. */
+  place(
+    frame: Frame,
+    shape: Shape,
+    analysis: Analysis,
+    traces: Traces | undefined,
+  ): 'fits' | 'held' | 'refused' {
+    const { link } = this;
+    const verdict = this.placement.check(frame, shape, analysis, traces);
+    if (typeof verdict === 'string') return verdict;
+    if (frame.type === Frontend.Parse) return 'fits';
+    fail(link.server, verdict);
+    link.segmentOpen = true;
+    if (frame.type === Frontend.Bind) return 'refused';
+    if (frame.type === Frontend.Query) link.unnamed = undefined;
+    sync(link.server, 'client');
+    link.endSegment();
+    return 'refused';
+  }
+
+  onSent(): void {
+    this.placement.onSent();
   }
 
   openSegment(shape: Shape, analysis: Analysis): boolean {
@@ -63,10 +91,6 @@ export class Preamble {
   /** What must happen before the first message that carries a statement, while no segment is open. */
   private admit(shape: Shape, analysis: Analysis): boolean {
     const { link } = this;
-    if (link.server.tempUse === 'foreign' && analysis.settingNames.includes('temp_buffers')) {
-      // A server refuses that setting once anyone has used a temp table there.
-      if (this.settlement.exchangeServer('a client needs a server that has had no temp tables')) return false;
-    }
     if (shape.listens && this.settlement.makeRoomForHub()) return false;
     // PDO may deallocate an INSERT before it asks for the id.
     const sparesSequences = analysis.namesSequenceRead || onlyDeallocates(analysis);
@@ -107,18 +131,19 @@ export class Preamble {
   private prepare(shape: Shape, analysis: Analysis, beforeQuery: boolean): boolean {
     const { link } = this;
     const { owed } = link.server;
-    const discard = mustDiscardSequences(link, shape, analysis);
+    const discards = discardsBefore(link, shape, analysis);
+    const discarding = discards.length > 0;
     const namespace = touchesNamespace(analysis);
-    if (!discard && !namespace) return true;
+    if (!discarding && !namespace) return true;
     const beforeLoneQuery = beforeQuery && !link.segmentOpen;
-    if (owed.awaitsReady && (discard || beforeLoneQuery)) return false;
+    if (owed.awaitsReady && (discarding || beforeLoneQuery)) return false;
     if (beforeQuery && link.segmentOpen && !owed.empty) {
       // An error of the client's has the Query skipped, and one of the pooler's must answer it.
       flush(link.server);
       link.draining = true;
       return false;
     }
-    if (discard) discardSequences(link, shape.plannable && !beforeQuery);
+    if (discarding) discard(link, discards, shape.plannable && !beforeQuery);
     if (namespace) prepareNamespace(link, analysis);
     if (beforeQuery && analysis.listsPrepared) closePoolersStatements(link.server);
     if (!beforeQuery || owed.empty) return true;

@@ -6,6 +6,7 @@
  * answer still to come, the message is held, and simply tried again whenever the server has said something.
  */
 
+import { TEMP_SCHEMA } from '../session/history.js';
 import { Effect } from '../sql/analysis.js';
 import { PoolCell } from '../stats/counters.js';
 import { CANCELED, ErrorResponse, SqlState } from '../wire/error-response.js';
@@ -14,6 +15,7 @@ import { beginsStatement, isCopyMessage } from '../wire/frontend.js';
 import { Frontend, Status } from '../wire/protocol.js';
 import { CommandRelay } from './command-relay.js';
 import { CopyIn } from './copy-in.js';
+import { showsSequenceRead } from './discards.js';
 import { answerBegin, beginOnServer } from './early-begin.js';
 import { cleanUp, resetSession } from './errands.js';
 import { fail, flush, sync } from './exchange.js';
@@ -21,10 +23,10 @@ import { Link, type LinkedClient } from './link.js';
 import type { Subscription } from './listen/subscription.js';
 import { closeForeignNatives, forgetDeallocated } from './namespace.js';
 import type { Pin } from './pin-record.js';
+import { Placement } from './placement.js';
 import { Preamble } from './preamble.js';
 import { endsSegment } from './reply-queue.js';
 import { Requests } from './requests.js';
-import { showsSequenceRead } from './sequences.js';
 import type { Server, Tenant } from './server.js';
 import { Settlement } from './settlement.js';
 import { StatementRelay } from './statement-relay.js';
@@ -49,6 +51,7 @@ export class Relay implements Tenant {
   private readonly statements: StatementRelay;
   private readonly settlement: Settlement;
   private readonly commands: CommandRelay;
+  private readonly placement: Placement;
   private readonly preamble: Preamble;
   private readonly requests: Requests;
   /** The first segment since the server last owed nothing. */
@@ -64,7 +67,8 @@ export class Relay implements Tenant {
     this.statements = new StatementRelay(this.link);
     this.settlement = new Settlement(this.link, this.statements);
     this.commands = new CommandRelay(this.link);
-    this.preamble = new Preamble(this.link, this.settlement);
+    this.placement = new Placement(this.link, this.settlement);
+    this.preamble = new Preamble(this.link, this.settlement, this.placement);
     this.requests = new Requests(
       this.link,
       this.statements,
@@ -118,6 +122,14 @@ export class Relay implements Tenant {
     return answerBegin(this.link, frame);
   }
 
+  /** The transaction that was moving to another server has ended on the way. */
+  abandonMove(): void {
+    const { link } = this;
+    link.prologue.clear();
+    link.endTransactions();
+    link.segmentOpen = link.segmentBound = false;
+  }
+
   /** A statement that ran elsewhere has replaced or destroyed the client's unnamed one. */
   setUnnamed(unnamed: UnnamedStatement | undefined): void {
     this.link.unnamed = unnamed;
@@ -140,7 +152,9 @@ export class Relay implements Tenant {
     server.pair(this.client);
     if (server.statements.nativesForeign) closeForeignNatives(server);
     link.catalogEpoch = link.pool.catalog.epoch;
-    if (status !== Status.Idle) beginOnServer(link, status, followed);
+    link.prologue.restart(server.owed.segment);
+    if (!link.prologue.empty) this.placement.resume(status);
+    else if (status !== Status.Idle) beginOnServer(link, status, followed);
     this.beginSegment = link.draining ? server.owed.segment - 1 : -1;
   }
 
@@ -218,7 +232,7 @@ export class Relay implements Tenant {
     const futile =
       (link.effects & ~Effect.Settings) === 0 || (server.status !== Status.Idle && !this.commitSent());
     const indelible = session.held & Effect.Indelible;
-    if (session.suspicion.effects & Effect.TempObjects) server.tempUse = 'foreign';
+    if (session.suspicion.effects & Effect.TempObjects) server.history.add(TEMP_SCHEMA);
     this.settlement.detach();
 
     if (server.failure !== undefined) return;
@@ -240,6 +254,8 @@ export class Relay implements Tenant {
     link.pool.router.onReady(link.session, link.server, link);
     link.server.statements.onSegmentEnd(link.server.owed.oldestSegment);
     this.preamble.syncOwedOnError = false;
+    if (link.server.status === Status.Idle)
+      link.prologue.onIdle(link.server.owed.oldestSegment, link.pool.mode === 'session');
     if (link.idle) this.requests.onIdle();
     if (link.pool.mode === 'statement' && link.server.status !== Status.Idle) {
       this.client.close(NO_TRANSACTION_BLOCKS.message, NO_TRANSACTION_BLOCKS);

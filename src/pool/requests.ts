@@ -1,5 +1,7 @@
 import { restoreStatements } from '../session/replay.js';
+import type { Statement } from '../session/statement.js';
 import { MAX_GUESSED_TEXT_BYTES } from '../session/suspicion.js';
+import type { Traces } from '../sql/analysis.js';
 import { ANY_EFFECT, type Analysis, Effect, type Shape } from '../sql/analysis.js';
 import { type Command, parseCommand } from '../sql/command.js';
 import { UNKNOWN_SHAPE } from '../sql/shapes.js';
@@ -17,6 +19,7 @@ import { Frontend, HEADER_BYTES, Target } from '../wire/protocol.js';
 import { frameOf } from '../wire/writer.js';
 import { type CommandRelay, standInFor } from './command-relay.js';
 import type { CopyIn } from './copy-in.js';
+import { noteDraw } from './discards.js';
 import { fail, flush, interject } from './exchange.js';
 import type { Link } from './link.js';
 import { closePoolersStatements, onlyDeallocates, prepareNamespace } from './namespace.js';
@@ -25,6 +28,7 @@ import { needsFollowing, Portals, reportsOn, watchTags } from './portals.js';
 import type { Preamble } from './preamble.js';
 import type { Settlement } from './settlement.js';
 import { readShape, type StatementRelay, type Whereabouts } from './statement-relay.js';
+import { tracesOf } from './trace-recorder.js';
 
 /**
  * Passes a client's requests to its server, with whatever the pooler must send around them, and notes what they
@@ -103,8 +107,11 @@ export class Requests {
   private call(frame: Frame, shape: Shape): boolean {
     const { link } = this;
     const analysis = link.pool.catalog.analyze(shape);
+    const placing = this.preamble.place(frame, shape, analysis, analysis.traces);
+    if (placing !== 'fits') return placing === 'refused';
     if (!this.preamble.beforeQuery(shape, analysis)) return false;
     this.note(shape, analysis);
+    this.noteHistory(frame, shape, analysis.traces, undefined);
     this.noteSettingNames(frame, analysis, undefined);
     if (frame.type === Frontend.FunctionCall) {
       link.forward(frame);
@@ -142,6 +149,7 @@ export class Requests {
     const statement = statements.read(frame, shape, textStart);
     statement.command = command;
     const analysis = link.pool.catalog.analyze(statement.shape);
+    if (this.preamble.place(frame, statement.shape, analysis, analysis.traces) === 'held') return false;
     if (!this.preamble.openSegment(statement.shape, analysis)) return false;
     // An EXECUTE is described by the statement that it names.
     if (analysis.preparedUses.some(({ verb }) => verb === 'execute')) prepareNamespace(link, analysis);
@@ -160,11 +168,15 @@ export class Requests {
     const shape = statement?.shape ?? UNKNOWN_SHAPE;
     const analysis = link.pool.catalog.analyze(shape);
 
+    const traces = tracesOf(frame, analysis.traces);
+    const placing = this.preamble.place(frame, shape, analysis, traces);
+    if (placing !== 'fits') return placing === 'refused';
     if (!this.preamble.beforeBind(shape, analysis)) return false;
     const whereabouts = statements.locate(name, statement, analysis);
     if (whereabouts === 'pending') return false;
 
     this.note(shape, analysis);
+    this.noteHistory(frame, shape, traces, statement);
     this.noteSettingNames(frame, analysis, statement?.text ?? '');
     link.segmentBound = true;
     if (name !== '') link.server.home.meter.add(PoolCell.Binds);
@@ -194,6 +206,7 @@ export class Requests {
     frame.skip(4);
     frame.expectEnd();
     link.segmentOpen = link.segmentBound = true;
+    link.prologue.onExecute();
     if (portal === undefined) {
       link.forward(frame);
       return true;
@@ -205,7 +218,7 @@ export class Requests {
     if (shape.copyIn) this.copy.expect();
     for (const sql of shape.resets === undefined
       ? []
-      : restoreStatements(link.session.startup, shape.resets)) {
+      : restoreStatements(link.displacedStartup, shape.resets)) {
       interject(link.server, sql);
       // DISCARD ALL commits by itself, so a later error could undo this and not the reset. A probe will tell.
       link.drainAfterSegment = true;
@@ -272,7 +285,7 @@ export class Requests {
     link.resetSent ||= shape.resets !== undefined;
     session.held |= effects & Effect.Indelible;
     if (analysis.namesSequenceRead) pool.catalog.onSequenceRead();
-    if (effects & Effect.SequenceWrite && server.sequences === 'none') server.sequences = 'own';
+    if (effects & Effect.SequenceWrite) noteDraw(link, analysis.traces?.setsSequence === true);
     if (effects & Effect.ParseContext) {
       link.contextSegment = server.owed.segment;
       link.contextTainted ||= (effects & ANY_EFFECT) !== ANY_EFFECT;
@@ -282,6 +295,18 @@ export class Requests {
       // Its own DDL is among this transaction's effects already.
       if (link.catalogEpoch === epoch) link.catalogEpoch = (epoch + 1) | 0;
     }
+  }
+
+  private noteHistory(
+    frame: Frame,
+    shape: Shape,
+    traces: Traces | undefined,
+    statement: Statement | undefined,
+  ): void {
+    const { prologue, server } = this.link;
+    this.preamble.onSent();
+    prologue.note(frame, shape, statement, server.owed.segment);
+    if (traces !== undefined) this.settlement.traces.note(frame, traces, shape.prologue);
   }
 
   private count(shape: Shape, analysis: Analysis): void {

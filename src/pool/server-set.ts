@@ -23,6 +23,8 @@ const MAX_CANCELS_PER_SERVER = 4;
 export interface ServerSetListener {
   /** Calls `accept` if a server that has logged in will do, and otherwise closes it. */
   vet(server: Server, accept: () => void): void;
+  /** Has the last look at a server before it is used. */
+  examine?(server: Server, done: () => void): void;
   onServerReady(server: Server): void;
   onServerRefused(login: Settings, error: ErrorResponse): void;
   onServerGone(server: Server): void;
@@ -175,9 +177,10 @@ export class ServerSet implements LoginListener, ServerOwner {
       host.log[host.config.logConnections ? 'info' : 'debug'](this.logFields(server), 'server opened');
       listener.onServerReady(server);
     };
+    const examine = (): void => (listener.examine ? listener.examine(server, accept) : accept());
     const prepare = connectQuery
-      ? (): void => runConnectQuery(server, connectQuery, host.log, accept)
-      : accept;
+      ? (): void => runConnectQuery(server, connectQuery, host.log, examine)
+      : examine;
     if (isReplication(attempt.login)) accept();
     else learnOrigin(server, () => listener.vet(server, prepare));
   }

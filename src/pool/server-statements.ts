@@ -20,6 +20,8 @@ export interface SharedStatement {
   readonly name: string;
   /** Whether the server described it otherwise than its key says, which makes it useless. */
   altered: boolean;
+  /** Whether it is used under other settings than it was parsed with, and so would change if the server parsed it again. */
+  displaced: boolean;
   lastUse: number;
 }
 
@@ -59,7 +61,12 @@ export class ServerStatements {
   }
 
   add(key: Statement['key']): SharedStatement {
-    const statement = { name: SHARED_PREFIX + ++this.names, altered: false, lastUse: ++this.uses };
+    const statement = {
+      name: SHARED_PREFIX + ++this.names,
+      altered: false,
+      displaced: false,
+      lastUse: ++this.uses,
+    };
     this.shared.set(key, statement);
     return statement;
   }

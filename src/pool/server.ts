@@ -5,6 +5,7 @@ import { ErrorResponse, SqlState } from '../wire/error-response.js';
 import type { Frame } from '../wire/frame.js';
 import { writeTerminate } from '../wire/frontend.js';
 import { Backend, HEADER_BYTES, ProtocolError, Status } from '../wire/protocol.js';
+import { ServerHistory } from './history.js';
 import type { Channel, Route } from './host.js';
 import { Journal } from './journal.js';
 import { MAX_GATHERED_BYTES, Peer } from './peer.js';
@@ -70,6 +71,7 @@ export class Server extends Peer {
   readonly owed = new ReplyQueue();
   readonly journal = new Journal(this.owed);
   readonly statements = new ServerStatements();
+  readonly history = new ServerHistory();
   readonly stopwatch: Stopwatch = new Stopwatch(this);
   /** What the module says, or undefined where facts come from probes. */
   readonly facts: ModuleFacts | undefined;
@@ -103,10 +105,7 @@ export class Server extends Peer {
   reported: Settings;
   /** The names in `reported` that changed since a client was last told, in the order they came. */
   readonly newlyReported = new Set<string>();
-  /** Whose values currval and lastval may return. */
-  sequences: 'none' | 'own' | 'foreign' = 'none';
-  /** Who has had temp objects on it. */
-  tempUse: 'none' | 'own' | 'foreign' = 'none';
+
   /** The catalog's count of surprises when the server was last known to be clean. */
   surprises = 0;
   lastClientId = 0;
@@ -158,15 +157,15 @@ export class Server extends Peer {
   /** Records that these are all the settings that it has now. */
   setSettings(settings: Settings): void {
     this.settings = settings;
+    this.history.addNamesIn(settings);
     if (this.facts !== undefined) this.facts.settingsChanged = false;
   }
 
-  /** Marks all that its last client left as a stranger's. */
-  disown(): void {
+  /** Marks all that its last client left as a stranger's. The next has these settings. */
+  disown(settings: Settings): void {
     this.statements.nativesForeign = this.statements.natives.size > 0;
     this.statements.unnamed = undefined;
-    if (this.sequences === 'own') this.sequences = 'foreign';
-    if (this.tempUse === 'own') this.tempUse = 'foreign';
+    this.history.handTo(settings);
     if (this.hiddenSettings || this.statements.needsDeallocating) this.settings = undefined;
   }
 

@@ -13,6 +13,7 @@ import { PinRecord } from './pin-record.js';
 import { tellReported } from './reported.js';
 import { spent } from './retirement.js';
 import type { StatementRelay } from './statement-relay.js';
+import { TraceRecorder } from './trace-recorder.js';
 
 /** How long a client that may go on to call currval or lastval keeps its server, unless sequence_linger says. */
 const SEQUENCE_LINGER_MS = 250;
@@ -25,6 +26,7 @@ const MAX_OVERSTAY_MS = 1_000;
  */
 export class Settlement {
   readonly pins: PinRecord;
+  readonly traces: TraceRecorder;
   private readonly finder: FactFinder;
   private awaitingCancels = false;
   private lingerUntilMs = 0;
@@ -44,12 +46,15 @@ export class Settlement {
     private readonly statements: StatementRelay,
   ) {
     this.pins = new PinRecord(link);
+    this.traces = new TraceRecorder(link, () => this.onReady(undefined));
     this.finder = new FactFinder(link, () => this.conclude(undefined));
   }
 
   /** Whether the pooler has the floor. The client's messages wait meanwhile. */
   get busy(): boolean {
-    return this.awaitingCancels || this.finder.busy || this.link.subscription?.busy === true;
+    return (
+      this.awaitingCancels || this.finder.busy || this.traces.busy || this.link.subscription?.busy === true
+    );
   }
 
   /** Whether the client has left something on its server. */
@@ -71,7 +76,7 @@ export class Settlement {
   restoreAfterQuery(shape: Shape): boolean {
     if (
       shape.resets === undefined ||
-      restoreStatements(this.link.session.startup, shape.resets).length === 0
+      restoreStatements(this.link.displacedStartup, shape.resets).length === 0
     ) {
       return false;
     }
@@ -82,6 +87,7 @@ export class Settlement {
   onError(): void {
     const { suspicion } = this.link.session;
     if (suspicion.effects & Effect.Settings) suspicion.failures = true;
+    this.traces.onError();
     // Nothing is sent behind that Query, so the error is its own when no other segment is left.
     const { owed } = this.link.server;
     if (owed.segment - owed.oldestSegment <= 1) this.resetting = undefined;
@@ -101,7 +107,7 @@ export class Settlement {
       this.announce(frame);
     } else if (link.subscription?.lent) {
       this.shareChannels();
-    } else if (this.finder.find()) {
+    } else if (this.traces.confirm() && this.finder.find()) {
       this.conclude(frame);
     }
   }
@@ -208,7 +214,7 @@ export class Settlement {
   }
 
   private restore({ resets, controlsTransaction }: Shape): void {
-    const { server, session } = this.link;
+    const { server, displacedStartup } = this.link;
     const idle = server.status === Status.Idle;
     this.resetting = undefined;
     // The Query may have rolled its own resets back. The probe will tell.
@@ -219,7 +225,7 @@ export class Settlement {
     const lasting = idle
       ? { ...resets, names: resets.names.filter((name) => !resets.local.includes(name)) }
       : resets;
-    this.finder.putBack(restoreStatements(session.startup, lasting), () => this.onReady(undefined));
+    this.finder.putBack(restoreStatements(displacedStartup, lasting), () => this.onReady(undefined));
   }
 
   /** The session is idle, and its facts are as well known as they can be. */

@@ -201,6 +201,7 @@ export class StatementRelay {
       this.closeShared(statements.leastRecentlyUsed());
     }
     const shared = statements.add(key);
+    shared.displaced = key !== statement.key;
     reparse(link, shared.name, statement, {
       watcher: journal.record(() => statements.shared.delete(key)),
       check: {

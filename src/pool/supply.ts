@@ -10,6 +10,7 @@ import { Settings } from '../session/settings.js';
 import type { ErrorResponse } from '../wire/error-response.js';
 import { toBytes } from '../wire/protocol.js';
 import type { Allowance } from './allowance.js';
+import { packetFits, packetFor } from './history.js';
 import type { IdleServers } from './idle-servers.js';
 import type { Borrower, Pool } from './pool.js';
 import type { Server } from './server.js';
@@ -105,17 +106,17 @@ export class Supply {
     if (this.retryAtMs > 0 && host.now() < this.retryAtMs) return;
     const expected = [...servers.expected(), ...idle.expected()];
     let vacating = servers.closingCount;
-    for (const { session, ticket } of this.waiters) {
-      const { key } = session.login;
-      const coming = expected.findIndex((login) => login.key === key);
+    for (const waiter of this.waiters) {
+      const { sinceMs } = waiter.ticket;
+      const coming = expected.findIndex((packet) => packetFits(packet, waiter));
       if (coming >= 0) expected.splice(coming, 1);
-      else if (failure?.login.key === key) continue;
-      else if (this.allowance.take(this.size, this.urgency(ticket.sinceMs))) servers.add(session.login);
-      else if (vacating > 0) vacating--;
-      else if (idle.oldest !== undefined && idle.oldest.login.key !== key)
-        idle.oldest.close('making room for a client with other start-up parameters');
-      else {
-        this.press(ticket.sinceMs);
+      else if (failure?.login.key === packetFor(waiter).key) continue;
+      else if (this.allowance.take(this.size, this.urgency(sinceMs))) {
+        pool.replacements.onOpening(waiter);
+        servers.add(packetFor(waiter));
+      } else if (vacating > 0) vacating--;
+      else if (!pool.replacements.makeRoom(waiter)) {
+        this.press(sinceMs);
         return;
       }
     }

@@ -1,3 +1,4 @@
+import { NO_NEED } from '../session/history.js';
 import { Settings } from '../session/settings.js';
 import { PoolCell } from '../stats/counters.js';
 import { writeBackendKeyData, writeParameterStatus, writeReadyForQuery } from '../wire/backend.js';
@@ -15,6 +16,7 @@ import { Ticket } from './wait-queue.js';
 export class Tunnel extends Peer implements Borrower, Tenant, Guest {
   readonly id: number;
   readonly session: Borrower['session'];
+  readonly need = NO_NEED;
   readonly ticket: Ticket<Borrower> = new Ticket<Borrower>(this);
   private server: Server | undefined;
   private requestAtMs: number;
@@ -29,7 +31,7 @@ export class Tunnel extends Peer implements Borrower, Tenant, Guest {
   ) {
     super(channel);
     this.id = admission.id;
-    this.session = { login, settings: Settings.NONE };
+    this.session = { login, startup: Settings.NONE, settings: Settings.NONE, traces: Settings.NONE };
     this.requestAtMs = pool.nowMs;
     this.out.meter = pool.meter;
     pool.clients++;

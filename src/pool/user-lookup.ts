@@ -1,9 +1,10 @@
+import { NO_NEED } from '../session/history.js';
 import { Settings } from '../session/settings.js';
 import { shapeOf } from '../sql/shapes.js';
 import type { Row } from '../wire/backend.js';
 import { type ErrorResponse, Refusal } from '../wire/error-response.js';
 import { Status, toBytes, toText } from '../wire/protocol.js';
-import { cleanUp, replay } from './errands.js';
+import { cleanUp, isSetUp, NO_SETUP, replay } from './errands.js';
 import { type Answer, askWith } from './exchange.js';
 import type { Borrower, Pool } from './pool.js';
 import type { Server, Tenant } from './server.js';
@@ -54,7 +55,8 @@ function secretIn([row, another]: readonly Row[], user: string): string | undefi
 class UserLookup implements Borrower, Tenant {
   /** No client has this one. */
   readonly id = -1;
-  readonly session = { login: Settings.NONE, settings: Settings.NONE };
+  readonly session = { ...NO_SETUP, login: Settings.NONE, startup: Settings.NONE };
+  readonly need = NO_NEED;
   readonly ticket: Ticket<Borrower> = new Ticket<Borrower>(this);
   private server: Server | undefined;
   private grantedAtMs = 0;
@@ -71,13 +73,11 @@ class UserLookup implements Borrower, Tenant {
     this.server = server;
     this.grantedAtMs = this.pool.host.now();
     server.tenant = this;
-    server.disown();
+    server.disown(Settings.NONE);
     server.lastClientId = 0;
-    if (server.settings === Settings.NONE) this.run(server);
+    if (isSetUp(server, NO_SETUP)) this.run(server);
     else
-      replay(server, Settings.NONE, (answer) =>
-        answer.error ? this.finish(server, answer) : this.run(server),
-      );
+      replay(server, NO_SETUP, (answer) => (answer.error ? this.finish(server, answer) : this.run(server)));
   }
 
   onRefused(error: ErrorResponse): void {

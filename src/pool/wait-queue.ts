@@ -24,6 +24,17 @@ export class WaitQueue<Item> {
     this.size++;
   }
 
+  /** For one that has had its turn, and could not use what it was given. */
+  unshift(ticket: Ticket<Item>, nowMs: number): void {
+    ticket.next = this.first;
+    ticket.queued = true;
+    ticket.sinceMs = nowMs;
+    if (this.first === undefined) this.last = ticket;
+    else this.first.previous = ticket;
+    this.first = ticket;
+    this.size++;
+  }
+
   remove(ticket: Ticket<Item>): void {
     if (!ticket.queued) return;
     const { previous, next } = ticket;

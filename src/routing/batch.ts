@@ -1,7 +1,7 @@
 import type { Borrower } from '../pool/pool.js';
 import type { Server } from '../pool/server.js';
 import { Ticket } from '../pool/wait-queue.js';
-import type { Settings } from '../session/settings.js';
+import { type Need, NO_NEED } from '../session/history.js';
 import { LANE_SIZES } from '../stats/counters.js';
 import type { ErrorResponse } from '../wire/error-response.js';
 import type { Read, Runner } from './read.js';
@@ -26,15 +26,25 @@ export class Batch implements Borrower, Runner {
   readonly reads: Read[] = [];
   /** How many of them are still waited for. */
   clients = 0;
+  /** The sum of its reads' needs. */
+  need: Need = NO_NEED;
   private expectedMs = 0;
   private expectedBytes = 0;
 
   constructor(
     private readonly dispatcher: Dispatcher,
-    readonly session: { readonly login: Settings; readonly settings: Settings },
+    readonly session: Borrower['session'],
     /** Undefined for a read that must run alone. */
     readonly openedAtMs: number | undefined,
   ) {}
+
+  /** Whether a server that is set up for this batch is set up for the read, given that their settings are equal. */
+  matches({ session, traces }: Read): boolean {
+    return (
+      this.session.login.key === session.login.key &&
+      (traces === undefined || this.session.traces === session.traces)
+    );
+  }
 
   hasRoomFor(costMs: number, replyBytes: number, budgetMs: number): boolean {
     return (
@@ -48,6 +58,8 @@ export class Batch implements Borrower, Runner {
     this.reads.push(read);
     this.clients++;
     read.runner = this;
+    if (read.traces !== undefined)
+      this.addNeed(read.session.history.needOf(read.traces, read.session.startup));
     this.expectedMs += costMs;
     this.expectedBytes += replyBytes;
   }
@@ -73,5 +85,11 @@ export class Batch implements Borrower, Runner {
   /** Sends every client that still waits to get a server of its own. */
   decline(): void {
     for (const read of this.reads) read.decline();
+  }
+
+  /** No plain read resets a setting, defines one or reads a computed name. */
+  private addNeed({ absent }: Need): void {
+    const added = absent.filter((trace) => !this.need.absent.includes(trace));
+    if (added.length > 0) this.need = { ...NO_NEED, absent: [...this.need.absent, ...added] };
   }
 }

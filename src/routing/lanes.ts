@@ -6,10 +6,11 @@
  * client's own relay.
  */
 
-import { cleanUp, replay } from '../pool/errands.js';
+import { cleanUp, isSetUp, replay } from '../pool/errands.js';
 import type { Pool } from '../pool/pool.js';
 import { asOnPrimary } from '../pool/reported.js';
 import type { Server } from '../pool/server.js';
+import { libraryTraces } from '../session/history.js';
 import type { Settings } from '../session/settings.js';
 import type { Shape } from '../sql/analysis.js';
 import type { ErrorResponse } from '../wire/error-response.js';
@@ -37,6 +38,11 @@ const WATCH_INTERVAL_MS = 10;
 
 /** A batch that has stood in the queue this long takes no more reads, or they would time out early with it. */
 const MAX_OPEN_MS = 100;
+
+/** Whether the reads behind it could get a value from its plans, or find a name that it has defined. */
+function leavesTraceForNeighbours({ traces }: Read): boolean {
+  return traces !== undefined && (traces.cachesValues || traces.definedNames.length > 0);
+}
 
 export class Lanes implements Dispatcher, LaneListener {
   private readonly records = new WeakMap<Shape, TrackRecord>();
@@ -67,22 +73,23 @@ export class Lanes implements Dispatcher, LaneListener {
 
   add(read: Read): void {
     const { formed } = this;
-    const { login, settings } = read.session;
+    const { login, startup, settings, traces } = read.session;
     if (formed.length === 0 && this.open.size === 0) this.turnStartMs = this.pool.host.now();
     let record = this.records.get(read.shape);
     if (record === undefined) {
       record = new TrackRecord();
       this.records.set(read.shape, record);
     }
-    const allowed = this.pool.spec.sharedPipelines && !read.transaction;
+
+    const allowed = this.pool.spec.sharedPipelines && !read.transaction && !leavesTraceForNeighbours(read);
     const fits = allowed && read.size <= MAX_READ_BYTES && record.fits(this.turnStartMs, this.roundTrip.ms);
     if (allowed && !fits) this.pool.ledger.of(read.shape).obstacle('not seen to be quick and small');
     const spread = this.spreading.on && this.pool.spare > formed.length;
     const costMs = spread ? record.mostMs : record.leastMs;
     const budgetMs = spread ? SPREADING_BUDGET_MS : FULL_BUDGET_MS;
     let batch = fits ? this.open.get(settings) : undefined;
-    if (batch?.session.login.key !== login.key || !batch.hasRoomFor(costMs, record.meanBytes, budgetMs)) {
-      batch = new Batch(this, { login, settings }, fits ? this.pool.host.now() : undefined);
+    if (!batch?.matches(read) || !batch.hasRoomFor(costMs, record.meanBytes, budgetMs)) {
+      batch = new Batch(this, { login, startup, settings, traces }, fits ? this.pool.host.now() : undefined);
       if (fits) this.open.set(settings, batch);
       formed.push(batch);
       this.pool.host.defer(this.onTurnEnd);
@@ -127,9 +134,9 @@ export class Lanes implements Dispatcher, LaneListener {
     } else if (reads.length === 1 && !pool.spec.standby) {
       this.handOver(first, batch, server);
     } else {
-      server.disown();
+      server.disown(batch.session.settings);
       server.lastClientId = 0;
-      if (server.settings !== batch.session.settings) this.prepare(batch, server);
+      if (!isSetUp(server, batch.session)) this.prepare(batch, server);
       else if (reads.length > 1) this.start(reads, batch, server);
       else if (first.transaction) this.handOver(first, batch, server);
       else this.runAlone(first, batch, server);
@@ -173,7 +180,26 @@ export class Lanes implements Dispatcher, LaneListener {
     read.finish()?.onGranted(server);
   }
 
+  /** Adds what reads that have no relay leave to the histories of their server and their sessions. */
+  private noteTraces(
+    reads: readonly Read[],
+    { id, need, session: { settings } }: Batch,
+    { history }: Server,
+  ): void {
+    history.keepClear(need, id);
+    for (const { traces, session } of reads) {
+      if (traces === undefined) continue;
+      history.notePlans(traces, settings);
+      // A function's SET clause defines a name, and calling it is all that a plain read can do to that end.
+      for (const trace of [...libraryTraces(traces), ...traces.definedNames]) {
+        history.add(trace);
+        session.history.add(trace);
+      }
+    }
+  }
+
   private runAlone(read: Read, batch: Batch, server: Server): void {
+    this.noteTraces([read], batch, server);
     this.time(read, batch, server);
     new LoneRead(this.pool, server, read, (inDoubt) => this.giveBack(server, inDoubt));
   }
@@ -194,7 +220,7 @@ export class Lanes implements Dispatcher, LaneListener {
   }
 
   private prepare(batch: Batch, server: Server): void {
-    replay(server, batch.session.settings, ({ error }) => {
+    replay(server, batch.session, ({ error }) => {
       if (error === undefined) return this.dispatch(batch, server);
       // Each client finds out for itself what was wrong.
       this.pool.release(server);
@@ -203,6 +229,7 @@ export class Lanes implements Dispatcher, LaneListener {
   }
 
   private start(reads: readonly Read[], batch: Batch, server: Server): void {
+    this.noteTraces(reads, batch, server);
     this.pool.meter.batch(reads.length);
     this.running.set(new Lane(this.pool, server, reads, this), batch);
     this.watch();

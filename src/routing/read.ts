@@ -3,7 +3,7 @@ import type { RoutedClient, RoutedRequest } from '../pool/router.js';
 import { UnnamedStatement } from '../pool/unnamed-statement.js';
 import type { Session } from '../session/session.js';
 import { Statement } from '../session/statement.js';
-import type { Shape } from '../sql/analysis.js';
+import type { Shape, Traces } from '../sql/analysis.js';
 import { shapeOf, UNKNOWN_SHAPE } from '../sql/shapes.js';
 import { Flight } from '../wire/flight.js';
 import type { Frame } from '../wire/frame.js';
@@ -65,6 +65,7 @@ export class Read implements RoutedRequest {
     readonly statement: Statement | undefined,
     /** Whether it reaches nothing but listed built-in functions, and so may share a transaction. */
     readonly builtin: boolean,
+    readonly traces: Traces | undefined,
     /** The catalog's epoch when it was found to be a plain read. */
     readonly epoch: number,
   ) {
@@ -93,9 +94,9 @@ export class Read implements RoutedRequest {
     }
     const shape = statement?.shape ?? shapeOf(frame.bytes, flight.textStart, flight.textEnd, session.dialect);
     const { epoch } = catalog;
-    const { read, foldsUserCode } = catalog.analyze(shape);
+    const { read, foldsUserCode, traces } = catalog.analyze(shape);
     if (read === 'no' || (statement !== undefined && foldsUserCode)) return undefined;
-    return new Read(client, shape, statement, read === 'builtin', epoch);
+    return new Read(client, shape, statement, read === 'builtin', traces, epoch);
   }
 
   /** Returns a read that stands for a transaction, if this message begins one that a standby can run. */
@@ -112,7 +113,7 @@ export class Read implements RoutedRequest {
     const text =
       frame.type === Frontend.Bind ? client.session.statements.get(readName(frame))?.text : frame.string();
     if (!BEGIN_READ_ONLY.test(text ?? '')) return undefined;
-    const read = new Read(client, UNKNOWN_SHAPE, undefined, false, catalog.epoch);
+    const read = new Read(client, UNKNOWN_SHAPE, undefined, false, undefined, catalog.epoch);
     read.transaction = true;
     return read;
   }

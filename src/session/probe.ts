@@ -48,6 +48,11 @@ export const ORIGIN_SQL: string = valuesOf(
   listOf([...IDENTITY_SETTINGS, 'is_superuser', ...UNREPORTED_CONTEXT]),
 );
 
+/** Has a row for each of these names that is defined. */
+export function definedSql(names: readonly string[]): string {
+  return valuesOf('value', listOf(names));
+}
+
 export function readOrigin(rows: readonly Row[]): Origin {
   const values = Settings.of(rows.map(([, name, value]) => [unhex(name), unhex(value)]));
   const only = (names: readonly string[]): Settings =>

@@ -28,15 +28,33 @@ export function literal(value: string | null): string {
   return `E'${escaped}'`;
 }
 
-/** One Query that takes a server from any settings to exactly these, or fails and changes nothing. */
-export function replaySql(settings: Settings): string {
+/** To set these takes a right to the object that they name, which may be the role's alone. */
+const NAMING_OBJECTS: readonly string[] = ['default_text_search_config', 'temp_tablespaces'];
+
+/** Whether the settings may need `asRole`. */
+export function mayNeedRole(settings: Settings): boolean {
+  const has = (name: string): boolean => settings.has(name);
+  return IDENTITY_SETTINGS.some(has) && NAMING_OBJECTS.some(has);
+}
+
+/**
+ * The statements that take a server from any settings to exactly these. In one Query, they do that or change nothing.
+ * Settings are made with the rights of the user who logged in, but with `asRole`, those that name objects are not.
+ */
+export function replayStatements(settings: Settings, asRole: boolean): string[] {
   // A leftover role could forbid the other settings, and session_authorization clears role.
   const statements = ['RESET SESSION AUTHORIZATION', 'RESET ROLE', 'RESET ALL'];
-  const rank = (name: string): number => IDENTITY_SETTINGS.indexOf(name);
-  for (const [name, value] of [...settings].sort(([a], [b]) => rank(a) - rank(b))) {
+  const order = asRole ? [...IDENTITY_SETTINGS, ...NAMING_OBJECTS] : IDENTITY_SETTINGS;
+  for (const [name, value] of [...settings].sort(([a], [b]) => order.indexOf(a) - order.indexOf(b))) {
     statements.push(QUOTED_LISTS.has(name) ? setConfig(name, value, false) : set(name, value, false));
   }
-  return statements.join('; ');
+  return statements;
+}
+
+/** Gives a custom setting that does not exist the empty value that it has once a session has set and reset it. */
+export function defineStatement(name: string): string {
+  const quoted = literal(name);
+  return `SELECT pg_catalog.set_config(${quoted}, NULL, true) WHERE pg_catalog.current_setting(${quoted}, true) IS NULL`;
 }
 
 /** The statements that give the settings which a client has just reset their start-up values. */

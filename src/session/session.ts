@@ -1,5 +1,6 @@
 import type { Dialect, Effects } from '../sql/analysis.js';
 import type { Facts } from './facts.js';
+import { SessionHistory } from './history.js';
 import { ClientMarks } from './marks.js';
 import { NamedStatements } from './named-statements.js';
 import { parseContext } from './parse-context.js';
@@ -16,6 +17,7 @@ export class Session {
   readonly rich: boolean;
   readonly statements = new NamedStatements();
   readonly suspicion = new Suspicion();
+  readonly history = new SessionHistory();
   /** The start-up settings, under all that the client has set since. */
   settings: Settings;
   /** What the client has been told by ParameterStatus. */
@@ -32,6 +34,12 @@ export class Session {
     this.rich = rich;
     this.login = login;
     this.settings = this.startup = travelling;
+    this.history.addNamesIn(login);
+    this.history.addNamesIn(travelling);
+  }
+
+  get traces(): Settings {
+    return this.history.traces;
   }
 
   get marks(): ClientMarks {
@@ -64,6 +72,7 @@ export class Session {
     this.suspicion.clear(facts.kinds);
     if (facts.settings === undefined) return;
     this.settings = Settings.of([...this.startup, ...facts.settings]);
+    this.history.addNamesIn(facts.settings);
     this.cachedContext = undefined;
   }
 }

@@ -27,6 +27,9 @@ const LOGIN_ONLY: ReadonlySet<string> = new Set([
   'transaction_read_only',
 ]);
 
+/** At start-up, the half of a DateStyle that is left out comes from the server's file. SET would keep the session's. */
+const WHOLE_DATE_STYLE = /^\s*(?:iso|sql|postgres|german)\s*,\s*(?:dmy|mdy|ymd)\s*$/i;
+
 /** In a start-up message these say who logs in where, and how. No setting has such a name. */
 export const RESERVED_NAMES: readonly string[] = ['database', 'options', 'replication', 'user'];
 
@@ -68,6 +71,7 @@ export function startupSettings(parameters: ReadonlyMap<string, string>): Startu
   const hasRole = all.some(([name]) => IDENTITY_SETTINGS.includes(name));
   const travels = ([name, value]: [string, string]): boolean =>
     !LOGIN_ONLY.has(name) &&
+    (name !== 'datestyle' || WHOLE_DATE_STYLE.test(value)) &&
     (!hasRole || name === 'application_name') &&
     isUtf8(Buffer.from(value, 'latin1'));
   const login = all.filter((entry) => !travels(entry));

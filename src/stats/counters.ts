@@ -17,6 +17,9 @@ export const PIN_REASONS = [
 export const RERUN_CAUSES = ['error', 'stall', 'oversized', 'lost', 'state'] as const;
 export const FALLBACK_CAUSES = ['behind', 'unavailable', 'failed'] as const;
 
+/** What a waiting client could have seen on a server that was closed to make room for a fresh one. */
+export const REPLACEMENT_REASONS = ['start-up parameters', 'custom name', 'temp schema', 'library'] as const;
+
 /** Why a statement could use neither a lane nor a replica. The last bars it from lanes only. */
 export const OBSTACLES = [
   'not a single SELECT',
@@ -34,6 +37,7 @@ export const OBSTACLES = [
 export type PinReason = (typeof PIN_REASONS)[number];
 export type RerunCause = (typeof RERUN_CAUSES)[number];
 export type FallbackCause = (typeof FALLBACK_CAUSES)[number];
+export type ReplacementReason = (typeof REPLACEMENT_REASONS)[number];
 export type Obstacle = (typeof OBSTACLES)[number];
 
 /** In microseconds, up to 134 s, with four buckets to each power of two. */
@@ -82,6 +86,7 @@ export const PoolCell = layOut({
   LaneSizes: LANE_SIZES,
   Reruns: RERUN_CAUSES.length,
   Fallbacks: FALLBACK_CAUSES.length,
+  Replacements: REPLACEMENT_REASONS.length,
   Pins: PIN_REASONS.length,
   QueryTimes: TIMES.buckets,
   WaitTimes: TIMES.buckets,

@@ -4,7 +4,9 @@ import {
   PIN_REASONS,
   type PinReason,
   PoolCell,
+  REPLACEMENT_REASONS,
   RERUN_CAUSES,
+  type ReplacementReason,
   type RerunCause,
   summable,
   TIMES,
@@ -69,6 +71,10 @@ export class Meter {
 
   fallback(cause: FallbackCause): void {
     this.add(PoolCell.Fallbacks + FALLBACK_CAUSES.indexOf(cause));
+  }
+
+  replacement(reason: ReplacementReason): void {
+    this.add(PoolCell.Replacements + REPLACEMENT_REASONS.indexOf(reason));
   }
 
   pin(reason: PinReason): void {

@@ -9,7 +9,9 @@ import {
   PIN_REASONS,
   type PinReason,
   PoolCell,
+  REPLACEMENT_REASONS,
   RERUN_CAUSES,
+  type ReplacementReason,
   type RerunCause,
   StatementCell,
   TIMES,
@@ -66,6 +68,10 @@ export class Counts {
 
   get fallbacks(): Record<FallbackCause, number> {
     return byName(FALLBACK_CAUSES, this.cells, PoolCell.Fallbacks);
+  }
+
+  get replacements(): Record<ReplacementReason, number> {
+    return byName(REPLACEMENT_REASONS, this.cells, PoolCell.Replacements);
   }
 
   /** How often a client has come to be pinned for each reason. */

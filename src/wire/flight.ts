@@ -3,6 +3,17 @@ import { Frame } from './frame.js';
 import { readName } from './frontend.js';
 import { Frontend, HEADER_BYTES, Target } from './protocol.js';
 
+/** Whether this message is a Query, or belongs to the only statement before a Sync that has arrived. */
+export function isLastStatement({ type, bytes, end, limit }: Frame): boolean {
+  if (type !== Frontend.Parse && type !== Frontend.Bind) return true;
+  let binds = type === Frontend.Bind ? 1 : 0;
+  for (let at = end; at + HEADER_BYTES <= limit; at += 1 + Math.max(0, int32At(bytes, at + 1))) {
+    if (bytes[at] === Frontend.Sync) return true;
+    if (bytes[at] === Frontend.Query || (bytes[at] === Frontend.Bind && ++binds > 1)) break;
+  }
+  return false;
+}
+
 /**
  * One statement that a client has sent whole, up to the ReadyForQuery that it now waits for. That is a Query, or
  * else: a Parse of the unnamed statement or none, a Bind to the unnamed portal, a Describe of that portal or none,

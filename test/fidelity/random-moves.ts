@@ -2,8 +2,8 @@
  * Random things for one client to send.
  *
  * Clients act one at a time, so none may wait for another: each writes only its own rows, listens on its
- * own channel, and only tries the locks that are shared. The known limits are avoided: a RESET is alone
- * in its Query, and a custom setting is read through coalesce.
+ * own channel, and only tries the locks that are shared. What could see a server's history is sent only by a client that
+ * can still move, since for any other an error is as good an answer.
  */
 
 import { uniformInt } from 'pure-rand/distribution/uniformInt';
@@ -28,6 +28,13 @@ export const SCHEMA = `
   CREATE FUNCTION run_text(text) RETURNS void LANGUAGE plpgsql AS $$ BEGIN EXECUTE $1; END $$;
   CREATE FUNCTION move_to(text) RETURNS text LANGUAGE sql AS $$ SELECT set_config('shop.region', $1, false) $$;
   CREATE VIEW claim AS SELECT pg_try_advisory_lock(3);
+  CREATE FUNCTION badge() RETURNS text STABLE LANGUAGE plpgsql AS $$ BEGIN RETURN current_setting('shop.badge', true); END $$;
+  CREATE FUNCTION wear_badge() RETURNS text LANGUAGE plpgsql AS $$ BEGIN RETURN set_config('shop.badge', 'gold', true); END $$;
+  CREATE FUNCTION first_timeout() RETURNS text LANGUAGE plpgsql AS $$
+    BEGIN RESET lock_timeout; RETURN current_setting('lock_timeout'); END $$;
+  CREATE FUNCTION first_zone() RETURNS text IMMUTABLE LANGUAGE sql AS $$ SELECT current_setting('TimeZone') $$;
+  CREATE FUNCTION planned_zone() RETURNS text STABLE LANGUAGE plpgsql AS $$
+    BEGIN RETURN first_zone() || extract(epoch FROM '2020-01-01'::timestamptz); END $$;
 `;
 
 export const INSPECT = `SELECT current_user, current_setting('lock_timeout'), current_setting('TimeZone'),
@@ -143,6 +150,27 @@ function segment(dice: Dice, owner: number): Buffer {
   ]);
 }
 
+/** What a client sends first. Its own backend would have no plans yet. */
+export const ARRIVAL = query('SELECT planned_zone()');
+
+function lookBack(dice: Dice): Buffer {
+  const sql = dice.pick([
+    'SELECT badge()',
+    'SELECT badge()',
+    'SELECT wear_badge()',
+    'SELECT first_timeout()',
+    `SELECT reset_val FROM pg_settings WHERE name = 'TimeZone'`,
+  ]);
+  const begin = ['BEGIN', `SET LOCAL shop.${dice.pick(['badge', 'aisle', 'aisle'])} = 'tin'`];
+  return dice.pick([
+    query(sql),
+    query(`RESET ${dice.pick(['ALL', 'TimeZone', 'lock_timeout'])}; ${INSPECT}`),
+    Buffer.concat([extended(sql), sync]),
+    Buffer.concat([...begin, sql].map(query)),
+    Buffer.concat([...[...begin, sql].map((each) => extended(each)), sync]),
+  ]);
+}
+
 /** One write. A client that holds a server is nudged to let go, or soon all would be pinned for good. */
 export function randomMove(dice: Dice, owner: number, holdsServer: boolean): Buffer {
   if (holdsServer && dice.below(3) === 0) {
@@ -150,5 +178,6 @@ export function randomMove(dice: Dice, owner: number, holdsServer: boolean): Buf
     const last = dice.pick([tidy, tidy, `${tidy}; DEALLOCATE ALL`, 'DISCARD ALL']);
     return Buffer.concat([query(dice.pick(['COMMIT', 'ROLLBACK'])), query(last)]);
   }
+  if (!holdsServer && dice.below(3) === 0) return lookBack(dice);
   return Buffer.concat(dice.some(dice.pick([1, 1, 4]), () => segment(dice, owner)));
 }

@@ -1,5 +1,5 @@
 /**
- * Several clients play random moves through a pool smaller than their number. The same moves are then
+ * Several clients, which come and go, play random moves through a pool smaller than their number. The same moves are then
  * played on direct connections, and every reply must be the same.
  *
  * The pooled run goes first because it alone knows who may move: while every server is held, only a
@@ -15,7 +15,7 @@ import { startTestPooler } from '../support/pooler.js';
 import { usePostgres } from '../support/postgres.js';
 import { RawClient } from '../support/raw-client.js';
 import { rowsOf, transcribe } from '../support/transcript.js';
-import { Dice, INSPECT, randomMove, SCHEMA } from './random-moves.js';
+import { ARRIVAL, Dice, INSPECT, randomMove, SCHEMA } from './random-moves.js';
 
 const SERVERS = 3;
 const MOVES = 300;
@@ -36,6 +36,8 @@ const postgres = usePostgres(SCHEMA);
 
 interface Move {
   readonly owner: number;
+  /** Present if a new client has taken the place of the owner's last. */
+  readonly startup?: Record<string, string>;
   readonly bytes: Buffer;
   /** Undefined for a move that asks which backend runs it. */
   readonly replies: string[] | undefined;
@@ -65,10 +67,20 @@ async function playPooled(seed: number) {
   const moves: Move[] = [];
   const placements = new Set<string>();
   while (moves.length < MOVES) {
-    const client = dice.pick(holders.size < SERVERS ? clients : clients.filter((each) => holders.has(each)));
+    let client = dice.pick(holders.size < SERVERS ? clients : clients.filter((each) => holders.has(each)));
     const owner = clients.indexOf(client);
     const check = dice.pick([WHICH_BACKEND, query(INSPECT)]);
-    const bytes = dice.below(5) === 0 ? check : randomMove(dice, owner, holders.has(client));
+    const leaves = !holders.has(client) && dice.below(8) === 0;
+    const startup = leaves ? dice.pick(STARTUPS) : undefined;
+    if (startup) {
+      client.vanish();
+      client = clients[owner] = await pooler.login(startup);
+    }
+    const bytes = leaves
+      ? ARRIVAL
+      : dice.below(5) === 0
+        ? check
+        : randomMove(dice, owner, holders.has(client));
     const replies = await client.exchange(bytes).catch((cause) => {
       throw new Error(
         `seed ${seed}: ${JSON.stringify(pooler.pool())}; ${history([...moves, { owner, bytes, replies: [] }], owner)}`,
@@ -78,7 +90,7 @@ async function playPooled(seed: number) {
       );
     });
     holders.update(client, true);
-    moves.push({ owner, bytes, replies: bytes === WHICH_BACKEND ? undefined : transcribe(replies) });
+    moves.push({ owner, startup, bytes, replies: bytes === WHICH_BACKEND ? undefined : transcribe(replies) });
     if (bytes === WHICH_BACKEND) for (const [pid] of rowsOf(replies)) placements.add(`${owner} on ${pid}`);
   }
   for (const client of clients) client.vanish();
@@ -91,7 +103,11 @@ test.each(seeds)('random sessions match direct ones, with seed %i', async (seed)
   await postgres.terminateBackends();
   await postgres.admin.rows('TRUNCATE ledger');
   const clients = await Promise.all(STARTUPS.map((parameters) => RawClient.login(postgres.port, parameters)));
-  for (const [index, { owner, bytes, replies }] of moves.entries()) {
+  for (const [index, { owner, startup, bytes, replies }] of moves.entries()) {
+    if (startup) {
+      clients[owner]?.vanish();
+      clients[owner] = await RawClient.login(postgres.port, startup);
+    }
     const direct = transcribe(await (clients[owner] as RawClient).exchange(bytes));
     const where = `PGTETHER_SEED=${seed}, move ${index}; ${history(moves.slice(0, index + 1), owner)}`;
     if (replies) expect(replies, where).toEqual(direct);

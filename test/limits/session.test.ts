@@ -149,7 +149,7 @@ describe('settings', () => {
     const [client, stranger] = [await pooler.login(), await pooler.login()];
     const [limit, step] = [stated('MAX_SETTINGS'), stated('MAX_SETTING_NAMES')];
     for (let from = 0; from < limit; from += step) await setAll(client, from, from + step);
-    expect(await stranger.value(`SELECT current_setting('app.s0')`)).toBe('');
+    expect(await stranger.value(`SELECT current_setting('app.s0', true)`)).toBeNull();
     expect(await client.value(`SHOW app.s${limit - 1}`)).toBe(`${limit - 1}`);
     expect(await refusalOf(client, query('SET app.more = 1'))).toEqual(REFUSAL);
     expect(await stranger.value(`SELECT current_setting('app.more', true)`)).toBeNull();
@@ -161,7 +161,7 @@ describe('settings', () => {
     const longest = stated('MAX_SETTINGS_BYTES') - 'app.long\0\0'.length;
     const set = (length: number) => `SELECT length(set_config('app.long', repeat('x', ${length}), false))`;
     await client.rows(set(longest));
-    expect(await stranger.value(`SELECT current_setting('app.long')`)).toBe('');
+    expect(await stranger.value(`SELECT current_setting('app.long', true)`)).toBeNull();
     expect(await client.value(`SELECT length(current_setting('app.long'))`)).toBe(`${longest}`);
     expect(await refusalOf(client, query(set(longest + 1)))).toEqual(REFUSAL);
     expect(await stranger.value(`SELECT current_setting('app.long', true)`)).toBeNull();

@@ -4,8 +4,10 @@ import { Ledger } from './ledger.js';
 import { Cursor, encode, Inbox, int32 } from './messages.js';
 import type { Socket } from './network.js';
 import { SessionState, SqlError } from './session-state.js';
+import { SETTINGS } from './workload.js';
 import type { World } from './world.js';
 
+const SETTING_NAMES = Object.keys(SETTINGS).map((name) => name.toLowerCase());
 const CANCEL_REQUEST = 80877102;
 /** PostgreSQL sends nothing before a Sync, a Flush or an error, until it has this much. */
 const SEND_BUFFER_BYTES = 8192;
@@ -121,7 +123,12 @@ export class Backend implements ChannelListener {
     const rich =
       parameters.has('pgtether.ready_for_query_message') && world.dice.chance(cluster.moduleChance);
     const user = parameters.get('user') ?? '';
-    const state = new SessionState<never>(cluster.ledger, this.standby, [['session_authorization', user]]);
+    const startup = [...parameters].filter(([name]) => SETTING_NAMES.includes(name));
+    if (startup.length > 0) world.count('servers with start-up values');
+    const state = new SessionState<never>(cluster.ledger, this.standby, [
+      ['session_authorization', user],
+      ...startup,
+    ]);
     world.count(rich ? 'servers with the module' : 'servers without it');
     this.interpreter = new Interpreter(state, rich);
     this.interpreter.output.push(
@@ -150,7 +157,8 @@ export class Backend implements ChannelListener {
       if (message[0] === 'X') this.exit();
       else if (message[0] === 'H') this.flush();
       else this.advance(interpreter.handle(message));
-      if (message.startsWith('QRESET SESSION AUTHORIZATION')) world.count('replays');
+      if (/^Q.*RESET SESSION AUTHORIZATION/.test(message)) world.count('replays');
+      if (message.startsWith('QDISCARD PLANS')) world.count('plans discarded');
     }
   }
 

@@ -10,7 +10,7 @@ import { describe, type World } from './world.js';
 /** The codes with which the loss of a server may end a client's connection. */
 const SERVER_LOST = ['08006', '57P01'];
 /** A known limit: a client's cancel can hit a BEGIN or COMMIT that the pooler has sent ahead of its statement. */
-const FAILED_CLOSED = /^could not (begin the transaction|discard the sequence state)/;
+const FAILED_CLOSED = /^could not (begin the transaction|discard what another client left)/;
 
 /** What all the clients of a run share. */
 export interface Crowd {

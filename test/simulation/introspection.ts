@@ -37,6 +37,8 @@ const CATALOG: Rows = [
   routine('20001', 'post', 'v', 'INSERT INTO ledger (token) VALUES ($1) RETURNING token'),
   routine('20002', 'become', 'v', `SELECT set_config('app.tenant', $1, false)`),
   routine('20003', 'latest', 's', 'SELECT max(id) FROM ledger'),
+  routine('20004', 'planned', 'i', 'SELECT max(id) FROM ledger'),
+  routine('20005', 'remark', 's', `SELECT current_setting('app.remark', true)`),
 ];
 
 /** One arm of a probe's UNION. */

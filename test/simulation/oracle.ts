@@ -1,7 +1,7 @@
 import { CANCELED, Interpreter, type Prepared } from './interpreter.js';
 import { Ledger } from './ledger.js';
-import { errorField, type Message } from './messages.js';
-import { SessionState } from './session-state.js';
+import { errorField, int32, type Message } from './messages.js';
+import { SessionState, SqlError } from './session-state.js';
 import { NO_LAST_VALUE, VERSION_DIGITS } from './vocabulary.js';
 import type { Segment } from './workload.js';
 import { describe } from './world.js';
@@ -13,6 +13,8 @@ export class Oracle {
   private readonly own: Ledger;
   /** The writes of the transaction that is open. */
   private undecided: string[] = [];
+  /** Names that a segment which failed was to define. The pooler cannot always tell how far it got. */
+  private readonly vague = new Set<string>();
   /** The version that the client's last write made. */
   written = 0;
 
@@ -30,7 +32,11 @@ export class Oracle {
   /** `replies` end with ReadyForQuery, unless the connection was lost. They have no ParameterStatus or notice. */
   check(segment: Segment, replies: readonly Message[]): void {
     const expected = this.play(segment, replies);
-    const at = replies.findIndex((reply, at) => !same(reply, expected[at]));
+    const blur = (message: Message): Message =>
+      this.vague.size > 0 && message?.[0] === 'D' ? message.replaceAll(int32(-1), int32(0)) : message;
+    const at = replies.findIndex((reply, at) => !same(blur(reply), blur(expected[at])));
+    if (replies.some(([type]) => type === 'E')) for (const name of segment.defines) this.vague.add(name);
+    for (const name of this.state.placeholders) this.vague.delete(name);
     if (at >= 0) {
       this.fail(
         `got ${describe(replies[at], false)}\n  where a direct connection gives ${describe(expected[at], false)}`,
@@ -45,12 +51,22 @@ export class Oracle {
     for (const token of this.undecided) this.ledger.forsaken.add(token);
   }
 
-  /** Two errors are taken on trust, at the place where they came: a cancel, and lastval on another server. */
+  /**
+   * Three errors are taken on trust, at the place where they came: a cancel, lastval on another server, and a statement that
+   * needs another server too late. The last cannot be for the first statement of a session that holds nothing.
+   */
   private play({ requests }: Segment, replies: readonly Message[]): Message[] {
-    const { interpreter } = this;
+    const { interpreter, state } = this;
     const errorAt = replies.findIndex((reply) => reply[0] === 'E');
-    const code = errorAt < 0 ? undefined : errorField(replies[errorAt], 'C');
-    const imposed = [CANCELED, NO_LAST_VALUE].find((error) => error.code === code);
+    const [code, message] = ['C', 'M'].map((field) =>
+      errorAt < 0 ? '' : errorField(replies[errorAt], field),
+    );
+    const tied =
+      state.status !== 'I' || state.pinned || replies.slice(0, errorAt).some(([type]) => type === 'C');
+    const imposed =
+      message.includes('too late to move') && tied
+        ? new SqlError(code, message)
+        : [CANCELED, NO_LAST_VALUE].find((error) => error.code === code);
     for (const request of requests) {
       const work = interpreter.handle(request);
       while (!work.next().done) if (imposed && interpreter.output.length === errorAt) work.throw(imposed);

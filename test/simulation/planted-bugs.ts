@@ -24,7 +24,7 @@ export const PLANTED_BUGS: readonly PlantedBug[] = [
   {
     name: `a lane runs under whatever settings its server has`,
     file: 'routing/lanes',
-    right: 'if (server.settings !== batch.session.settings)',
+    right: 'if (!isSetUp(server, batch.session))',
     wrong: 'if (server.settings === undefined)',
   },
   {
@@ -71,7 +71,7 @@ export const PLANTED_BUGS: readonly PlantedBug[] = [
   },
   {
     name: `a server keeps its last client's lastval`,
-    file: 'pool/server',
+    file: 'pool/history',
     right: `this.sequences = 'foreign'`,
     wrong: `this.sequences = 'own'`,
   },
@@ -82,6 +82,30 @@ export const PLANTED_BUGS: readonly PlantedBug[] = [
     wrong: `if (analysis.effects === (Effect.Write | Effect.SequenceWrite) &&
         link.server.owed.segment - link.server.owed.oldestSegment > 1) return false;
       if (shape.resets !== undefined && this.settlement.restoreAfterQuery(shape))`,
+  },
+  {
+    name: `a server keeps its last client's plans`,
+    file: 'pool/history',
+    right: `? 'inherited' : 'foreign'`,
+    wrong: `? 'inherited' : 'own'`,
+  },
+  {
+    name: `a reader of a custom name gets a server where a stranger has defined it`,
+    file: 'pool/history',
+    right: 'if (need.absent.length === 0)',
+    wrong: 'if (need.absent.length >= 0) return []; else if (false)',
+  },
+  {
+    name: `a client's own custom names are not defined on its next server`,
+    file: 'pool/errands',
+    right: '&& history.covers(setup.traces)',
+    wrong: '',
+  },
+  {
+    name: 'a transaction that moves loses its local values',
+    file: 'pool/prologue',
+    right: 'for (const { text, bind } of this.steps)',
+    wrong: 'for (const { text, bind } of this.steps.slice(0, 1))',
   },
   {
     name: 'reading does not resume when a full socket drains',

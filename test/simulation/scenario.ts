@@ -68,6 +68,8 @@ function drawMix(dice: Dice, rush: boolean): Mix {
     deallocate: sometimes(dice, 0.2, 1),
     discard: sometimes(dice, 0.2, 1),
     migrate: sometimes(dice, 0.15, rush ? 4 : 0.5),
+    remark: sometimes(dice, 0.3, 1, 4),
+    planned: sometimes(dice, 0.3, rush ? 20 : 2),
   };
 }
 

@@ -49,6 +49,8 @@ export class SessionState<Prepared = unknown> {
   /** The token of the last write, which stands for the value that it drew from a sequence. */
   lastValue: string | undefined;
   lastCommit: string | undefined;
+  /** The client for which a function has kept a value in its plan. */
+  plannedFor: string | undefined;
   /** The client whose work is here. It is forgotten once nothing is left that another could come upon. */
   private owner: string | undefined;
   private current: Transaction | undefined;
@@ -91,7 +93,7 @@ export class SessionState<Prepared = unknown> {
   /** Without a value, it resets. */
   set(name: string, value: string | undefined, local = false): void {
     const { transaction } = this;
-    if (name.includes('.') && value !== undefined) this.placeholders.add(name);
+    if (name.includes('.')) this.placeholders.add(name);
     if (name === 'transaction_read_only') transaction.readOnly = true;
     if (local) {
       transaction.local.set(name, value);

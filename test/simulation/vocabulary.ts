@@ -33,7 +33,7 @@ export const VERSION_DIGITS = 6;
 function read({ state, args: [variant, token, divisor, size, date], parseZone }: Call): Rows {
   state.enter(token, true);
   if (divisor === '0') throw new SqlError('22012', `division by zero in ${token}`);
-  const settings = ['app.tenant', 'timezone', 'work_mem'].map((name) => state.get(name) ?? '');
+  const settings = ['app.tenant', 'timezone', 'work_mem'].map((name) => state.get(name) ?? null);
   const version = String(state.version).padStart(VERSION_DIGITS, '0');
   return [[variant, token, 'x'.repeat(Number(size)), date && parseZone, ...settings, `@${version}`]];
 }
@@ -66,7 +66,16 @@ function discardAll(call: Call): void {
   deallocateAll(call);
   state.tempTable = false;
   state.advisoryLocks = 0;
-  state.lastValue = undefined;
+  state.lastValue = state.plannedFor = undefined;
+}
+
+function planned({ state, args: [token] }: Call): Rows {
+  const [client] = token.split('.');
+  state.enter(token, true);
+  if ((state.plannedFor ?? client) !== client)
+    state.ledger.fail(`${token} used the plan of ${state.plannedFor}`);
+  state.plannedFor = client;
+  return [[token]];
 }
 
 function createTempTable({ state, args: [token] }: Call): void {
@@ -119,6 +128,15 @@ const VERBS: readonly Verb[] = [
     pattern: /^RESET (.+)$/,
     tag: 'RESET',
     run: ({ state, args: [name] }) => state.set(name.toLowerCase(), undefined),
+  },
+  {
+    pattern: /^SELECT pg_catalog\.set_config\(E('[\w.]+'), NULL, true\) WHERE /,
+    tag: 'SELECT 1',
+    column: 'set_config',
+    run({ state, args: [name] }) {
+      state.placeholders.add(name);
+      return [['']];
+    },
   },
   {
     pattern: /^SELECT (pg_catalog\.set_config\(.*)$/,
@@ -179,7 +197,20 @@ const VERBS: readonly Verb[] = [
   },
   { pattern: /^DEALLOCATE ALL$/, tag: 'DEALLOCATE ALL', run: deallocateAll },
   { pattern: /^DISCARD ALL$/, tag: 'DISCARD ALL', run: discardAll },
-  { pattern: /^DISCARD PLANS$/, tag: 'DISCARD PLANS', run() {} },
+  { pattern: /^SELECT (\S+), planned\(\)$/, tag: 'SELECT 1', column: 'planned', run: planned },
+  {
+    pattern: /^SELECT remark\(\)$/,
+    tag: 'SELECT 1',
+    column: 'remark',
+    run: ({ state }) => [[state.get('app.remark') ?? null]],
+  },
+  {
+    pattern: /^DISCARD PLANS$/,
+    tag: 'DISCARD PLANS',
+    run({ state }) {
+      state.plannedFor = undefined;
+    },
+  },
   {
     pattern: /^DISCARD SEQUENCES$/,
     tag: 'DISCARD SEQUENCES',

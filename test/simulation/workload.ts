@@ -23,6 +23,8 @@ export const MOVES = [
   'deallocate',
   'discard',
   'migrate',
+  'remark',
+  'planned',
 ] as const;
 export type Mix = Readonly<Record<(typeof MOVES)[number], number>>;
 
@@ -40,6 +42,8 @@ export interface Segment {
   readonly requests: Message[];
   /** The tokens of its writes. */
   readonly writes: string[];
+  /** The custom names that it is meant to define. */
+  readonly defines: string[];
 }
 
 interface Statement {
@@ -48,7 +52,7 @@ interface Statement {
   readonly args?: readonly string[];
   /** What it is called if it is prepared. Clients use the same names for different texts. */
   readonly name?: string;
-  /** Whether it must have a Query to itself, by PostgreSQL's rules or by a documented limit of the pooler. */
+  /** Whether it must have a Query to itself. */
   readonly alone?: boolean;
 }
 
@@ -62,7 +66,7 @@ const READ_TAILS = ['max(id) FROM ledger', 'max(id) FROM ledger', 'latest()'];
 
 export class Workload {
   private serial = 0;
-  private segment: Segment = { requests: [], writes: [] };
+  private segment: Segment = { requests: [], writes: [], defines: [] };
   /** What the client expects once all that it has sent has run. Errors prove it wrong, which is part of the test. */
   private inTransaction = false;
   private prepared = new Set<string>();
@@ -88,12 +92,16 @@ export class Workload {
   private nextSegment(): Segment {
     const { dice, habits } = this;
     const protocol = dice.weighted(habits.protocols);
-    const segment: Segment = { requests: [], writes: [] };
+    const segment: Segment = { requests: [], writes: [], defines: [] };
     this.segment = segment;
     const statements = [this.statement()];
     while (!statements[0].alone && statements.length < 4 && dice.chance(habits.pipelining)) {
       const next = this.statement();
       if (!next.alone) statements.push(next);
+    }
+    for (const { text } of statements) {
+      const [, name] = /SET (?:LOCAL )?(app\.\w+)/.exec(text.replace('become', 'SET app.tenant')) ?? [];
+      if (name !== undefined) segment.defines.push(name);
     }
     if (protocol === 'simple' || (statements[0].alone && dice.chance(0.5))) {
       segment.requests.push(`Q${statements.map(withLiterals).join('; ')}\0`);
@@ -152,7 +160,7 @@ export class Workload {
         return { text: `SET ${dice.chance(0.2) ? 'LOCAL ' : ''}${name} TO '${value}'` };
       }
       case 'reset':
-        return { text: `RESET ${dice.pick(['ALL', ...Object.keys(SETTINGS)])}`, alone: true };
+        return { text: `RESET ${dice.pick(['ALL', ...Object.keys(SETTINGS)])}` };
       case 'temp':
         return {
           text: state.tempTable
@@ -170,6 +178,12 @@ export class Workload {
         return { text: `DEALLOCATE ${dice.pick(['ALL', 'read0', 'read1', 'write'])}` };
       case 'discard':
         return { text: 'DISCARD ALL', alone: true };
+      case 'remark':
+        return dice.chance(0.3)
+          ? { text: `SET LOCAL app.remark TO 'seen'` }
+          : { text: 'SELECT remark()', name: 'remark' };
+      case 'planned':
+        return { text: 'SELECT $1, planned()', args: [token], name: 'planned' };
       case 'migrate':
         return { text: 'ALTER TABLE ledger ADD CHECK (true)' };
     }

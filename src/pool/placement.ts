@@ -1,0 +1,228 @@
+/**
+ * Sees to it that a client's statement runs on a server whose history it cannot observe.
+ *
+ * A client gets its server before its statement has been read, and a transaction before most of its statements have been
+ * sent. So each is checked as it comes. While the transaction has only begun and set local values, it moves to a server that
+ * fits. After that the statement fails. To make that rare, the first real statement of a transaction also moves it away
+ * from what later ones might see: always if some statement has failed for that, and otherwise now and then.
+ */
+
+import { isLibrary, type Need, NO_NEED, TEMP_SCHEMA, UNKNOWN_NAME } from '../session/history.js';
+import { Settings } from '../session/settings.js';
+import { PINNING } from '../session/suspicion.js';
+import { type Analysis, Effect, type Shape, type Traces } from '../sql/analysis.js';
+import { ErrorResponse, SqlState } from '../wire/error-response.js';
+import { isLastStatement } from '../wire/flight.js';
+import type { Frame } from '../wire/frame.js';
+import { Status, toText } from '../wire/protocol.js';
+import { discardBeforeBegin } from './discards.js';
+import { cleanUp, rollBack } from './errands.js';
+import { failQuietly, flush, sync } from './exchange.js';
+import { type Candidate, describeTrace, misfit, spoils, startupNotIn, tracesInTheWay } from './history.js';
+import type { Link } from './link.js';
+import type { Settlement } from './settlement.js';
+
+/** 'held' is for a request that is to be tried again, on this server or on another. */
+export type Verdict = 'fits' | 'held' | ErrorResponse;
+
+export class Placement {
+  /** Whether the client has its server for the sake of the statement that is next, which is then not choosy again. */
+  private placed = false;
+
+  constructor(
+    private readonly link: Link,
+    private readonly settlement: Settlement,
+  ) {}
+
+  /** `traces` are those of the analysis, with the names that a Bind gives. */
+  check(frame: Frame, shape: Shape, analysis: Analysis, traces: Traces | undefined): Verdict {
+    const { link } = this;
+    const { server, session, client, prologue } = link;
+    const choosy = !this.placed && prologue.whole;
+    const precaution = choosy ? this.precaution(frame, shape, analysis, traces) : undefined;
+    if (traces === undefined && precaution === undefined) return 'fits';
+    // The statement has an error of its own coming.
+    if (
+      server.status === Status.Failed &&
+      server.owed.empty &&
+      !link.segmentBound &&
+      !shape.controlsTransaction
+    )
+      return 'fits';
+
+    const need = traces === undefined ? NO_NEED : this.needOf(traces);
+    const candidate = { id: client.id, session, need };
+    const fits = misfit(server, candidate) === undefined;
+    const content = precaution === undefined && !(choosy && spoils(server.history, candidate));
+    if (fits && (content || !this.movable)) {
+      server.history.keepClear(need, client.id);
+      return 'fits';
+    }
+
+    // What has been sent may yet fail, or end the transaction.
+    if (server.cancelsUnderWay > 0) return 'held';
+    if (!server.owed.empty) {
+      flush(server);
+      link.draining = true;
+      return 'held';
+    }
+    if (!this.movable) return this.refuse(candidate, traces);
+    if (precaution?.unforced) link.pool.replacements.takePrecaution();
+    this.move(precaution === undefined ? need : both(need, precaution));
+    return 'held';
+  }
+
+  /** The statement has been sent. */
+  onSent(): void {
+    this.placed = false;
+  }
+
+  /** Has a server that the client has just moved to catch up with its transaction. */
+  resume(status: number): void {
+    const { link } = this;
+    const { server, client, prologue, segmentOpen, segmentBound } = link;
+    link.segmentBound = false;
+    discardBeforeBegin(link);
+    if (!server.owed.empty) sync(server, 'pooler');
+    link.subscription?.lend();
+    prologue.send(server, {
+      onError: (error) => {
+        client.close('its transaction could not be begun on another server', error.asFatal());
+        return error;
+      },
+    });
+
+    server.status = status;
+    server.stopwatch.beginTransaction();
+    link.segmentOpen = segmentOpen && status !== Status.Failed;
+    link.segmentBound = segmentBound && link.segmentOpen;
+    if (status === Status.Failed) failQuietly(server);
+    if (link.segmentOpen) flush(server);
+    else sync(server, 'pooler');
+    link.draining = true;
+  }
+
+  private get movable(): boolean {
+    const { server, session, prologue, effects } = this.link;
+    return (
+      prologue.whole &&
+      server.status !== Status.Failed &&
+      !this.settlement.pinned &&
+      !this.settlement.traces.inDoubt &&
+      session.suspicion.effects === 0 &&
+      (effects & Effect.Ddl) === 0 &&
+      !server.facts?.held &&
+      !server.facts?.settingsChanged
+    );
+  }
+
+  private needOf(traces: Traces): Need {
+    const { session, effects } = this.link;
+    const need = session.history.needOf(traces, session.startup);
+    // The temp schema may be of the client's own making, and too new to have been recorded.
+    if (((effects | session.suspicion.effects | session.held) & Effect.TempObjects) === 0) return need;
+    return { ...need, absent: need.absent.filter((trace) => trace !== TEMP_SCHEMA) };
+  }
+
+  /** What the statements that follow this one, or code that cannot be read, might see here. */
+  private precaution(
+    frame: Frame,
+    shape: Shape,
+    { effects }: Analysis,
+    traces: Traces | undefined,
+  ): Precaution | undefined {
+    const { server, session, pool, prologue } = this.link;
+    const { history, login, greeting } = server;
+    const { mayTakePrecaution, watchedTraces, watchedValues } = pool.replacements;
+    if (history.traces.size === 0 && session.startup.size === 0) return undefined;
+    if (shape.prologue || (shape.controlsTransaction && !shape.showsData)) return undefined;
+
+    const found: string[] = [];
+    for (const trace of mayTakePrecaution ? history.traces : watchedTraces) {
+      if (!history.has(trace) || session.history.has(trace) || traces?.definedNames.includes(trace)) continue;
+      if (trace === UNKNOWN_NAME && traces?.definesAnyName) continue;
+      if (!isLibrary(trace) || traces?.seesLibraries || watchedTraces.has(trace)) found.push(trace);
+    }
+    const values: [string, string][] = [];
+    for (const [name, value] of session.startup) {
+      const harmless =
+        name === 'application_name' || value === (login.get(name) ?? greeting.reported.get(name));
+      if (!harmless && (mayTakePrecaution || watchedValues.has(name))) values.push([name, value]);
+    }
+    if (found.length + values.length === 0) return undefined;
+
+    const goesOn =
+      !prologue.empty ||
+      shape.controlsTransaction ||
+      pool.mode === 'session' ||
+      (effects & (PINNING | Effect.Indelible)) !== 0 ||
+      !isLastStatement(frame);
+    const absent = goesOn ? found : found.filter((trace) => traces?.seesLibraries && isLibrary(trace));
+    if (!goesOn && absent.length === 0) return undefined;
+    const forced =
+      absent.some((trace) => watchedTraces.has(trace)) || values.some(([name]) => watchedValues.has(name));
+    return { absent, startup: Settings.of(goesOn ? values : []), unforced: !forced };
+  }
+
+  private move(need: Need): void {
+    const { link } = this;
+    const { server, client, prologue, effects, contextTainted } = link;
+    const lent = link.subscription?.lent === true;
+    const { opensBlock } = prologue;
+    const release = (): void => server.home.release(server);
+    const used = link.segmentOpen || opensBlock;
+    this.placed = true;
+    this.settlement.traces.confirm();
+    this.settlement.detach();
+    if (!prologue.empty)
+      [link.effects, link.contextTainted] = [effects & Effect.ParseContext, contextTainted];
+    else link.segmentOpen = link.segmentBound = false;
+    client.requeue(need, opensBlock ? Status.InTransaction : Status.Idle);
+    if (used) rollBack(server, opensBlock, lent ? () => cleanUp(server, release) : release);
+    else if (lent) cleanUp(server, release);
+    else release();
+  }
+
+  private refuse(candidate: Candidate, traces: Traces | undefined): Verdict {
+    const { server, pool } = this.link;
+    const found = tracesInTheWay(server.history, candidate);
+    // Nearly every client has one, and it is put back as soon as the statement has ended.
+    const values = [...startupNotIn(server.login, candidate.need.startup)].filter(
+      ([name, value]) =>
+        (name !== 'application_name' || traces?.resetNames.includes(name)) &&
+        value !== (server.login.get(name) ?? server.greeting.reported.get(name)),
+    );
+    const names = values.map(([name]) => name);
+    const [trace] = found;
+    if (trace === undefined && names.length === 0) return 'fits';
+
+    pool.replacements.watch(found, names);
+    const detail =
+      trace === undefined
+        ? `It would see another reset value of ${names[0]} than the one that this session began with.`
+        : `It would see ${describeTrace(trace)}, which another session left there.`;
+    const lasting = this.settlement.pinned || pool.mode === 'session';
+    return ErrorResponse.of(
+      'ERROR',
+      lasting ? SqlState.ObjectNotInPrerequisiteState : SqlState.SerializationFailure,
+      'this statement needs another server connection, and it is too late to move',
+      toText(detail),
+    ).with(
+      'H',
+      `The pooler now knows of this need. Try again in a new ${lasting ? 'session' : 'transaction'}.`,
+    );
+  }
+}
+
+interface Precaution extends Pick<Need, 'absent' | 'startup'> {
+  /** Whether no statement has yet failed for want of it. */
+  readonly unforced: boolean;
+}
+
+function both(need: Need, { absent, startup }: Precaution): Need {
+  return {
+    ...need,
+    absent: [...need.absent, ...absent],
+    startup: Settings.of([...need.startup, ...startup]),
+  };
+}

@@ -1,0 +1,263 @@
+import { describe, expect, test } from 'vitest';
+import { histories } from '../support/histories.js';
+import { extended, invoke, parse, query, sync } from '../support/messages.js';
+import { startTestPooler } from '../support/pooler.js';
+import { usePostgres } from '../support/postgres.js';
+import { errorsOf } from '../support/transcript.js';
+
+const postgres = usePostgres(`
+  CREATE ROLE member LOGIN NOINHERIT; CREATE ROLE editor; GRANT editor TO member;
+  CREATE SCHEMA press AUTHORIZATION editor;
+  CREATE TEXT SEARCH CONFIGURATION press.plain (COPY = simple);
+  ALTER DATABASE postgres SET DateStyle = 'ISO, DMY';
+  ALTER DATABASE postgres SET shop.currency = 'EUR';
+
+  CREATE SCHEMA north; CREATE TABLE north.stock AS SELECT 'north' AS site; CREATE TABLE stock AS SELECT 'main' AS site;
+  CREATE FUNCTION main_site() RETURNS text LANGUAGE plpgsql AS $$ BEGIN RESET search_path; RETURN (TABLE stock); END $$;
+
+  CREATE TABLE letters (shop int, body text); INSERT INTO letters VALUES (1, 'for one'), (2, 'for two');
+  CREATE FUNCTION own_shop() RETURNS int IMMUTABLE LANGUAGE sql AS $$ SELECT current_setting('shop.id')::int $$;
+  ALTER TABLE letters ENABLE ROW LEVEL SECURITY; CREATE POLICY own ON letters USING (shop = own_shop());
+  GRANT SELECT ON letters TO member;
+  CREATE FUNCTION mail() RETURNS text STABLE LANGUAGE plpgsql AS $$ BEGIN RETURN (SELECT max(body) FROM letters); END $$;
+  CREATE FUNCTION noon() RETURNS numeric STABLE LANGUAGE plpgsql AS $$
+    BEGIN RETURN extract(epoch FROM '2020-01-01 12:00'::timestamptz); END $$;
+  CREATE FUNCTION fresh() RETURNS bool STABLE LANGUAGE plpgsql AS $$ BEGIN RETURN 'now'::timestamptz = now(); END $$;
+
+  CREATE TABLE visits (clerk text DEFAULT coalesce(current_setting('shop.clerk', true), 'no one'));
+  CREATE FUNCTION sign_in(bool) RETURNS void LANGUAGE plpgsql AS $$
+    BEGIN IF $1 THEN PERFORM set_config('shop.clerk', 'Ann', true); END IF; END $$;
+  CREATE SEQUENCE tickets CACHE 20;
+`);
+const history = histories(postgres, `SELECT setval('tickets', 1, false)`, { postgres: '', member: '' });
+
+const CLERK = `SELECT current_setting('shop.clerk', true)`;
+const VISIT = 'INSERT INTO visits DEFAULT VALUES RETURNING clerk';
+const SIGN_IN = `BEGIN; SET LOCAL shop.clerk = 'Ann'; COMMIT`;
+const NORTH = { options: '-c search_path=north,public' };
+const segment = (...messages: Buffer[]) => Buffer.concat([...messages, sync]);
+
+describe("a stranger's plans are not used", () => {
+  history('where an immutable function reads a setting', async ({ connect }) => {
+    const clients = [await connect({ user: 'member' }), await connect({ user: 'member' })];
+    for (const [at, client] of clients.entries()) await client.send(`SET shop.id = ${at + 1}`);
+    for (const client of [...clients, ...clients]) await client.send('SELECT mail()');
+  });
+
+  history('where that setting is local', async ({ visit }) => {
+    for (const id of [1, 2])
+      await visit(['BEGIN', `SET LOCAL shop.id = ${id}`, 'SELECT mail()', 'COMMIT'], { user: 'member' });
+  });
+
+  history('under another time zone', async ({ visit }) => {
+    await visit('SELECT noon()', { TimeZone: 'Asia/Tokyo' });
+    await visit('SELECT noon()');
+    await visit(['BEGIN', `SET LOCAL TimeZone = 'America/Lima'`, 'SELECT noon()', 'COMMIT']);
+    await visit('SELECT noon()');
+  });
+
+  history(`where they hold a moment`, async ({ visit }) => {
+    await visit('SELECT fresh()');
+    await visit('SELECT fresh()');
+  });
+
+  history("and discarding them leaves a client's own statements as they were", async ({ connect, visit }) => {
+    const client = await connect();
+    await visit('SELECT noon()');
+    await client.send(segment(parse('fixed', `SELECT extract(epoch FROM '2020-01-01'::timestamptz)`)));
+    await client.send(`SET TimeZone = 'Asia/Tokyo'`);
+    await client.send('SELECT noon()');
+    await client.send(segment(invoke('fixed')));
+    await visit('SELECT fresh()');
+    await client.send(segment(invoke('fixed')));
+    await visit('SELECT fresh()');
+    await client.send(segment(invoke('fixed')));
+  });
+});
+
+describe('values that a sequence has cached do not go to', () => {
+  const NEXT = `SELECT nextval('tickets')`;
+
+  history('a client that comes later', async ({ visit }) => {
+    await visit(NEXT);
+    await postgres.admin.rows(`SELECT setval('tickets', 100)`);
+    await visit(NEXT);
+  });
+
+  history('one that has been there, and has not drawn', async ({ connect, visit }) => {
+    const client = await connect();
+    await visit(NEXT);
+    for (const step of ['BEGIN', 'SELECT 1', NEXT, 'COMMIT']) await client.send(step);
+  });
+
+  history(
+    'one that has set the sequence on another server',
+    async ({ connect }) => {
+      const [client, stranger] = [await connect(), await connect()];
+      await client.send(NEXT);
+      await stranger.send('BEGIN; SELECT 1');
+      await client.send(`SELECT setval('tickets', 100)`);
+      await stranger.send('COMMIT');
+      await (await connect()).send('BEGIN; SELECT 1');
+      await client.send(NEXT);
+    },
+    2,
+  );
+});
+
+describe('a start-up value is the reset value', () => {
+  history('for the next statement of a Query', ({ visit }) => visit('RESET search_path; TABLE stock', NORTH));
+  history('after RESET ALL', ({ visit }) => visit('RESET ALL; TABLE stock', NORTH));
+  history('inside a function', ({ visit }) => visit('SELECT main_site()', NORTH));
+  history('for set_config', ({ visit }) => visit(`SELECT set_config('search_path', NULL, false)`, NORTH));
+  history('in pg_settings', ({ visit }) =>
+    visit(`SELECT reset_val, source FROM pg_settings WHERE name = 'search_path'`, NORTH),
+  );
+  history('late in a block', ({ visit }) => visit(['BEGIN', VISIT, 'SELECT main_site()', 'COMMIT'], NORTH));
+  history('of a custom setting, and of application_name', ({ visit }) =>
+    visit('RESET shop.clerk; RESET application_name; SHOW shop.clerk; SHOW application_name', {
+      options: '-c shop.clerk=Bo',
+      application_name: 'till',
+    }),
+  );
+  history('of its own client only', async ({ visit }) => {
+    await visit('RESET search_path; TABLE stock', NORTH);
+    await visit('TABLE stock');
+    await visit('RESET search_path; TABLE stock', NORTH);
+    await visit('RESET search_path; TABLE stock', { options: '-c search_path=public' });
+  });
+  history("and half a DateStyle is completed from the server's file", ({ visit }) =>
+    visit(`SELECT '01/02/2020'::date`, { DateStyle: 'ISO' }),
+  );
+});
+
+describe("a stranger's custom name is not seen", () => {
+  const unseen = (name: string, steps: string | (string | Buffer)[]) =>
+    history(name, async ({ visit }) => {
+      await visit(SIGN_IN);
+      await visit(steps);
+    });
+
+  unseen('by current_setting', CLERK);
+  unseen('by SHOW', 'SHOW shop.clerk');
+  unseen('by a default', VISIT);
+  unseen('under a bound name', [segment(extended('SELECT current_setting($1, true)', 'shop.clerk'))]);
+  unseen('under a computed name', `SELECT current_setting('shop.' || k, true) FROM (VALUES ('clerk')) v (k)`);
+  unseen('by a prepared statement', [segment(parse('clerk', CLERK)), segment(invoke('clerk'))]);
+  unseen('late in a block', ['BEGIN', 'TABLE stock', VISIT, 'COMMIT']);
+  unseen('late in a segment', [segment(extended('TABLE stock'), extended(VISIT))]);
+  unseen('by a pinned client', ['CREATE TEMP TABLE basket ()', CLERK]);
+  unseen('by a listener', ['LISTEN orders', CLERK, `NOTIFY orders`]);
+  unseen('behind other segments', [
+    Buffer.concat([query(VISIT.replace('DEFAULT VALUES', `VALUES ('')`)), query(CLERK)]),
+  ]);
+
+  const LOCAL = `SELECT current_setting('work_mem'), current_setting('shop.id'), current_setting('transaction_isolation')`;
+  const setLocal = extended('SELECT set_config($1, $2, true)', 'shop.id', '7');
+  unseen('by a block that moves with its local values', [
+    'BEGIN ISOLATION LEVEL REPEATABLE READ',
+    `SET LOCAL work_mem = '9MB'`,
+    segment(setLocal),
+    'SAVEPOINT start',
+    CLERK,
+    'ROLLBACK TO start',
+    LOCAL,
+    'COMMIT',
+    `SELECT current_setting('shop.id')`,
+  ]);
+  unseen('by a block that is all in one segment', [
+    segment(extended('BEGIN'), setLocal, extended(CLERK), extended(LOCAL)),
+    'COMMIT',
+  ]);
+  unseen('by a segment that is no block', [segment(setLocal, extended(CLERK), extended(LOCAL)), LOCAL]);
+
+  history('when a function defined it', async ({ visit }) => {
+    await visit('SELECT sign_in(true)');
+    await visit(CLERK);
+  });
+  history('when its name was computed', async ({ visit }) => {
+    await visit(`SELECT set_config('shop.' || 'clerk', 'Ann', true)`);
+    await visit(CLERK);
+  });
+  history('when it was given at start-up', async ({ visit }) => {
+    await visit('SELECT 1', { options: '-c shop.clerk=Ann' });
+    await visit(CLERK);
+  });
+});
+
+describe("a client's own custom name", () => {
+  const elsewhere = (name: string, ...steps: string[]) =>
+    history(
+      name,
+      async ({ connect }) => {
+        const [client, stranger] = [await connect(), await connect()];
+        for (const step of steps) await client.send(step);
+        await stranger.send('BEGIN; SELECT 1');
+        await client.send(CLERK);
+      },
+      2,
+    );
+
+  elsewhere('stays defined after SET LOCAL', SIGN_IN);
+  elsewhere('stays defined after RESET', `SET shop.clerk = 'Ann'`, 'RESET ALL');
+  elsewhere('stays defined after a function has set it', 'SELECT sign_in(true)');
+  elsewhere('is not defined by a branch that was not taken', 'SELECT sign_in(false)');
+  elsewhere('is not defined by a statement that was not reached', `SELECT 1 / 0; SET shop.clerk = 'Ann'`);
+});
+
+history("a stranger's temp schema is not seen", async ({ visit }) => {
+  const makeOne = ['CREATE TEMP TABLE basket ()', 'DROP TABLE basket'];
+  for (const sql of [
+    'SELECT pg_my_temp_schema()',
+    'SELECT current_schemas(true)',
+    `SET temp_buffers = '9MB'`,
+  ]) {
+    await visit([makeOne[0], 'INSERT INTO basket DEFAULT VALUES', makeOne[1]]);
+    await visit(sql);
+  }
+});
+
+history("a stranger's library is not seen", async ({ visit }) => {
+  const loadOne = 'SELECT noon()';
+  await visit(loadOne);
+  await visit(`SELECT current_setting('plpgsql.variable_conflict', true)`);
+  await visit(loadOne);
+  await visit(`SELECT count(*) FROM pg_settings WHERE name LIKE 'plpgsql%'`);
+  await visit(loadOne);
+  await visit('SHOW plpgsql.extra_errors', { options: '-c plpgsql.extra_errors=nonsense' });
+});
+
+history(
+  'a setting that takes the rights of the role travels',
+  async ({ connect }) => {
+    const [client, stranger] = [await connect({ user: 'member' }), await connect({ user: 'member' })];
+    await client.send('SET ROLE editor');
+    await client.send(`SET default_text_search_config = 'press.plain'`);
+    await stranger.send('BEGIN; SELECT 1');
+    await client.send('SHOW default_text_search_config');
+  },
+  2,
+);
+
+test('a statement that needs another server too late gets an error, once', async () => {
+  const pooler = await startTestPooler(postgres, { settings: { default_pool_size: 1, workers: 1 } });
+  const [clerk, job] = [await pooler.login(), await pooler.login()];
+  const block = async () => {
+    await clerk.rows(SIGN_IN);
+    await job.rows('BEGIN; TABLE stock');
+  };
+  // These use up the moves that are made for no known need.
+  for (let round = 0; round < 3; round++) await block().then(() => job.rows('COMMIT'));
+
+  await block();
+  expect(errorsOf(await job.exchange(query(VISIT)))).toMatchObject([
+    { C: '40001', D: 'It would see the custom setting shop.clerk, which another session left there.' },
+  ]);
+  expect(job.status).toBe('E');
+  await job.rows('ROLLBACK');
+  for (let round = 0; round < 2; round++) {
+    await block();
+    expect(await job.value(VISIT)).toBe('no one');
+    await job.rows('COMMIT');
+  }
+});
