@@ -103,7 +103,9 @@ export class Placement {
   }
 
   private get movable(): boolean {
-    const { server, session, prologue, effects } = this.link;
+    const { server, session, prologue, effects, subscription } = this.link;
+    // Channels that are only lent to the server are lent to the next one too.
+    const held = (server.facts?.held ?? 0) & ~(subscription?.lent ? Effect.Listen : 0);
     return (
       prologue.whole &&
       server.status !== Status.Failed &&
@@ -111,7 +113,7 @@ export class Placement {
       !this.settlement.traces.inDoubt &&
       session.suspicion.effects === 0 &&
       (effects & Effect.Ddl) === 0 &&
-      !server.facts?.held &&
+      held === 0 &&
       !server.facts?.settingsChanged
     );
   }
