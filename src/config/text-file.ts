@@ -3,6 +3,7 @@
 import { closeSync, openSync, readSync } from 'node:fs';
 import { resolve } from 'node:path';
 import { getSystemErrorMap } from 'node:util';
+import { legacyHookDecode } from '@exodus/bytes/encoding-lite.js';
 import { ConfigError, type Place } from './config-error.js';
 
 export const MAX_FILE_BYTES = 16 * 1024 * 1024;
@@ -27,7 +28,8 @@ export function readTextFile(path: string, namedAt?: Place): string {
   if (bytes.length > MAX_FILE_BYTES) {
     throw new ConfigError({ file: path }, `the file is over the limit of ${MAX_FILE_BYTES / 2 ** 20} MiB`);
   }
-  return decode(bytes);
+  // The Encoding Standard's "decode": UTF-8, unless a byte-order mark says otherwise. It drops the mark.
+  return legacyHookDecode(bytes);
 }
 
 /** Counts what it reads, since a pipe has no size to check beforehand. */
@@ -46,15 +48,6 @@ function readUpTo(path: string, limitBytes: number): Buffer {
   } finally {
     closeSync(descriptor);
   }
-}
-
-function decode(bytes: Buffer): string {
-  const mark = bytes.toString('hex', 0, 2);
-  if (bytes.length % 2 === 0) {
-    if (mark === 'fffe') return bytes.toString('utf16le', 2);
-    if (mark === 'feff') return bytes.swap16().toString('utf16le', 2);
-  }
-  return bytes.toString('utf8');
 }
 
 /** Trimmed lines, without blanks and comments. A comment may be in any encoding, as it is never used. */

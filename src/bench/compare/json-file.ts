@@ -5,7 +5,7 @@ import { ConfigError } from '../../config/config-error.js';
 import { readTextFile } from '../../config/text-file.js';
 
 export function readJsonFile(file: string): unknown {
-  const text = readTextFile(file).replace(/^\ufeff/, '');
+  const text = readTextFile(file);
   if (/[\0\ufffd]/.test(text)) throw new ConfigError({ file }, 'the file is not UTF-8 text; save it as that');
   if (text.trim() === '') throw new ConfigError({ file }, 'the file is empty');
   try {

@@ -91,7 +91,7 @@ function scriptFlags(script: ScriptSource, directory: string, index: number): st
   if (builtin) return ['-b', `${builtin.name}@${script.weight}`];
   // A copy, since pgbench reads neither a byte-order mark nor UTF-16.
   const file = join(directory, `script-${index + 1}.sql`);
-  writeFileSync(file, script.text.replace(/^\ufeff/, '').replace(/\r\n?/g, '\n'));
+  writeFileSync(file, script.text.replace(/\r\n?/g, '\n'));
   return ['-f', `${file}@${script.weight}`];
 }
 

@@ -28,7 +28,7 @@ export class Source {
     text: string,
     readonly name: string,
   ) {
-    this.text = text.replace(/^\ufeff/, '').replace(LINE_BREAK, '\n');
+    this.text = text.replace(LINE_BREAK, '\n');
     this.lineBreaks = text.match(LINE_BREAK) ?? [];
     for (const { index } of this.text.matchAll(/\n/g)) this.lineStarts.push(index + 1);
   }

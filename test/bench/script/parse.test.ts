@@ -1,7 +1,11 @@
+import { writeFileSync } from 'node:fs';
+import { join } from 'node:path';
 import fc from 'fast-check';
 import { expect, test } from 'vitest';
 import { parseScript } from '../../../src/bench/script/parse.js';
 import { ScriptError } from '../../../src/bench/script/source.js';
+import { readTextFile } from '../../../src/config/text-file.js';
+import { createSandbox } from '../../support/sandbox.js';
 import { interpret } from './interpreter.js';
 
 const SCRIPT = "\\set a 1 + \\\n  2\n-- note\n  SELECT :a::int,\n':b' AS c \\gset p_\n\\syncpipeline\n";
@@ -26,15 +30,18 @@ test.each([
   ['CRLF', SCRIPT.replaceAll('\n', '\r\n')],
   ['CR', SCRIPT.replaceAll('\n', '\r')],
   ['a byte-order mark', `\ufeff${SCRIPT}`],
+  ['UTF-16', Buffer.from(`\ufeff${SCRIPT}`, 'utf16le')],
   ['no last newline', SCRIPT.trimEnd()],
-])('a file with %s reads the same', (_, text) => {
+])('a file with %s reads the same', (_, saved) => {
+  const file = join(createSandbox(), 'a.sql');
+  writeFileSync(file, saved);
   const read = (script: string): string => JSON.stringify(parseScript(script, 'a.sql', 'simple'));
-  expect(read(text)).toBe(read(SCRIPT));
+  expect(read(readTextFile(file))).toBe(read(SCRIPT));
 });
 
 test('a string keeps the line breaks that it was written with', () => {
   const strings = "'a\r\nb\rc\n\ufeffd', $$\r\n$$, E'\r'";
-  expect(parseScript(`\ufeff-- note\r\nSELECT\r${strings};\r\n`, 'a.sql', 'simple').commands).toMatchObject([
+  expect(parseScript(`-- note\r\nSELECT\r${strings};\r\n`, 'a.sql', 'simple').commands).toMatchObject([
     { line: 2, pieces: [`SELECT\n${strings};`] },
   ]);
 });
