@@ -1,6 +1,6 @@
 /** Host-based authentication: the first rule that fits a connection says how it must log in. */
 
-import { contains } from './network.js';
+import { contains, type Network } from './network.js';
 
 export const CONNECTION_TYPES = ['local', 'host', 'hostssl', 'hostnossl'] as const;
 export type RuleMethod = 'trust' | 'reject' | 'plain' | 'md5' | 'scram-sha-256' | 'cert' | 'peer';
@@ -20,8 +20,8 @@ export interface AccessRule {
   readonly type: (typeof CONNECTION_TYPES)[number];
   readonly databases: NameSet;
   readonly users: NameSet;
-  /** As network.ts spells it. */
-  readonly network: string;
+  /** Undefined for any address. */
+  readonly network: Network | undefined;
   readonly method: RuleMethod;
   readonly map: readonly Mapping[] | undefined;
 }
@@ -58,7 +58,10 @@ export function certifies(commonName: string, user: string, map: AccessRule['map
 
 function fitsTransport({ type, network }: AccessRule, { address, encrypted }: Applicant): boolean {
   if (address === undefined) return type === 'local';
-  return (type === 'host' || type === (encrypted ? 'hostssl' : 'hostnossl')) && contains(network, address);
+  return (
+    (type === 'host' || type === (encrypted ? 'hostssl' : 'hostnossl')) &&
+    (network === undefined || contains(network, address))
+  );
 }
 
 function fitsDatabase(databases: NameSet, { database, user, physical }: Applicant): boolean {

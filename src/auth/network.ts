@@ -1,48 +1,45 @@
-/** Addresses as text: the family's digit, then one character for each bit. A network is a prefix of that. */
+/** The addresses of an HBA rule. */
 
-import { isIPv4, isIPv6 } from 'node:net';
+import { BlockList, isIP, isIPv6 } from 'node:net';
+import ipaddr from 'ipaddr.js';
 
-/** A socket that listens on both families shows its IPv4 clients under ::ffff:0:0/96. */
-const MAPPED = `6${'0'.repeat(80)}${'1'.repeat(16)}`;
+export interface Network {
+  readonly address: string;
+  readonly prefix: number;
+}
 
-/** Every address is in it. */
-export const ANY_NETWORK = '';
+/** A socket that listens on both families shows its IPv4 clients here. */
+const MAPPED: Network = { address: '::ffff:0:0', prefix: 96 };
+
+/** Rules are plain data, so each thread makes its own lists. */
+const lists = new WeakMap<Network, BlockList>();
 
 /** `mask` is a number of bits or a netmask. Undefined if the two do not make a network. */
-export function networkOf(address: string, mask: string): string | undefined {
-  const bits = bitsOf(address);
-  if (bits === undefined) return undefined;
-  const length = /^\d{1,3}$/.test(mask)
-    ? Number(mask)
-    : new RegExp(`^${bits[0]}(1*)0*$`).exec(bitsOf(mask) ?? '')?.[1]?.length;
-  return length === undefined || length >= bits.length ? undefined : unmap(bits.slice(0, 1 + length));
+export function networkOf(address: string, mask: string): Network | undefined {
+  if (!isIP(address) || address.includes('%')) return undefined;
+  let prefix: number | null = null;
+  if (/^\d{1,3}$/.test(mask)) prefix = Number(mask);
+  else if (isIP(mask) === isIP(address) && ipaddr.isValid(mask))
+    prefix = ipaddr.parse(mask).prefixLengthFromSubnetMask();
+  return prefix === null || prefix > (isIPv6(address) ? 128 : 32) ? undefined : { address, prefix };
 }
 
-export function contains(network: string, address: string): boolean {
-  const bits = bitsOf(address.replace(/%.*/, ''));
-  return bits !== undefined && unmap(bits).startsWith(network);
+export function contains(network: Network, address: string): boolean {
+  // To BlockList, ::/0 holds every IPv4 address. To PostgreSQL it holds none.
+  const isWiderThanIPv4 = isIPv6(network.address) && network.prefix < MAPPED.prefix;
+  return isListed(network, address) && !(isWiderThanIPv4 && isListed(MAPPED, address));
 }
 
-function unmap(bits: string): string {
-  return bits.startsWith(MAPPED) ? `4${bits.slice(MAPPED.length)}` : bits;
+function isListed(network: Network, address: string): boolean {
+  let list = lists.get(network);
+  if (list === undefined) {
+    list = new BlockList();
+    list.addSubnet(network.address, network.prefix, familyOf(network.address));
+    lists.set(network, list);
+  }
+  return list.check(address.replace(/%.*/, ''), familyOf(address));
 }
 
-function bitsOf(address: string): string | undefined {
-  if (isIPv4(address)) return `4${groupsToBits(address)}`;
-  if (!isIPv6(address) || address.includes('%')) return undefined;
-  const [head = '', tail = ''] = address.split('::').map(groupsToBits);
-  return `6${head}${tail.padStart(128 - head.length, '0')}`;
-}
-
-function groupsToBits(groups: string): string {
-  const binary = (value: number, width: number): string => value.toString(2).padStart(width, '0');
-  return groups
-    .split(':')
-    .filter(Boolean)
-    .flatMap((group) =>
-      group.includes('.')
-        ? group.split('.').map((octet) => binary(Number(octet), 8))
-        : binary(Number.parseInt(group, 16), 16),
-    )
-    .join('');
+function familyOf(address: string): 'ipv4' | 'ipv6' {
+  return isIPv6(address) ? 'ipv6' : 'ipv4';
 }

@@ -13,7 +13,7 @@ import {
   type NameSet,
   type RuleMethod,
 } from '../auth/hba.js';
-import { ANY_NETWORK, networkOf } from '../auth/network.js';
+import { type Network, networkOf } from '../auth/network.js';
 import { ConfigError, located, type Place } from './config-error.js';
 import { curlyQuoteHint } from './quoted.js';
 import { didYouMean } from './suggestion.js';
@@ -111,7 +111,7 @@ function readRule(fields: Fields, maps: Maps, warnings: string[]): AccessRule {
     );
   const databases = readNames(fields.list('database'), ['all', 'sameuser', 'replication']);
   const users = readNames(fields.list('user'), ['all']);
-  const network = type === 'local' ? ANY_NETWORK : readNetwork(fields);
+  const network = type === 'local' ? undefined : readNetwork(fields);
   const method = readMethod(fields);
   if (method === 'cert' && (type === 'local' || type === 'hostnossl'))
     throw fields.fault(`cert needs TLS, which a ${type} connection does not have`);
@@ -154,9 +154,9 @@ function* expandFiles(tokens: readonly Token[], seen: { count: number }): Genera
   }
 }
 
-function readNetwork(fields: Fields): string {
+function readNetwork(fields: Fields): Network | undefined {
   const { text } = fields.one('address');
-  if (text.toLowerCase() === 'all') return ANY_NETWORK;
+  if (text.toLowerCase() === 'all') return undefined;
   const [, address = text, length] = /^(.*)\/(\d+)$/.exec(text) ?? [];
   if (networkOf(address, '0') === undefined) {
     throw fields.fault(

@@ -1,8 +1,8 @@
 import { mkdtempSync, rmSync, writeFileSync } from 'node:fs';
-import { BlockList } from 'node:net';
 import { tmpdir } from 'node:os';
 import { join } from 'node:path';
 import fc from 'fast-check';
+import ipaddr from 'ipaddr.js';
 import { afterAll, expect, test } from 'vitest';
 import { certifies, findRule } from '../../src/auth/hba.js';
 import { contains, networkOf } from '../../src/auth/network.js';
@@ -41,6 +41,9 @@ test.each([
   ['host all all 10.1.2.0/23', { address: '::ffff:10.1.3.9' }, { address: '10.1.4.0' }],
   ['host all all 10.1.0.0 255.255.0.0', {}, { address: '10.2.0.0' }],
   ['host all all ::/0', { address: 'fe80::1%eth0' }, {}],
+  ['host all all ::/0', { address: '::10.1.2.3' }, { address: '::ffff:10.1.2.3' }],
+  ['host all all 10.1.2.3/8', { address: '10.0.0.0' }, { address: '::10.1.2.3' }],
+  ['host all all fe80:: ffc0::', { address: 'febf::1' }, { address: 'fec0::1' }],
   ['host all all 0.0.0.0/0', {}, { address: '::1' }],
   ['host all all ::ffff:10.0.0.0/104', {}, { address: '11.0.0.0' }],
 ])('%s fits %j and not %j', (rule, yes, no) => {
@@ -57,6 +60,7 @@ test.each([
   ['host all all 10.0.0.1 reject', 'needs a valid prefix length'],
   ['host all all 10.0.0.1/33 reject', 'needs a valid prefix length'],
   ['host all all 10.0.0.0 255.0.255.0 reject', 'needs a valid prefix length'],
+  ['host all all 10.0.0.0 ffff:: reject', 'needs a valid prefix length'],
   ['host ALL all all reject', 'write all for the keyword'],
   ['host all “ann” all reject', 'curly quotes'],
   ['host all "ann all reject', 'not closed'],
@@ -126,17 +130,15 @@ test('any line gives a rule or a ConfigError', () => {
 
 test.each([
   ['ipv4', fc.ipV4(), 32],
-  ['ipv6', fc.ipV6().filter((address) => !/ffff/i.test(address)), 128],
-])('%s networks agree with BlockList', (family, addresses, bits) => {
+  ['ipv6', fc.ipV6().filter((address) => !/ffff|\./i.test(address)), 128],
+])('%s networks agree with ipaddr.js', (_, addresses, bits) => {
   const lengths = fc.oneof(fc.nat(3), fc.nat(bits));
   fc.assert(
     fc.property(addresses, addresses, lengths, (base, address, length) => {
-      const list = new BlockList();
-      list.addSubnet(base, length, family);
       const network = networkOf(base, String(length));
       expect([contains(network, base), contains(network, address)]).toEqual([
         true,
-        list.check(address, family),
+        ipaddr.parse(address).match(ipaddr.parse(base), length),
       ]);
     }),
   );
