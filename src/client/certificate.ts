@@ -3,20 +3,21 @@
 import { createHash } from 'node:crypto';
 import { isIP } from 'node:net';
 import { checkServerIdentity, type PeerCertificate, type TLSSocket } from 'node:tls';
+import { type AsnType, Constructed, fromBER, ObjectIdentifier } from 'asn1js';
 
-/** The DER of the object identifiers that name a hash: with RSA, with ECDSA, and inside RSA-PSS. The first to fit counts. */
+/** The object identifiers that name a hash: with RSA, with ECDSA, and inside RSA-PSS. */
 const SIGNATURE_HASHES = Object.entries({
-  sha224: ['2a864886f70d01010e', '2a8648ce3d040301', '608648016503040204'],
-  sha384: ['2a864886f70d01010c', '2a8648ce3d040303', '608648016503040202'],
-  sha512: ['2a864886f70d01010d', '2a8648ce3d040304', '608648016503040203'],
-  // It also stands in for MD5 and SHA-1, which is the default of RSA-PSS.
+  sha224: ['1.2.840.113549.1.1.14', '1.2.840.10045.4.3.1', '2.16.840.1.101.3.4.2.4'],
+  sha384: ['1.2.840.113549.1.1.12', '1.2.840.10045.4.3.3', '2.16.840.1.101.3.4.2.2'],
+  sha512: ['1.2.840.113549.1.1.13', '1.2.840.10045.4.3.4', '2.16.840.1.101.3.4.2.3'],
+  // It also stands in for MD5 and SHA-1, which is the default of RSA-PSS. The first to fit counts.
   sha256: [
-    '2a864886f70d01010b',
-    '2a8648ce3d040302',
-    '2a864886f70d01010a',
-    '2a864886f70d010104',
-    '2a864886f70d010105',
-    '2a8648ce3d0401',
+    '1.2.840.113549.1.1.11',
+    '1.2.840.10045.4.3.2',
+    '1.2.840.113549.1.1.10',
+    '1.2.840.113549.1.1.4',
+    '1.2.840.113549.1.1.5',
+    '1.2.840.10045.4.1',
   ],
 });
 
@@ -43,16 +44,16 @@ export function channelBindingData(socket: TLSSocket): Buffer | undefined {
  */
 export function certificateHash(der: Buffer): Buffer | undefined {
   // A certificate is a sequence of what is signed, the signature's algorithm, and the signature.
-  const signed = element(der, element(der, 0).start);
-  const algorithm = der.subarray(signed.end, element(der, signed.end).end);
-  const [hash] = SIGNATURE_HASHES.find(([, ids]) => ids.some((id) => algorithm.includes(id, 0, 'hex'))) ?? [];
+  const [, algorithm] = partsOf(fromBER(der).result);
+  const named = identifiersIn(algorithm);
+  const [hash] = SIGNATURE_HASHES.find(([, ids]) => ids.some((id) => named.includes(id))) ?? [];
   return hash === undefined ? undefined : createHash(hash).update(der).digest();
 }
 
-/** Where the contents of the DER element at `at` lie. */
-function element(der: Buffer, at: number): { start: number; end: number } {
-  const first = der.readUInt8(at + 1);
-  const lengthBytes = first < 0x80 ? 0 : first & 0x7f;
-  const start = at + 2 + lengthBytes;
-  return { start, end: start + (lengthBytes === 0 ? first : der.readUIntBE(at + 2, lengthBytes)) };
+function partsOf(element: AsnType | undefined): AsnType[] {
+  return element instanceof Constructed ? element.valueBlock.value : [];
+}
+
+function identifiersIn(element: AsnType | undefined): string[] {
+  return element instanceof ObjectIdentifier ? [element.getValue()] : partsOf(element).flatMap(identifiersIn);
 }
