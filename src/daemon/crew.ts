@@ -94,6 +94,8 @@ export class Crew {
     cancel: async (worker, key) => this.members.get(worker)?.service.cancel(key),
     greetingFor: async (asker, newcomer) =>
       (await this.ask((service) => service.greetingFor(newcomer), asker)).find(Boolean),
+    prepare: (worker, id, plan) => this.tell((service) => service.prepare(worker, id, plan)),
+    conclude: async (id, succeeded) => void (await this.tell((service) => service.conclude(id, succeeded))),
     command: (text, user) => this.employer.command(text, user),
     nudge: (sender) => {
       for (const [worker, { service }] of this.members) if (worker !== sender) service.nudge();
@@ -127,6 +129,7 @@ export class Crew {
     if (this.closing) return;
     this.log.error({ worker, err: reason }, 'a worker has died, and its clients are disconnected');
     await delay(REPLACEMENT_DELAY_MS);
+    void this.tell((service) => service.abandon(worker));
     try {
       if (!this.closing) await this.launch(worker);
       if (!this.closing) this.log.info({ worker }, 'the worker has been replaced');

@@ -92,6 +92,10 @@ export class GuestList implements Iterable<Entry> {
     return guest;
   }
 
+  withPid(pid: number): Guest | undefined {
+    return this.entries.get(pid)?.guest;
+  }
+
   /** The key must be of at least four bytes. */
   find(key: Buffer): Guest | undefined {
     const entry = this.entries.get(key.readInt32BE());

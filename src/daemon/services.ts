@@ -4,6 +4,7 @@ import type { Outcome } from '../admin/console/console.js';
 import type { ClientInfo, ServerInfo, Standing, Usage } from '../admin/controls.js';
 import type { PinnedClient } from '../admin/observatory.js';
 import type { Config } from '../config/config.js';
+import type { Plan, Preparation } from '../pool/backends/plan.js';
 import type { Log } from '../pool/host.js';
 import type { PoolState } from '../pool/pool-status.js';
 import type { AccountsMemory } from '../stats/accounts.js';
@@ -63,6 +64,11 @@ export interface WorkerService {
   /** Resolves once the cancel has had its effect. */
   cancel(key: Uint8Array): Promise<void>;
   greetingFor(newcomer: Newcomer): Promise<Reported | undefined>;
+  /** For a statement of a client of that worker. */
+  prepare(worker: number, id: number, plan: Plan): Promise<Preparation>;
+  conclude(id: number, succeeded: boolean): Promise<void>;
+  /** That worker has died, and will conclude nothing. */
+  abandon(worker: number): Promise<void>;
   /** Something in the accounts needs looking at. */
   nudge(): void;
   /** Disconnects every client, and resolves when the server connections are closed. */
@@ -73,6 +79,9 @@ export interface SupervisorService {
   cancel(worker: number, key: Uint8Array): Promise<void>;
   /** Asks every worker but this one. */
   greetingFor(asker: number, newcomer: Newcomer): Promise<Reported | undefined>;
+  /** These two go to every worker. */
+  prepare(worker: number, id: number, plan: Plan): Promise<Preparation[]>;
+  conclude(id: number, succeeded: boolean): Promise<void>;
   command(text: string, user: string): Promise<Outcome>;
   nudge(sender: number): void;
   log(level: keyof Log, fields: object, message: string): void;

@@ -6,7 +6,7 @@ import { writeBatch } from './write-batch.js';
 
 /** Real sockets and the real clock. */
 export function systemHost(
-  given: Pick<Host, 'config' | 'log' | 'accounts' | 'statistics' | 'nudge'>,
+  given: Pick<Host, 'config' | 'log' | 'accounts' | 'statistics' | 'nudge' | 'coordinator'>,
   names: NameCache,
 ): Host {
   const { log, accounts } = given;

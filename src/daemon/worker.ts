@@ -2,6 +2,9 @@ import type { Socket } from 'node:net';
 import { setTimeout as delay } from 'node:timers/promises';
 import { isDeepStrictEqual } from 'node:util';
 import type { ClientInfo, ServerInfo, Standing, Usage } from '../admin/controls.js';
+import { Arrangements } from '../pool/backends/arrangements.js';
+import type { Plan, Preparation } from '../pool/backends/plan.js';
+import { Signallers } from '../pool/backends/signallers.js';
 import type { Host, Log } from '../pool/host.js';
 import { stateOf } from '../pool/pool-status.js';
 import { Pools } from '../pool/pools.js';
@@ -10,6 +13,7 @@ import { loadParser } from '../sql/shapes.js';
 import { Accounts } from '../stats/accounts.js';
 import { Statistics } from '../stats/statistics.js';
 import { ErrorResponse, SqlState } from '../wire/error-response.js';
+import { coordinatorOf, registerOf } from './coordination.js';
 import { Doorway } from './doorway.js';
 import { countClients, listClients, listPinned, listServers } from './inventory.js';
 import { NameCache } from './name-cache.js';
@@ -40,6 +44,8 @@ export class PoolWorker implements WorkerService {
   private readonly names: NameCache = new NameCache(() => this.host.config);
   private readonly pools: Pools;
   private readonly reception: Reception;
+  private readonly arrangements: Arrangements;
+  private readonly signallers = new Signallers();
   private readonly doorway: Doorway;
   private readonly timer: NodeJS.Timeout;
   private readonly log: Log;
@@ -64,6 +70,7 @@ export class PoolWorker implements WorkerService {
         log: this.log,
         accounts: new Accounts(accounts, worker),
         statistics: new Statistics(statistics, worker),
+        coordinator: coordinatorOf(supervisor, worker),
         nudge: () => {
           this.host.defer(() => this.pools.onNudge());
           supervisor.nudge(worker);
@@ -77,6 +84,7 @@ export class PoolWorker implements WorkerService {
     this.reception = new Reception(this.host, this.pools, supervisor, standing, (count) =>
       this.doorway.count(count),
     );
+    this.arrangements = new Arrangements(this.host, this.pools, registerOf(this.reception.guests));
     this.timer = setInterval(() => this.tick(), TICK_MS);
   }
 
@@ -188,6 +196,18 @@ export class PoolWorker implements WorkerService {
     return greeting && [...greeting];
   }
 
+  prepare(worker: number, id: number, plan: Plan): Promise<Preparation> {
+    return this.arrangements.prepare(worker, id, plan);
+  }
+
+  conclude(id: number, succeeded: boolean): Promise<void> {
+    return this.arrangements.conclude(id, succeeded);
+  }
+
+  async abandon(worker: number): Promise<void> {
+    this.arrangements.abandon(worker);
+  }
+
   nudge(): void {
     this.doorway.review();
     this.pools.onNudge();
@@ -197,6 +217,7 @@ export class PoolWorker implements WorkerService {
     const reason = 'the pooler is shutting down';
     this.doorway.close();
     this.reception.closeAll(reason);
+    this.arrangements.close();
     this.pools.closeAll(reason);
     while (!this.pools.empty) await delay(1);
     clearInterval(this.timer);
@@ -208,7 +229,9 @@ export class PoolWorker implements WorkerService {
       this.doorway.tick();
       this.names.tick();
       this.reception.tick(nowMs);
+      this.arrangements.tick(nowMs);
       this.pools.tick(nowMs);
+      this.signallers.tick(this.pools.primaries(), nowMs);
       if (++this.ticks % TICKS_PER_ROUND === 0) this.tendClients();
     } catch (error) {
       this.log.error({ err: error }, 'internal error');

@@ -59,6 +59,10 @@ export abstract class ClientPeer<Admitted extends Admission> extends Peer {
   protected abstract onAborted(): void;
   abstract close(reason: string, error?: ErrorResponse): void;
 
+  get pid(): number {
+    return this.admission.cancelKey.readInt32BE();
+  }
+
   get input(): HeldInput {
     return this.framer;
   }

@@ -57,6 +57,14 @@ export class Client
     return this.relay.pins;
   }
 
+  get server(): Server | undefined {
+    return this.relay.server;
+  }
+
+  get toldPids(): ReadonlySet<number> | undefined {
+    return this.relay.toldPids;
+  }
+
   get listening(): boolean {
     return this.relay.subscription?.listening === true;
   }

@@ -3,6 +3,7 @@
 import type { Address, Config } from '../config/config.js';
 import type { Accounts } from '../stats/accounts.js';
 import type { Statistics } from '../stats/statistics.js';
+import type { Coordinator } from './backends/plan.js';
 
 export type { Address };
 
@@ -75,6 +76,8 @@ export interface Host {
   readonly log: Log;
   readonly accounts: Accounts;
   readonly statistics: Statistics;
+  /** Without one, statements that act on other sessions go to the server as they are. */
+  readonly coordinator?: Coordinator;
   /** A number for a client or a server, which no other has on any worker. */
   nextId(): number;
   /** Has every worker look at the accounts soon. */

@@ -8,6 +8,7 @@ import type { Frame } from '../wire/frame.js';
 import type { HeldInput } from '../wire/framer.js';
 import { Status } from '../wire/protocol.js';
 import { startupNotIn } from './history.js';
+import type { BackendRelay } from './backends/backend-relay.js';
 import type { Subscription } from './listen/subscription.js';
 import type { Peer } from './peer.js';
 import type { Pool } from './pool.js';
@@ -22,9 +23,12 @@ export interface LinkedClient extends Peer {
   readonly id: number;
   /** The name that it logged in by. */
   readonly user: string;
+  /** The process id of its greeting. */
+  readonly pid: number;
   readonly pool: Pool;
   readonly session: Session;
   readonly input: HeldInput;
+  readonly server: Server | undefined;
   /** Present if it asked for rich messages. */
   readonly reporter: RichReporter | undefined;
   /** Writes a ReadyForQuery. `server` is the one that the client has. */
@@ -47,6 +51,8 @@ export class Link {
 
   /** Made when it first listens. */
   subscription: Subscription | undefined = undefined;
+  /** Made when it first has to do with backends as such. */
+  backends: BackendRelay | undefined = undefined;
 
   /** Whether extended-protocol requests have been sent that no Sync has followed. */
   segmentOpen = false;

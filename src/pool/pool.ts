@@ -6,6 +6,7 @@ import type { Ledger } from '../stats/ledger.js';
 import type { Meter } from '../stats/meter.js';
 import { type ErrorResponse, SqlState } from '../wire/error-response.js';
 import { Allowance } from './allowance.js';
+import { terminate } from './backends/signal.js';
 import type { Catalog } from './catalog.js';
 import { Greetings } from './greetings.js';
 import { Handover } from './handover.js';
@@ -252,7 +253,9 @@ export class Pool implements ServerSetListener {
   }
 
   onServerGone(server: Server): void {
+    const { toldTo, failure } = server;
     this.idle.remove(server);
+    if (toldTo !== undefined && failure?.code === SqlState.AdminShutdown) terminate(toldTo, failure);
     this.supply.settle();
     if (this.servers.open.size > 0) return;
     this.checkGreetings();

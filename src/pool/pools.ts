@@ -95,7 +95,7 @@ export class Pools {
 
   /** To be called when the host's configuration has changed, and when a database is paused or resumed. */
   review(isPaused: (database: string) => boolean): void {
-    const { config, accounts } = this.host;
+    const { config } = this.host;
     this.isPaused = isPaused;
     for (const pool of [...this.pools]) {
       const { database, destination, limits } = pool.spec;
@@ -107,6 +107,12 @@ export class Pools {
       else if (!pool.retired) this.giveCredentials(pool, entry);
     }
     for (const pool of this.all()) pool.setPaused(isPaused(pool.spec.database));
+    this.openMinimums();
+  }
+
+  /** Makes the pools that keep min_pool_size with no client. */
+  openMinimums(): void {
+    const { config, accounts } = this.host;
     if (accounts.worker !== 0) return;
     for (const [database, { user, minPoolSize = config.minPoolSize }] of config.databases) {
       if (user !== undefined && minPoolSize > 0 && database !== '*') this.get(database, user);
@@ -149,7 +155,8 @@ export class Pools {
     }
   }
 
-  private retire(pool: Pool): void {
+  /** Closes its servers as they come free. Its clients, and later ones, get a new pool. */
+  retire(pool: Pool): void {
     if (pool.retired) return;
     this.current.delete(keyOf(pool.spec.database, pool.spec.destination.user));
     for (const each of [pool, ...pool.router.standbys]) {

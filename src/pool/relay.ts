@@ -12,7 +12,8 @@ import { PoolCell } from '../stats/counters.js';
 import { CANCELED, ErrorResponse, SqlState } from '../wire/error-response.js';
 import type { Frame } from '../wire/frame.js';
 import { beginsStatement, isCopyMessage } from '../wire/frontend.js';
-import { Frontend, Status } from '../wire/protocol.js';
+import { Frontend, HEADER_BYTES, Status } from '../wire/protocol.js';
+import { pidOf } from './backends/plan.js';
 import { CommandRelay } from './command-relay.js';
 import { CopyIn } from './copy-in.js';
 import { showsSequenceRead } from './discards.js';
@@ -107,6 +108,10 @@ export class Relay implements Tenant {
 
   get server(): Server | undefined {
     return this.link.active ? this.link.server : undefined;
+  }
+
+  get toldPids(): ReadonlySet<number> | undefined {
+    return this.link.backends?.toldPids;
   }
 
   get pins(): readonly Pin[] {
@@ -217,6 +222,7 @@ export class Relay implements Tenant {
   leave(): void {
     const { link } = this;
     link.subscription?.close();
+    link.backends?.close();
     if (!link.active) return;
     this.commands.cancel();
     const { server, session, pool } = link;
@@ -257,6 +263,7 @@ export class Relay implements Tenant {
     if (link.server.status === Status.Idle)
       link.prologue.onIdle(link.server.owed.oldestSegment, link.pool.mode === 'session');
     if (link.idle) this.requests.onIdle();
+    link.backends?.onReady();
     if (link.pool.mode === 'statement' && link.server.status !== Status.Idle) {
       this.client.close(NO_TRANSACTION_BLOCKS.message, NO_TRANSACTION_BLOCKS);
     } else {
@@ -270,6 +277,7 @@ export class Relay implements Tenant {
     if (showsSequenceRead(error)) link.pool.catalog.onSequenceRead();
     server.home.meter.add(PoolCell.Errors);
     this.settlement.onError();
+    link.backends?.onError();
     if (server.skipping && this.preamble.syncOwedOnError) {
       if (this.client.streaming)
         this.client.close('its statement could not be prepared for', error.asFatal());
@@ -285,7 +293,10 @@ export class Relay implements Tenant {
   }
 
   onNotification(frame: Frame): boolean {
-    const { subscription, pool, session } = this.link;
+    const { subscription, pool, session, server } = this.link;
+    // A client knows its own notifications by the process id of its greeting.
+    if (frame.int32() === pidOf(server))
+      frame.bytes.writeInt32BE(this.client.pid, frame.start + HEADER_BYTES);
     if (subscription?.onServerNotification(frame)) return true;
     pool.router.onCommitSeen(session);
     return false;

@@ -3,9 +3,11 @@ import type { Statement } from '../session/statement.js';
 import { MAX_GUESSED_TEXT_BYTES } from '../session/suspicion.js';
 import type { Traces } from '../sql/analysis.js';
 import { ANY_EFFECT, type Analysis, Effect, type Shape } from '../sql/analysis.js';
+import type { BackendUse } from '../sql/backend-use.js';
 import { type Command, parseCommand } from '../sql/command.js';
 import { UNKNOWN_SHAPE } from '../sql/shapes.js';
 import { PoolCell } from '../stats/counters.js';
+import { ErrorResponse } from '../wire/error-response.js';
 import type { Frame } from '../wire/frame.js';
 import {
   NO_PARAMETER_TYPES,
@@ -17,10 +19,11 @@ import {
 } from '../wire/frontend.js';
 import { Frontend, HEADER_BYTES, Target } from '../wire/protocol.js';
 import { frameOf } from '../wire/writer.js';
+import { BackendRelay } from './backends/backend-relay.js';
 import { type CommandRelay, standInFor } from './command-relay.js';
 import type { CopyIn } from './copy-in.js';
 import { noteDraw } from './discards.js';
-import { fail, flush, interject } from './exchange.js';
+import { fail, flush, interject, sync } from './exchange.js';
 import type { Link } from './link.js';
 import { closePoolersStatements, onlyDeallocates, prepareNamespace } from './namespace.js';
 import { obstacleOf } from './obstacle.js';
@@ -84,6 +87,7 @@ export class Requests {
   private query(frame: Frame): boolean {
     const shape = readShape(this.link, frame);
     if (frame.remaining === 0) frame.expectEnd();
+    if (shape.backends !== undefined) return this.queryOnBackends(frame, shape, shape.backends);
     const { link, commands } = this;
     const command = shape.command ? this.commandIn(frame, frame.start + HEADER_BYTES) : undefined;
     if (command === undefined) return this.call(frame, shape);
@@ -96,6 +100,34 @@ export class Requests {
     link.unnamed = link.server.statements.unnamed = undefined;
     link.endSegment();
     return true;
+  }
+
+  private queryOnBackends(frame: Frame, shape: Shape, use: BackendUse): boolean {
+    const { link, backends } = this;
+    const text = backends.prepare(use, frame.rewind().string());
+    if (text === undefined) return false;
+    const refused = text instanceof ErrorResponse;
+    if (
+      !refused &&
+      !this.call(
+        frameOf((out) => writeQuery(out, text)),
+        shape,
+      )
+    )
+      return false;
+    if (refused) {
+      fail(link.server, text);
+      sync(link.server, 'client');
+      link.unnamed = undefined;
+      link.endSegment();
+    }
+    if (backends.onSent(use)) link.draining = true;
+    return true;
+  }
+
+  private get backends(): BackendRelay {
+    this.link.backends ??= new BackendRelay(this.link, this.settlement);
+    return this.link.backends;
   }
 
   /** The frame must be just behind the text. */
@@ -171,9 +203,16 @@ export class Requests {
     const traces = tracesOf(frame, analysis.traces);
     const placing = this.preamble.place(frame, shape, analysis, traces);
     if (placing !== 'fits') return placing === 'refused';
+    const use = shape.backends;
+    const other = use && statement && this.backends.prepareBind(use, statement, frame);
+    if (other === 'pending') return false;
     if (!this.preamble.beforeBind(shape, analysis)) return false;
-    const whereabouts = statements.locate(name, statement, analysis);
+    const whereabouts =
+      other === undefined
+        ? statements.locate(name, statement, analysis)
+        : statements.replace(other, analysis);
     if (whereabouts === 'pending') return false;
+    if (use !== undefined && this.backends.onSent(use)) link.drainAfterSegment = true;
 
     this.note(shape, analysis);
     this.noteHistory(frame, shape, traces, statement);
@@ -208,7 +247,7 @@ export class Requests {
     link.segmentOpen = link.segmentBound = true;
     link.prologue.onExecute();
     if (portal === undefined) {
-      link.forward(frame);
+      link.forward(frame, link.backends?.watch(name));
       return true;
     }
     const { shape, analysis, statement } = portal;

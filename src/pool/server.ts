@@ -6,6 +6,7 @@ import type { Frame } from '../wire/frame.js';
 import { writeTerminate } from '../wire/frontend.js';
 import { Backend, HEADER_BYTES, ProtocolError, Status } from '../wire/protocol.js';
 import { ServerHistory } from './history.js';
+import type { PidOwner } from './backends/signal.js';
 import type { Channel, Route } from './host.js';
 import { Journal } from './journal.js';
 import { MAX_GATHERED_BYTES, Peer } from './peer.js';
@@ -109,6 +110,10 @@ export class Server extends Peer {
   /** The catalog's count of surprises when the server was last known to be clean. */
   surprises = 0;
   lastClientId = 0;
+  /** The client for which someone knows its process id. No other may use it. */
+  toldTo: PidOwner | undefined = undefined;
+  /** How many statements have been given its process id to signal, and have yet to end. */
+  signalsUnderWay = 0;
   cancelsUnderWay = 0;
   idleSinceMs = 0;
   /** The size of all the messages that it has sent. */

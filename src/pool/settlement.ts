@@ -64,7 +64,10 @@ export class Settlement {
 
   /** Whether the client has its server only in case it goes on to call currval or lastval. */
   get lingering(): boolean {
-    return this.lingerUntilMs > 0 && this.link.idle && !this.busy && !this.link.subscription?.lent;
+    const { idle, subscription, server } = this.link;
+    return (
+      this.lingerUntilMs > 0 && idle && !this.busy && !subscription?.lent && server.signalsUnderWay === 0
+    );
   }
 
   /** Whether someone waits for the client's server, to use it or to close it. */
@@ -153,6 +156,7 @@ export class Settlement {
   yieldServer(reluctant: boolean): boolean {
     const { link } = this;
     if (this.lingerUntilMs === 0 || !link.idle || link.subscription?.lent) return false;
+    if (link.server.signalsUnderWay > 0) return false;
     if (!this.serverWanted) {
       this.overstayingSinceMs = 0;
       if (reluctant || spent(link.pool, link.server) === undefined) return false;
@@ -261,6 +265,10 @@ export class Settlement {
       pool.host.now() < this.lingerUntilMs
     ) {
       link.endTransactions();
+    } else if (link.server.signalsUnderWay > 0) {
+      // The signal must find the client there.
+      link.endTransactions();
+      this.lingerUntilMs = pool.nowMs;
     } else {
       this.release();
     }

@@ -11,14 +11,16 @@ import { Statement } from '../session/statement.js';
 import type { Analysis, Shape } from '../sql/analysis.js';
 import { shapeOf, TOO_LONG_SHAPE } from '../sql/shapes.js';
 import { PoolCell } from '../stats/counters.js';
+import type { ErrorResponse } from '../wire/error-response.js';
 import type { Frame } from '../wire/frame.js';
 import { NO_PARAMETER_TYPES, readName, readTarget } from '../wire/frontend.js';
 import { Frontend, Target } from '../wire/protocol.js';
-import { close } from './exchange.js';
+import { close, fail } from './exchange.js';
 import type { Link } from './link.js';
 import { occupyName } from './namespace.js';
 import { agreesWith, recordMeaning, refuseAltered, reparse } from './reparse.js';
 import type { Outcome } from './reply-queue.js';
+import { NO_SUCH_STATEMENT } from './server-statements.js';
 import { UnnamedStatement } from './unnamed-statement.js';
 
 /** Beyond this many, a statement whose context is in doubt is taken to have lost it. */
@@ -169,6 +171,13 @@ export class StatementRelay {
     if (!shared.altered) return shared;
     this.closeShared(key);
     refuseAltered(server);
+    return 'refused';
+  }
+
+  /** As `locate`, for a Bind that is to run another statement than the one it names, or to fail. */
+  replace(statement: Statement | ErrorResponse, analysis: Analysis): Whereabouts {
+    if (statement instanceof Statement) return this.locate(NO_SUCH_STATEMENT, statement, analysis);
+    fail(this.link.server, statement);
     return 'refused';
   }
 

@@ -18,7 +18,7 @@ export class Tunnel extends Peer implements Borrower, Tenant, Guest {
   readonly session: Borrower['session'];
   readonly need = NO_NEED;
   readonly ticket: Ticket<Borrower> = new Ticket<Borrower>(this);
-  private server: Server | undefined;
+  server: Server | undefined;
   private requestAtMs: number;
   private closed = false;
 
@@ -26,7 +26,7 @@ export class Tunnel extends Peer implements Borrower, Tenant, Guest {
   constructor(
     channel: Channel,
     private readonly admission: Admission,
-    private readonly pool: Pool,
+    readonly pool: Pool,
     login: Settings,
   ) {
     super(channel);

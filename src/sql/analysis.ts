@@ -5,6 +5,8 @@
  * client sent, so they compare equal to names read from protocol messages.
  */
 
+import type { BackendUse } from './backend-use.js';
+
 /** A set of `Effect` bits. For session state, a bit means "may create or remove". */
 export type Effects = number;
 
@@ -95,6 +97,8 @@ export interface Shape {
   readonly prologue: boolean;
   /** May be one of the statements that the pooler answers itself. */
   readonly command: boolean;
+  /** Undefined unless it shows a process id, signals a backend, or needs a database to itself. */
+  readonly backends: BackendUse | undefined;
   /** The text without its literals and comments, for people to read. */
   describe(): string;
 }

@@ -73,7 +73,7 @@ export class MaskedText {
 
   /** `key` must be the latest that was scanned, and `bytes` must not change while this is in use. */
   constructor(
-    private readonly key: string,
+    readonly key: string,
     private readonly bytes: Buffer,
   ) {}
 

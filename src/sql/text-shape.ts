@@ -1,6 +1,7 @@
 import type { Node } from 'libpg-query';
 import { toText } from '../wire/protocol.js';
 import { type Analysis, type Dialect, Effect, type Resets, type Shape } from './analysis.js';
+import { type BackendUse, readBackendUse } from './backend-use.js';
 import { CodeReader } from './code-reader.js';
 import { noteUnparsable } from './evidence.js';
 import { Footprint } from './footprint.js';
@@ -36,6 +37,7 @@ export class TextShape implements Shape {
   readonly listens: boolean;
   readonly resets: Resets | undefined;
   readonly prologue: boolean;
+  readonly backends: BackendUse | undefined;
   command = false;
   /** Undefined for text that could not be cut into tokens. */
   key: string | undefined = undefined;
@@ -53,6 +55,7 @@ export class TextShape implements Shape {
     this.controlsTransaction = shape.controlsTransaction;
     this.copyIn = shape.copyIn;
     this.listens = shape.listens;
+    this.backends = shape.backends;
     this.resets = shape.resets;
     this.prologue = shape.prologue;
   }
@@ -85,6 +88,7 @@ export class TextShape implements Shape {
       copyIn: statements.some(
         (node) => 'CopyStmt' in node && node.CopyStmt.is_from && !node.CopyStmt.filename,
       ),
+      backends: readBackendUse(statements, text),
       listens: statements.some((node) => 'ListenStmt' in node),
       resets: resets.result(),
       prologue: statements.length > 0 && statements.every((node) => isPrologue(node, text)),
@@ -100,6 +104,7 @@ export class TextShape implements Shape {
       showsData: true,
       controlsTransaction: true,
       copyIn,
+      backends: undefined,
       listens: false,
       resets: undefined,
       prologue: false,

@@ -23,6 +23,7 @@ export class Hubs {
     const encoding = server.reported.get('client_encoding') ?? '';
     // The hosts of a list need not hear each other.
     if (!pool.host.config.sharedListen || pool.retired || pool.spec.destination.hosts) return undefined;
+    if (!expressesAll(encoding, server.reported.get('server_encoding'))) return undefined;
     const hub = this.byEncoding.get(encoding) ?? new Hub(pool, encoding);
     this.byEncoding.set(encoding, hub);
     return hub.open() ? hub : undefined;
@@ -41,4 +42,13 @@ export class Hubs {
   dropAll(reason: string): void {
     for (const servers of this.sets) servers.dropAll(reason);
   }
+}
+
+/** A server ends a connection that hears a payload which its encoding cannot express, and a hub hears every channel. */
+function expressesAll(encoding: string, serverEncoding: string | undefined): boolean {
+  return (
+    encoding === serverEncoding ||
+    encoding === 'SQL_ASCII' ||
+    (encoding === 'UTF8' && serverEncoding !== 'SQL_ASCII')
+  );
 }

@@ -1,0 +1,33 @@
+/** How a worker takes part in the plans of statements that act on other sessions. See pool/backends/plan.ts. */
+
+import type { Register } from '../pool/backends/arrangements.js';
+import type { Coordinator } from '../pool/backends/plan.js';
+import type { Target } from '../pool/backends/signal.js';
+import { Client } from '../pool/client.js';
+import type { Guest } from '../pool/guest.js';
+import { Tunnel } from '../pool/tunnel.js';
+import type { GuestList } from './guest-list.js';
+import type { SupervisorService } from './services.js';
+
+export function coordinatorOf(supervisor: SupervisorService, worker: number): Coordinator {
+  return {
+    prepare: (id, plan) => supervisor.prepare(worker, id, plan),
+    conclude: (id, succeeded) => supervisor.conclude(id, succeeded),
+  };
+}
+
+export function registerOf(guests: GuestList): Register {
+  const targets = (): Target[] => Array.from(guests, ({ guest }) => guest).filter(isTarget);
+  return {
+    targets,
+    targetOf(pid: number): Target | undefined {
+      const guest = guests.withPid(pid);
+      return isTarget(guest) ? guest : targets().findLast(({ toldPids }) => toldPids?.has(pid));
+    },
+  };
+}
+
+/** A console is no session of a server's. */
+function isTarget(guest: Guest | undefined): guest is Client | Tunnel {
+  return guest instanceof Client || guest instanceof Tunnel;
+}
