@@ -5,6 +5,7 @@ import postgresJs from 'postgres';
 import { describe, expect, onTestFinished, test } from 'vitest';
 import { TABLES } from '../../src/admin/console/tables.js';
 import { connect } from '../../src/client/index.js';
+import { BACKEND } from '../support/backend.js';
 import { columnsIn, openConsole, show } from '../support/console.js';
 import {
   bind,
@@ -88,7 +89,7 @@ describe('tables', () => {
     const { pooler, admin } = await start({ settings: { workers, default_pool_size: 2 } });
     const login = (name: string) => pooler.login({ application_name: name });
     const [holder, pinner, waiter] = [await login('holder'), await login('pinner'), await login('waiter')];
-    const pid = await holder.value('BEGIN; SELECT pg_backend_pid()');
+    const pid = await holder.value(`BEGIN; SELECT ${BACKEND}`);
     await pinner.rows('SELECT pg_advisory_lock(1)');
     waiter.send(query('SELECT 1'));
     await expect

@@ -4,6 +4,7 @@ import { execFileSync } from 'node:child_process';
 import { readdirSync } from 'node:fs';
 import { connect } from 'node:net';
 import { afterAll, beforeAll, describe, expect, onTestFinished, test } from 'vitest';
+import { BACKEND } from '../support/backend.js';
 import { type Cluster, startCluster } from '../support/cluster.js';
 import { moduleLibrary } from '../support/module.js';
 import { needProgram } from '../support/outside-programs.js';
@@ -97,7 +98,7 @@ async function fillPool(port: number): Promise<number> {
   const backends = new Set();
   try {
     while (clients.length < POOL_SIZE) clients.push(await RawClient.login(port));
-    for (const client of clients) backends.add(await client.value('BEGIN; SELECT pg_backend_pid()'));
+    for (const client of clients) backends.add(await client.value(`BEGIN; SELECT ${BACKEND}`));
     return backends.size;
   } finally {
     for (const client of clients) client.vanish();

@@ -1,6 +1,7 @@
 /** query_timeout also covers the waits in which no statement of the client's is running. */
 
 import { expect, onTestFinished, test } from 'vitest';
+import { BACKEND } from '../support/backend.js';
 import { closePortal, flush, invoke, parse, sync } from '../support/messages.js';
 import { type Settings, startPoolerProcess } from '../support/pooler-process.js';
 import { usePostgres } from '../support/postgres.js';
@@ -54,7 +55,7 @@ test('a server that falls silent is given up, whatever it has been asked', async
 test('a server that stops reading in the middle of a Parse is given up', async () => {
   const pooler = await startPoolerProcess({}, postgres.port);
   const client = await RawClient.login(pooler.port);
-  const pid = Number(await client.value('BEGIN; SELECT pg_backend_pid()'));
+  const pid = Number(await client.value(`BEGIN; SELECT ${BACKEND}`));
   await reload(pooler, { query_timeout: 0.2 });
 
   process.kill(pid, 'SIGSTOP');

@@ -9,6 +9,7 @@
  */
 
 import { expect, test } from 'vitest';
+import { BACKEND } from '../support/backend.js';
 import { Holders } from '../support/holders.js';
 import { extended, query, sync } from '../support/messages.js';
 import { startTestPooler } from '../support/pooler.js';
@@ -43,7 +44,7 @@ interface Move {
   readonly replies: string[] | undefined;
 }
 
-const WHICH_BACKEND = Buffer.concat([extended('SELECT pg_backend_pid()'), sync]);
+const WHICH_BACKEND = Buffer.concat([extended(`SELECT ${BACKEND}`), sync]);
 
 function history(moves: readonly Move[], owner: number): string {
   const own = moves.filter((move) => move.owner === owner).slice(-6);

@@ -1,4 +1,5 @@
 import { expect, test } from 'vitest';
+import { BACKEND } from '../support/backend.js';
 import { closeStatement, extended, invoke, parse, query, sync } from '../support/messages.js';
 import { startTestPooler } from '../support/pooler.js';
 import { usePostgres } from '../support/postgres.js';
@@ -96,7 +97,7 @@ test('with a sequence_linger of 0 it never does', async () => {
 test('a steady writer leaves a server that is to be closed', async () => {
   const pooler = await startTestPooler(postgres, { settings: { sequence_linger: 600 } });
   const writer = await pooler.login();
-  const write = () => writer.value(`${ORDER} RETURNING pg_backend_pid()`);
+  const write = () => writer.value(`${ORDER} RETURNING ${BACKEND}`);
   const first = await write();
   await pooler.controls.reconnect();
   expect(await writer.value('SELECT lastval() > 0')).toBe('t');

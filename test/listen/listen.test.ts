@@ -156,9 +156,22 @@ test('each listener hears in its own encoding', async () => {
   await utf8.rows(`SET client_encoding = LATIN1`);
   await postgres.admin.rows(`NOTIFY a, 'è'`);
   expect(heard(await utf8.read('A'))).toEqual(['a:è']);
-  await until(() => pooler.pool().pinned === 0);
+  await utf8.rows('RESET client_encoding');
+  await until(() => pooler.pool().pinned === 1);
   await postgres.admin.rows(`NOTIFY a, 'à'`);
   expect(await utf8.read('A')).toHaveLength(1);
+});
+
+test("a payload that a listener's encoding cannot express does not end those of other channels", async () => {
+  const pooler = await startTestPooler(postgres);
+  const latin1 = () => pooler.login({ client_encoding: 'LATIN1' });
+  const [hit, other] = [await latin1(), await latin1()];
+  await hit.rows('LISTEN a');
+  await other.rows('LISTEN b');
+  await postgres.admin.rows(`NOTIFY a, '€'`);
+  expect(errorsOf(await hit.readToEnd())).toMatchObject([{ C: '22P05' }]);
+  await postgres.admin.rows(`NOTIFY b, 'é'`);
+  expect(heard(await other.read('A'))).toEqual(['b:é']);
 });
 
 test('when the shared connection is lost its listeners are disconnected, and it closes when none is left', async () => {

@@ -1,4 +1,5 @@
 import { expect, test } from 'vitest';
+import { BACKEND } from '../support/backend.js';
 import {
   copyData,
   copyDone,
@@ -158,7 +159,7 @@ test('a client that has run something without a Sync keeps its server, and its w
 test('a client that pipelines without pause leaves a server that is to be replaced', async () => {
   const pooler = await startTestPooler(postgres);
   const client = await pooler.login();
-  const where = query('SELECT pg_backend_pid()');
+  const where = query(`SELECT ${BACKEND}`);
   await postgres.admin.rows('SELECT pg_advisory_lock(1)');
   client.send(query('SELECT pg_advisory_xact_lock(1)'), where);
   await postgres.untilBackends(1, `wait_event = 'advisory'`);

@@ -1,6 +1,7 @@
 /** Clients and servers that go away at the worst moment. */
 
 import { describe, expect, test } from 'vitest';
+import { BACKEND } from '../support/backend.js';
 import { copyData, extended, flush, invoke, parse, query, sync, terminate } from '../support/messages.js';
 import { startTestPooler } from '../support/pooler.js';
 import { usePostgres } from '../support/postgres.js';
@@ -84,9 +85,9 @@ describe('a client that vanishes', () => {
 
   test('after setseed has its server closed', async () => {
     const { client, next } = await startSingle();
-    const pid = await client.value('SELECT pg_backend_pid(), setseed(0.5)');
+    const pid = await client.value(`SELECT ${BACKEND}, setseed(0.5)`);
     client.send(terminate);
-    expect(await next.value('SELECT pg_backend_pid()')).not.toBe(pid);
+    expect(await next.value(`SELECT ${BACKEND}`)).not.toBe(pid);
   });
 });
 

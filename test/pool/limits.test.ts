@@ -1,4 +1,5 @@
 import { describe, expect, test } from 'vitest';
+import { BACKEND } from '../support/backend.js';
 import { query } from '../support/messages.js';
 import { startTestPooler, type TestPooler } from '../support/pooler.js';
 import { usePostgres } from '../support/postgres.js';
@@ -106,13 +107,13 @@ describe.each(['server_lifetime', 'server_idle_timeout'])('%s', (setting) => {
     const pooler = await startTestPooler(postgres, { settings: { [setting]: 0.2 } });
     const [pinned, busy, passing] = [await pooler.login(), await pooler.login(), await pooler.login()];
     await pinned.rows('CREATE TEMP TABLE cart AS SELECT 1');
-    const busyPid = await busy.value('BEGIN; SELECT pg_backend_pid()');
+    const busyPid = await busy.value(`BEGIN; SELECT ${BACKEND}`);
     // This server is the last to be used, so by the time it goes the others are overdue.
-    const passingPid = await passing.value(`SET lock_timeout = '4s'; SELECT pg_backend_pid()`);
+    const passingPid = await passing.value(`SET lock_timeout = '4s'; SELECT ${BACKEND}`);
     await postgres.untilBackends(0, `pid = ${passingPid}`);
     expect(await passing.value('SHOW lock_timeout')).toBe('4s');
     expect(await pinned.value('TABLE cart')).toBe('1');
-    expect(await busy.value('SELECT pg_backend_pid(); COMMIT')).toBe(busyPid);
+    expect(await busy.value(`SELECT ${BACKEND}; COMMIT`)).toBe(busyPid);
   });
 });
 
@@ -120,6 +121,6 @@ test('server_lifetime = 0 uses each server once', async () => {
   const pooler = await startTestPooler(postgres, { settings: { server_lifetime: 0, default_pool_size: 1 } });
   const client = await pooler.login();
   const pids = new Set();
-  for (let n = 0; n < 3; n++) pids.add(await client.value('SELECT pg_backend_pid()'));
+  for (let n = 0; n < 3; n++) pids.add(await client.value(`SELECT ${BACKEND}`));
   expect(pids.size).toBe(3);
 });

@@ -1,4 +1,5 @@
 import { describe, expect, test } from 'vitest';
+import { BACKEND } from '../support/backend.js';
 import { extended, invoke, parse, query, sync, terminate } from '../support/messages.js';
 import { startTestPooler } from '../support/pooler.js';
 import { usePostgres } from '../support/postgres.js';
@@ -19,7 +20,7 @@ describe('transaction mode', () => {
   test('serves many clients from one server', async () => {
     const pooler = await startSingle('transaction');
     const clients = await Promise.all(Array.from({ length: 20 }, () => pooler.login()));
-    const pids = await Promise.all(clients.map((client) => client.value('SELECT pg_backend_pid()')));
+    const pids = await Promise.all(clients.map((client) => client.value(`SELECT ${BACKEND}`)));
     expect(new Set(pids).size).toBe(1);
     expect(pooler.pool()).toMatchObject({ clients: 20, waiting: 0, servers: 1, pinned: 0 });
   });
@@ -78,7 +79,7 @@ describe('session mode', () => {
     const backendsOfTwo = async (parameters: Record<string, string>) => {
       const clients = [await pooler.login(parameters), await pooler.login(parameters)];
       const pids = [];
-      for (const client of [...clients, ...clients]) pids.push(await client.value('SELECT pg_backend_pid()'));
+      for (const client of [...clients, ...clients]) pids.push(await client.value(`SELECT ${BACKEND}`));
       return pids;
     };
     const targets: Record<string, string>[] = [{ database: 'kept' }, { user: 'clerk' }];

@@ -3,6 +3,7 @@
 import { setTimeout as delay } from 'node:timers/promises';
 import { describe, expect, test } from 'vitest';
 import { layCable } from '../faults/cable.js';
+import { BACKEND } from '../support/backend.js';
 import { openConsole, show } from '../support/console.js';
 import { bind, execute, parse, query, sync } from '../support/messages.js';
 import { startTestPooler } from '../support/pooler.js';
@@ -13,7 +14,7 @@ import { until } from '../support/until.js';
 
 const postgres = usePostgres('CREATE DATABASE elsewhere');
 const WHERE = 'SELECT current_database()';
-const PID = 'SELECT pg_backend_pid()';
+const PID = `SELECT ${BACKEND}`;
 
 describe.each([1, 2])('with %i workers', (workers) => {
   const start = (options = {}) =>

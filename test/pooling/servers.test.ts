@@ -5,6 +5,7 @@ import { existsSync } from 'node:fs';
 import { join } from 'node:path';
 import { promisify } from 'node:util';
 import { describe, expect, test } from 'vitest';
+import { BACKEND } from '../support/backend.js';
 import { query } from '../support/messages.js';
 import { moduleLibrary } from '../support/module.js';
 import { startTestPooler } from '../support/pooler.js';
@@ -85,8 +86,8 @@ test('a server that fails server_check_query is replaced, and the client knows n
     server_check_query: 'SELECT 1/(pid - pg_backend_pid()) FROM sick',
   };
   const client = await (await startTestPooler(postgres, { settings })).login();
-  const pid = await client.value('INSERT INTO sick VALUES (pg_backend_pid()) RETURNING pid');
-  expect(await client.value('SELECT pg_backend_pid()')).not.toBe(pid);
+  const pid = await client.value(`INSERT INTO sick VALUES (${BACKEND}) RETURNING pid`);
+  expect(await client.value(`SELECT ${BACKEND}`)).not.toBe(pid);
 });
 
 test('a host list spreads the servers, and passes over a host that is down', async () => {

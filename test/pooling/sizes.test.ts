@@ -1,6 +1,7 @@
 /** How many servers and clients a pool, a database and a user may have. */
 
 import { expect, test } from 'vitest';
+import { BACKEND } from '../support/backend.js';
 import { query } from '../support/messages.js';
 import { startTestPooler } from '../support/pooler.js';
 import { usePostgres } from '../support/postgres.js';
@@ -98,5 +99,5 @@ test('server_round_robin uses idle servers in turn', async () => {
   const clients = [await inTransaction(pooler), await inTransaction(pooler)];
   for (const client of clients) await client.rows('COMMIT');
   const pids = new Set();
-  await until(async () => pids.add(await clients[0].value('SELECT pg_backend_pid()')).size >= 2);
+  await until(async () => pids.add(await clients[0].value(`SELECT ${BACKEND}`)).size >= 2);
 });

@@ -14,7 +14,7 @@ const MAX_EXTRA_SERVERS = 8;
 /** A client's statement is looked at only once it has waited this long, which spares the usual one a scan. */
 const PATIENCE_MS = 10;
 /** A longer one waits its turn. */
-const MAX_MESSAGE_BYTES = 8 * 1024;
+const MAX_SIGNAL_BYTES = 8 * 1024;
 
 export class Signallers {
   /** Those that wait, and have no server on its way. */
@@ -59,7 +59,7 @@ function signals({ input, session }: Client): boolean {
   const { heldType, backlog, backlogStart } = input;
   if (heldType !== Frontend.Query && heldType !== Frontend.Parse && heldType !== Frontend.Bind) return false;
   const size = 1 + backlog.readInt32BE(backlogStart + 1);
-  if (size > MAX_MESSAGE_BYTES) return false;
+  if (size > MAX_SIGNAL_BYTES) return false;
   const body = backlog.toString('latin1', backlogStart + HEADER_BYTES, backlogStart + size);
   const [first = '', second = ''] = body.split('\0', 2);
   const text = heldType === Frontend.Query ? first : second;
