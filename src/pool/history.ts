@@ -24,6 +24,7 @@ interface Judged {
   /** All the start-up parameters that it was opened with on its clients' behalf. */
   readonly login: Settings;
   readonly history: ServerHistory;
+  readonly toldTo?: { readonly id: number } | undefined;
 }
 
 const NO_NAMES: ReadonlySet<string> = new Set();
@@ -112,7 +113,11 @@ export class ServerHistory {
 }
 
 /** Why this server will not do, if it will not. */
-export function misfit({ login, history }: Judged, candidate: Candidate): ReplacementReason | undefined {
+export function misfit(
+  { login, history, toldTo }: Judged,
+  candidate: Candidate,
+): ReplacementReason | undefined {
+  if (toldTo !== undefined && toldTo.id !== candidate.id) return 'process id';
   if (!packetFits(login, candidate)) return 'start-up parameters';
   const trace = tracesInTheWay(history, candidate)[0];
   if (trace === undefined) return undefined;

@@ -5,8 +5,6 @@
  * client sent, so they compare equal to names read from protocol messages.
  */
 
-import type { BackendUse } from './backend-use.js';
-
 /** A set of `Effect` bits. For session state, a bit means "may create or remove". */
 export type Effects = number;
 
@@ -75,6 +73,28 @@ export interface Resets {
   readonly names: readonly string[];
   /** Those of `names` that are reset only until the transaction ends (SET LOCAL ... TO DEFAULT). */
   readonly local: readonly string[];
+}
+
+/** A statement that makes, removes or moves a whole database. */
+export interface DatabaseChange {
+  /** The database that no other session may be connected to. */
+  readonly vacated: string;
+  /** Whether the statement's own session may. */
+  readonly template: boolean;
+  /** Whether the statement terminates those that are. */
+  readonly force: boolean;
+  /** The names that mean something else afterwards. */
+  readonly rebound: readonly string[];
+}
+
+/** What a text has to do with backends as such. */
+export interface BackendUse {
+  /** Whether the value of pg_backend_pid() may reach the client. */
+  readonly showsPid: boolean;
+  /** Whether it calls pg_cancel_backend, and pg_terminate_backend. */
+  readonly cancels: boolean;
+  readonly terminates: boolean;
+  readonly databases: readonly DatabaseChange[];
 }
 
 /** What the text alone says. Shared by all texts that differ only in literals that do not matter. */

@@ -2,29 +2,9 @@
 
 import type { DefElem, Node } from 'libpg-query';
 import { toText } from '../wire/protocol.js';
+import type { BackendUse, DatabaseChange } from './analysis.js';
 import type { MaskedText } from './masked-text.js';
 import { isCallTo, nameParts } from './syntax.js';
-
-/** A statement that makes, removes or moves a whole database. */
-export interface DatabaseChange {
-  /** The database that no other session may be connected to. */
-  readonly vacated: string;
-  /** Whether the statement's own session may. */
-  readonly template: boolean;
-  /** Whether the statement terminates those that are. */
-  readonly force: boolean;
-  /** The names that mean something else afterwards. */
-  readonly rebound: readonly string[];
-}
-
-export interface BackendUse {
-  /** Whether the value of pg_backend_pid() may reach the client. */
-  readonly showsPid: boolean;
-  /** Whether it calls pg_cancel_backend, and pg_terminate_backend. */
-  readonly cancels: boolean;
-  readonly terminates: boolean;
-  readonly databases: readonly DatabaseChange[];
-}
 
 /** Spares most texts a second walk. */
 const MENTION = /pg_backend_pid|pg_(?:cancel|terminate)_backend|\bdatabase\b/i;

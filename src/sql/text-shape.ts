@@ -1,7 +1,7 @@
 import type { Node } from 'libpg-query';
 import { toText } from '../wire/protocol.js';
-import { type Analysis, type Dialect, Effect, type Resets, type Shape } from './analysis.js';
-import { type BackendUse, readBackendUse } from './backend-use.js';
+import { type Analysis, type BackendUse, type Dialect, Effect, type Resets, type Shape } from './analysis.js';
+import { readBackendUse } from './backend-use.js';
 import { CodeReader } from './code-reader.js';
 import { noteUnparsable } from './evidence.js';
 import { Footprint } from './footprint.js';

@@ -18,7 +18,13 @@ export const RERUN_CAUSES = ['error', 'stall', 'oversized', 'lost', 'state'] as 
 export const FALLBACK_CAUSES = ['behind', 'unavailable', 'failed'] as const;
 
 /** What a waiting client could have seen on a server that was closed to make room for a fresh one. */
-export const REPLACEMENT_REASONS = ['start-up parameters', 'custom name', 'temp schema', 'library'] as const;
+export const REPLACEMENT_REASONS = [
+  'start-up parameters',
+  'custom name',
+  'temp schema',
+  'library',
+  'process id',
+] as const;
 
 /** Why a statement could use neither a lane nor a replica. The last bars it from lanes only. */
 export const OBSTACLES = [

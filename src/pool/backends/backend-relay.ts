@@ -1,7 +1,7 @@
 /** The part of a relay for statements that have to do with backends as such. A client gets one with its first. */
 
 import { Statement } from '../../session/statement.js';
-import type { BackendUse } from '../../sql/backend-use.js';
+import type { BackendUse } from '../../sql/analysis.js';
 import { findSignalTargets, replaceSignalTargets } from '../../sql/signal-targets.js';
 import { ErrorResponse, SqlState } from '../../wire/error-response.js';
 import type { Frame } from '../../wire/frame.js';
@@ -10,7 +10,6 @@ import { Backend, Status } from '../../wire/protocol.js';
 import { flush } from '../exchange.js';
 import type { Link } from '../link.js';
 import type { Watcher } from '../reply-queue.js';
-import type { Server } from '../server.js';
 import type { Settlement } from '../settlement.js';
 import { type Coordinator, type Plan, type Preparation, pidOf, placeOf } from './plan.js';
 
@@ -29,7 +28,8 @@ const TOO_MANY = ErrorResponse.of(
 interface OpenPlan {
   readonly id: number;
   readonly plan: Plan;
-  readonly server: Server;
+  /** Tells whether a message that is tried again is the same, and for the same server. */
+  readonly key: string;
   readonly prepared: Promise<unknown>;
   preparations: readonly Preparation[] | undefined;
   /** Undefined for a Query. */
@@ -72,12 +72,13 @@ export class BackendRelay {
     this.settlement.endLinger();
     if (this.open.length >= MAX_OPEN_PLANS) return TOO_MANY;
 
-    if (this.next?.server !== server) {
+    const key = [server.id, text, ...pids].join();
+    if (this.next?.key !== key) {
       const { cancels, databases } = use;
       const [route, place] = [server.greeting.route, placeOf(server)];
       const plan = { clientId: client.id, route, place, pids, cancels, sweeps, databases };
       this.dropNext();
-      this.next = this.announce(coordinator, plan, bound?.portal);
+      this.next = this.announce(coordinator, key, plan, bound?.portal);
     }
     const { preparations } = this.next;
     if (preparations === undefined) return undefined;
@@ -150,8 +151,13 @@ export class BackendRelay {
     const { pool, client } = this.link;
     this.dropNext();
     for (const open of this.open.splice(0)) void this.conclude(open);
-    for (const { servers } of this.toldPids.size === 0 ? [] : [pool, ...pool.router.standbys])
-      for (const server of servers.open) server.stale ||= server.toldTo === client;
+    for (const { servers, meter, idle } of this.toldPids.size === 0 ? [] : [pool, ...pool.router.standbys]) {
+      for (const server of [...servers.open].filter(({ toldTo }) => toldTo === client)) {
+        meter.replacement('process id');
+        server.stale = true;
+        if (idle.has(server)) server.close('the client that knew its process id has left');
+      }
+    }
   }
 
   private tellPid(): void {
@@ -163,8 +169,8 @@ export class BackendRelay {
     if (toldPids.size > MAX_TOLD_PIDS) toldPids.delete(oldest);
   }
 
-  private announce(coordinator: Coordinator, plan: Plan, portal: string | undefined): OpenPlan {
-    const { server, pool, client } = this.link;
+  private announce(coordinator: Coordinator, key: string, plan: Plan, portal: string | undefined): OpenPlan {
+    const { pool, client } = this.link;
     const id = pool.host.nextId();
     const prepared = coordinator.prepare(id, plan).then((preparations) => {
       open.preparations = preparations;
@@ -175,7 +181,7 @@ export class BackendRelay {
     const open: OpenPlan = {
       id,
       plan,
-      server,
+      key,
       prepared,
       preparations: undefined,
       portal,

@@ -7,7 +7,7 @@
  * All of this crosses threads, and so is plain data.
  */
 
-import type { DatabaseChange } from '../../sql/backend-use.js';
+import type { DatabaseChange } from '../../sql/analysis.js';
 import type { Route } from '../host.js';
 import type { Server } from '../server.js';
 

@@ -1,4 +1,4 @@
-import type { DatabaseChange } from '../../sql/backend-use.js';
+import type { DatabaseChange } from '../../sql/analysis.js';
 import type { Pool } from '../pool.js';
 import type { Pools } from '../pools.js';
 import { type OpenSubstitute, type Target, terminate } from './signal.js';
