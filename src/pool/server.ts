@@ -221,8 +221,8 @@ export class Server extends Peer {
     }
     this.forwardingRest = false;
     this.bytesReceived += frame.end - frame.start + frame.remaining;
-    if (this.reader?.onReply(frame)) return true;
     const owed = this.owed.first;
+    if (this.reader !== undefined && owed?.audience !== 'pooler' && this.reader.onReply(frame)) return true;
     switch (frame.type) {
       case Backend.ErrorResponse:
         this.onErrorResponse(frame, owed);

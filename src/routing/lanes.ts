@@ -8,7 +8,6 @@
 
 import { cleanUp, isSetUp, replay } from '../pool/errands.js';
 import type { Pool } from '../pool/pool.js';
-import { asOnPrimary } from '../pool/reported.js';
 import type { Server } from '../pool/server.js';
 import { libraryTraces } from '../session/history.js';
 import type { Settings } from '../session/settings.js';
@@ -16,6 +15,7 @@ import type { Shape } from '../sql/analysis.js';
 import type { ErrorResponse } from '../wire/error-response.js';
 import { Batch, type Dispatcher } from './batch.js';
 import { Lane, type LaneListener } from './lane.js';
+import type { Likeness } from './likeness.js';
 import { LoneRead } from './lone-read.js';
 import type { Read } from './read.js';
 import { RoundTrip } from './round-trip.js';
@@ -57,7 +57,11 @@ export class Lanes implements Dispatcher, LaneListener {
   private usualMs = 0;
   private watching = false;
 
-  constructor(private readonly pool: Pool) {
+  /** A pool on a replica has a `likeness`. */
+  constructor(
+    private readonly pool: Pool,
+    private readonly likeness?: Likeness,
+  ) {
     this.roundTrip = new RoundTrip(pool.host);
   }
 
@@ -137,9 +141,7 @@ export class Lanes implements Dispatcher, LaneListener {
       server.disown(batch.session.settings);
       server.lastClientId = 0;
       if (!isSetUp(server, batch.session)) this.prepare(batch, server);
-      else if (reads.length > 1) this.start(reads, batch, server);
-      else if (first.transaction) this.handOver(first, batch, server);
-      else this.runAlone(first, batch, server);
+      else this.run(reads, batch, server);
     }
   }
 
@@ -162,15 +164,23 @@ export class Lanes implements Dispatcher, LaneListener {
     }
   };
 
+  private run(reads: readonly Read[], batch: Batch, server: Server): void {
+    const first = reads[0] as Read;
+    if (this.likeness?.isDue(server)) {
+      // A transaction cannot be run again, so it waits for the answer.
+      this.likeness.check(server, first.transaction ? () => this.dispatch(batch, server) : undefined);
+      if (first.transaction) return;
+    }
+    if (reads.length > 1) this.start(reads, batch, server);
+    else if (first.transaction) this.handOver(first, batch, server);
+    else this.runAlone(first, batch, server);
+  }
+
   /** Declines a read that has ceased to be one that this server can run for its client. */
   private stillFits(read: Read, server: Server): boolean {
-    const { statement, session } = read;
+    const { statement } = read;
     const altered = statement !== undefined && server.statements.shared.get(statement.key)?.altered === true;
-    // A replica whose defaults differ, such as its time zone, would give other answers.
-    const alien =
-      this.pool.spec.standby &&
-      server.settings === session.settings &&
-      asOnPrimary(server, session).key !== session.reported.key;
+    const alien = this.likeness?.allows(read, server) === false;
     if (altered || alien || read.epoch !== this.pool.catalog.epoch) read.decline();
     return read.client !== undefined;
   }

@@ -1,6 +1,6 @@
 import type { Credentials } from '../auth/credentials.js';
 import type { Address } from '../config/config.js';
-import { askPrepared } from '../pool/exchange.js';
+import { askPrepared, query } from '../pool/exchange.js';
 import type { Host } from '../pool/host.js';
 import type { Destination } from '../pool/pool-spec.js';
 import type { Server } from '../pool/server.js';
@@ -14,6 +14,12 @@ import { readStanding, STANDING_SQL, type Standing } from './standing.js';
 const SILENCE_MS = 1_000;
 const TIMEOUT_MS = 5_000;
 const RECONNECT_DELAY_MS = 100;
+
+/** A digest of what, beside the configuration files, decides which settings a session starts with. */
+const DEFAULTS_SQL = `SELECT pg_catalog.sum(pg_catalog.hashtext(entry)) FROM (
+  SELECT setting::pg_catalog.text FROM pg_catalog.pg_db_role_setting setting
+  UNION ALL SELECT extname OPERATOR(pg_catalog.||) extversion FROM pg_catalog.pg_extension) entries (entry)`;
+const DEFAULTS_INTERVAL_MS = 500;
 
 const PARAMETERS = Settings.of([
   ['application_name', 'pgtether monitor'],
@@ -42,6 +48,10 @@ export class Monitor implements ServerSetListener {
   run: object = {};
   lag = new Lag();
   askedAtMs = Number.NEGATIVE_INFINITY;
+  /** Rises whenever the settings that a session starts with may have changed. */
+  reconfigurations = 0;
+  private defaultsDigest: string | null | undefined;
+  private defaultsDueAtMs = 0;
   private readonly servers: ServerSet;
   private server: Server | undefined;
   private prepared = false;
@@ -73,12 +83,15 @@ export class Monitor implements ServerSetListener {
     const onAnswer = this.listener.onAsking(this);
     this.asking = true;
     this.askedAtMs = host.now();
+    if (this.askedAtMs >= this.defaultsDueAtMs) this.askDefaults(server);
     askPrepared(server, 'standing', this.prepared ? undefined : STANDING_SQL, ({ rows: [row], error }) => {
       if (server !== this.server) return;
       this.asking = false;
       if (error !== undefined || row === undefined)
         return server.close(error?.message ?? 'it gave no answer');
-      this.standing = readStanding(row);
+      const standing = readStanding(row);
+      if (standing.loadedAt !== this.standing?.loadedAt) this.reconfigurations++;
+      this.standing = standing;
       this.heard = true;
       onAnswer();
     });
@@ -117,6 +130,16 @@ export class Monitor implements ServerSetListener {
   }
 
   onRoom(): void {}
+
+  private askDefaults(server: Server): void {
+    this.defaultsDueAtMs = this.askedAtMs + DEFAULTS_INTERVAL_MS;
+    query(server, DEFAULTS_SQL, ({ rows }) => {
+      const digest = rows[0]?.[0];
+      if (server !== this.server || digest === this.defaultsDigest) return;
+      this.defaultsDigest = digest;
+      this.reconfigurations++;
+    });
+  }
 
   private connect(): void {
     const { servers, address } = this;

@@ -14,10 +14,12 @@ import type { Server } from '../pool/server.js';
 import { Mark } from '../session/marks.js';
 import type { Session } from '../session/session.js';
 import type { Command } from '../sql/command.js';
+import type { FallbackCause } from '../stats/counters.js';
 import { PoolCell } from '../stats/counters.js';
 import type { Frame } from '../wire/frame.js';
 import { takeCommand } from './command-flight.js';
 import { runCommand } from './commands.js';
+import type { HostDefaults } from './host-defaults.js';
 import { Lanes } from './lanes.js';
 import { Lineage } from './lineage.js';
 import { Marker } from './marker.js';
@@ -63,7 +65,9 @@ class ReadRouter implements Router, Chooser, TopologyListener {
   ) {
     const hosts = topology.lone ? [] : topology.monitors;
     this.lanes = new Lanes(pool);
-    this.replicas = hosts.map((monitor) => new Replica(pool, this, topology, monitor));
+    const primaryDefaults = (): HostDefaults =>
+      (this.replicas[hosts.indexOf(topology.primary)] as Replica).defaults;
+    this.replicas = hosts.map((monitor) => new Replica(pool, this, topology, monitor, primaryDefaults));
     this.standbys = this.replicas.map((replica) => replica.pool);
     this.gate = pool.gate = topology.lone ? undefined : new PrimaryGate(pool, topology);
     this.marker = new Marker(pool, topology);
@@ -75,7 +79,10 @@ class ReadRouter implements Router, Chooser, TopologyListener {
   }
 
   get connections(): number {
-    const own = this.replicas.reduce((sum, { pool }) => sum + pool.servers.connections, 0);
+    const own = this.replicas.reduce(
+      (sum, { pool, defaults }) => sum + pool.servers.connections + defaults.survey.connections,
+      0,
+    );
     return this.topology.used
       ? own
       : this.topology.monitors.reduce((sum, { connections }) => sum + connections, own);
@@ -144,7 +151,10 @@ class ReadRouter implements Router, Chooser, TopologyListener {
     if (this.closed) return;
     this.closed = true;
     this.topology.leave(this, reason);
-    for (const replica of this.replicas) replica.drop(reason);
+    for (const replica of this.replicas) {
+      replica.drop(reason);
+      replica.defaults.survey.stop(reason);
+    }
   }
 
   hosts(): HostState[] {
@@ -168,7 +178,7 @@ class ReadRouter implements Router, Chooser, TopologyListener {
     replica.add(read);
   }
 
-  onPrimaryChosen(read: Read, cause?: 'behind' | 'unavailable'): void {
+  onPrimaryChosen(read: Read, cause?: FallbackCause): void {
     if (cause !== undefined) this.pool.meter.fallback(cause);
     read.observer = this.observers.get(undefined);
     this.lanes.add(read);

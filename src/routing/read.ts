@@ -66,6 +66,7 @@ export class Read implements RoutedRequest {
     /** Whether it reaches nothing but listed built-in functions, and so may share a transaction. */
     readonly builtin: boolean,
     readonly traces: Traces | undefined,
+    readonly settingsRead: readonly string[],
     /** The catalog's epoch when it was found to be a plain read. */
     readonly epoch: number,
   ) {
@@ -94,9 +95,9 @@ export class Read implements RoutedRequest {
     }
     const shape = statement?.shape ?? shapeOf(frame.bytes, flight.textStart, flight.textEnd, session.dialect);
     const { epoch } = catalog;
-    const { read, foldsUserCode, traces } = catalog.analyze(shape);
+    const { read, foldsUserCode, traces, settingsRead } = catalog.analyze(shape);
     if (read === 'no' || (statement !== undefined && foldsUserCode)) return undefined;
-    return new Read(client, shape, statement, read === 'builtin', traces, epoch);
+    return new Read(client, shape, statement, read === 'builtin', traces, settingsRead, epoch);
   }
 
   /** Returns a read that stands for a transaction, if this message begins one that a standby can run. */
@@ -113,7 +114,7 @@ export class Read implements RoutedRequest {
     const text =
       frame.type === Frontend.Bind ? client.session.statements.get(readName(frame))?.text : frame.string();
     if (!BEGIN_READ_ONLY.test(text ?? '')) return undefined;
-    const read = new Read(client, UNKNOWN_SHAPE, undefined, false, undefined, catalog.epoch);
+    const read = new Read(client, UNKNOWN_SHAPE, undefined, false, undefined, [], catalog.epoch);
     read.transaction = true;
     return read;
   }

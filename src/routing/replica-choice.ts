@@ -1,5 +1,6 @@
 import { Mark } from '../session/marks.js';
 import type { Session } from '../session/session.js';
+import type { FallbackCause } from '../stats/counters.js';
 import { laterLsn } from '../wire/lsn.js';
 import type { Monitor } from './monitor.js';
 import type { Read } from './read.js';
@@ -15,7 +16,7 @@ export interface Chooser {
   readonly replicas: readonly Replica[];
   now(): number;
   onReplicaChosen(read: Read, replica: Replica): void;
-  onPrimaryChosen(read: Read, cause: 'behind' | 'unavailable'): void;
+  onPrimaryChosen(read: Read, cause: FallbackCause): void;
 }
 
 /**
@@ -44,15 +45,20 @@ export class ReplicaChoice implements Waiter {
     const nowMs = chooser.now();
     let best: Replica | undefined;
     let awaited: Replica | undefined;
-    let available = false;
+    let cause: FallbackCause = 'unavailable';
 
     for (const replica of chooser.replicas) {
       const { monitor } = replica;
       const position = replica.position(nowMs);
       const least = monitor.run === seenOn ? 0n : floor;
       const known = mark !== undefined && least !== undefined;
-      available ||= position !== undefined;
-      if (known && position !== undefined && position >= mark && position >= least) {
+      const verdict = position === undefined ? 'alike' : replica.likeness.judge(read, nowMs);
+      if (verdict === 'unlike' && cause === 'unavailable') cause = 'settings';
+      if (verdict === 'unlike' || verdict === 'unknown') continue;
+      if (position !== undefined) cause = 'behind';
+      if (verdict === 'awaited') {
+        if (replica.isPromising(nowMs)) awaited ??= replica;
+      } else if (known && position !== undefined && position >= mark && position >= least) {
         if (best === undefined || isLessBusy(replica, best)) best = replica;
       } else if (replica.isPromising(nowMs)) {
         if (awaited === undefined || isLessBusy(replica, awaited)) awaited = replica;
@@ -68,7 +74,7 @@ export class ReplicaChoice implements Waiter {
     if (!expired && awaited !== undefined && (best === undefined || best.load > 2 * awaited.load + 1))
       return false;
     if (best !== undefined) chooser.onReplicaChosen(read, best);
-    else chooser.onPrimaryChosen(read, available ? 'behind' : 'unavailable');
+    else chooser.onPrimaryChosen(read, cause);
     return true;
   }
 }

@@ -4,7 +4,9 @@ import type { Gate, HostState, Router } from '../pool/router.js';
 import type { Server } from '../pool/server.js';
 import { ErrorResponse, SqlState } from '../wire/error-response.js';
 import type { Lsn } from '../wire/lsn.js';
+import { HostDefaults } from './host-defaults.js';
 import { Lanes } from './lanes.js';
+import { Likeness } from './likeness.js';
 import type { Monitor } from './monitor.js';
 import type { Read } from './read.js';
 import { readStanding, STANDING_SQL } from './standing.js';
@@ -20,6 +22,8 @@ export class Replica implements Gate {
   /** Rises with each read that any replica is given. */
   chosenAt = 0;
   readonly pool: Pool;
+  readonly defaults: HostDefaults;
+  readonly likeness: Likeness;
   private readonly lanes: Lanes;
   private shunnedUntilMs = 0;
 
@@ -28,12 +32,15 @@ export class Replica implements Gate {
     router: Router,
     private readonly topology: Topology,
     readonly monitor: Monitor,
+    primaryDefaults: () => HostDefaults,
   ) {
     const { host, spec, catalog, quotas } = primary;
     const destination = { ...spec.destination, address: monitor.address };
     this.pool = new Pool(host, { ...spec, destination, standby: true }, catalog, quotas, () => router);
     this.pool.gate = this;
-    this.lanes = new Lanes(this.pool);
+    this.defaults = new HostDefaults(primary, monitor, () => topology.waitlist.review());
+    this.likeness = new Likeness(this.pool, this.defaults, primaryDefaults);
+    this.lanes = new Lanes(this.pool, this.likeness);
   }
 
   /** How many servers are in use or wanted. */
@@ -73,6 +80,7 @@ export class Replica implements Gate {
     const { servers, spec } = this.pool;
     const { maxLagMs } = spec.replicaPolicy;
     this.pool.tick(nowMs);
+    this.defaults.survey.tick(nowMs);
     if (maxLagMs === 0 || (this.monitor.lag.ms ?? 0) <= maxLagMs) return;
     for (const server of [...servers.open].filter(({ reader }) => reader !== undefined)) {
       servers.cancel(server, () => {});

@@ -130,8 +130,8 @@ test('a replica that has no room for more connections is not waited for', async 
   const client = await pooler.login(user);
   await until(async () => {
     await client.rows(READ);
-    const { failed, unavailable } = pooler.pool('postgres', 'rationed').fallbacks;
-    return failed > 0 && unavailable > 0;
+    const refused = pooler.logged.some((line) => line.includes('too many connections'));
+    return refused && pooler.pool('postgres', 'rationed').fallbacks.unavailable > 0;
   });
   for (const hog of hogs) hog.vanish();
   await untilServing(pooler, client);

@@ -74,18 +74,6 @@ test("a replica's answers are the primary's, under the client's settings", async
   expect(replicaReads(pooler)).toBe(before + 2);
 });
 
-test('a replica with another time zone gives no other answers', async () => {
-  await standby.configure('TimeZone', 'Asia/Tokyo');
-  const pooler = await set.startPooler({ settings: { replica_wait_timeout: PATIENT_WAIT } });
-  const client = await pooler.login();
-  const sql = `SELECT timestamptz '2001-02-03 04:05Z'`;
-  const expected = await primary.admin.value(sql);
-  await until(async () => {
-    expect(await client.value(sql)).toBe(expected);
-    return failed(pooler) + replicaReads(pooler) > 3;
-  });
-});
-
 test.each([
   'SELECT last_value FROM counter',
   `SELECT last_value FROM pg_sequences WHERE sequencename = 'counter'`,

@@ -79,7 +79,7 @@ function standing({ state: { standby, version } }: Call): Rows {
   const rest = standby
     ? ['t', '7', '1', null, null, '0']
     : ['f', '7', null, '000000010000000000000001', lsn, null];
-  return [[lsn, '8192', '16777216', ...rest]];
+  return [[lsn, '8192', '16777216', ...rest, '01']];
 }
 
 const question = (pattern: RegExp, run: Verb['run']): Verb => ({
@@ -94,6 +94,10 @@ export const INTROSPECTION: readonly Verb[] = [
     sql.split(' UNION ALL ').flatMap((arm) => answerProbe(state, arm)),
   ),
   question(/^SELECT CASE WHEN pg_catalog\.pg_is_in_recovery/, standing),
+  // The hosts have equal settings, and never reload.
+  question(/^SELECT \S+timestamptz_send\(pg_catalog\.pg_conf_load_time/, () => [['01']]),
+  question(/^SELECT \S+timestamptz_send\(pg_catalog\.now/, () => [['02']]),
+  question(/^SELECT (?:pg_catalog\.(?:sum|fmgr_c_validator)\(|name, setting FROM)/, () => []),
   question(CATALOG_QUERY, () => CATALOG),
   question(/^SELECT pg_catalog\.xid\(/, () => [['700']]),
   question(/^SELECT pg_catalog\.encode\(.* found$/s, () => [[hex('app.tenant')]]),

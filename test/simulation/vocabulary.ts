@@ -224,7 +224,7 @@ const VERBS: readonly Verb[] = [
     tag: 'SELECT 1',
     column: 'current_setting',
     run: ({ state, args: [list] }) => [
-      Array.from(list.matchAll(/'(\w+)'/g), ([, name]) => state.get(name) ?? ''),
+      Array.from(list.matchAll(/'([\w.]+)'/g), ([, name]) => state.get(name) ?? ''),
     ],
   },
   { pattern: /^select 1$/, tag: 'SELECT 1', column: 'one', run: () => [['1']] },
