@@ -15,7 +15,6 @@
 #include "catalog/objectaccess.h"
 #include "commands/prepare.h"
 #include "tcop/utility.h"
-#include "utils/fmgroids.h"
 
 #include "internal.h"
 
@@ -122,8 +121,7 @@ on_object_access(ObjectAccessType access, Oid classId, Oid objectId,
 			temp_note_drop(classId, objectId, subId);
 			break;
 		case OAT_FUNCTION_EXECUTE:
-			if (objectId == F_SETSEED)
-				irreversible_note();
+			irreversible_note_call(objectId);
 			break;
 		default:
 			break;

@@ -44,6 +44,7 @@ extern void hooks_install(void);
 /* irreversible.c */
 extern void irreversible_install(void);
 extern void irreversible_note(void);
+extern void irreversible_note_call(Oid function);
 extern bool irreversible_happened(void);
 
 /* listen.c */

@@ -40,6 +40,8 @@ const SEGMENTS_PER_TURN = 256;
 /** A statement is kept until its Parse is answered, and a server that is not asked for them holds back a thousand answers. */
 const MAX_UNANSWERED_PARSE_BYTES = 16 * 1024 * 1024;
 
+const OUTLASTS_ROLLBACK = Effect.External | Effect.SequenceWrite;
+
 const NO_TRANSACTION_BLOCKS = ErrorResponse.of(
   'FATAL',
   SqlState.ProtocolViolation,
@@ -234,9 +236,11 @@ export class Relay implements Tenant {
       !link.subscription?.lent &&
       pool.mode !== 'session' &&
       session.suspicion.effects === 0;
-    // A direct connection would finish what was sent. That is cut short only where nothing could commit.
-    const futile =
+    // A direct connection would finish what was sent. That is cut short only where nothing of it could last.
+    const uncommitted =
       (link.effects & ~Effect.Settings) === 0 || (server.status !== Status.Idle && !this.commitSent());
+    const futile =
+      uncommitted && (link.effects & OUTLASTS_ROLLBACK) === 0 && link.catalogEpoch === pool.catalog.epoch;
     const indelible = session.held & Effect.Indelible;
     if (session.suspicion.effects & Effect.TempObjects) server.history.add(TEMP_SCHEMA);
     this.settlement.detach();

@@ -4,7 +4,7 @@ import { MAX_GUESSED_TEXT_BYTES } from '../session/suspicion.js';
 import type { Traces } from '../sql/analysis.js';
 import { ANY_EFFECT, type Analysis, type BackendUse, Effect, type Shape } from '../sql/analysis.js';
 import { type Command, parseCommand } from '../sql/command.js';
-import { UNKNOWN_SHAPE } from '../sql/shapes.js';
+import { shapeOfArguments, UNKNOWN_SHAPE } from '../sql/shapes.js';
 import { PoolCell } from '../stats/counters.js';
 import { ErrorResponse } from '../wire/error-response.js';
 import type { Frame } from '../wire/frame.js';
@@ -318,10 +318,9 @@ export class Requests {
     const { server, session, pool } = link;
     const harmless = (session.held & Effect.SqlPrepared) === 0 && onlyDeallocates(analysis);
     session.suspicion.add(analysis, harmless ? 0 : effects);
-    session.unnamedSettings ||= analysis.computesSettingName;
+    this.noteUnseenState(analysis);
     if (shape.resets?.all && !analysis.computesSettingName && link.idle) session.unnamedSettings = false;
     link.resetSent ||= shape.resets !== undefined;
-    session.held |= effects & Effect.Indelible;
     if (analysis.namesSequenceRead) pool.catalog.onSequenceRead();
     if (effects & Effect.SequenceWrite) noteDraw(link, analysis.traces?.setsSequence === true);
     if (effects & Effect.ParseContext) {
@@ -366,9 +365,22 @@ export class Requests {
     for (const position of positions) suspicion.addSettingName(values[position] ?? undefined);
     if (!analysis.otherSettings) return;
     const start = frame.start + HEADER_BYTES;
-    suspicion.guessNames(
-      frame.bytes.toString('latin1', start, Math.min(frame.end, start + MAX_GUESSED_TEXT_BYTES)),
+    const message = frame.bytes.toString(
+      'latin1',
+      start,
+      Math.min(frame.end, start + MAX_GUESSED_TEXT_BYTES),
     );
-    suspicion.guessNames(boundText ?? '');
+    for (const text of [message, boundText?.slice(0, MAX_GUESSED_TEXT_BYTES) ?? '']) {
+      suspicion.guessNames(text);
+      if (analysis.runsComputedSql)
+        this.noteUnseenState(this.link.pool.catalog.analyze(shapeOfArguments(text)));
+    }
+  }
+
+  /** No probe would find these. */
+  private noteUnseenState({ effects, computesSettingName }: Analysis): void {
+    const { session } = this.link;
+    session.unnamedSettings ||= computesSettingName;
+    session.held |= effects & Effect.Indelible;
   }
 }

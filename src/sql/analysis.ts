@@ -25,10 +25,12 @@ export const Effect = {
   Write: 1 << 8,
   /** Changes a setting, if only until the transaction ends, that bears on how later text is parsed. */
   ParseContext: 1 << 9,
+  /** Does what no rollback undoes, sequences aside: writes a file, signals a backend, reaches another server. */
+  External: 1 << 10,
   /** DDL that can change the catalog picture. */
-  Ddl: 1 << 10,
-  /** State that can be neither seen nor undone, such as setseed and LOAD. Set only where it is named. */
-  Indelible: 1 << 11,
+  Ddl: 1 << 11,
+  /** State that can be neither seen nor undone, such as a seed or a temporary slot. Set only where it is named. */
+  Indelible: 1 << 12,
 } as const;
 
 /** What is assumed of code that cannot be read. `Ddl` and `Indelible` need evidence. */
@@ -191,8 +193,10 @@ export interface Analysis {
   readonly otherSettings: boolean;
   /** Whether it is seen to reset a setting, which for a custom one cannot be told from setting it to ''. */
   readonly resetsSettings: boolean;
-  /** Whether the text itself gives set_config a computed name, which no probe could ask for. */
+  /** Whether it is seen to set a computed name for the session, which no probe could ask for. */
   readonly computesSettingName: boolean;
+  /** Whether it reaches code that may run its arguments as SQL. */
+  readonly runsComputedSql: boolean;
   /** Whether it reaches an immutable function of the user's, whose result a plan may keep. */
   readonly foldsUserCode: boolean;
   /** In the order of the text. */

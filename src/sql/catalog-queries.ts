@@ -83,6 +83,8 @@ function addRow(catalog: Catalog, kind: RowKind, row: Row): void {
         source: row[5] ?? undefined,
         settings: text(6),
         takesRow: text(7) === 't',
+        strict: text(8) === 't',
+        parallelSafe: text(9) === 's',
       });
       break;
     case 'link':

@@ -76,7 +76,8 @@ const OBJECTS: readonly Source[] = [
     kind: 'routine',
     columns: `p.oid, proname, provolatile, (SELECT lanname FROM pg_language l WHERE l.oid = prolang),
       coalesce(probin, CASE WHEN octet_length(prosrc) <= ${MAX_BODY_BYTES} THEN prosrc END), proconfig,
-      pronargs - pronargdefaults <= 1 AND (SELECT typtype IN ('c', 'd', 'p') FROM pg_type t WHERE t.oid = proargtypes[0])`,
+      pronargs - pronargdefaults <= 1 AND (SELECT typtype IN ('c', 'd', 'p') FROM pg_type t WHERE t.oid = proargtypes[0]),
+      proisstrict, proparallel`,
     rows: USER_ROUTINES,
     version: 'oid, xmin',
   },
@@ -272,6 +273,31 @@ const TYPE_LINKS: readonly Source[] = [
   ),
 ];
 
+/** Libraries that are loaded without a call by name: for a type's input and output, an index, a foreign table. */
+const LIBRARY_LINKS: readonly Source[] = [
+  links({
+    owner: 'oid',
+    verbs: "'value'",
+    targets: "'load#' || typinput::oid",
+    rows: `${USER_TYPES} AND typinput::oid ${USER}`,
+  }),
+  links({
+    owner: 'indrelid',
+    verbs: "'select'",
+    targets: "(SELECT 'load#' || max(amproc::oid) FROM pg_amproc WHERE amprocfamily = opcfamily)",
+    rows: `pg_depend JOIN pg_index ON indexrelid = objid JOIN pg_opclass o ON o.oid = refobjid
+      WHERE refclassid = 'pg_opclass'::regclass AND refobjid ${USER} AND classid = 'pg_class'::regclass
+      AND ${lastingRelation('indrelid')}`,
+    version: 'objid, refobjid',
+  }),
+  links({
+    owner: 'ftrelid',
+    verbs: "'select'",
+    targets: "'load#' || fdwhandler",
+    rows: 'pg_foreign_table JOIN pg_foreign_server s ON s.oid = ftserver JOIN pg_foreign_data_wrapper w ON w.oid = srvfdw',
+  }),
+];
+
 const ROUTINE_LINKS: readonly Source[] = [
   links({
     owner: 'oid',
@@ -300,4 +326,10 @@ const ROUTINE_LINKS: readonly Source[] = [
   }),
 ];
 
-export const SOURCES: readonly Source[] = [...OBJECTS, ...RELATION_LINKS, ...TYPE_LINKS, ...ROUTINE_LINKS];
+export const SOURCES: readonly Source[] = [
+  ...OBJECTS,
+  ...RELATION_LINKS,
+  ...TYPE_LINKS,
+  ...LIBRARY_LINKS,
+  ...ROUTINE_LINKS,
+];

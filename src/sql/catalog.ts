@@ -5,13 +5,14 @@ import {
   COMPUTED,
   dependsOnArguments,
   isListedBuiltin,
+  leavesState,
   noteBuiltinFunction,
   noteCall,
-  noteCompiledFunction,
   noteSystemRelation,
   type Volatility,
 } from './builtins.js';
 import { CodeReader } from './code-reader.js';
+import { libraryName, noteCompiledFunction, noteLibrary } from './compiled.js';
 import { Footprint, type Reference, type RelationVerb, type Verb } from './footprint.js';
 import { STANDARD_DIALECT } from './masked-text.js';
 import { readNodeTree } from './node-tree.js';
@@ -34,12 +35,15 @@ export interface Routine {
   readonly volatility: Volatility;
   /** Undefined for a built-in function. */
   readonly language: string | undefined;
-  /** Undefined when it is too long. Empty for BEGIN ATOMIC, whose body is a link's tree. For C, the library. */
+  /** Undefined when it is too long. Empty for BEGIN ATOMIC, whose body is a link's tree. For C, the library's path. */
   readonly source: string | undefined;
   /** Its SET clauses, as the text of an array. */
   readonly settings: string;
   /** Whether t.name can be a call to it. */
   readonly takesRow: boolean;
+  /** Whether a NULL argument keeps it from running. */
+  readonly strict: boolean;
+  readonly parallelSafe: boolean;
 }
 
 /** Says that using an object in one of some ways also uses other objects, or runs a stored tree. */
@@ -67,6 +71,7 @@ export class Catalog {
   private readonly links = new Map<string, Link[]>();
   /** The OIDs with each name, in all schemas, for search_path is not known. */
   private readonly names = new Map<`${Namespace} ${string}`, string[]>();
+  private readonly operatorRoutines = new Set<string>();
   /** Only references by OID are kept, so the size of the catalog is the limit. */
   private readonly footprints = new Map<Reference, Footprint>();
 
@@ -83,6 +88,7 @@ export class Catalog {
   /** An operator is entered with the OID of its function. */
   addName(namespace: Namespace, name: string, oid: string): void {
     append(this.names, `${namespace} ${name}`, oid);
+    if (namespace === 'operator') this.operatorRoutines.add(oid);
   }
 
   addLink(oid: string, link: Link): void {
@@ -102,6 +108,14 @@ export class Catalog {
     return footprint;
   }
 
+  /** The settings that every function of this name sets before it does anything else. */
+  namesSetFirstBy(name: string): string[] {
+    const [first = [], ...others] = this.lookUp('routine', name).map((oid) =>
+      this.routines.get(oid)?.strict ? [] : [...this.footprintOf(`call#${oid}`).leadingNames],
+    );
+    return first.filter((setting) => others.every((names) => names.includes(setting)));
+  }
+
   private lookUp(namespace: Namespace, name: string): readonly string[] {
     return this.names.get(`${namespace} ${name}`) ?? [];
   }
@@ -115,14 +129,25 @@ export class Catalog {
     switch (verb) {
       case 'call': {
         const routines = this.lookUp('routine', name);
-        // The call site has already told what such a built-in function does there.
-        referTo('call', dependsOnArguments(name) ? routines.filter((oid) => !isBuiltIn(oid)) : routines);
+        // The call site has already told what such a function does there.
+        referTo(
+          'call',
+          dependsOnArguments(name)
+            ? routines.filter((oid) => !isBuiltIn(oid) && this.libraryOf(oid) !== 'isn')
+            : routines,
+        );
         const isCast = referTo('coerce', this.lookUp('type', name));
         if (routines.length > 0 || isCast) break;
         if (isListedBuiltin(name)) noteBuiltinFunction(name, 'volatile', footprint);
-        else footprint.doesAnything();
+        else footprint.doesAnything().runsComputedSql = true;
         break;
       }
+      case 'mention':
+        referTo(
+          'call',
+          this.lookUp('routine', name).filter((oid) => !isBuiltIn(oid)),
+        );
+        break;
       case 'attribute':
         referTo(
           'call',
@@ -163,6 +188,7 @@ export class Catalog {
   private use(verb: Verb, oid: string): Footprint {
     const footprint = new Footprint();
     if (verb === 'call') this.noteRoutine(oid, footprint);
+    else if (verb === 'load') noteLibrary(this.libraryOf(oid), footprint);
     else if (verb === 'coerce') footprint.refersTo(`value#${oid}`);
     else if (isRelationVerb(verb)) this.noteRelation(verb, oid, footprint);
 
@@ -196,9 +222,21 @@ export class Catalog {
     } else if (routine.language === undefined) {
       noteBuiltinFunction(routine.name, routine.volatility, footprint);
       this.noteCallSite(oid, UNSEEN_ARGUMENTS, footprint);
+    } else if (routine.language === 'c' || routine.language === 'internal') {
+      const library = this.libraryOf(oid);
+      noteSetClauses(routine, footprint);
+      noteCompiledFunction({ ...routine, library, isOperator: this.operatorRoutines.has(oid) }, footprint);
+      // The source of an internal function is the name of a built-in one.
+      if (library === undefined && leavesState(routine.source ?? '')) footprint.does(Effect.Indelible);
     } else {
-      noteUserRoutine(routine, routine.language, footprint);
+      noteSetClauses(routine, footprint);
+      noteBody(routine, routine.language, footprint);
     }
+  }
+
+  private libraryOf(oid: string): string | undefined {
+    const routine = this.routines.get(oid);
+    return routine?.language === 'c' ? libraryName(routine.source ?? '') : undefined;
   }
 
   /** Returns whether the function is one whose arguments tell all. */
@@ -210,21 +248,18 @@ export class Catalog {
   }
 }
 
-function noteUserRoutine(routine: Routine, language: string, footprint: Footprint): void {
-  const { name, volatility, source, settings } = routine;
-  const { traces } = footprint;
-  // SET clauses are undone when the function returns, but a name stays defined and a seed stays sown.
+/** They are undone when the function returns, but a name stays defined and a seed stays sown. */
+function noteSetClauses({ settings }: Routine, footprint: Footprint): void {
   for (const [, written = ''] of settings.matchAll(/[{,]"?([\w.$\x80-\xff]+)=/g)) {
     const setting = foldName(written);
-    traces.defines(setting);
+    footprint.traces.defines(setting);
     footprint.leadingNames.add(setting);
     if (setting === 'seed') footprint.does(Effect.Indelible);
   }
-  if (language === 'c' || language === 'internal') {
-    if (language === 'c' && source) traces.loads(source);
-    noteCompiledFunction(name, volatility, footprint);
-    return;
-  }
+}
+
+function noteBody({ volatility, source, settings }: Routine, language: string, footprint: Footprint): void {
+  const { traces } = footprint;
   footprint.foldsUserCode = volatility === 'immutable';
   traces.mark('cachesPlans');
   if (source === undefined) {
@@ -233,10 +268,8 @@ function noteUserRoutine(routine: Routine, language: string, footprint: Footprin
   }
   if (hasTimeLiteral(source)) traces.mark('cachesValues');
   const standardStrings = !/standard_conforming_strings=(?:of|f|n|0)/i.test(settings);
-  new CodeReader(footprint.runsUserCode(), { ...STANDARD_DIALECT, standardStrings }).readBody(
-    language,
-    source,
-  );
+  const reader = new CodeReader(footprint.runsUserCode(), { ...STANDARD_DIALECT, standardStrings });
+  for (const name of reader.readBody(language, source)) footprint.leadingNames.add(name);
   traces.forgetTests(footprint.leadingNames);
 }
 

@@ -1,12 +1,13 @@
 /** From source text to a footprint: a client's statements, a function's body, or a DO block. */
 import { type Node, parseSync } from 'libpg-query';
 import { type Dialect, Effect } from './analysis.js';
-import { noteEvidence, noteUnparsable, startsAsQuery } from './evidence.js';
+import { libraryOfLanguage } from './compiled.js';
+import { noteEvidence, noteForeignCode, noteUnparsable, startsAsQuery } from './evidence.js';
 import type { Footprint } from './footprint.js';
 import { MaskedText, STANDARD_DIALECT, toByteString } from './masked-text.js';
 import { splitPlpgsql } from './plpgsql.js';
 import type { ResetLog } from './reset-log.js';
-import { noteCertainNames, noteVisibleResets } from './statement-order.js';
+import { leadingNames, noteCertainNames, noteVisibleResets } from './statement-order.js';
 import { TreeReader } from './tree-reader.js';
 
 /** How deep code may lie in strings within strings. */
@@ -29,26 +30,26 @@ export class CodeReader {
     return statements;
   }
 
-  /** `body` is a byte string. Never throws: what cannot be read can do anything. */
-  readBody(language: string, body: string): void {
+  /**
+   * `body` is a byte string. Returns the settings that it sets before it does anything else.
+   * Never throws: what cannot be read can do anything.
+   */
+  readBody(language: string, body: string): string[] {
+    const library = libraryOfLanguage(language);
+    if (language !== 'sql') this.footprint.traces.loads(library);
     this.nesting++;
-    // The untrusted variant of a language shares its library.
-    if (language !== 'sql')
-      this.footprint.traces.loads(language.replace(/^(plperl|pltcl|plpython3)u$/, '$1'));
     try {
       const text = this.nesting <= MAX_NESTING ? MaskedText.of(body, this.dialect) : undefined;
-      if (text && language === 'sql') this.readSql(text.sql(), text, undefined);
-      else if (text && language === 'plpgsql') this.readPlpgsql(text, body);
-      else this.giveUp(language, body);
+      if (text && language === 'sql') return leadingNames(this.readSql(text.sql(), text, undefined), text);
+      if (text && language === 'plpgsql') return leadingNames(this.readPlpgsql(text, body), text);
     } catch {
-      this.giveUp(language, body);
+      // The same as for another language.
+    } finally {
+      this.nesting--;
     }
-    this.nesting--;
-  }
-
-  private giveUp(language: string, body: string): void {
     if (language === 'sql') noteUnparsable(body, this.footprint);
-    else noteEvidence(body, this.footprint).does(Effect.Ddl);
+    else noteForeignCode(library, body, this.footprint);
+    return [];
   }
 
   private readSql(sql: string, text: MaskedText, resets: ResetLog | undefined): Node[] {
@@ -60,10 +61,11 @@ export class CodeReader {
     return statements;
   }
 
-  private readPlpgsql(text: MaskedText, body: string): void {
+  /** Returns the statements that run before any branch. */
+  private readPlpgsql(text: MaskedText, body: string): Node[] {
     const { footprint } = this;
     const parts = splitPlpgsql(text.sql());
-    this.readSql(parts.statements.join(';'), text, undefined);
+    const statements = this.readSql(parts.statements.join(';'), text, undefined);
     for (const name of parts.typeNames) footprint.refersTo(`coerce:${toByteString(name)}`);
     if (parts.closesCursor) footprint.does(Effect.HeldCursors);
     if (parts.endsTransaction) footprint.does(0);
@@ -75,5 +77,6 @@ export class CodeReader {
       if (sql !== undefined && whole) this.readBody('sql', sql);
       else if (sql === undefined || !startsAsQuery(sql)) footprint.does(Effect.Ddl);
     }
+    return statements.slice(0, parts.unconditional);
   }
 }

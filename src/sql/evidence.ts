@@ -1,17 +1,39 @@
 /** What can be told of code that cannot be parsed: dynamic SQL, other languages, text with errors. */
 
 import { Effect } from './analysis.js';
+import { leavesState, makesSlot } from './builtins.js';
 import type { Footprint } from './footprint.js';
 import { foldName } from './setting-names.js';
 
+/** Calls beyond so many in one piece of code are not looked into. */
+const MAX_CALLS = 1_000;
+/** Nor are arguments that take more. */
+const MAX_ARGUMENT_BYTES = 1_000;
+
+const CALL = /(?<![\w$\x80-\xff])([a-z_\x80-\xff][\w$\x80-\xff]*)"?\s*\(/gi;
 /** The quotes may be doubled or escaped, for the call may itself be inside a string. */
-const SET_CONFIG = /\bset_config"?\s*\(\s*e?(?:[\\']+|\$\w*\$)([\w.\x80-\xff]+)[\\'$]/gi;
-/** Only where a statement can start, which leaves out UPDATE's SET. */
-const SET = /(?:^|[;'"`$]|\b(?:begin|then|else|loop)\s)\s*(?:re)?set\s+(?:session\s+)?([\w."\x80-\xff]+)/gi;
-const CURRENT_SETTING = /\bcurrent_setting"?\s*\((?:\s*e?[\\']+([\w.\x80-\xff]+)[\\']+\s*[,):])?/gi;
-const SHOW = /(?:^|[;'"`$])\s*show\s+([\w."\x80-\xff]+)/gi;
-const SET_LOCAL = /\bset\s+local\s+([\w."\x80-\xff]+)/gi;
-const RESET = /(?:^|[;'"`$])\s*reset\s+([\w."\x80-\xff]+)/gi;
+const QUOTE = String.raw`(?:[\\']+|\$\w*\$)`;
+const CONSTANT_NAME = new RegExp(
+  String.raw`^\s*e?${QUOTE}([\w.\x80-\xff]+)${QUOTE}\s*(?:::\s*\w+\s*)?$`,
+  'i',
+);
+const TRUE = /^[\s\\']*(?:t|true|on)[\s\\']*$/i;
+const NULL = /^\s*null\b/i;
+
+/** Where a statement can start, which leaves out most of UPDATE's SETs. */
+const START = String.raw`(?:^|[;'"\x60$]|\b(?:begin|then|else|loop)\s)\s*`;
+const NAME = String.raw`[\w."\x80-\xff]`;
+const SET = new RegExp(
+  String.raw`${START}(re)?set\s+(?:(local)\s+|session\s+)?(${NAME}+)(\s*(?:to\s|=)\s*default\b)?`,
+  'gi',
+);
+/** The name runs into a placeholder, or into the end of a string to which more is added. */
+const SET_COMPUTED = new RegExp(
+  String.raw`(execute\s+(?:format\s*\(\s*)?(?:e|\$\w*)?)?${START}(re)?set\s+(?:(local)\s+|session\s+)?(${NAME}*)` +
+    String.raw`(?:[%{]|\$(?!\w*\$)|(?:'+|"|\$\w*\$)\s*(?:\|\||[+,]|\.\s*\$))`,
+  'gi',
+);
+const SHOW = new RegExp(String.raw`${START}show\s+(${NAME}*)(%|\{|'+\s*\|\|)?`, 'gi');
 const SPECIAL_SET_FORMS = new Map([
   ['authorization', 'session_authorization'],
   ['time', 'timezone'],
@@ -19,43 +41,35 @@ const SPECIAL_SET_FORMS = new Map([
   ['schema', 'search_path'],
 ]);
 const NOT_A_SETTING = /^(?:all|local|transaction|characteristics|constraints|xml)$|^\.|\.$|^$/;
-const INDELIBLE =
-  /\b(?:setseed|dblink_connect(?:_u)?|pg_replication_origin_session_setup)"?\s*\(|(?:^|[;'"$])\s*load\s+['%]/i;
+const LOAD = /(?:^|[;'"$])\s*load\s+['%]/i;
 /** Only where a statement can start, so that prose in a long INSERT does not put the picture in doubt. */
 const DDL =
   /(?:^|[;\n\r]|\*\/)[ \t]*(?:create|alter|drop|import|commit\s+prepared|do(?!\s+(?:update|nothing)))\b/i;
-const SEQUENCE_READ = /\b(?:currval|lastval)"?\s*\(/i;
+
+/** The variables that each language keeps for the life of the backend. */
+const SHARED_VARIABLES: Readonly<Record<string, RegExp>> = {
+  plperl: /[$%]_SHARED\b/,
+  plpython3: /\b[GS]D\b/,
+  pltcl: /\bGD\b|^[ \t]*global\s/m,
+};
 
 /** Assumes the worst of `code`, and adds what has to be seen by name to be acted on. */
 export function noteEvidence(code: string, footprint: Footprint): Footprint {
-  footprint.doesAnything();
-  for (const [, written = ''] of [...code.matchAll(SET_CONFIG), ...code.matchAll(SET)]) {
-    const name = foldName(written.replaceAll('"', ''));
-    if (!NOT_A_SETTING.test(name)) footprint.sets(SPECIAL_SET_FORMS.get(name) ?? name, false);
+  footprint.doesAnything().runsComputedSql = true;
+  noteCalls(code, footprint);
+  noteSets(code, footprint);
+  for (const [, written = '', continued] of code.matchAll(SHOW)) {
+    const name = settingIn(written);
+    if (name === 'all') footprint.traces.mark('seesLibraries');
+    else if (continued || name !== '') footprint.readsSetting(continued ? undefined : name, true);
   }
-  noteTraces(code, footprint);
-  if (INDELIBLE.test(code)) footprint.does(Effect.Indelible);
-  if (SEQUENCE_READ.test(code)) footprint.readsSequence();
+  if (LOAD.test(code)) footprint.does(Effect.Indelible);
   if (/\bpg_prepared_statements\b/i.test(code)) footprint.listsPrepared = true;
-  return footprint;
-}
-
-function noteTraces(code: string, footprint: Footprint): void {
-  const { traces } = footprint;
-  for (const [, written] of code.matchAll(CURRENT_SETTING))
-    footprint.readsSetting(written && foldName(written), true);
-  for (const [, written = ''] of code.matchAll(SHOW))
-    footprint.readsSetting(foldName(written.replaceAll('"', '')), true);
-  for (const [, written = ''] of code.matchAll(SET_LOCAL))
-    traces.defines(foldName(written.replaceAll('"', '')));
-  for (const [, written = ''] of code.matchAll(RESET)) {
-    const name = foldName(written.replaceAll('"', ''));
-    traces.seesReset(name === 'all' ? undefined : name);
+  if (/\bpg_(?:show_all_)?settings\b/i.test(code)) {
+    footprint.traces.mark('seesLibraries');
+    if (/\b(?:reset_val|source)\b|\*/i.test(code)) footprint.traces.mark('resetsAnyName');
   }
-  if (/\b(?:pg_settings|pg_show_all_settings|show\s+all)\b/i.test(code)) traces.mark('seesLibraries');
-  if (/\breset_val\b/i.test(code)) traces.mark('resetsAnyName');
-  if (/\b(?:pg_(?:my|is_other)_temp_schema|current_schemas)\b/i.test(code)) traces.mark('seesTempSchema');
-  if (/\bsetval"?\s*\(/i.test(code)) traces.mark('setsSequence');
+  return footprint;
 }
 
 /** As `noteEvidence`, for SQL: all of its text is in view, so DDL would show. */
@@ -64,6 +78,74 @@ export function noteUnparsable(sql: string, footprint: Footprint): Footprint {
   return noteEvidence(sql, footprint);
 }
 
+/** As `noteEvidence`, for a body in some other language, which is given by its library. */
+export function noteForeignCode(library: string, body: string, footprint: Footprint): void {
+  noteEvidence(body, footprint).does(Effect.Ddl);
+  if (SHARED_VARIABLES[library]?.test(body)) footprint.does(Effect.Indelible);
+}
+
 export function startsAsQuery(sql: string): boolean {
   return /^[\s(]*(?:select|insert|update|delete|with|merge)\b/i.test(sql);
+}
+
+function noteCalls(code: string, footprint: Footprint): void {
+  const { traces } = footprint;
+  let examined = 0;
+  for (const { 0: call, 1: written = '', index } of code.matchAll(CALL)) {
+    const name = foldName(written);
+    if (name === 'set_config' || name === 'current_setting') {
+      const args = examined++ < MAX_CALLS ? argumentsAt(code, index + call.length) : [];
+      const setting = CONSTANT_NAME.exec(args[0] ?? '')?.[1];
+      if (name === 'current_setting') footprint.readsSetting(setting && foldName(setting), true);
+      else
+        noteSet(
+          setting && foldName(setting),
+          TRUE.test(args.at(-1) ?? ''),
+          NULL.test(args[1] ?? ''),
+          footprint,
+        );
+    } else if (leavesState(name) || makesSlot(name)) footprint.does(Effect.Indelible);
+    else if (name === 'currval' || name === 'lastval') footprint.readsSequence();
+    else if (name === 'setval') traces.mark('setsSequence');
+    else if (/^(?:pg_(?:my|is_other)_temp_schema|current_schemas)$/.test(name)) traces.mark('seesTempSchema');
+    else if (footprint.references.size < MAX_CALLS) footprint.refersTo(`mention:${name}`);
+  }
+}
+
+/** Cuts at commas outside parentheses. Quoting is not known, so a string with one of either can mislead it. */
+function argumentsAt(code: string, start: number): string[] {
+  const args = [''];
+  let depth = 0;
+  for (const character of code.slice(start, start + MAX_ARGUMENT_BYTES)) {
+    if (character === '(') depth++;
+    else if (character === ')' && depth-- === 0) break;
+    if (character === ',' && depth === 0) args.push('');
+    else args[args.length - 1] += character;
+  }
+  return args;
+}
+
+function noteSets(code: string, footprint: Footprint): void {
+  for (const [, reset, local, written = '', toDefault] of code.matchAll(SET)) {
+    const name = settingIn(written);
+    if (reset && name === 'all') footprint.traces.seesReset(undefined);
+    if (NOT_A_SETTING.test(name)) continue;
+    noteSet(SPECIAL_SET_FORMS.get(name) ?? name, Boolean(local), Boolean(reset || toDefault), footprint);
+  }
+  const hasSetClauses = /\b(?:update|alter)\b/i.test(code);
+  for (const [, executed, reset, local, prefix = ''] of code.matchAll(SET_COMPUTED)) {
+    if (hasSetClauses && !executed && !reset && !local && !prefix.includes('.')) continue;
+    // RESET leaves nothing to carry to another server.
+    noteSet(undefined, Boolean(local || reset), Boolean(reset), footprint);
+  }
+}
+
+function noteSet(name: string | undefined, local: boolean, reset: boolean, footprint: Footprint): void {
+  footprint.sets(name, local).traces.defines(name);
+  footprint.computesSettingName ||= name === undefined && !local;
+  if (reset) footprint.traces.seesReset(name);
+}
+
+function settingIn(written: string): string {
+  return foldName(written.replaceAll('"', ''));
 }

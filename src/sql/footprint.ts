@@ -16,6 +16,7 @@ export type RelationVerb = 'select' | 'insert' | 'update' | 'delete' | 'truncate
  * The ways to use a catalog object, each of which may run different code.
  *
  * - `call` a function. `attribute` is t.name and `field` is (x).name, which call one if it exists.
+ * - `mention` a function in code that cannot be read, which may be a call; `load` a C function's library.
  * - `operate` with an operator.
  * - Hold a `value` of a type, which casts may act on; `coerce` to it; take its default, `preset`.
  * - `fire` the event triggers; `ambient` is the casts among built-in types, which could apply anywhere.
@@ -25,6 +26,8 @@ export type Verb =
   | 'call'
   | 'attribute'
   | 'field'
+  | 'mention'
+  | 'load'
   | 'operate'
   | 'value'
   | 'coerce'
@@ -48,8 +51,8 @@ export class Footprint {
   namesSequenceRead = false;
   otherSettings = false;
   resetsSettings = false;
-  /** Not absorbed: it is said of a statement's own text only. */
   computesSettingName = false;
+  runsComputedSql = false;
   foldsUserCode = false;
   listsPrepared = false;
   /** Whether its result may depend on more than its arguments. */
@@ -59,6 +62,8 @@ export class Footprint {
   readonly certainNames = new Set<string>();
   /** Those of them that it sets before it runs anything else. */
   readonly leadingNames = new Set<string>();
+  /** The functions that it is sure to call, and whether each is the first thing to run. Not absorbed. */
+  readonly certainCalls = new Map<string, { readonly leading: boolean }>();
   readonly settingsRead = new Set<string>();
   readonly settingNames = new Set<string>();
   readonly settingNameParameters = new Set<number>();
@@ -120,6 +125,8 @@ export class Footprint {
     this.namesSequenceRead ||= other.namesSequenceRead;
     this.otherSettings ||= other.otherSettings;
     this.resetsSettings ||= other.resetsSettings;
+    this.computesSettingName ||= other.computesSettingName;
+    this.runsComputedSql ||= other.runsComputedSql;
     this.foldsUserCode ||= other.foldsUserCode;
     this.listsPrepared ||= other.listsPrepared;
     this.mutable ||= other.mutable;
@@ -140,6 +147,7 @@ export class Footprint {
       otherSettings: this.otherSettings,
       resetsSettings: this.resetsSettings,
       computesSettingName: this.computesSettingName,
+      runsComputedSql: this.runsComputedSql,
       foldsUserCode: this.foldsUserCode,
       preparedUses: this.preparedUses,
       listsPrepared: this.listsPrepared,

@@ -10,7 +10,7 @@ import type { Footprint, RelationVerb } from './footprint.js';
 
 /** The fields that matter, in a syntax that the server's regular expressions share. */
 export const TREE_FIELDS =
-  ':(?:funcid|opfuncid|aggfnoid|winfnoid|relid|resulttype|commandType) [0-9]+|:hasForUpdate true';
+  ':(?:funcid|opfuncid|aggfnoid|winfnoid|relid|resulttype|commandType) [0-9]+|:hasForUpdate true|SQLVALUEFUNCTION';
 
 const WRITE_VERBS = new Map<string, readonly RelationVerb[]>([
   ['2', ['update', 'defaults']],
@@ -46,6 +46,8 @@ export function readNodeTree(
       if (value !== '0') relations.add(value);
     } else if (field === ':resulttype') {
       footprint.refersTo(`coerce#${value}`);
+    } else if (field === 'SQLVALUEFUNCTION') {
+      footprint.mutable = true;
     } else if (field === ':hasForUpdate') {
       footprint.does(0);
     } else if (field === ':commandType') {

@@ -55,11 +55,15 @@ export class Picture {
 
   private sum(statement: Footprint): Footprint {
     const sum = new Footprint().absorb(statement);
-    sum.computesSettingName = statement.computesSettingName;
     for (const reference of statement.references) sum.absorb(this.reach(reference));
     if (statement.references.size > 0) sum.absorb(this.reach(AMBIENT_CASTS));
     for (const name of statement.certainNames) sum.certainNames.add(name);
     sum.traces.forgetTests(statement.leadingNames);
+    for (const [routine, { leading }] of statement.certainCalls) {
+      const names = this.catalog.namesSetFirstBy(routine);
+      for (const name of names) sum.certainNames.add(name);
+      if (leading) sum.traces.forgetTests(names);
+    }
     return sum;
   }
 

@@ -14,6 +14,8 @@ export interface PlpgsqlParts {
   readonly dynamic: { readonly start: string | undefined; readonly whole: boolean }[];
   /** Names in its declarations that may be types. */
   readonly typeNames: string[];
+  /** How many of `statements` run, in order, before anything that can branch. Undefined when all do. */
+  unconditional: number | undefined;
   closesCursor: boolean;
   endsTransaction: boolean;
 }
@@ -65,6 +67,7 @@ class Splitter {
     statements: [],
     dynamic: [],
     typeNames: [],
+    unconditional: undefined,
     closesCursor: false,
     endsTransaction: false,
   };
@@ -95,8 +98,13 @@ class Splitter {
       // The target too, for its subscripts.
       for (const side of cut(this.until(';'), ':=', '=')) this.expression(side);
     } else {
+      if (word !== 'perform' && word !== 'set' && word !== 'select') this.branch();
       this.control(word);
     }
+  }
+
+  private branch(): void {
+    this.parts.unconditional ??= this.parts.statements.length;
   }
 
   private atAssignment(): boolean {
@@ -186,6 +194,7 @@ class Splitter {
   private declaration(tokens: Tokens): void {
     const [cursor, query] = cut(tokens, 'for', 'is');
     if (cursor.slice(1).some((token) => token.word === 'cursor') && query.length > 0) {
+      this.branch();
       this.query(query);
       return;
     }

@@ -59,6 +59,11 @@ export function shapeOf(bytes: Buffer, start: number, end: number, dialect: Dial
   return shape;
 }
 
+/** For a message whose strings and parameters may be run as SQL. */
+export function shapeOfArguments(message: string): Shape {
+  return TextShape.unknown(message);
+}
+
 /** No plain key has a zero byte. The dialect is included because a string may hold code to be cut by it. */
 function variantKey(key: string, ordinals: readonly number[], bytes: Buffer, dialect: Dialect): string {
   let variant = `${key}\0${dialect.encoding} ${dialect.standardStrings}`;

@@ -1,10 +1,10 @@
 /** What follows from the order of statements that run one after another. */
-import type { FuncCall, Node } from 'libpg-query';
+import type { A_Const, FuncCall, Node } from 'libpg-query';
 import { isTrue, nameIn } from './builtins.js';
 import type { Footprint } from './footprint.js';
 import type { MaskedText } from './masked-text.js';
 import { isTransactionSetting } from './setting-names.js';
-import { argumentOf, bareTargets, isCallTo, nameParts, unconditionalCalls } from './syntax.js';
+import { argumentOf, bareTargets, isCallTo, nameParts, nodesOf, unconditionalCalls } from './syntax.js';
 import { namesSet } from './utility.js';
 
 const OPENS = /^TRANS_STMT_(?:BEGIN|START|SAVEPOINT)$/;
@@ -22,20 +22,41 @@ export function isPrologue(statement: Node, text: MaskedText): boolean {
   const calls = plainSetConfigs(statement);
   if (!calls) return opens(statement);
   return calls.every(({ args: [name, value, local] = [] }) => {
-    const isNull = value !== undefined && JSON.stringify(value).includes('"isnull":true');
+    const isNull = [...nodesOf<A_Const>('A_Const', value)].some(({ isnull }) => isnull);
     return !isNull && isTrue(argumentOf(local, text)) && nameIn(argumentOf(name, text)) !== 'seed';
   });
 }
 
+/** The settings that are set before anything could read them. */
+export function leadingNames(statements: readonly Node[], text: MaskedText): string[] {
+  return statements.slice(0, countLeading(statements)).flatMap((statement) => namesSetBy(statement, text));
+}
+
 export function noteCertainNames(statements: readonly Node[], text: MaskedText, footprint: Footprint): void {
-  let leading = true;
-  for (const statement of statements) {
-    leading &&= opens(statement) || isSetToConstant(statement) || plainSetConfigs(statement) !== undefined;
-    for (const name of namesSetBy(statement, text)) {
-      footprint.certainNames.add(name);
-      if (leading) footprint.leadingNames.add(name);
+  const first = countLeading(statements);
+  for (const name of leadingNames(statements, text)) footprint.leadingNames.add(name);
+  for (const [at, statement] of statements.entries()) {
+    for (const name of namesSetBy(statement, text)) footprint.certainNames.add(name);
+    const procedure = 'CallStmt' in statement ? statement.CallStmt.funccall : undefined;
+    const calls = procedure ? [procedure] : unconditionalCalls(statement);
+    const alone = procedure !== undefined || bareTargets(statement)?.length === 1;
+    for (const { funcname, args = [] } of calls) {
+      const name = nameParts(funcname).at(-1) ?? '';
+      const leading = at === first && alone && args.every(isPlainValue);
+      if (!footprint.certainCalls.has(name)) footprint.certainCalls.set(name, { leading });
     }
   }
+}
+
+function countLeading(statements: readonly Node[]): number {
+  const other = statements.findIndex(
+    (node) =>
+      !opens(node) &&
+      !isSetToConstant(node) &&
+      !plainSetConfigs(node) &&
+      !bareTargets(node)?.every(isPlainValue),
+  );
+  return other < 0 ? statements.length : other;
 }
 
 /** The pooler can put a start-up value back only between messages. */
@@ -79,7 +100,9 @@ function plainSetConfigs(statement: Node): FuncCall[] | undefined {
 }
 
 function isPlainValue(node: Node | undefined): boolean {
-  if (!node || !('TypeCast' in node)) return node !== undefined && ('A_Const' in node || 'ParamRef' in node);
+  if (!node) return false;
+  // With no FROM, a name is a function's variable.
+  if (!('TypeCast' in node)) return 'A_Const' in node || 'ParamRef' in node || 'ColumnRef' in node;
   const { arg, typeName } = node.TypeCast;
   return PLAIN_TYPE.test(nameParts(typeName?.names).at(-1) ?? '') && isPlainValue(arg);
 }

@@ -19,6 +19,16 @@ export function withoutCasts(node: Node | undefined): Node | undefined {
     : node;
 }
 
+/** What a call gives for a parameter, by position or by name. */
+export function argumentAt(args: readonly Node[], position: number, name?: string): Node | undefined {
+  for (const [at, node] of args.entries()) {
+    if (!('NamedArgExpr' in node)) {
+      if (at === position) return node;
+    } else if (node.NamedArgExpr.name === name) return node.NamedArgExpr.arg;
+  }
+  return undefined;
+}
+
 /** Reading a string makes it part of the shape's key. */
 export function argumentOf(expression: Node | undefined, text: MaskedText): Argument {
   const node = withoutCasts(expression);

@@ -54,7 +54,7 @@ export class TraceSet {
   }
 
   loads(library: string): void {
-    this.list('libraries').add(library.replace(/^.*\/|\.(?:so|dylib|dll)$/g, ''));
+    this.list('libraries').add(library);
   }
 
   /** For names that are sure to be defined by the time anything tests them. */

@@ -1,10 +1,11 @@
 import type * as Sql from 'libpg-query';
 import { Effect } from './analysis.js';
 import { type Argument, type CallSite, COMPUTED, isTrue, nameIn, noteCall } from './builtins.js';
+import { libraryName } from './compiled.js';
 import type { Footprint, RelationVerb, Verb } from './footprint.js';
 import { type MaskedText, toByteString } from './masked-text.js';
 import { noteSettingsView, SETTINGS_VIEW } from './settings-view.js';
-import { argumentOf, isCallTo, nameParts, unconditionalCalls, withoutCasts } from './syntax.js';
+import { argumentAt, argumentOf, isCallTo, nameParts, unconditionalCalls, withoutCasts } from './syntax.js';
 import { type Context, isTempSchema, noteCreation, notePrepared, noteUtility } from './utility.js';
 
 /** Reads code that a statement holds in a string. */
@@ -109,10 +110,10 @@ export class TreeReader {
         }
         return false;
       case 'CopyStmt': {
-        const { relation, is_from } = node as Sql.CopyStmt;
+        const { relation, is_from, filename, is_program } = node as Sql.CopyStmt;
         if (is_from) this.write(relation, 'insert', 'defaults');
         else if (relation) this.relation('select', relation);
-        this.footprint.does(0);
+        this.footprint.does(is_program || (filename && !is_from) ? Effect.External : 0);
         return true;
       }
       case 'PrepareStmt':
@@ -126,6 +127,11 @@ export class TreeReader {
       case 'DoStmt':
         this.codeBlock(node as Sql.DoStmt);
         return false;
+      case 'LoadStmt': {
+        const path = this.text.resolve((node as Sql.LoadStmt).filename ?? '');
+        this.footprint.does(Effect.Indelible).traces.loads(libraryName(path ?? ''));
+        return false;
+      }
       default:
         return noteUtility(type, node, this.context);
     }
@@ -245,7 +251,10 @@ export class TreeReader {
     const site: CallSite = {
       argumentCount: args.length,
       emptyIsNull: call === this.emptyIsNull,
-      argument: (position) => this.argument(args[position]),
+      argument: (position, parameter) => {
+        const given = argumentAt(args, position, parameter);
+        return given ? this.argument(given) : { kind: 'omitted' };
+      },
       isString: (position) => {
         const node = withoutCasts(args[position]);
         return node !== undefined && 'A_Const' in node && !node.A_Const.isnull;

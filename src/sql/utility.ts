@@ -1,8 +1,10 @@
 /** What the statements other than queries do by themselves, apart from any query they contain. */
 
 import type {
+  CreateExtensionStmt,
   DeallocateStmt,
   DeclareCursorStmt,
+  DefElem,
   DiscardStmt,
   DropStmt,
   RangeVar,
@@ -11,11 +13,12 @@ import type {
   VariableShowStmt,
 } from 'libpg-query';
 import { Effect, type Effects, type PreparedUse } from './analysis.js';
+import { libraryOfLanguage } from './compiled.js';
 import { EVENT_TRIGGERS, type Footprint } from './footprint.js';
 import { toByteString } from './masked-text.js';
 import type { ResetLog } from './reset-log.js';
 import { foldName, isTransactionSetting } from './setting-names.js';
-import { nameParts } from './syntax.js';
+import { nameParts, nodesOf } from './syntax.js';
 
 /** CURSOR_OPT_HOLD in parsenodes.h. */
 const WITH_HOLD = 0x20;
@@ -29,14 +32,13 @@ const DISCARD_ALL =
   Effect.SequenceWrite;
 
 const FIXED_EFFECTS: Readonly<Record<string, Effects>> = {
-  CheckPointStmt: 0,
+  CheckPointStmt: Effect.External,
   ClosePortalStmt: Effect.HeldCursors,
   // Deferred triggers and a cursor's query are charged to the statement that set them up.
   ConstraintsSetStmt: 0,
   ExplainStmt: 0,
   FetchStmt: 0,
   ListenStmt: Effect.Listen,
-  LoadStmt: Effect.Indelible,
   LockStmt: 0,
   NotifyStmt: Effect.Write,
   UnlistenStmt: Effect.Listen,
@@ -117,8 +119,21 @@ export function noteUtility(type: string, statement: unknown, context: Context):
   if (fixed !== undefined) footprint.does(fixed);
   else if (MAINTENANCE.test(type)) footprint.doesAnything();
   else if (ANNOTATION.test(type)) footprint.does(Effect.Write).refersTo(EVENT_TRIGGERS);
-  else footprint.doesAnything().does(Effect.Ddl).refersTo(EVENT_TRIGGERS);
+  else noteDefinition(type, statement, footprint.doesAnything().does(Effect.Ddl).refersTo(EVENT_TRIGGERS));
   return RUNS_ITS_CONTENTS.test(type);
+}
+
+/** DDL checks what it stores: that defines the names in SET clauses, and loads a language or an extension. */
+function noteDefinition(type: string, statement: unknown, { traces }: Footprint): void {
+  const { setstmt } = statement as { setstmt?: VariableSetStmt };
+  for (const clause of setstmt ? [setstmt] : nodesOf<VariableSetStmt>('VariableSetStmt', statement))
+    for (const name of namesSet(clause)) traces.defines(name);
+  if (type === 'CreateExtensionStmt') traces.loads((statement as CreateExtensionStmt).extname ?? '');
+  if (type !== 'CreateFunctionStmt') return;
+  for (const { defname, arg } of nodesOf<DefElem>('DefElem', statement)) {
+    const [language = ''] = defname === 'language' && arg ? nameParts([arg]) : [];
+    if (language.startsWith('pl')) traces.loads(libraryOfLanguage(language));
+  }
 }
 
 function transactionEffects({ kind }: TransactionStmt): Effects {

@@ -1,6 +1,6 @@
 /** Clients and servers that go away at the worst moment. */
 
-import { describe, expect, test } from 'vitest';
+import { describe, expect, onTestFinished, test } from 'vitest';
 import { BACKEND } from '../support/backend.js';
 import { copyData, extended, flush, invoke, parse, query, sync, terminate } from '../support/messages.js';
 import { startTestPooler } from '../support/pooler.js';
@@ -10,7 +10,12 @@ import { look } from '../support/strangers.js';
 import { errorsOf, rowsOf } from '../support/transcript.js';
 import { until } from '../support/until.js';
 
-const postgres = usePostgres('CREATE TABLE sales (n int)');
+const postgres = usePostgres(`
+  CREATE TABLE sales (n int);
+  CREATE SEQUENCE tickets;
+  CREATE FUNCTION run_text(text) RETURNS void LANGUAGE plpgsql AS $$ BEGIN EXECUTE $1; END $$;
+  -- Waits for as long as the test holds the lock.
+  CREATE VIEW gate AS SELECT pg_advisory_xact_lock(7)::text AS open`);
 
 const SELL = 'INSERT INTO sales VALUES (1)';
 
@@ -108,6 +113,50 @@ describe('a Query followed at once by Terminate still runs', () => {
     await until(() => pooler.pool().waiting === 1);
     await next.rows('COMMIT');
     expect(await next.rows('TABLE sales')).toEqual([['1']]);
+  });
+});
+
+describe('a statement whose client leaves', () => {
+  async function leaveDuring(sql: string, inBlock: boolean) {
+    const { client, next } = await startSingle();
+    await postgres.admin.rows('SELECT pg_advisory_lock(7)');
+    onTestFinished(async () => void (await postgres.admin.rows('SELECT pg_advisory_unlock_all()')));
+    if (inBlock) await client.rows('BEGIN; SELECT 1');
+    client.send(query(sql));
+    await postgres.untilBackends(1, `wait_event = 'advisory'`);
+    client.vanish();
+    // There is one place in the pool, so the pooler has dealt with the departure.
+    await next.rows('SELECT 1');
+  }
+
+  describe.each([false, true])('in a block: %s', (inBlock) => {
+    const drawn = 'SELECT last_value + is_called::int FROM tickets';
+    const copied = `SELECT pg_read_file('copied', 0, 9, true)`;
+
+    test.each([
+      ['nextval', `SELECT nextval('tickets') FROM gate`, drawn],
+      ['dynamic SQL', `SELECT run_text('SELECT next' || 'val(''tickets'')') FROM gate`, drawn],
+      [
+        'COPY to a program',
+        `COPY (SELECT random(), open FROM gate) TO PROGRAM 'head -c 9 > new; test ! -s new || mv new copied'`,
+        copied,
+      ],
+      [
+        'a reset of statistics',
+        `SELECT pg_stat_reset_shared('archiver'), open FROM (TABLE gate OFFSET 0) g`,
+        'SELECT stats_reset FROM pg_stat_archiver',
+      ],
+    ])('is finished if it has an outside effect: %s', async (_, sql, look) => {
+      const before = await postgres.admin.value(look);
+      await leaveDuring(sql, inBlock);
+      await postgres.admin.rows('SELECT pg_advisory_unlock(7)');
+      await until(async () => (await postgres.admin.value(look)) !== before);
+    });
+
+    test('is cancelled if it has none', async () => {
+      await leaveDuring(inBlock ? 'INSERT INTO sales SELECT length(open) FROM gate' : 'TABLE gate', inBlock);
+      await postgres.untilBackends(0, `wait_event = 'advisory'`);
+    });
   });
 });
 
