@@ -96,6 +96,7 @@ export class Crew {
       (await this.ask((service) => service.greetingFor(newcomer), asker)).find(Boolean),
     prepare: (worker, id, plan) => this.tell((service) => service.prepare(worker, id, plan)),
     conclude: async (id, succeeded) => void (await this.tell((service) => service.conclude(id, succeeded))),
+    onSweep: async () => void (await this.tell((service) => service.onSweep())),
     command: (text, user) => this.employer.command(text, user),
     nudge: (sender) => {
       for (const [worker, { service }] of this.members) if (worker !== sender) service.nudge();

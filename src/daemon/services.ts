@@ -67,6 +67,7 @@ export interface WorkerService {
   /** For a statement of a client of that worker. */
   prepare(worker: number, id: number, plan: Plan): Promise<Preparation>;
   conclude(id: number, succeeded: boolean): Promise<void>;
+  onSweep(): Promise<void>;
   /** That worker has died, and will conclude nothing. */
   abandon(worker: number): Promise<void>;
   /** Something in the accounts needs looking at. */
@@ -79,9 +80,10 @@ export interface SupervisorService {
   cancel(worker: number, key: Uint8Array): Promise<void>;
   /** Asks every worker but this one. */
   greetingFor(asker: number, newcomer: Newcomer): Promise<Reported | undefined>;
-  /** These two go to every worker. */
+  /** These three go to every worker. */
   prepare(worker: number, id: number, plan: Plan): Promise<Preparation[]>;
   conclude(id: number, succeeded: boolean): Promise<void>;
+  onSweep(): Promise<void>;
   command(text: string, user: string): Promise<Outcome>;
   nudge(sender: number): void;
   log(level: keyof Log, fields: object, message: string): void;

@@ -204,6 +204,10 @@ export class PoolWorker implements WorkerService {
     return this.arrangements.conclude(id, succeeded);
   }
 
+  async onSweep(): Promise<void> {
+    this.arrangements.onSweep();
+  }
+
   async abandon(worker: number): Promise<void> {
     this.arrangements.abandon(worker);
   }

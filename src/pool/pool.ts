@@ -255,7 +255,10 @@ export class Pool implements ServerSetListener {
   onServerGone(server: Server): void {
     const { toldTo, failure } = server;
     this.idle.remove(server);
-    if (toldTo !== undefined && failure?.code === SqlState.AdminShutdown) terminate(toldTo, failure);
+    if (failure?.code === SqlState.AdminShutdown) {
+      if (toldTo !== undefined) terminate(toldTo, failure);
+      else if (this.servers.open.size === 0) this.host.coordinator?.onSweep();
+    }
     this.supply.settle();
     if (this.servers.open.size > 0) return;
     this.checkGreetings();

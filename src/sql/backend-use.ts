@@ -7,7 +7,7 @@ import type { MaskedText } from './masked-text.js';
 import { isCallTo, nameParts } from './syntax.js';
 
 /** Spares most texts a second walk. */
-const MENTION = /pg_backend_pid|pg_(?:cancel|terminate)_backend|\bdatabase\b/i;
+const MENTION = /pg_backend_pid|pg_(?:cancel|terminate)_backend|\bdatabase\b|(?:^|;)\s*do\b/i;
 /** The clauses that choose rows, and show nothing of what they read. */
 const CONDITION = /^(?:whereClause|havingClause|quals|joinCondition|agg_filter)$/;
 const COMPARISON = /^(?:[<>]=?|<>|=)$/;
@@ -18,7 +18,9 @@ const TAKES_PID = /^pg_(?:cancel_backend|terminate_backend|\w*blocking_pids|log_
 export function readBackendUse(statements: readonly Node[], text: MaskedText): BackendUse | undefined {
   if (!MENTION.test(text.key)) return undefined;
   const calls = statements.filter(runsAtOnce).flatMap((statement) => [...nodesOf(statement)]);
+  const blocks = statements.flatMap((statement) => codeOf(statement, text));
   const hasCall = (name: string): boolean =>
+    blocks.some((code) => code.toLowerCase().includes(name)) ||
     calls.some((node) => 'FuncCall' in node && isCallTo(name, node.FuncCall));
   const use = {
     showsPid: statements.some((statement) => returnsRows(statement) && showsPid(statement)),
@@ -39,6 +41,11 @@ export function* nodesOf(tree: unknown): Generator<Node> {
   if (typeof tree !== 'object' || tree === null) return;
   if (!Array.isArray(tree)) yield tree as Node;
   for (const child of Object.values(tree)) yield* nodesOf(child);
+}
+
+function codeOf(statement: Node, text: MaskedText): string[] {
+  const code = 'DoStmt' in statement ? optionOf(statement.DoStmt.args, 'as')?.arg : undefined;
+  return code && 'String' in code ? [text.resolve(code.String.sval ?? '') ?? ''] : [];
 }
 
 function returnsRows(statement: Node): boolean {

@@ -1,6 +1,6 @@
 /** The process ids that a text gives to pg_cancel_backend and pg_terminate_backend, and how to give others instead. */
 
-import { type Node, parseSync } from 'libpg-query';
+import { type DoStmt, type Node, parseSync } from 'libpg-query';
 import type { Dialect } from './analysis.js';
 import { nodesOf, runsAtOnce } from './backend-use.js';
 import { allSpans, scanKey } from './scanner.js';
@@ -14,6 +14,7 @@ export interface SignalTarget {
 }
 
 const MAX_PID = 2 ** 31 - 1;
+const CALL_WITH_LITERAL = /\b(pg_(?:cancel|terminate)_backend\s*\(\s*)(\d+)(?=\s*[,)])/gi;
 const NUMBER_AS_STRING = /^'\s*\d+\s*'$/;
 
 /**
@@ -25,10 +26,11 @@ export function findSignalTargets(
   dialect: Dialect,
   parameter: (position: number) => number | undefined,
 ): SignalTarget[] {
-  const targets = parseInPlace(text, dialect)
-    .filter(runsAtOnce)
-    .flatMap(pidExpressions)
-    .flatMap((expression) => targetOf(expression, text, parameter) ?? []);
+  const targets = parseInPlace(text, dialect).flatMap((statement) => {
+    if ('DoStmt' in statement) return targetsInBlock(statement.DoStmt, text, dialect);
+    const expressions = runsAtOnce(statement) ? pidExpressions(statement) : [];
+    return expressions.flatMap((expression) => targetOf(expression, text, parameter) ?? []);
+  });
   return targets.filter(({ pid }) => pid > 0 && pid <= MAX_PID).sort((a, b) => a.start - b.start);
 }
 
@@ -48,20 +50,37 @@ export function replaceSignalTargets(
   }, text);
 }
 
-/** Parses a copy in plain ASCII whose offsets are those of the text, whatever its encoding and its way with strings. */
-function parseInPlace(text: string, dialect: Dialect): Node[] {
+/** A copy in plain ASCII whose offsets are those of the text, whatever its encoding. Its strings are blank, numbers aside. */
+function blanked(text: string, dialect: Dialect): string {
   const bytes = Buffer.from(text, 'latin1');
-  if (scanKey(bytes, 0, bytes.length, dialect, false) === undefined) return [];
+  if (scanKey(bytes, 0, bytes.length, dialect, false) === undefined) return '';
   for (const { start, end } of allSpans()) {
     if (!NUMBER_AS_STRING.test(text.slice(start, end)))
       bytes.fill("'", start, end).fill(' ', start + 1, end - 1);
   }
+  return bytes.toString('latin1').replace(/[\x80-\xff]/g, 'x');
+}
+
+function parseInPlace(text: string, dialect: Dialect): Node[] {
   try {
-    const { stmts = [] } = parseSync(bytes.toString('latin1').replace(/[\x80-\xff]/g, 'x'));
-    return stmts.flatMap(({ stmt }) => stmt ?? []);
+    return (parseSync(`${blanked(text, dialect)};`).stmts ?? []).flatMap(({ stmt }) => stmt ?? []);
   } catch {
     return [];
   }
+}
+
+/** Only in dollar quotes is the code as it is written. A block that defines something might keep the call for later. */
+function targetsInBlock({ args = [] }: DoStmt, text: string, dialect: Dialect): SignalTarget[] {
+  const options = args.flatMap((node) => ('DefElem' in node ? node.DefElem : []));
+  const { location = 0 } = options.find(({ defname }) => defname === 'as') ?? {};
+  const [, tag = '', body = ''] = /^(\$\w*\$)(.*?)\1/s.exec(text.slice(location)) ?? [];
+  const code = blanked(body, dialect);
+  if (/\b(?:create|alter|prepare)\b/i.test(code)) return [];
+  return Array.from(code.matchAll(CALL_WITH_LITERAL), ({ 1: opening = '', 2: written = '', index }) => ({
+    pid: Number(written),
+    start: location + tag.length + index + opening.length,
+    written,
+  }));
 }
 
 function pidExpressions(statement: Node): (Node | undefined)[] {

@@ -103,13 +103,17 @@ describe.each([1, 2])('with %i workers', (workers) => {
     expect(outcome.at(-1).join()).toContain('57P01');
   });
 
-  test('a database is dropped once all that pg_stat_activity shows of it has been terminated', async () => {
-    await both(async (route, runner) => {
-      await (await route.login({ database: 'scratch', user: 'ann' })).rows('SELECT 1');
-      await runner.rows(`SELECT pg_terminate_backend(pid) FROM pg_stat_activity WHERE datname = 'scratch'`);
-      return ask(runner, 'DROP DATABASE scratch');
-    });
-  });
+  test.each(['through', 'around'])(
+    'a database is dropped once its backends have been terminated %s the pooler',
+    async (how) => {
+      await both(async (route, runner) => {
+        await (await route.login({ database: 'scratch', user: 'ann' })).rows('SELECT 1');
+        const terminate = `SELECT pg_terminate_backend(pid, 15000) FROM pg_stat_activity WHERE datname = 'scratch'`;
+        await (how === 'through' ? runner : postgres.admin).rows(terminate);
+        return ask(runner, 'DROP DATABASE scratch');
+      });
+    },
+  );
 });
 
 test('an idle client keeps its database from being dropped, even when its pool has no server', async () => {

@@ -37,6 +37,7 @@ const WAYS: Record<string, (call: string, pid: number) => Buffer[]> = {
     sync,
   ],
   named: (call, pid) => [parse(`s${pid}`, `SELECT ${call}(${pid})`), sync, invoke(`s${pid}`), sync],
+  block: (call, pid) => [query(`DO $x$ BEGIN RAISE NOTICE 'é %', ${call}(${pid}); END $x$`)],
   activity: (call, pid) => [query(`SELECT ${call}(pid) FROM pg_stat_activity WHERE pid = ${pid}`)],
 };
 

@@ -40,6 +40,10 @@ export class Arrangements implements Premises {
     return this.register.targets();
   }
 
+  onSweep(): void {
+    this.sweep = { atMs: this.host.now(), id: this.host.nextId() };
+  }
+
   async prepare(worker: number, id: number, plan: Plan): Promise<Preparation> {
     const vacancies = plan.databases.map((change) => new Vacancy(this, change, plan.clientId));
     const arrangement: Arrangement = { worker, signals: [], vacancies, substitutes: [], ending: false };
@@ -50,7 +54,6 @@ export class Arrangements implements Premises {
       return substitute;
     };
     this.byId.set(id, arrangement);
-    if (plan.sweeps) this.sweep = { atMs: this.host.now(), id };
     await Promise.all(vacancies.map((vacancy) => vacancy.begin(open)));
     while (vacancies.some(({ closing }) => closing))
       await new Promise<void>((resolve) => this.host.schedule(POLL_MS, resolve));

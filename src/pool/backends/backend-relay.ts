@@ -61,9 +61,8 @@ export class BackendRelay {
     const bound = bind === undefined || bind.remaining > 0 ? undefined : readBind(bind);
     const targets = signals ? findSignalTargets(text, session.dialect, (at) => bound?.integers[at]) : [];
     const pids = [...new Set(targets.map(({ pid }) => pid))];
-    const sweeps = use.terminates && /pg_stat_activity/i.test(text);
-    if (coordinator === undefined || (pids.length === 0 && !sweeps && use.databases.length === 0))
-      return text;
+    if (use.terminates && /pg_stat_activity/i.test(text)) coordinator?.onSweep();
+    if (coordinator === undefined || (pids.length === 0 && use.databases.length === 0)) return text;
     // With nothing owed, no ReadyForQuery can take the server away meanwhile.
     if (!server.owed.empty) {
       if (segmentOpen) flush(server);
@@ -76,7 +75,7 @@ export class BackendRelay {
     if (this.next?.key !== key) {
       const { cancels, databases } = use;
       const [route, place] = [server.greeting.route, placeOf(server)];
-      const plan = { clientId: client.id, route, place, pids, cancels, sweeps, databases };
+      const plan = { clientId: client.id, route, place, pids, cancels, databases };
       this.dropNext();
       this.next = this.announce(coordinator, key, plan, bound?.portal);
     }

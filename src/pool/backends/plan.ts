@@ -21,8 +21,6 @@ export interface Plan {
   /** The process ids that it names. */
   readonly pids: readonly number[];
   readonly cancels: boolean;
-  /** Whether it terminates backends that it does not name, as by going through pg_stat_activity. */
-  readonly sweeps: boolean;
   readonly databases: readonly DatabaseChange[];
 }
 
@@ -34,11 +32,13 @@ export interface Preparation {
   readonly failure?: { readonly code: string; readonly message: string } | undefined;
 }
 
-/** Reaches every worker. Neither method rejects. */
+/** Reaches every worker. No method rejects. */
 export interface Coordinator {
   prepare(id: number, plan: Plan): Promise<Preparation[]>;
   /** Resolves once what the statement did to backends has been done to their clients. */
   conclude(id: number, succeeded: boolean): Promise<void>;
+  /** Backends are being terminated wholesale, as by going through pg_stat_activity. */
+  onSweep(): void;
 }
 
 export function pidOf({ greeting }: Server): number {

@@ -1,11 +1,11 @@
 import { Settings } from '../../session/settings.js';
 import { ErrorResponse, SqlState } from '../../wire/error-response.js';
-import type { Frame } from '../../wire/frame.js';
-import { Backend } from '../../wire/protocol.js';
+import { writeQuery } from '../../wire/frontend.js';
+import { Backend, Frontend } from '../../wire/protocol.js';
 import { query } from '../exchange.js';
 import type { Route } from '../host.js';
 import type { Pool } from '../pool.js';
-import type { ReplyReader, Server, Tenant } from '../server.js';
+import type { Server, Tenant } from '../server.js';
 import { ServerSet, type ServerSetListener } from '../server-set.js';
 
 const PARAMETERS = Settings.of([
@@ -17,7 +17,8 @@ const PARAMETERS = Settings.of([
  * A backend forgets a cancel that finds it idle, so it runs this until it gets one. Each row fills its output buffer,
  * and so arrives. That shows that it has begun and that it has not been cancelled, and ends it once no one reads.
  */
-const AWAIT_CANCEL = `SET statement_timeout = 0; SELECT pg_catalog.repeat(' ', 8192), pg_catalog.pg_sleep(0.005)
+const AWAIT_CANCEL = `SET statement_timeout = 0; SET jit = off;
+  SELECT pg_catalog.repeat(' ', 8192), pg_catalog.pg_sleep(0.005)
   FROM (SELECT pg_catalog.generate_series(1, 2147483647)) AS rows`;
 /** How many further rows show that no signal is pending. The first ones may have been on their way. */
 const CLEAR_AFTER_ROWS = 8;
@@ -31,7 +32,7 @@ export interface Signals {
 }
 
 /** A backend of a pool's role and database, which answers for clients that have none and reports the signals it gets. */
-export class Substitute implements ServerSetListener, Tenant, ReplyReader {
+export class Substitute implements ServerSetListener, Tenant {
   /** Resolves when it can be signalled, or with the reason that it cannot be had. */
   readonly opened: Promise<Server | ErrorResponse>;
   private readonly servers: ServerSet;
@@ -91,9 +92,9 @@ export class Substitute implements ServerSetListener, Tenant, ReplyReader {
   onServerReady(server: Server): void {
     this.server = server;
     server.home = this.pool;
-    server.tenant = server.reader = this;
+    server.tenant = this;
     if (this.signals.onCancelled === undefined) this.onOpened(server);
-    else query(server, AWAIT_CANCEL, ({ error }) => this.onInterrupted(server, error));
+    else this.awaitCancel(server);
   }
 
   /** The role may have reached its connection limit, or have lost the right to log in. */
@@ -102,13 +103,6 @@ export class Substitute implements ServerSetListener, Tenant, ReplyReader {
     const spare = this.closed ? undefined : idle.list().find(({ toldTo }) => toldTo === undefined);
     if (spare !== undefined && idle.remove(spare)) this.onServerReady(spare);
     else this.onOpened(error);
-  }
-
-  onReply({ type }: Frame): boolean {
-    if (type !== Backend.DataRow) return false;
-    this.onOpened(this.server as Server);
-    if (this.ending !== undefined && ++this.ending.rows >= CLEAR_AFTER_ROWS) this.close();
-    return true;
   }
 
   onLost(error: ErrorResponse): void {
@@ -131,11 +125,23 @@ export class Substitute implements ServerSetListener, Tenant, ReplyReader {
 
   onTick(): void {}
 
-  private onInterrupted(server: Server, error: ErrorResponse | undefined): void {
-    if (server.failure !== undefined) return;
-    if (error?.code === SqlState.QueryCanceled) this.signals.onCancelled?.();
-    else if (error !== undefined) this.onOpened(error);
-    if (this.ending !== undefined) this.closeWhenAnswered(server);
+  private awaitCancel(server: Server): void {
+    writeQuery(server.out, AWAIT_CANCEL);
+    server.owed.push(Frontend.Query, 'pooler', {
+      onReply: ({ type }): void => {
+        if (type !== Backend.DataRow) return;
+        this.onOpened(server);
+        if (this.ending !== undefined && ++this.ending.rows >= CLEAR_AFTER_ROWS) this.close();
+      },
+      onError: (error): ErrorResponse => {
+        if (error.code === SqlState.QueryCanceled) this.signals.onCancelled?.();
+        this.onOpened(error);
+        return error;
+      },
+      onSettled: (outcome): void => {
+        if (outcome === 'done' && this.ending !== undefined) this.closeWhenAnswered(server);
+      },
+    });
   }
 
   /** A backend that has been told to exit answers no more. */

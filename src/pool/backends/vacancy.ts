@@ -8,7 +8,7 @@ import type { Substitute } from './substitute.js';
 export interface Premises {
   readonly pools: Pools;
   targets(): Target[];
-  /** When a statement last terminated backends that it did not name. Later clients have greater ids. */
+  /** When backends were last terminated wholesale. Later clients have greater ids. */
   readonly sweep: { readonly atMs: number; readonly id: number };
 }
 
