@@ -6,7 +6,15 @@
  * client costs what a direct connection does.
  */
 
-import { isLibrary, isName, type Need, TEMP_SCHEMA, UNKNOWN_NAME, withinLimits } from '../session/history.js';
+import {
+  isLibrary,
+  isName,
+  libraryOf,
+  type Need,
+  TEMP_SCHEMA,
+  UNKNOWN_NAME,
+  withinLimits,
+} from '../session/history.js';
 import type { Session } from '../session/session.js';
 import { Settings } from '../session/settings.js';
 import type { Traces } from '../sql/analysis.js';
@@ -34,6 +42,8 @@ let draws = 0;
 export class ServerHistory {
   /** See session/history.ts. */
   readonly traces = new Set<string>();
+  /** The libraries that are known to be loaded. Among the traces are also those that only may be. */
+  readonly loaded = new Set<string>();
   /** The names that a statement has needed to be undefined here, each with the last client that did. */
   readonly keptClear = new Map<string, number>();
   /** The names that a fresh server has too, from its files or libraries, and that so are no trace of anyone. */
@@ -139,11 +149,20 @@ export function spoils({ keptClear }: ServerHistory, { id, session, need }: Cand
 
 export function tracesInTheWay(history: ServerHistory, { session, need }: Candidate): readonly string[] {
   if (need.absent.length === 0) return need.absent;
-  const found = need.absent.filter((trace) => history.has(trace));
+  const found = need.absent.filter((trace) => history.has(trace) && !moot(trace, need, history));
   if (!need.ownNamesOnly) return found;
   const strangers = (trace: string): boolean =>
     isName(trace) && history.has(trace) && !session.traces.has(trace) && !need.defines.includes(trace);
   return [...found, ...[...history.traces].filter(strangers)];
+}
+
+/** Whether a trace is unwanted only for the sake of names that every server has anyway. */
+function moot(trace: string, { absent, ownNamesOnly }: Need, { predefined }: ServerHistory): boolean {
+  if (trace === UNKNOWN_NAME ? ownNamesOnly : !isLibrary(trace)) return false;
+  const names = absent.filter(
+    (name) => isName(name) && (trace === UNKNOWN_NAME || libraryOf(name) === trace),
+  );
+  return names.length > 0 && names.every((name) => predefined.has(name));
 }
 
 /** Whether a server that was opened with these parameters can serve. SET can replace a value, but not take one away. */

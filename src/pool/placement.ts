@@ -19,6 +19,7 @@ import { discardBeforeBegin } from './discards.js';
 import { cleanUp, rollBack } from './errands.js';
 import { failQuietly, flush, sync } from './exchange.js';
 import { type Candidate, describeTrace, misfit, spoils, startupNotIn, tracesInTheWay } from './history.js';
+import { loadLibraries, ownLibrariesRead } from './libraries.js';
 import type { Link } from './link.js';
 import type { Settlement } from './settlement.js';
 
@@ -36,6 +37,20 @@ export class Placement {
 
   /** `traces` are those of the analysis, with the names that a Bind gives. */
   check(frame: Frame, shape: Shape, analysis: Analysis, traces: Traces | undefined): Verdict {
+    const { link } = this;
+    const { server, session } = link;
+    const verdict = this.place(frame, shape, analysis, traces);
+    const libraries = ownLibrariesRead(session, analysis.settingsRead, traces);
+    if (verdict !== 'fits' || libraries.length === 0) return verdict;
+    const lacking = libraries.filter((library) => !server.history.loaded.has(library));
+    if (lacking.length === 0) return 'fits';
+    if (!this.drained()) return 'held';
+    if (server.status === Status.Failed) return 'fits';
+    loadLibraries(link, lacking);
+    return 'held';
+  }
+
+  private place(frame: Frame, shape: Shape, analysis: Analysis, traces: Traces | undefined): Verdict {
     const { link } = this;
     const { server, session, client, prologue } = link;
     const choosy = !this.placed && prologue.whole;
@@ -59,13 +74,7 @@ export class Placement {
       return 'fits';
     }
 
-    // What has been sent may yet fail, or end the transaction.
-    if (server.cancelsUnderWay > 0) return 'held';
-    if (!server.owed.empty) {
-      flush(server);
-      link.draining = true;
-      return 'held';
-    }
+    if (!this.drained()) return 'held';
     if (!this.movable) return this.refuse(candidate, traces);
     if (precaution?.unforced) link.pool.replacements.takePrecaution();
     this.move(precaution === undefined ? need : both(need, precaution));
@@ -100,6 +109,17 @@ export class Placement {
     if (link.segmentOpen) flush(server);
     else sync(server, 'pooler');
     link.draining = true;
+  }
+
+  /** What has been sent may yet fail, or end the transaction. If this returns false, the answers have been asked for. */
+  private drained(): boolean {
+    const { link } = this;
+    const { server } = link;
+    if (server.cancelsUnderWay > 0) return false;
+    if (server.owed.empty) return true;
+    flush(server);
+    link.draining = true;
+    return false;
   }
 
   private get movable(): boolean {

@@ -14,11 +14,12 @@ const SETS_NAME =
 const DOTTED_WORD = /\b([a-z_]\w{0,62}(?:\.[a-z_]\w{0,62}){1,4})/gi;
 const MAX_GUESSES = 100;
 
-/** A statement's traces, with the names that this message gives as parameters. */
+/** A statement's traces, with the names and NULLs that this message gives as parameters. */
 export function tracesOf(frame: Frame, traces: Traces | undefined): Traces | undefined {
   if (traces === undefined || frame.type !== Frontend.Bind) return traces;
   const { testedNameParameters: tested, definedNameParameters: defined } = traces;
-  if (tested.length + defined.length === 0) return traces;
+  const nullable = traces.nullableValues;
+  if (tested.length + defined.length + nullable.length === 0) return traces;
   if (frame.remaining > 0) {
     return {
       ...traces,
@@ -30,8 +31,13 @@ export function tracesOf(frame: Frame, traces: Traces | undefined): Traces | und
   const namesAt = (positions: readonly number[]): string[] =>
     positions.map((position) => detached(foldName(values[position] ?? ''))).filter(isCustomName);
   const names = namesAt(defined).filter((name) => !name.includes('\0'));
+  const resets = nullable
+    .filter(({ parameter }) => parameter !== undefined && values[parameter] === null)
+    .map(({ name }) => (typeof name === 'number' ? foldName(values[name] ?? '') : name));
   return {
     ...traces,
+    resetNames: [...traces.resetNames, ...resets.filter((name) => name !== undefined)],
+    resetsAnyName: traces.resetsAnyName || resets.includes(undefined),
     testedNames: [...traces.testedNames, ...namesAt(tested)],
     definedNames: [...traces.definedNames, ...names],
   };

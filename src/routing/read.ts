@@ -1,4 +1,5 @@
 import type { Catalog } from '../pool/catalog.js';
+import { ownLibrariesRead } from '../pool/libraries.js';
 import type { RoutedClient, RoutedRequest } from '../pool/router.js';
 import { UnnamedStatement } from '../pool/unnamed-statement.js';
 import type { Session } from '../session/session.js';
@@ -97,6 +98,7 @@ export class Read implements RoutedRequest {
     const { epoch } = catalog;
     const { read, foldsUserCode, traces, settingsRead } = catalog.analyze(shape);
     if (read === 'no' || (statement !== undefined && foldsUserCode)) return undefined;
+    if (ownLibrariesRead(session, settingsRead, traces).length > 0) return undefined;
     return new Read(client, shape, statement, read === 'builtin', traces, settingsRead, epoch);
   }
 

@@ -20,6 +20,12 @@ export const SOME_LIBRARY = '.';
 export const MAX_TRACES = 1_000;
 const MAX_TRACE_BYTES = 1_000;
 
+/** Most libraries name their settings after themselves. */
+const LIBRARY_OF_PREFIX: ReadonlyMap<string, string> = new Map([
+  ['hnsw.', 'vector.'],
+  ['ivfflat.', 'vector.'],
+]);
+
 export function isLibrary(trace: string): boolean {
   return trace.endsWith('.');
 }
@@ -30,7 +36,8 @@ export function isName(trace: string): boolean {
 
 /** The trace of the library that a custom setting would belong to. */
 export function libraryOf(name: string): string {
-  return name.slice(0, name.indexOf('.') + 1);
+  const prefix = name.slice(0, name.indexOf('.') + 1);
+  return LIBRARY_OF_PREFIX.get(prefix) ?? prefix;
 }
 
 export function libraryTraces({ libraries }: Traces): string[] {

@@ -38,9 +38,13 @@ const HARMLESS =
 /** Declared stable, yet they run the query they are given. */
 const RUNS_QUERY = /^(?:crosstab\d?|connectby|xpath_table)$/;
 
-/** `path` is pg_proc.probin, or the argument of LOAD. Some libraries have a version in their name. */
+/** Some libraries have a version in their name. The server's regular expressions share this syntax. */
+export const AROUND_LIBRARY_NAME: RegExp =
+  /^.*\/(?:lib(?=pgrouting))?|(?:-\d[\d.]*)?(?:\.so|\.dylib|\.dll)?$/g;
+
+/** `path` is pg_proc.probin, or the argument of LOAD. */
 export function libraryName(path: string): string {
-  return path.replace(/^.*\/(?:lib(?=pgrouting))?|(?:-\d[\d.]*)?(?:\.so|\.dylib|\.dll)?$/g, '');
+  return path.replace(AROUND_LIBRARY_NAME, '');
 }
 
 /** The untrusted variant of a language shares its library. */

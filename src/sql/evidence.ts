@@ -18,6 +18,10 @@ const CONSTANT_NAME = new RegExp(
   'i',
 );
 const TRUE = /^[\s\\']*(?:t|true|on)[\s\\']*$/i;
+const FALSE_ARGUMENT = /\s*false\s*\)/iy;
+/** At a call of current_setting that cannot tell an empty value from none. */
+const EMPTY_IS_NULL =
+  /(?<=\b(?:nullif|coalesce)\s{0,9}\(\s{0,9})current_setting\s*\([^(),]{1,200},\s*true\s*\)\s*,\s*''\s*\)/iy;
 const NULL = /^\s*null\b/i;
 
 /** Where a statement can start, which leaves out most of UPDATE's SETs. */
@@ -96,7 +100,8 @@ function noteCalls(code: string, footprint: Footprint): void {
     if (name === 'set_config' || name === 'current_setting') {
       const args = examined++ < MAX_CALLS ? argumentsAt(code, index + call.length) : [];
       const setting = CONSTANT_NAME.exec(args[0] ?? '')?.[1];
-      if (name === 'current_setting') footprint.readsSetting(setting && foldName(setting), true);
+      if (name === 'current_setting')
+        footprint.readsSetting(setting && foldName(setting), !matchesAt(EMPTY_IS_NULL, code, index));
       else
         noteSet(
           setting && foldName(setting),
@@ -107,9 +112,15 @@ function noteCalls(code: string, footprint: Footprint): void {
     } else if (leavesState(name) || makesSlot(name)) footprint.does(Effect.Indelible);
     else if (name === 'currval' || name === 'lastval') footprint.readsSequence();
     else if (name === 'setval') traces.mark('setsSequence');
+    else if (name === 'current_schemas' && matchesAt(FALSE_ARGUMENT, code, index + call.length)) continue;
     else if (/^(?:pg_(?:my|is_other)_temp_schema|current_schemas)$/.test(name)) traces.mark('seesTempSchema');
     else if (footprint.references.size < MAX_CALLS) footprint.refersTo(`mention:${name}`);
   }
+}
+
+function matchesAt(sticky: RegExp, code: string, at: number): boolean {
+  sticky.lastIndex = at;
+  return sticky.test(code);
 }
 
 /** Cuts at commas outside parentheses. Quoting is not known, so a string with one of either can mislead it. */

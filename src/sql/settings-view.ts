@@ -1,5 +1,5 @@
 /** What a query sees of pg_settings, which lists loaded libraries' settings and the values that RESET gives. */
-import type { ColumnRef, Node, RangeVar, SelectStmt } from 'libpg-query';
+import type { ColumnRef, FuncCall, Node, RangeVar, SelectStmt } from 'libpg-query';
 import type { Footprint } from './footprint.js';
 import type { MaskedText } from './masked-text.js';
 import { foldName, isCustomName } from './setting-names.js';
@@ -28,6 +28,25 @@ export function noteSettingsView(
     if (name === undefined || isCustomName(name)) footprint.traces.mark('seesLibraries');
     if (showsResets) footprint.traces.seesReset(name);
   }
+}
+
+/** What `name` is in `SELECT call(name) FROM pg_settings WHERE name = '...'`, which is how pg_dump sets what may not exist. */
+export function nameOfOnlyRow(
+  argument: Node,
+  call: FuncCall,
+  statement: Node,
+  text: MaskedText,
+): string | undefined {
+  if (!('ColumnRef' in argument) || nameParts(argument.ColumnRef.fields).join() !== 'name') return undefined;
+  if (!('SelectStmt' in statement)) return undefined;
+  const { targetList = [], fromClause: [from, ...more] = [], whereClause, withClause } = statement.SelectStmt;
+  if (!from || more.length > 0 || withClause || !('RangeVar' in from)) return undefined;
+  if (from.RangeVar.relname !== SETTINGS_VIEW || from.RangeVar.alias?.colnames) return undefined;
+  const values = targetList.map((target) => ('ResTarget' in target ? target.ResTarget.val : undefined));
+  if (!values.some((value) => value && 'FuncCall' in value && value.FuncCall === call)) return undefined;
+  const [name, ...others] = namesAskedFor(whereClause, text) ?? [];
+  // A library's setting that is not listed would not be set at all.
+  return name !== undefined && others.length === 0 && !isCustomName(name) ? name : undefined;
 }
 
 /** The names to which `name = '...'` or `name IN (...)` confines the rows. */

@@ -4,8 +4,9 @@ import { type Argument, type CallSite, COMPUTED, isTrue, nameIn, noteCall } from
 import { libraryName } from './compiled.js';
 import type { Footprint, RelationVerb, Verb } from './footprint.js';
 import { type MaskedText, toByteString } from './masked-text.js';
-import { noteSettingsView, SETTINGS_VIEW } from './settings-view.js';
+import { nameOfOnlyRow, noteSettingsView, SETTINGS_VIEW } from './settings-view.js';
 import { argumentAt, argumentOf, isCallTo, nameParts, unconditionalCalls, withoutCasts } from './syntax.js';
+import { testsObjectsOnly } from './temp-schema.js';
 import { type Context, isTempSchema, noteCreation, notePrepared, noteUtility } from './utility.js';
 
 /** Reads code that a statement holds in a string. */
@@ -248,11 +249,17 @@ export class TreeReader {
   private call(call: Sql.FuncCall): void {
     const { funcname, args = [] } = call;
     const name = nameParts(funcname).at(-1) ?? '';
+    if (this.current && testsObjectsOnly(call, this.current)) {
+      this.footprint.does(0).mutable = true;
+      return;
+    }
     const site: CallSite = {
       argumentCount: args.length,
       emptyIsNull: call === this.emptyIsNull,
       argument: (position, parameter) => {
         const given = argumentAt(args, position, parameter);
+        const listed = given && this.current && nameOfOnlyRow(given, call, this.current, this.text);
+        if (listed) return { kind: 'constant', text: listed };
         return given ? this.argument(given) : { kind: 'omitted' };
       },
       isString: (position) => {

@@ -28,6 +28,8 @@ const postgres = usePostgres(`
   CREATE FUNCTION sign_in(bool) RETURNS void LANGUAGE plpgsql AS $$
     BEGIN IF $1 THEN PERFORM set_config('shop.clerk', 'Ann', true); END IF; END $$;
   CREATE SEQUENCE tickets CACHE 20;
+  CREATE FUNCTION stamp(query text) RETURNS text LANGUAGE plpgsql AS $$
+    BEGIN EXECUTE query; RETURN concat(nullif(current_setting('shop.clerk', true), ''), current_schemas(false)); END $$;
 `);
 const history = histories(postgres, `SELECT setval('tickets', 1, false)`, { postgres: '', member: '' });
 
@@ -110,6 +112,10 @@ describe('a start-up value is the reset value', () => {
   history('after RESET ALL', ({ visit }) => visit('RESET ALL; TABLE stock', NORTH));
   history('inside a function', ({ visit }) => visit('SELECT main_site()', NORTH));
   history('for set_config', ({ visit }) => visit(`SELECT set_config('search_path', NULL, false)`, NORTH));
+  history('for a NULL that is bound', async ({ visit }) => {
+    const unset = segment(extended('SELECT set_config($1, $2, true)', 'search_path', null));
+    await visit(['BEGIN', unset, 'TABLE stock', 'COMMIT'], NORTH);
+  });
   history('in pg_settings', ({ visit }) =>
     visit(`SELECT reset_val, source FROM pg_settings WHERE name = 'search_path'`, NORTH),
   );
@@ -211,6 +217,8 @@ history("a stranger's temp schema is not seen", async ({ visit }) => {
     'SELECT pg_my_temp_schema()',
     'SELECT current_schemas(true)',
     `SET temp_buffers = '9MB'`,
+    `SELECT count(*) FROM pg_namespace n LEFT JOIN pg_class ON relnamespace = n.oid AND relkind = 'S'
+      WHERE nspname = ANY (current_schemas(true))`,
   ]) {
     await visit([makeOne[0], 'INSERT INTO basket DEFAULT VALUES', makeOne[1]]);
     await visit(sql);
@@ -225,6 +233,59 @@ history("a stranger's library is not seen", async ({ visit }) => {
   await visit(`SELECT count(*) FROM pg_settings WHERE name LIKE 'plpgsql%'`);
   await visit(loadOne);
   await visit('SHOW plpgsql.extra_errors', { options: '-c plpgsql.extra_errors=nonsense' });
+});
+
+describe("a client's own library is loaded where it reads", () => {
+  const NAME = 'plpgsql.variable_conflict';
+  const reads = (name: string, ...steps: (string | Buffer)[]) =>
+    history(
+      name,
+      async ({ connect }) => {
+        const [client, stranger] = [await connect({ user: 'member' }), await connect({ user: 'member' })];
+        await client.send('SELECT noon()');
+        await stranger.send('BEGIN; SELECT 1');
+        for (const step of steps) await client.send(step);
+      },
+      2,
+    );
+
+  reads('with SHOW', `SHOW ${NAME}`);
+  reads('with current_setting', `SELECT current_setting('${NAME}', true)`);
+  reads('late in a block', 'BEGIN', 'SELECT 1', segment(extended(`SHOW ${NAME}`)), 'COMMIT');
+  reads('under a bound name', segment(extended('SELECT 1'), extended('SELECT current_setting($1)', NAME)));
+  reads('in pg_settings', `SELECT count(*) FROM pg_settings WHERE name LIKE 'plpgsql%'`);
+});
+
+describe('a statement that cannot tell is not refused', () => {
+  /** The first rounds use up the moves that are made for no known need. */
+  const late = (name: string, stranger: string[], statements: string[]) =>
+    history(name, async ({ visit }) => {
+      for (let round = 0; round < 4; round++) {
+        await visit(stranger);
+        await visit(['BEGIN', 'TABLE stock', 'COMMIT']);
+      }
+      for (const sql of statements) await visit(['BEGIN', 'TABLE stock', sql, 'COMMIT']);
+    });
+
+  late(
+    "when it tests objects' schemas",
+    ['CREATE TEMP TABLE basket ()', 'DROP TABLE basket'],
+    [
+      `SELECT n.nspname = ANY (current_schemas(true)), n.nspname FROM pg_catalog.pg_type t
+        JOIN pg_catalog.pg_namespace n ON t.typnamespace = n.oid WHERE t.oid = 25`,
+      `SELECT relname FROM pg_class WHERE relname = 'stock' AND NOT pg_is_other_temp_schema(relnamespace)`,
+      'SELECT relname FROM pg_class WHERE relnamespace = pg_my_temp_schema()',
+      `SELECT table_schema FROM information_schema.tables
+        WHERE table_name = 'stock' AND table_schema = ANY (current_schemas(true))`,
+    ],
+  );
+  late('beside dynamic SQL', [SIGN_IN], [`SELECT stamp('SELECT 1')`]);
+  late(
+    'after pg_dump',
+    [`SELECT set_config(name, 'hex', false) FROM pg_settings WHERE name = 'bytea_output'`],
+    [VISIT],
+  );
+  late('when the name has a default', [`SET shop.currency = 'USD'`], ['SHOW shop.currency']);
 });
 
 history(
