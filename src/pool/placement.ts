@@ -53,7 +53,9 @@ export class Placement {
   private place(frame: Frame, shape: Shape, analysis: Analysis, traces: Traces | undefined): Verdict {
     const { link } = this;
     const { server, session, client, prologue } = link;
-    const choosy = !this.placed && prologue.whole;
+    // What currval and lastval return would not move with it.
+    const attached = analysis.namesSequenceRead && server.history.sequences === 'own';
+    const choosy = !this.placed && prologue.whole && !attached;
     const precaution = choosy ? this.precaution(frame, shape, analysis, traces) : undefined;
     if (traces === undefined && precaution === undefined) return 'fits';
     // The statement has an error of its own coming.

@@ -18,7 +18,7 @@ export const COMPUTED: Argument = { kind: 'computed' };
 /** Arguments are fetched on demand, because looking at a literal makes it part of the cache key. */
 export interface CallSite {
   readonly argumentCount: number;
-  /** Whether the call is the x of NULLIF(x, '') or COALESCE(x, ''). */
+  /** Whether '' and NULL come to the same where its result is used. */
   readonly emptyIsNull: boolean;
   /** `name` is the parameter's, for a function that can be called with named arguments. */
   argument(position: number, name?: string): Argument;

@@ -5,7 +5,7 @@
  * There is no backslash in any of this SQL, since standard_conforming_strings may be off.
  */
 import { FIRST_USER_OID } from './catalog.js';
-import { TREE_FIELDS } from './node-tree.js';
+import { CONDITION_NODE, TREE_FIELDS } from './node-tree.js';
 
 /** The longest function body that is fetched. */
 const MAX_BODY_BYTES = 256 * 1024;
@@ -118,7 +118,7 @@ const RELATION_LINKS: readonly Source[] = [
       CASE WHEN tgtype & 16 > 0 THEN 'update' END, CASE WHEN tgtype & 32 > 0 THEN 'truncate' END)`,
     // The built-in trigger functions only check or fill in rows. Foreign keys are followed below.
     targets: `CASE WHEN tgfoid ${USER} THEN 'call#' || tgfoid ELSE '' END`,
-    tree: 'tgqual',
+    tree: `'${CONDITION_NODE}' || tgqual::text || '}'`,
     rows: `pg_trigger WHERE (tgfoid ${USER} OR tgqual IS NOT NULL) AND ${lastingRelation('tgrelid')}`,
     version: 'oid, xmin',
   }),
@@ -151,7 +151,7 @@ const RELATION_LINKS: readonly Source[] = [
   links({
     owner: 'polrelid',
     verbs: "CASE polcmd WHEN 'a' THEN 'insert' WHEN 'd' THEN 'delete' ELSE 'select' END",
-    tree: 'concat(polqual, polwithcheck)',
+    tree: `concat('${CONDITION_NODE}', polqual, polwithcheck, '}')`,
     rows: `pg_policy WHERE ${lastingRelation('polrelid')}`,
     version: 'oid, xmin',
   }),

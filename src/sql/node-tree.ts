@@ -6,6 +6,7 @@
  */
 import { Effect } from './analysis.js';
 import { type Argument, type CallSite, COMPUTED } from './builtins.js';
+import { treatsEmptyAsNull, type Use } from './empty-value.js';
 import type { Footprint, RelationVerb } from './footprint.js';
 
 /** The fields that matter, in a syntax that the server's regular expressions share. */
@@ -22,8 +23,21 @@ const CMD_SELECT = '1';
 const BOOL_OID = '16';
 const TEXT_OID = '25';
 const VARLENA_HEADER_BYTES = 4;
-/** More than the fields take that come before a node's arguments. */
-const MAX_NODE_HEAD_LENGTH = 256;
+
+/** No node of PostgreSQL's. The catalog's query puts it around a tree in which NULL counts as false. */
+export const CONDITION_NODE = '{CONDITION ';
+
+/** Operators 98 and 531 are = and <> for text. */
+const USES: readonly (readonly [head: string, kind: Use['kind']])[] = [
+  ['{NULLIFEXPR ', 'nullif'],
+  ['{COALESCEEXPR ', 'coalesce'],
+  ['{OPEXPR :opno 98 ', '='],
+  ['{OPEXPR :opno 531 ', '<>'],
+  ['{DISTINCTEXPR :opno 98 ', 'distinct'],
+  ['{BOOLEXPR :boolop and ', 'and/or'],
+  ['{BOOLEXPR :boolop or ', 'and/or'],
+  [CONDITION_NODE, 'condition'],
+];
 
 /** Given a function's OID and a call to it; returns whether that accounts for the function. */
 export type CallReader = (oid: string, site: Omit<CallSite, 'run'>) => boolean;
@@ -69,14 +83,31 @@ function callSite(tree: string, start: number): Omit<CallSite, 'run'> {
       return childNodes(tree, start).length;
     },
     get emptyIsNull(): boolean {
-      const before = tree.slice(Math.max(0, start - MAX_NODE_HEAD_LENGTH), start);
-      const head = /(?:NULLIFEXPR|COALESCEEXPR) [^{}]*:args \(\{FUNCEXPR $/.exec(before)?.[0];
-      const other = constantOf((head && childNodes(tree, start - head.length)[1]) ?? '');
-      return other.kind === 'constant' && other.text === '';
+      return treatsEmptyAsNull(usesOf(tree, start));
     },
     argument,
     isString: (position) => argument(position).kind === 'constant',
   };
+}
+
+/** What the node that `start` lies in is part of, from the innermost. */
+function* usesOf(tree: string, start: number): Generator<Use> {
+  const open: number[] = [];
+  for (let at = 0; at < start; at++) {
+    if (tree[at] === '\\') at++;
+    else if (tree[at] === '{') open.push(at);
+    else if (tree[at] === '}') open.pop();
+  }
+  for (const at of open.slice(0, -1).reverse()) {
+    const [, kind = 'other'] = USES.find(([head]) => tree.startsWith(head, at)) ?? [];
+    if (kind === 'and/or' || kind === 'condition' || kind === 'other') {
+      yield { kind };
+      continue;
+    }
+    const [left, right = COMPUTED] = childNodes(tree, at + 1).map(constantOf);
+    const symmetric = kind !== 'nullif' && kind !== 'coalesce';
+    yield { kind, other: symmetric && left?.kind === 'constant' ? left : right };
+  }
 }
 
 /** The nodes directly inside the one that `start` lies in. For a FUNCEXPR these are its arguments. */

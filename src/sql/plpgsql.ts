@@ -126,6 +126,8 @@ class Splitter {
       case 'if':
       case 'elsif':
       case 'elseif':
+        this.condition(this.until('then').slice(1));
+        break;
       case 'when':
         // An exception handler's conditions happen to parse as an expression too.
         this.expression(this.until('then').slice(1));
@@ -201,6 +203,14 @@ class Splitter {
     const [type, initial] = cut(tokens.slice(1), ':=', '=', 'default');
     for (const { word } of type) if (NAME.test(word)) this.parts.typeNames.push(word.replace(/"(.?)/g, '$1'));
     this.expression(initial);
+  }
+
+  /** As in a WHERE clause, NULL counts as false. */
+  private condition(tokens: Tokens): void {
+    const { statements } = this.parts;
+    const at = statements.length;
+    this.expression(tokens);
+    if (statements.length > at) statements[at] = `SELECT WHERE (${statements[at]})`;
   }
 
   private loopSource(tokens: Tokens): void {

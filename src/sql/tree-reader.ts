@@ -2,10 +2,11 @@ import type * as Sql from 'libpg-query';
 import { Effect } from './analysis.js';
 import { type Argument, type CallSite, COMPUTED, isTrue, nameIn, noteCall } from './builtins.js';
 import { libraryName } from './compiled.js';
+import { type Ancestor, treatsEmptyAsNull, usesIn } from './empty-value.js';
 import type { Footprint, RelationVerb, Verb } from './footprint.js';
 import { type MaskedText, toByteString } from './masked-text.js';
 import { nameOfOnlyRow, noteSettingsView, SETTINGS_VIEW } from './settings-view.js';
-import { argumentAt, argumentOf, isCallTo, nameParts, unconditionalCalls, withoutCasts } from './syntax.js';
+import { argumentAt, argumentOf, nameParts, unconditionalCalls, withoutCasts } from './syntax.js';
 import { testsObjectsOnly } from './temp-schema.js';
 import { type Context, isTempSchema, noteCreation, notePrepared, noteUtility } from './utility.js';
 
@@ -28,8 +29,8 @@ export class TreeReader {
   private boundParameters: boolean;
   /** The calls that the current statement is sure to make. */
   private certainCalls: readonly unknown[] = [];
-  /** The latest call seen as the x of NULLIF(x, '') or COALESCE(x, ''). */
-  private emptyIsNull: Sql.FuncCall | undefined;
+  /** Of the node that is being noted, from the root down. */
+  private readonly ancestors: Ancestor[] = [];
   private current: Sql.Node | undefined;
 
   constructor(
@@ -60,23 +61,29 @@ export class TreeReader {
       const child = fields[label];
       if (typeof child !== 'object' || label === 'withClause') continue;
       if (STATEMENT_TYPE.test(label)) this.statement(label, child);
-      else if (this.note(label, child)) this.visit(child);
+      else if (this.note(label, child)) this.enter(label, child);
     }
     this.withNames.length = outerNames;
+  }
+
+  private enter(label: string, node: unknown): void {
+    this.ancestors.push([label, node]);
+    this.visit(node);
+    this.ancestors.pop();
   }
 
   private enterWith({ ctes = [], recursive }: Sql.WithClause): void {
     const queries = ctes.flatMap((node) => ('CommonTableExpr' in node ? [node.CommonTableExpr] : []));
     if (recursive) this.withNames.push(...queries.map((query) => query.ctename ?? ''));
     for (const query of queries) {
-      this.visit(query);
+      this.enter('CommonTableExpr', query);
       this.withNames.push(query.ctename ?? '');
     }
   }
 
   private statement(type: string, node: unknown): void {
     const { target, boundParameters } = this;
-    if (this.noteStatement(type, node)) this.visit(node);
+    if (this.noteStatement(type, node)) this.enter(type, node);
     this.target = target;
     this.boundParameters = boundParameters;
   }
@@ -181,15 +188,9 @@ export class TreeReader {
         this.named('coerce', (node as Sql.TypeName).names);
         break;
       case 'A_Expr': {
-        const { kind, name, lexpr, rexpr } = node as Sql.A_Expr;
-        if (kind === 'AEXPR_NULLIF') this.noteFallback(lexpr, rexpr);
+        const { kind, name } = node as Sql.A_Expr;
         if (!kind?.includes('BETWEEN')) this.named('operate', name);
         else for (const operator of ['<', '<=', '>', '>=']) this.footprint.refersTo(`operate:${operator}`);
-        break;
-      }
-      case 'CoalesceExpr': {
-        const [first, second] = (node as Sql.CoalesceExpr).args ?? [];
-        this.noteFallback(first, second);
         break;
       }
       case 'SQLValueFunction':
@@ -255,7 +256,9 @@ export class TreeReader {
     }
     const site: CallSite = {
       argumentCount: args.length,
-      emptyIsNull: call === this.emptyIsNull,
+      emptyIsNull:
+        name === 'current_setting' &&
+        treatsEmptyAsNull(usesIn(this.ancestors, (node) => this.argument(node))),
       argument: (position, parameter) => {
         const given = argumentAt(args, position, parameter);
         const listed = given && this.current && nameOfOnlyRow(given, call, this.current, this.text);
@@ -278,13 +281,6 @@ export class TreeReader {
     const isNull = !site.isString(1) && site.argument(1).kind === 'null';
     if (isNull && this.certainCalls.includes(call)) this.context.resets?.reset(setting, local);
     else this.context.resets?.set(setting, local);
-  }
-
-  private noteFallback(expression: Sql.Node | undefined, fallback: Sql.Node | undefined): void {
-    const node = withoutCasts(expression);
-    if (!node || !('FuncCall' in node) || !isCallTo('current_setting', node.FuncCall)) return;
-    const other = this.argument(fallback);
-    if (other.kind === 'constant' && other.text === '') this.emptyIsNull = node.FuncCall;
   }
 
   private argument(expression: Sql.Node | undefined): Argument {

@@ -28,6 +28,15 @@ const postgres = usePostgres(`
   CREATE FUNCTION sign_in(bool) RETURNS void LANGUAGE plpgsql AS $$
     BEGIN IF $1 THEN PERFORM set_config('shop.clerk', 'Ann', true); END IF; END $$;
   CREATE SEQUENCE tickets CACHE 20;
+  CREATE TABLE ledger AS SELECT 1 AS line; ALTER TABLE ledger ENABLE ROW LEVEL SECURITY; 
+  CREATE POLICY clerks ON ledger USING (line = 2 OR current_setting('shop.clerk', true)::text = 'Ann');
+  CREATE TABLE checked (CHECK (current_setting('shop.clerk', true) = 'Ann'));
+  CREATE VIEW on_duty AS SELECT coalesce(current_setting('shop.clerk', true), 'no one') <> 'Ann' AS other;
+  GRANT ALL ON stock, visits, ledger, on_duty TO member;
+  CREATE FUNCTION greet() RETURNS text LANGUAGE plpgsql AS $$
+    BEGIN IF current_setting('shop.clerk', true) = 'Ann' THEN RETURN 'Ann'; END IF; RETURN 'stranger'; END $$;
+  CREATE FUNCTION is_ann() RETURNS bool LANGUAGE plpgsql AS $$
+    BEGIN RETURN current_setting('shop.clerk', true) = 'Ann'; END $$;
   CREATE FUNCTION stamp(query text) RETURNS text LANGUAGE plpgsql AS $$
     BEGIN EXECUTE query; RETURN concat(nullif(current_setting('shop.clerk', true), ''), current_schemas(false)); END $$;
 `);
@@ -147,6 +156,10 @@ describe("a stranger's custom name is not seen", () => {
   unseen('by current_setting', CLERK);
   unseen('by SHOW', 'SHOW shop.clerk');
   unseen('by a default', VISIT);
+  unseen('by a check, which NULL passes', 'INSERT INTO checked DEFAULT VALUES');
+  unseen('by a comparison that is returned', 'SELECT is_ann()');
+  unseen('by one that is negated', `SELECT WHERE NOT current_setting('shop.clerk', true) = 'Ann'`);
+  unseen('by one with its fallback', `SELECT coalesce(current_setting('shop.clerk', true), 'Bo') = 'Bo'`);
   unseen('under a bound name', [segment(extended('SELECT current_setting($1, true)', 'shop.clerk'))]);
   unseen('under a computed name', `SELECT current_setting('shop.' || k, true) FROM (VALUES ('clerk')) v (k)`);
   unseen('by a prepared statement', [segment(parse('clerk', CLERK)), segment(invoke('clerk'))]);
@@ -264,7 +277,8 @@ describe('a statement that cannot tell is not refused', () => {
         await visit(stranger);
         await visit(['BEGIN', 'TABLE stock', 'COMMIT']);
       }
-      for (const sql of statements) await visit(['BEGIN', 'TABLE stock', sql, 'COMMIT']);
+      for (const sql of statements)
+        await visit(['BEGIN', 'SET LOCAL ROLE member', 'TABLE stock', sql, 'COMMIT']);
     });
 
   late(
@@ -279,6 +293,17 @@ describe('a statement that cannot tell is not refused', () => {
         WHERE table_name = 'stock' AND table_schema = ANY (current_schemas(true))`,
     ],
   );
+  late(
+    'when it only compares a name with a value',
+    [SIGN_IN],
+    [
+      'TABLE ledger',
+      'SELECT greet()',
+      'TABLE on_duty',
+      `SELECT FROM stock WHERE site = 'main' AND 'Ann' = (${CLERK})`,
+      `${CLERK} IS DISTINCT FROM 'Ann'`,
+    ],
+  );
   late('beside dynamic SQL', [SIGN_IN], [`SELECT stamp('SELECT 1')`]);
   late(
     'after pg_dump',
@@ -286,6 +311,15 @@ describe('a statement that cannot tell is not refused', () => {
     [VISIT],
   );
   late('when the name has a default', [`SET shop.currency = 'USD'`], ['SHOW shop.currency']);
+});
+
+test('a transaction that reads lastval is not moved as a precaution', async () => {
+  const pooler = await startTestPooler(postgres, { settings: { default_pool_size: 1, sequence_linger: 60 } });
+  const [clerk, job] = [await pooler.login(), await pooler.login()];
+  await clerk.rows(SIGN_IN);
+  const ticket = await job.value(`SELECT nextval('tickets')`);
+  await job.rows('BEGIN');
+  expect(await job.value('SELECT lastval()')).toBe(ticket);
 });
 
 history(
