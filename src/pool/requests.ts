@@ -4,7 +4,7 @@ import { MAX_GUESSED_TEXT_BYTES } from '../session/suspicion.js';
 import type { Traces } from '../sql/analysis.js';
 import { ANY_EFFECT, type Analysis, type BackendUse, Effect, type Shape } from '../sql/analysis.js';
 import { type Command, parseCommand } from '../sql/command.js';
-import { shapeOfArguments, UNKNOWN_SHAPE } from '../sql/shapes.js';
+import { UNKNOWN_SHAPE } from '../sql/shapes.js';
 import { PoolCell } from '../stats/counters.js';
 import { ErrorResponse } from '../wire/error-response.js';
 import type { Frame } from '../wire/frame.js';
@@ -31,6 +31,7 @@ import type { Preamble } from './preamble.js';
 import type { Settlement } from './settlement.js';
 import { readShape, type StatementRelay, type Whereabouts } from './statement-relay.js';
 import { tracesOf } from './trace-recorder.js';
+import { UnseenStateFinder } from './unseen-state.js';
 
 /**
  * Passes a client's requests to its server, with whatever the pooler must send around them, and notes what they
@@ -38,6 +39,7 @@ import { tracesOf } from './trace-recorder.js';
  */
 export class Requests {
   private readonly portals = new Portals();
+  private readonly unseen = new UnseenStateFinder();
 
   constructor(
     private readonly link: Link,
@@ -318,7 +320,7 @@ export class Requests {
     const { server, session, pool } = link;
     const harmless = (session.held & Effect.SqlPrepared) === 0 && onlyDeallocates(analysis);
     session.suspicion.add(analysis, harmless ? 0 : effects);
-    this.noteUnseenState(analysis);
+    this.unseen.note(session, analysis);
     if (shape.resets?.all && !analysis.computesSettingName && link.idle) session.unnamedSettings = false;
     link.resetSent ||= shape.resets !== undefined;
     if (analysis.namesSequenceRead) pool.catalog.onSequenceRead();
@@ -370,17 +372,8 @@ export class Requests {
       start,
       Math.min(frame.end, start + MAX_GUESSED_TEXT_BYTES),
     );
-    for (const text of [message, boundText?.slice(0, MAX_GUESSED_TEXT_BYTES) ?? '']) {
-      suspicion.guessNames(text);
-      if (analysis.runsComputedSql)
-        this.noteUnseenState(this.link.pool.catalog.analyze(shapeOfArguments(text)));
-    }
-  }
-
-  /** No probe would find these. */
-  private noteUnseenState({ effects, computesSettingName }: Analysis): void {
-    const { session } = this.link;
-    session.unnamedSettings ||= computesSettingName;
-    session.held |= effects & Effect.Indelible;
+    const texts = [message, boundText?.slice(0, MAX_GUESSED_TEXT_BYTES) ?? ''];
+    for (const text of texts) suspicion.guessNames(text);
+    this.unseen.search(this.link.session, this.link.pool.catalog, analysis, texts);
   }
 }

@@ -180,6 +180,9 @@ export interface Traces {
   readonly setsSequence: boolean;
 }
 
+/** The state that no probe can find: `Effect.Indelible`, and settings whose names are not known. */
+export type UnseenState = Pick<Analysis, 'effects' | 'computesSettingName'>;
+
 /** What a shape can do in one database. */
 export interface Analysis {
   readonly effects: Effects;
@@ -197,6 +200,8 @@ export interface Analysis {
   readonly computesSettingName: boolean;
   /** Whether it reaches code that may run its arguments as SQL. */
   readonly runsComputedSql: boolean;
+  /** Of the functions that it creates, those that can make such state, by their names in lower case. */
+  readonly createdFunctions: readonly (readonly [string, UnseenState])[];
   /** Whether it reaches an immutable function of the user's, whose result a plan may keep. */
   readonly foldsUserCode: boolean;
   /** In the order of the text. */

@@ -48,7 +48,7 @@ const EFFECTS: readonly (readonly [RegExp, Effects])[] = [
   [/^lo_(?:creat|create|from_bytea|import|put|truncate|truncate64|unlink)$/, Effect.Write],
   [/^(?:lo_export|brin_(?:de)?summarize_\w+|gin_clean_pending_list|binary_upgrade_\w+)$/, Effect.External],
   [
-    /^pg_(?:(?:cancel|terminate)_backend|reload_conf|rotate_logfile(?:_old)?|promote|nextoid|stat_reset\w*|log_\w+)$/,
+    /^pg_(?:(?:cancel|terminate)_backend|reload_conf|rotate_logfile(?:_old)?|promote|stop_making_pinned_objects|nextoid|stat_reset\w*|log_\w+)$/,
     Effect.External,
   ],
   [
@@ -64,7 +64,7 @@ const EFFECTS: readonly (readonly [RegExp, Effects])[] = [
 
 /** They only report, or do what ends with the transaction. */
 const REPORTS = new RegExp(
-  `^(?:${String.raw`amvalidate current_query currtid2 dsnowball_\w+ txid_status \w+_(?:handler|validator)
+  `^(?:${String.raw`amvalidate current_query currtid2 dsnowball_\w+ txid_status \w+(?:handler|_validator)
     lo_(?:open|close|get|lseek|lseek64|tell|tell64) loread pg_(?:try_)?advisory_xact_\w+ pg_export_snapshot
     pg_(?:control|current|get|is|last|ls|partition|read|show|stat_get|xact)_\w+ pg_\w+_(?:size|actual_version|pids)
     pg_stat_(?:clear_snapshot|file|force_next_flush|have_stats) pg_(?:available_wal_summaries|wal_summary_contents)

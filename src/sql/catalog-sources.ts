@@ -219,7 +219,7 @@ const TYPE_LINKS: readonly Source[] = [
     owner: "CASE verbs WHEN 'value coerce' THEN reltype ELSE c.oid END",
     verbs: 'verbs',
     targets: "use || '#' || refobjid",
-    rows: `(VALUES ('select', 'value'), ('insert update', 'coerce'), ('defaults', 'preset'), ('value coerce', 'same')) v (verbs, use),
+    rows: `(VALUES ('select', 'value'), ('select', 'load'), ('insert update', 'coerce'), ('defaults', 'preset'), ('value coerce', 'same')) v (verbs, use),
       ${COLUMN_TYPES}`,
     version: 'objid, refobjid',
   }),
@@ -233,7 +233,7 @@ const TYPE_LINKS: readonly Source[] = [
   }),
   links({
     owner: 'oid',
-    verbs: "'value coerce'",
+    verbs: "'value coerce load'",
     targets: "'same#' || greatest(typelem, typbasetype)",
     rows: `${USER_TYPES} AND greatest(typelem, typbasetype) ${USER}`,
   }),
@@ -277,7 +277,7 @@ const TYPE_LINKS: readonly Source[] = [
 const LIBRARY_LINKS: readonly Source[] = [
   links({
     owner: 'oid',
-    verbs: "'value'",
+    verbs: "'load'",
     targets: "'load#' || typinput::oid",
     rows: `${USER_TYPES} AND typinput::oid ${USER}`,
   }),

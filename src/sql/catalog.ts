@@ -163,6 +163,7 @@ export class Catalog {
         break;
       case 'coerce':
         referTo('coerce', this.lookUp('type', name));
+        referTo('load', this.lookUp('type', name));
         break;
       case 'drop':
         if (this.relations.size === 0 || this.lookUp('relation', name).length > 0) footprint.does(Effect.Ddl);

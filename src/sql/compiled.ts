@@ -62,7 +62,8 @@ export function noteLibrary(library: string | undefined, footprint: Footprint): 
  */
 export function noteCompiledFunction(compiled: CompiledFunction, footprint: Footprint): void {
   const { name, volatility, library } = compiled;
-  noteLibrary(library, footprint);
+  // Whatever really uses such an operator handles a type or an index of the library too.
+  if (!compiled.isOperator || volatility !== 'immutable') noteLibrary(library, footprint);
   if (volatility === 'immutable') return;
   footprint.runsUserCode().mutable = true;
   if (RUNS_QUERY.test(name)) footprint.doesAnything().runsComputedSql = true;

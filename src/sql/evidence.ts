@@ -82,7 +82,7 @@ export function noteUnparsable(sql: string, footprint: Footprint): Footprint {
   return noteEvidence(sql, footprint);
 }
 
-/** As `noteEvidence`, for a body in some other language, which is given by its library. */
+/** As `noteEvidence`, for a function's body. Its language is given by its library. */
 export function noteForeignCode(library: string, body: string, footprint: Footprint): void {
   noteEvidence(body, footprint).does(Effect.Ddl);
   if (SHARED_VARIABLES[library]?.test(body)) footprint.does(Effect.Indelible);

@@ -5,6 +5,7 @@ import {
   type Effects,
   PARSE_CONTEXT_SETTINGS,
   type PreparedUse,
+  type UnseenState,
 } from './analysis.js';
 import { isTransactionSetting } from './setting-names.js';
 import { type SettingName, TraceSet } from './trace-set.js';
@@ -16,7 +17,7 @@ export type RelationVerb = 'select' | 'insert' | 'update' | 'delete' | 'truncate
  * The ways to use a catalog object, each of which may run different code.
  *
  * - `call` a function. `attribute` is t.name and `field` is (x).name, which call one if it exists.
- * - `mention` a function in code that cannot be read, which may be a call; `load` a C function's library.
+ * - `mention` a function in code that cannot be read, which may be a call; `load` the library of a function or type.
  * - `operate` with an operator.
  * - Hold a `value` of a type, which casts may act on; `coerce` to it; take its default, `preset`.
  * - `fire` the event triggers; `ambient` is the casts among built-in types, which could apply anywhere.
@@ -68,6 +69,7 @@ export class Footprint {
   readonly settingNames = new Set<string>();
   readonly settingNameParameters = new Set<number>();
   readonly preparedUses: PreparedUse[] = [];
+  readonly createdFunctions: [string, UnseenState][] = [];
   readonly references = new Set<Reference>();
 
   /** With no effects, says only that this is no plain read. */
@@ -134,6 +136,7 @@ export class Footprint {
     for (const name of other.settingsRead) this.settingsRead.add(name);
     for (const name of other.settingNames) this.settingNames.add(name);
     for (const position of other.settingNameParameters) this.settingNameParameters.add(position);
+    for (const created of other.createdFunctions) this.createdFunctions.push(created);
     for (const use of other.preparedUses) this.preparedUses.push(use);
     return this;
   }
@@ -148,6 +151,7 @@ export class Footprint {
       resetsSettings: this.resetsSettings,
       computesSettingName: this.computesSettingName,
       runsComputedSql: this.runsComputedSql,
+      createdFunctions: this.createdFunctions,
       foldsUserCode: this.foldsUserCode,
       preparedUses: this.preparedUses,
       listsPrepared: this.listsPrepared,

@@ -1,12 +1,14 @@
 import type * as Sql from 'libpg-query';
 import { Effect } from './analysis.js';
 import { type Argument, type CallSite, COMPUTED, isTrue, nameIn, noteCall } from './builtins.js';
-import { libraryName } from './compiled.js';
+import { libraryName, libraryOfLanguage } from './compiled.js';
 import { type Ancestor, treatsEmptyAsNull, usesIn } from './empty-value.js';
-import type { Footprint, RelationVerb, Verb } from './footprint.js';
+import { noteForeignCode } from './evidence.js';
+import { Footprint, type RelationVerb, type Verb } from './footprint.js';
 import { type MaskedText, toByteString } from './masked-text.js';
+import { foldName } from './setting-names.js';
 import { nameOfOnlyRow, noteSettingsView, SETTINGS_VIEW } from './settings-view.js';
-import { argumentAt, argumentOf, nameParts, unconditionalCalls, withoutCasts } from './syntax.js';
+import { argumentAt, argumentOf, nameParts, nodesOf, unconditionalCalls, withoutCasts } from './syntax.js';
 import { testsObjectsOnly } from './temp-schema.js';
 import { type Context, isTempSchema, noteCreation, notePrepared, noteUtility } from './utility.js';
 
@@ -135,6 +137,9 @@ export class TreeReader {
       case 'DoStmt':
         this.codeBlock(node as Sql.DoStmt);
         return false;
+      case 'CreateFunctionStmt':
+        this.creation(node as Sql.CreateFunctionStmt);
+        return noteUtility(type, node, this.context);
       case 'LoadStmt': {
         const path = this.text.resolve((node as Sql.LoadStmt).filename ?? '');
         this.footprint.does(Effect.Indelible).traces.loads(libraryName(path ?? ''));
@@ -286,6 +291,25 @@ export class TreeReader {
   private argument(expression: Sql.Node | undefined): Argument {
     const argument = argumentOf(expression, this.text);
     return argument.kind === 'parameter' && !this.boundParameters ? COMPUTED : argument;
+  }
+
+  private creation({ funcname, options, sql_body }: Sql.CreateFunctionStmt): void {
+    const footprint = new Footprint();
+    const reader = new TreeReader(this.text, { footprint, resets: undefined }, () => {});
+    for (const call of nodesOf<Sql.FuncCall>('FuncCall', sql_body)) reader.call(call);
+    const clauses = [...nodesOf<Sql.DefElem>('DefElem', options)];
+    const [language = '', body = ''] = ['language', 'as'].map((name) => {
+      const [value] = nodesOf<Sql.String>(
+        'String',
+        clauses.find(({ defname }) => defname === name),
+      );
+      return this.text.resolve(value?.sval ?? '');
+    });
+    noteForeignCode(libraryOfLanguage(language), body, footprint);
+    const { effects, computesSettingName } = footprint;
+    if (!computesSettingName && !(effects & Effect.Indelible)) return;
+    const name = foldName(nameParts(funcname).at(-1) ?? '');
+    this.footprint.createdFunctions.push([name, { effects, computesSettingName }]);
   }
 
   private codeBlock({ args = [] }: Sql.DoStmt): void {

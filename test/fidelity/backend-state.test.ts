@@ -103,6 +103,12 @@ test
   },
 );
 
+scenario('a function that sows a seed pins when it is called, however new it is', [
+  free(`CREATE FUNCTION fresh() RETURNS void LANGUAGE sql AS 'SELECT setseed(0.5)'`),
+  pinned('SELECT fresh()'),
+  'SELECT random()',
+]);
+
 describe('a setting is kept when its name is computed', () => {
   const show = `SELECT current_setting('shop.clerk', true)`;
   const ways = {
@@ -112,6 +118,10 @@ describe('a setting is kept when its name is computed', () => {
     'by format': `SELECT by_format('clerk')`,
     'by joining strings': `SELECT by_joining('clerk')`,
     'in a function that dynamic SQL calls': `SELECT by_calling('clerk')`,
+    'in a function that is new': `CREATE FUNCTION fresh(k text) RETURNS text RETURN set_config('shop.' || k, 'ann', false);
+      SELECT fresh('clerk')`,
+    'in a temp function': `CREATE FUNCTION pg_temp.f(k text) RETURNS text LANGUAGE sql
+      AS $$ SELECT set_config('shop.' || k, 'ann', false) $$; SELECT pg_temp.f('clerk'); DISCARD TEMP`,
     'in an argument': `SELECT run_text('SET shop.' || 'clerk = ann')`,
     'in a parameter': send(extended('SELECT run_text($1)', `SELECT put('clerk', 'ann')`), sync),
   };
