@@ -62,9 +62,9 @@ export function noteLibrary(library: string | undefined, footprint: Footprint): 
  */
 export function noteCompiledFunction(compiled: CompiledFunction, footprint: Footprint): void {
   const { name, volatility, library } = compiled;
-  // Whatever really uses such an operator handles a type or an index of the library too.
-  if (!compiled.isOperator || volatility !== 'immutable') noteLibrary(library, footprint);
+  // Any `=` reaches these, with their casts. A call by name, a column or an index tells of the library instead.
   if (volatility === 'immutable') return;
+  noteLibrary(library, footprint);
   footprint.runsUserCode().mutable = true;
   if (RUNS_QUERY.test(name)) footprint.doesAnything().runsComputedSql = true;
   if (volatility === 'stable' || HARMLESS.test(name)) return;

@@ -70,7 +70,7 @@ export function readNodeTree(
       for (const verb of WRITE_VERBS.get(value) ?? ALL_WRITE_VERBS) uses.add(verb);
     } else if (value !== '0') {
       const accounted = field === ':funcid' && readCall(value, callSite(tree, match.index));
-      if (!accounted) footprint.refersTo(`call#${value}`);
+      if (!accounted) footprint.refersTo(`call#${value}`).refersTo(`load#${value}`);
     }
   }
   for (const oid of relations) for (const verb of uses) footprint.refersTo(`${verb}#${oid}`);
