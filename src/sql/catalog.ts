@@ -136,7 +136,10 @@ export class Catalog {
             ? routines.filter((oid) => !isBuiltIn(oid) && this.libraryOf(oid) !== 'isn')
             : routines,
         );
-        referTo('load', routines.filter((oid) => this.libraryOf(oid) !== undefined));
+        referTo(
+          'load',
+          routines.filter((oid) => this.libraryOf(oid) !== undefined),
+        );
         const isCast = referTo('coerce', this.lookUp('type', name));
         if (routines.length > 0 || isCast) break;
         if (isListedBuiltin(name)) noteBuiltinFunction(name, 'volatile', footprint);

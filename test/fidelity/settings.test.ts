@@ -166,11 +166,13 @@ describe('set_config', () => {
     custom('clerk'),
     free(`DO $$ BEGIN SET shop.region = 'inland'; END $$`),
     custom('region'),
-    free(`SELECT tune('random_' || 'page_cost', '1.25')`),
     free('SELECT scoped()'),
-    'SHOW random_page_cost; SHOW lock_timeout',
+    'SHOW lock_timeout',
     free(`UPDATE pg_settings SET setting = 'off' WHERE name = 'enable_seqscan'`),
     'SHOW enable_seqscan',
+    // A probe could not ask for the name if it were a custom one.
+    (postgres.facts === 'module' ? free : pinned)(`SELECT tune('random_' || 'page_cost', '1.25')`),
+    'SHOW random_page_cost',
   ]);
 });
 
