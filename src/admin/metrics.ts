@@ -29,6 +29,11 @@ const COUNTERS: readonly Family<Counts, number>[] = [
   ['sent_bytes_total', 'Bytes to clients.', cell(PoolCell.BytesSent)],
   ['errors_total', 'Errors sent to clients.', cell(PoolCell.Errors)],
   ['probes_total', 'Probes of session state.', cell(PoolCell.Probes)],
+  [
+    'version_checks_total',
+    'Checks that the code which statements ran is unchanged.',
+    cell(PoolCell.VersionChecks),
+  ],
   ['servers_opened_total', 'Server connections opened.', cell(PoolCell.ServersOpened)],
   ['replica_reads_total', 'Reads and transactions served by a replica.', cell(PoolCell.ReplicaReads)],
 ];

@@ -1,11 +1,18 @@
-import { type CustomNames, collectCustomNames, NO_CUSTOM_NAMES } from '../session/custom-names.js';
+import {
+  type CustomNames,
+  collectCustomNames,
+  NO_CUSTOM_NAMES,
+  searchDefinitions,
+} from '../session/custom-names.js';
 import type { Analysis, Shape } from '../sql/analysis.js';
 import { type RunQuery, refreshPicture } from '../sql/catalog-queries.js';
 import { Picture } from '../sql/picture.js';
 import type { Account } from '../stats/accounts.js';
+import type { Row } from '../wire/backend.js';
+import { Refusal, SqlState } from '../wire/error-response.js';
 import type { Host } from './host.js';
 
-/** How often the picture is checked for DDL that was made elsewhere. */
+/** How often the whole picture is checked for DDL that was made elsewhere, while statements use it. */
 const REFRESH_INTERVAL_MS = 5_000;
 /** A picture that could not be checked for this long is not trusted. */
 const MAX_PICTURE_AGE_MS = 30_000;
@@ -13,6 +20,8 @@ const MAX_PICTURE_AGE_MS = 30_000;
 const REST_FACTOR = 4;
 /** So brief a refresh needs no rest. */
 const FREE_REFRESH_MS = 100;
+/** A client waits for a refresh without a rest only if the last took no longer than this. */
+const BRIEF_REFRESH_MS = 1_000;
 
 /** Of the account's shared words, and of each worker's own. */
 const Shared = { Epoch: 0, Surprises: 1, Commits: 2, ReadsSequences: 3 } as const;
@@ -30,7 +39,14 @@ export class Catalog {
   private picture = Picture.EMPTY;
   /** The picture is trusted for as long as this is the epoch. */
   private trustedEpoch: number | undefined;
-  private refreshing = false;
+  /** The epoch of the last refresh that no DDL overlapped, whether or not it succeeded. */
+  private triedEpoch: number | undefined;
+  private refreshing: Promise<boolean> | undefined;
+  /** Whether a statement has relied on the picture since then. */
+  private used = false;
+  /** Whether a check has found rows that the picture lacks, which its fingerprint need not show. */
+  private outdated = false;
+  private tookMs = 0;
   private checkedAtMs = Number.NEGATIVE_INFINITY;
   private restUntilMs = 0;
 
@@ -70,8 +86,15 @@ export class Catalog {
     return this.picture.hasCachedSequences;
   }
 
+  /** Whether a stranger's sequence state is better left, since to discard it would waste the values set aside. */
+  get sparesSequences(): boolean {
+    return this.hasCachedSequences && !this.readsSequences;
+  }
+
   analyze(shape: Shape): Analysis {
-    return this.trusted ? this.picture.analyze(shape) : this.picture.analyzeInDoubt(shape);
+    const analysis = this.trusted ? this.picture.analyze(shape) : this.picture.analyzeInDoubt(shape);
+    this.used ||= analysis.dependencies !== undefined || analysis.otherSettings;
+    return analysis;
   }
 
   /** Returns what `commits` was just before. */
@@ -97,6 +120,25 @@ export class Catalog {
     this.endDdl();
   }
 
+  /** A check has found these rows, which some picture lacked. A standby's may just be older. */
+  onOutdated(rows: readonly Row[], onStandby: boolean): void {
+    if (this.knows(rows)) return;
+    this.outdated = true;
+    if (!onStandby && this.trusted) this.distrust();
+  }
+
+  /** As `onOutdated`, and has the picture read again if that can be done soon. `run` is on the same server. Never rejects. */
+  async catchUp(rows: readonly Row[], onStandby: boolean, run: RunQuery): Promise<void> {
+    this.onOutdated(rows, onStandby);
+    if (onStandby || this.knows(rows)) return;
+    // One that is under way may have begun too early.
+    await this.refreshing;
+    const resting = this.tookMs > BRIEF_REFRESH_MS && this.host.now() < this.restUntilMs;
+    if (this.knows(rows) || resting) return;
+    this.outdated = true;
+    await this.refresh(run);
+  }
+
   /** The transaction that `beginDdl` was called for is over, one way or the other. */
   endDdl(): void {
     Atomics.sub(this.account.own, DDL_UNDER_WAY, 1);
@@ -107,36 +149,56 @@ export class Catalog {
     const ageMs = nowMs - this.checkedAtMs;
     if (ageMs > MAX_PICTURE_AGE_MS) this.trustedEpoch = undefined;
     const possible = !this.refreshing && !this.ddlUnderWay && nowMs >= this.restUntilMs;
-    this.wantsRefresh = possible && (!this.trusted || ageMs >= REFRESH_INTERVAL_MS);
+    const due = this.used && (!this.trusted || ageMs >= REFRESH_INTERVAL_MS);
+    this.wantsRefresh = possible && (due || this.triedEpoch !== this.epoch);
   }
 
   close(): void {
     this.account.close();
   }
 
-  /** Never rejects: without a picture, every statement is probed. */
-  async refresh(run: RunQuery): Promise<void> {
-    // In this order: DDL that is not yet under way has yet to change the epoch.
-    const { epoch, ddlUnderWay } = this;
-    const startedAtMs = this.host.now();
-    this.refreshing = true;
+  /** Resolves to false if the user may not read the catalog. Never rejects: without a picture, every statement is probed. */
+  refresh(run: RunQuery): Promise<boolean> {
     this.wantsRefresh = false;
+    this.refreshing ??= this.read(run).finally(() => {
+      this.refreshing = undefined;
+      this.tick(this.host.now());
+    });
+    return this.refreshing;
+  }
+
+  private async read(run: RunQuery): Promise<boolean> {
+    // In this order: DDL that is not yet under way has yet to change the epoch.
+    const { epoch, ddlUnderWay, outdated } = this;
+    const startedAtMs = this.host.now();
+    this.used = this.outdated = false;
     try {
-      const picture = await refreshPicture(this.picture, run);
+      const picture = await refreshPicture(outdated ? Picture.EMPTY : this.picture, run);
       if (picture !== this.picture) this.customNames = await collectCustomNames(run);
-      if (picture !== this.picture) this.onStale();
+      if (picture.fingerprint !== this.picture.fingerprint) this.onStale();
       this.picture = picture;
       this.checkedAtMs = startedAtMs;
-      this.trustedEpoch = ddlUnderWay ? undefined : epoch;
-      const tookMs = this.host.now() - startedAtMs;
-      this.restUntilMs = tookMs > FREE_REFRESH_MS ? this.host.now() + REST_FACTOR * tookMs : 0;
+      this.trustedEpoch = this.triedEpoch = ddlUnderWay ? undefined : epoch;
+      this.tookMs = this.host.now() - startedAtMs;
+      this.restUntilMs = this.tookMs > FREE_REFRESH_MS ? this.host.now() + REST_FACTOR * this.tookMs : 0;
     } catch (error) {
       const cause = error instanceof Error ? error.message : String(error);
       this.host.log.warn({ database: this.database, cause }, 'could not read the catalog');
+      this.outdated ||= outdated;
+      if (error instanceof Refusal && error.response.code === SqlState.InsufficientPrivilege) {
+        // The pool of another user may do better, and need not wait.
+        this.used = true;
+        this.customNames = await collectCustomNames(run, searchDefinitions).catch(() => this.customNames);
+        return false;
+      }
+      this.triedEpoch = epoch;
       this.restUntilMs = this.host.now() + REFRESH_INTERVAL_MS;
     }
-    this.refreshing = false;
-    this.tick(this.host.now());
+    return true;
+  }
+
+  private knows(rows: readonly Row[]): boolean {
+    return this.picture.versions?.knows(rows) === true;
   }
 
   private get trusted(): boolean {

@@ -1,5 +1,6 @@
 import { type Need, NO_NEED, SOME_LIBRARY } from '../session/history.js';
 import type { Session } from '../session/session.js';
+import { hinders } from '../session/timeouts.js';
 import { isCustomName } from '../sql/setting-names.js';
 import { PoolCell } from '../stats/counters.js';
 import { type ErrorResponse, SqlState } from '../wire/error-response.js';
@@ -275,6 +276,9 @@ export class Client
       pool.mode !== 'transaction' ||
       this.session.rich ||
       this.listening ||
+      // A timeout could hit the BEGIN after it has been answered.
+      pool.hindered ||
+      hinders(this.session.settings) ||
       !pool.handover.isBrisk(ticket)
     )
       return false;

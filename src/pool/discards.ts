@@ -92,10 +92,10 @@ export function showsSequenceRead(error: ErrorResponse): boolean {
 }
 
 function discardsEagerly({ pool }: Link): boolean {
-  return !pool.catalog.hasCachedSequences || pool.catalog.readsSequences;
+  return !pool.catalog.sparesSequences;
 }
 
-function sequencesInTheWay(link: Link, shape: Shape, { effects, traces }: Analysis): boolean {
+function sequencesInTheWay(link: Link, shape: Shape, { effects, traces, dependencies }: Analysis): boolean {
   const { server, session, pool } = link;
   const { sequences, drawnAt } = server.history;
   const draws = (effects & Effect.SequenceWrite) !== 0;
@@ -104,7 +104,9 @@ function sequencesInTheWay(link: Link, shape: Shape, { effects, traces }: Analys
   if (effects & Effect.SequenceRead || outdated || traces?.setsSequence) return true;
   // Inside a transaction block it could take the snapshot too early, so it goes before the block begins.
   const begins = shape.controlsTransaction && (server.owed.awaitsReady || betweenTransactions(link));
-  return (draws || begins) && discardsEagerly(link);
+  // Whatever it names may have been given code that reads, of which the picture has yet to learn.
+  if (dependencies?.userCode && !draws) return true;
+  return (draws || begins || dependencies !== undefined) && discardsEagerly(link);
 }
 
 function plansInTheWay({ server: { history }, session, effects }: Link, analysis: Analysis): boolean {

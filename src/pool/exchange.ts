@@ -1,7 +1,5 @@
 /** The pooler's own statements. */
 
-import { unhex } from '../session/custom-names.js';
-import { definedSql } from '../session/probe.js';
 import { type Row, readDataRow } from '../wire/backend.js';
 import { ErrorResponse, SqlState } from '../wire/error-response.js';
 import type { Frame } from '../wire/frame.js';
@@ -38,7 +36,7 @@ export interface Answer {
 /** Called once, even if the server is lost. */
 export type OnAnswer = (answer: Answer) => void;
 
-class Collector implements Watcher, Answer {
+export class Collector implements Watcher, Answer {
   readonly rows: Row[] = [];
   error: ErrorResponse | undefined;
   private bytes = 0;
@@ -82,22 +80,9 @@ export function query(server: Server, sql: string, onAnswer: OnAnswer): void {
   server.owed.push(Frontend.Query, 'pooler', new Collector().last(server, onAnswer));
 }
 
-/** Runs statements in a segment of their own, and leaves the client's statements and portals alone. */
-export function ask(server: Server, statements: readonly string[], onAnswer: OnAnswer): void {
-  const collector = new Collector();
+/** Sends statements with no Sync, in a way that leaves the client's statements and portals alone. */
+export function runAll(server: Server, statements: readonly string[], collector: Collector): void {
   for (const sql of statements) run(server, sql, 'pooler', collector, collector);
-  sync(server, 'pooler', collector.last(server, onAnswer));
-}
-
-/** Asks which of these custom settings exist. `done` gets undefined if the server does not say. */
-export function askDefined(
-  server: Server,
-  names: readonly string[],
-  done: (defined: ReadonlySet<string> | undefined) => void,
-): void {
-  ask(server, [definedSql(names)], ({ rows, error }) =>
-    done(error === undefined ? new Set(rows.map(([, name]) => unhex(name))) : undefined),
-  );
 }
 
 /** Runs a statement that has one parameter, as the unnamed one. */
@@ -106,16 +91,7 @@ export function askWith(server: Server, sql: string, value: string, onAnswer: On
   const collector = new Collector();
   server.statements.unnamed = undefined;
   writeParse(out, '', sql, NO_PARAMETER_TYPES);
-  out
-    .begin(Frontend.Bind)
-    .string('')
-    .string('')
-    .uint16(0)
-    .uint16(1)
-    .int32(value.length)
-    .raw(value)
-    .uint16(0)
-    .end();
+  writeBind(out, '', '', [value]);
   // A second row is enough to show that there are too many.
   writeExecute(out, '', 2);
   for (const request of [Frontend.Parse, Frontend.Bind, Frontend.Execute])
@@ -136,6 +112,37 @@ export function askPrepared(server: Server, name: string, sql: string | undefine
   writeExecute(out, '');
   owed.push(Frontend.Execute, 'pooler', collector);
   sync(server, 'pooler', collector.last(server, onAnswer));
+}
+
+/**
+ * Runs statements that are kept among the server's shared ones. Each is kept under its text, since no client's statement
+ * has a key without a zero byte.
+ */
+export function askShared(
+  server: Server,
+  queries: readonly { readonly sql: string; readonly values: readonly string[] }[],
+  onAnswer: OnAnswer,
+): void {
+  const { out, owed, statements } = server;
+  const collector = new Collector();
+  for (const { sql, values } of queries) {
+    let shared = statements.use(sql);
+    if (shared === undefined) {
+      shared = statements.add(sql);
+      writeParse(out, shared.name, sql, NO_PARAMETER_TYPES);
+      owed.push(Frontend.Parse, 'pooler', collector);
+    }
+    writeBind(out, '', shared.name, values);
+    owed.push(Frontend.Bind, 'pooler', collector);
+    writeExecute(out, '');
+    owed.push(Frontend.Execute, 'pooler', collector);
+  }
+  const onAnswered: OnAnswer = (answer) => {
+    // They may not have been parsed.
+    if (answer.error !== undefined) for (const { sql } of queries) statements.abandon(sql);
+    onAnswer(answer);
+  };
+  sync(server, 'pooler', collector.last(server, onAnswered));
 }
 
 /**

@@ -1,7 +1,6 @@
 import type { Facts } from '../session/facts.js';
 import { TEMP_SCHEMA } from '../session/history.js';
 import type { ModuleFacts } from '../session/module-facts.js';
-import { Probe } from '../session/probe.js';
 import { restoreStatements } from '../session/replay.js';
 import { Settings } from '../session/settings.js';
 import { PINNING } from '../session/suspicion.js';
@@ -9,10 +8,10 @@ import { ANY_EFFECT, Effect, type Effects } from '../sql/analysis.js';
 import { PoolCell } from '../stats/counters.js';
 import { ErrorResponse, SqlState } from '../wire/error-response.js';
 import { noteDraw } from './discards.js';
-import { ask } from './exchange.js';
 import type { Link } from './link.js';
 import { reconcileNamespace } from './namespace.js';
-import { SHARED_PREFIX } from './server-statements.js';
+import { ask } from './own-transaction.js';
+import { probe } from './probing.js';
 
 /** What one client may have set. A name and a value each count with a terminating zero. */
 const MAX_SETTINGS = 2_000;
@@ -104,21 +103,20 @@ export class FactFinder {
     const { link } = this;
     const { server, session, pool } = link;
     session.unnamedSettings ||= session.suspicion.namesDropped;
-    const probe = new Probe(kinds, session, SHARED_PREFIX, pool.catalog.customNames);
     this.busy = true;
     pool.meter.add(PoolCell.Probes);
-    ask(server, [probe.sql], ({ rows, error }) => {
+    probe(server, kinds, session, pool.catalog.customNames, (outcome) => {
       if (!link.active) return;
       this.busy = false;
-      this.failed = error !== undefined;
-      if (error === undefined) {
-        this.learn(probe.read(rows, server.origin));
-      } else {
+      this.failed = outcome instanceof ErrorResponse;
+      if (outcome instanceof ErrorResponse) {
         pool.host.log.warn(
-          { client: link.client.id, cause: error.message },
+          { client: link.client.id, cause: outcome.message },
           'a probe failed, so the client is pinned',
         );
         this.finish();
+      } else {
+        this.learn(outcome);
       }
     });
   }

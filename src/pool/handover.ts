@@ -104,7 +104,8 @@ export class Handover {
   }
 
   private needsRefresh(): boolean {
-    return this.pool.catalog.wantsRefresh && this.pool.mode !== 'session' && this.pool.clients > 0;
+    const { catalog, mode, clients, versionChecks } = this.pool;
+    return catalog.wantsRefresh && mode !== 'session' && clients > 0 && !versionChecks.denied;
   }
 
   private refresh(server: Server): void {

@@ -5,8 +5,9 @@ import { literal } from '../session/replay.js';
 import type { Session } from '../session/session.js';
 import type { Traces } from '../sql/analysis.js';
 import { AROUND_LIBRARY_NAME } from '../sql/compiled.js';
-import { ask, flush, interject } from './exchange.js';
+import { flush, interject } from './exchange.js';
 import type { Link } from './link.js';
+import { ask } from './own-transaction.js';
 
 const NONE: readonly string[] = [];
 

@@ -37,6 +37,7 @@ export interface HostStatus extends HostState {
 
 export interface PoolStatus extends PoolState {
   readonly probes: number;
+  readonly versionChecks: number;
   /** Those on the primary. */
   readonly lanes: LaneStatus;
   readonly hosts: readonly HostStatus[];
@@ -118,6 +119,7 @@ function withCounts(state: PoolState, rows: readonly HostCounts[]): PoolStatus {
   return {
     ...state,
     probes: primary.get(PoolCell.Probes),
+    versionChecks: primary.get(PoolCell.VersionChecks),
     lanes: primary.lanes,
     fallbacks: primary.fallbacks,
     hosts,

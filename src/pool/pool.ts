@@ -23,6 +23,7 @@ import type { Gate, Router } from './router.js';
 import type { Server } from './server.js';
 import { isReplication, ServerSet, type ServerSetListener } from './server-set.js';
 import { Supply } from './supply.js';
+import { VersionChecks } from './version-checks.js';
 import { type Ticket, WaitQueue } from './wait-queue.js';
 
 export interface Borrower extends Candidate {
@@ -47,6 +48,7 @@ export class Pool implements ServerSetListener {
   readonly handover: Handover = new Handover(this);
   readonly replacements: Replacements = new Replacements(this);
   readonly hubs: Hubs = new Hubs(this);
+  readonly versionChecks: VersionChecks = new VersionChecks(this);
   readonly idle = new IdleServers();
   readonly waiters = new WaitQueue<Borrower>();
   gate: Gate | undefined;
@@ -59,6 +61,8 @@ export class Pool implements ServerSetListener {
   overfull = false;
   /** Where its newest server's facts come from. */
   source: 'module' | 'probe' | undefined;
+  /** Whether that server began with settings that could make the pooler's own statements fail. */
+  hindered = false;
   /** The time of the last tick, which is exact enough for lifetimes and saves reading the clock. */
   nowMs: number;
   /** Whether it may have something under way. This spares each tick a look at the parts of a pool that is not used. */
@@ -227,6 +231,7 @@ export class Pool implements ServerSetListener {
     if (plain && source !== this.source)
       this.host.log.info({ ...this.servers.logFields(), source }, 'session facts');
     if (plain) this.source = source;
+    if (plain) this.hindered = server.hindered;
     this.supply.refusal = undefined;
     this.meter.add(PoolCell.ServersOpened);
     server.home = this;

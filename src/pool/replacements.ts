@@ -7,9 +7,9 @@
  */
 
 import { isName, MAX_TRACES } from '../session/history.js';
-import { askDefined } from './exchange.js';
 import { misfit } from './history.js';
 import type { Borrower, Pool } from './pool.js';
+import { askDefined } from './probing.js';
 import type { Server } from './server.js';
 
 /** How many times servers must have been given out for each that is replaced while it is in demand. */

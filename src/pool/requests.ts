@@ -307,6 +307,7 @@ export class Requests {
     const { effects } = analysis;
     const fresh = effects & ~link.effects;
     this.count(shape, analysis);
+    this.settlement.code.note(shape, analysis);
     link.effects |= effects;
     const { segment } = link.server.owed;
     if (shape.showsData) {

@@ -8,7 +8,7 @@ import { formatLsn, type Lsn } from '../wire/lsn.js';
 import { Status } from '../wire/protocol.js';
 import { formatSettingEntries, RELAYED_KEY, writeRichReadyForQuery } from '../wire/rich.js';
 import type { MessageWriter } from '../wire/writer.js';
-import { ask } from './exchange.js';
+import { ask } from './own-transaction.js';
 import type { Server } from './server.js';
 
 /** Beyond this many, the oldest is no longer followed. */

@@ -1,6 +1,7 @@
 import type { ModuleFacts } from '../session/module-facts.js';
 import type { Origin } from '../session/origin.js';
 import { Settings } from '../session/settings.js';
+import { hinders } from '../session/timeouts.js';
 import { ErrorResponse, SqlState } from '../wire/error-response.js';
 import type { Frame } from '../wire/frame.js';
 import { writeTerminate } from '../wire/frontend.js';
@@ -76,7 +77,12 @@ export class Server extends Peer {
   readonly stopwatch: Stopwatch = new Stopwatch(this);
   /** What the module says, or undefined where facts come from probes. */
   readonly facts: ModuleFacts | undefined;
-  origin: Origin = { identity: Settings.NONE, superuser: false, context: Settings.NONE };
+  origin: Origin = {
+    identity: Settings.NONE,
+    superuser: false,
+    context: Settings.NONE,
+    limits: Settings.NONE,
+  };
   /** The pool that it is given back to. */
   home!: Pool;
   tenant: Tenant | undefined;
@@ -92,6 +98,11 @@ export class Server extends Peer {
   transparent = false;
   /** What connect_query has set. Every client's settings are laid over these. */
   baseline: Settings = Settings.NONE;
+
+  /** Whether its last known settings could make the pooler's own statements fail. At first, its role's might. */
+  hindered = true;
+  /** What a probe has found that its user may not read. */
+  denied: readonly string[] = [];
 
   status: number = Status.Idle;
   /** Whether it is discarding requests until a Sync that has yet to be sent. */
@@ -162,6 +173,7 @@ export class Server extends Peer {
   /** Records that these are all the settings that it has now. */
   setSettings(settings: Settings): void {
     this.settings = settings;
+    this.hindered = hinders(settings) || hinders(this.baseline) || hinders(this.origin.limits);
     this.history.addNamesIn(settings);
     if (this.facts !== undefined) this.facts.settingsChanged = false;
   }

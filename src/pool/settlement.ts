@@ -10,6 +10,7 @@ import { FactFinder } from './fact-finder.js';
 import type { Link } from './link.js';
 import { Subscription } from './listen/subscription.js';
 import { PinRecord } from './pin-record.js';
+import { ReachedCode } from './reached-code.js';
 import { tellReported } from './reported.js';
 import { spent } from './retirement.js';
 import type { StatementRelay } from './statement-relay.js';
@@ -27,6 +28,7 @@ const MAX_OVERSTAY_MS = 1_000;
 export class Settlement {
   readonly pins: PinRecord;
   readonly traces: TraceRecorder;
+  readonly code: ReachedCode;
   private readonly finder: FactFinder;
   private awaitingCancels = false;
   private lingerUntilMs = 0;
@@ -47,13 +49,18 @@ export class Settlement {
   ) {
     this.pins = new PinRecord(link);
     this.traces = new TraceRecorder(link, () => this.onReady(undefined));
+    this.code = new ReachedCode(link, () => this.onReady(undefined));
     this.finder = new FactFinder(link, () => this.conclude(undefined));
   }
 
   /** Whether the pooler has the floor. The client's messages wait meanwhile. */
   get busy(): boolean {
     return (
-      this.awaitingCancels || this.finder.busy || this.traces.busy || this.link.subscription?.busy === true
+      this.awaitingCancels ||
+      this.finder.busy ||
+      this.traces.busy ||
+      this.code.busy ||
+      this.link.subscription?.busy === true
     );
   }
 
@@ -108,6 +115,8 @@ export class Settlement {
       this.restore(this.resetting);
     } else if (server.status !== Status.Idle) {
       this.announce(frame);
+    } else if (!this.code.confirm()) {
+      return;
     } else if (link.subscription?.lent) {
       this.shareChannels();
     } else if (this.traces.confirm() && this.finder.find()) {

@@ -5,8 +5,8 @@ import { foldName, isCustomName } from '../sql/setting-names.js';
 import type { Frame } from '../wire/frame.js';
 import { readBindValues } from '../wire/frontend.js';
 import { detached, Frontend, Status } from '../wire/protocol.js';
-import { askDefined } from './exchange.js';
 import type { Link } from './link.js';
+import { askDefined } from './probing.js';
 
 /** A name that unreadable code may be given to set. */
 const SETS_NAME =

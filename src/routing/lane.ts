@@ -2,7 +2,8 @@
  * A server that carries one batch.
  *
  * Replies are kept until the ReadyForQuery of their segment. By then its locks are released, and the module has said
- * whether it left anything behind. No client ever sees a lane's error: its read runs again, alone.
+ * whether it left anything behind. Where the reads' code has to be checked, they are kept until then.
+ * No client ever sees a lane's error: its read runs again, alone.
  */
 
 import type { Pool } from '../pool/pool.js';
@@ -17,6 +18,7 @@ import { Backend, ProtocolError, Status } from '../wire/protocol.js';
 import { MessageWriter } from '../wire/writer.js';
 import { sendBatch } from './lane-requests.js';
 import type { Read } from './read.js';
+import { checkVersions } from './read-versions.js';
 import type { Slot } from './slot.js';
 
 const USUAL_REPLY_BYTES = 96;
@@ -47,6 +49,8 @@ export class Lane implements Tenant, ReplyReader {
   private replyStart = 0;
   /** The first slot of this segment that must run again. */
   private spoiledFrom = Number.POSITIVE_INFINITY;
+  /** While a check is owed: the bounds of the slots that have been answered. */
+  private unchecked: [from: number, to: number][] | undefined;
   private abandoned = false;
   private inDoubt = false;
   private cancelledAtMs: number | undefined;
@@ -62,6 +66,7 @@ export class Lane implements Tenant, ReplyReader {
     this.replies = new MessageWriter(reads.length * USUAL_REPLY_BYTES);
     server.tenant = server.reader = this;
     this.slots = sendBatch(server, reads, pool.host.config.maxPreparedStatements, this.startedAtMs);
+    if (checkVersions(pool, server, reads, (current) => this.onChecked(current))) this.unchecked = [];
     this.beginSegment(0);
   }
 
@@ -73,11 +78,12 @@ export class Lane implements Tenant, ReplyReader {
       this.inDoubt = this.server.facts === undefined;
       this.cancel();
     }
-    this.rerun(this.segmentStart, this.slots.length, cause);
+    this.rerun(0, this.slots.length, cause);
   }
 
   onReply(frame: Frame): boolean {
     const { type } = frame;
+    if (this.server.owed.first?.audience === 'pooler') return false;
     if (type === Backend.ReadyForQuery || type === Backend.ParameterStatus) return false;
     if (type === Backend.ErrorResponse) return this.onErrorResponse(ErrorResponse.read(frame));
     const slot = this.slots[this.cursor];
@@ -118,7 +124,8 @@ export class Lane implements Tenant, ReplyReader {
       this.inDoubt ||= unforeseen || server.facts === undefined;
     }
     const answered = Math.min(end, this.spoiledFrom);
-    if (!this.abandoned) this.deliver(segmentStart, answered);
+    if (this.unchecked !== undefined) this.unchecked.push([segmentStart, answered]);
+    else if (!this.abandoned) this.deliver(segmentStart, answered);
     if (answered < end) this.rerun(answered, end, 'error');
     this.beginSegment(end);
     // A cancel ends one segment only.
@@ -151,6 +158,12 @@ export class Lane implements Tenant, ReplyReader {
   onError(): void {}
 
   onCopyIn(): void {}
+
+  private onChecked(current: boolean): void {
+    this.inDoubt ||= !current;
+    if (!current) this.abandon('state');
+    if (!this.abandoned) for (const [from, to] of this.unchecked ?? []) this.deliver(from, to);
+  }
 
   private beginSegment(start: number): void {
     let end = start;

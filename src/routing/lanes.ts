@@ -85,7 +85,11 @@ export class Lanes implements Dispatcher, LaneListener {
       this.records.set(read.shape, record);
     }
 
-    const allowed = this.pool.spec.sharedPipelines && !read.transaction && !leavesTraceForNeighbours(read);
+    const alone =
+      read.transaction ||
+      leavesTraceForNeighbours(read) ||
+      this.pool.versionChecks.cannotConfirm(read.dependencies);
+    const allowed = this.pool.spec.sharedPipelines && !alone;
     const fits = allowed && read.size <= MAX_READ_BYTES && record.fits(this.turnStartMs, this.roundTrip.ms);
     if (allowed && !fits) this.pool.ledger.of(read.shape).obstacle('not seen to be quick and small');
     const spread = this.spreading.on && this.pool.spare > formed.length;

@@ -18,6 +18,7 @@ import { Backend, Frontend, Status } from '../wire/protocol.js';
 import { MessageWriter } from '../wire/writer.js';
 import { closeSpareStatements, sendRead } from './lane-requests.js';
 import type { Read, Runner } from './read.js';
+import { checkVersions } from './read-versions.js';
 import { Slot } from './slot.js';
 
 const MAX_KEPT_BYTES = 1024 * 1024;
@@ -28,6 +29,10 @@ export class LoneRead implements Tenant, ReplyReader, Runner {
   private readonly startedAtMs: number;
   private state: 'keeping' | 'streaming' | 'failed' = 'keeping';
   private inDoubt = false;
+  /** Whether the module has reported state that no read should have made. */
+  private unforeseen = false;
+  /** Whether a check of its code follows it. */
+  private readonly checked: boolean;
 
   /** `onEnd` is not called for a server that is lost. */
   constructor(
@@ -50,10 +55,12 @@ export class LoneRead implements Tenant, ReplyReader, Runner {
       writeSync(out);
     }
     owed.push(read.simple ? Frontend.Query : Frontend.Sync, 'client');
+    this.checked = checkVersions(pool, server, [read], (current) => this.conclude(current));
   }
 
   onReply(frame: Frame): boolean {
     const { type } = frame;
+    if (this.server.owed.first?.audience === 'pooler') return false;
     if (type === Backend.ReadyForQuery || type === Backend.ParameterStatus) return false;
     if (type === Backend.ErrorResponse) {
       const error = ErrorResponse.read(frame);
@@ -78,21 +85,11 @@ export class LoneRead implements Tenant, ReplyReader, Runner {
   }
 
   onReady(): void {
-    const { server, read, pool, reply } = this;
-    const unforeseen = server.facts?.leftSomething === true;
-    const suspect = unforeseen || read.epoch !== pool.catalog.epoch;
-    if (unforeseen) pool.catalog.distrust();
-    this.inDoubt ||= unforeseen || (suspect && server.facts === undefined);
-    read.runner = undefined;
-    server.unpair();
-    if (this.state === 'failed' || (suspect && this.state === 'keeping')) {
-      read.decline();
-    } else if (read.client !== undefined) {
-      if (this.state === 'keeping') read.client.out.forward(reply.toBuffer(), 0, reply.size);
-      writeReadyForQuery(read.client.out, Status.Idle);
-      pool.countAlone(read.shape, pool.host.now() - this.startedAtMs);
-      read.onAnswered();
-    }
+    const { server, read, pool } = this;
+    this.unforeseen = server.facts?.leftSomething === true;
+    if (this.unforeseen) pool.catalog.distrust();
+    if (!this.checked)
+      this.conclude(server.facts !== undefined || !pool.versionChecks.cannotConfirm(read.dependencies));
   }
 
   onProgress(): void {
@@ -134,6 +131,24 @@ export class LoneRead implements Tenant, ReplyReader, Runner {
     const error =
       client && overdue(this.pool.host.config, client.user, 'queryTimeoutMs', nowMs - this.startedAtMs);
     if (error !== undefined) client?.onRefused(error);
+  }
+
+  /** `current` says that its code is taken to be as the picture has it. */
+  private conclude(current: boolean): void {
+    const { server, read, pool, reply, unforeseen } = this;
+    if (server.failure !== undefined) return;
+    const suspect = unforeseen || !current || read.epoch !== pool.catalog.epoch;
+    this.inDoubt ||= unforeseen || (suspect && server.facts === undefined);
+    read.runner = undefined;
+    server.unpair();
+    if (this.state === 'failed' || (suspect && this.state === 'keeping')) {
+      read.decline();
+    } else if (read.client !== undefined) {
+      if (this.state === 'keeping') read.client.out.forward(reply.toBuffer(), 0, reply.size);
+      writeReadyForQuery(read.client.out, Status.Idle);
+      pool.countAlone(read.shape, pool.host.now() - this.startedAtMs);
+      read.onAnswered();
+    }
   }
 
   /** Leaves the current message, and the rest, to the server's own relaying. */

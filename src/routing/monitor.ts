@@ -1,14 +1,14 @@
 import type { Credentials } from '../auth/credentials.js';
-import type { Address } from '../config/config.js';
+import { type Address, formatAddress } from '../config/config.js';
 import { askPrepared, query } from '../pool/exchange.js';
 import type { Host } from '../pool/host.js';
 import type { Destination } from '../pool/pool-spec.js';
 import type { Server } from '../pool/server.js';
 import { ServerSet, type ServerSetListener } from '../pool/server-set.js';
 import { Settings } from '../session/settings.js';
-import type { ErrorResponse } from '../wire/error-response.js';
+import { type ErrorResponse, SqlState } from '../wire/error-response.js';
 import { Lag } from './lag.js';
-import { readStanding, STANDING_SQL, type Standing } from './standing.js';
+import { ANONYMOUS_STANDING_SQL, readStanding, STANDING_SQL, type Standing } from './standing.js';
 
 /** A host that has not answered for this long gets no new reads, and then is taken to be down. */
 const SILENCE_MS = 1_000;
@@ -55,6 +55,8 @@ export class Monitor implements ServerSetListener {
   private readonly servers: ServerSet;
   private server: Server | undefined;
   private prepared = false;
+  /** Whether the user of this connection may not read the control file. */
+  private anonymous = false;
   private asking = false;
   private reconnectAtMs = 0;
 
@@ -84,9 +86,11 @@ export class Monitor implements ServerSetListener {
     this.asking = true;
     this.askedAtMs = host.now();
     if (this.askedAtMs >= this.defaultsDueAtMs) this.askDefaults(server);
-    askPrepared(server, 'standing', this.prepared ? undefined : STANDING_SQL, ({ rows: [row], error }) => {
+    const [name, sql] = this.anonymous ? ['anonymous', ANONYMOUS_STANDING_SQL] : ['standing', STANDING_SQL];
+    askPrepared(server, name, this.prepared ? undefined : sql, ({ rows: [row], error }) => {
       if (server !== this.server) return;
       this.asking = false;
+      if (error?.code === SqlState.InsufficientPrivilege && !this.anonymous) return this.onDenied(error);
       if (error !== undefined || row === undefined)
         return server.close(error?.message ?? 'it gave no answer');
       const standing = readStanding(row);
@@ -114,7 +118,7 @@ export class Monitor implements ServerSetListener {
   onServerReady(server: Server): void {
     this.server = server;
     this.refusal = undefined;
-    this.prepared = false;
+    this.prepared = this.anonymous = false;
     this.ask();
   }
 
@@ -130,6 +134,17 @@ export class Monitor implements ServerSetListener {
   }
 
   onRoom(): void {}
+
+  private onDenied({ message }: ErrorResponse): void {
+    const { user, database } = this.servers.destination;
+    this.host.log.warn(
+      { database, user, server: formatAddress(this.address), cause: message },
+      'cannot tell which cluster a host belongs to, so as a replica it gets no reads',
+    );
+    this.anonymous = true;
+    this.prepared = false;
+    this.ask();
+  }
 
   private askDefaults(server: Server): void {
     this.defaultsDueAtMs = this.askedAtMs + DEFAULTS_INTERVAL_MS;

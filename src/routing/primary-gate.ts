@@ -1,10 +1,9 @@
 import { formatAddress } from '../config/config.js';
-import { query } from '../pool/exchange.js';
 import type { Pool } from '../pool/pool.js';
 import type { Gate } from '../pool/router.js';
 import type { Server } from '../pool/server.js';
-import { type ErrorResponse, SqlState } from '../wire/error-response.js';
-import { readStanding, STANDING_SQL } from './standing.js';
+import { ErrorResponse, SqlState } from '../wire/error-response.js';
+import { askStanding } from './standing.js';
 import type { Topology } from './topology.js';
 
 /** What a host says while it is going down, down, or coming up. */
@@ -44,15 +43,16 @@ export class PrimaryGate implements Gate {
   /** Each server is asked itself, since a monitor can be a moment behind. */
   vet(server: Server, accept: () => void): void {
     const { topology } = this;
-    query(server, STANDING_SQL, ({ rows: [row], error }) => {
+    askStanding(server, topology.primary.standing, (outcome) => {
       if (server.failure !== undefined) return;
+      const failed = outcome instanceof ErrorResponse;
       // Where no host may be asked, the one that was named as the primary is all there is.
       const unknown = topology.leader === undefined;
-      if (row === undefined && unknown) return accept();
+      if (failed && unknown) return accept();
       // The monitors may have been turned away as another user, and so have missed a newer primary.
       if (unknown && topology.startOver(this.pool)) return server.close('the primary is not known yet');
-      if (row !== undefined && topology.isPrimary(readStanding(row))) return accept();
-      server.close(error?.message ?? 'it is not the primary');
+      if (!failed && topology.isPrimary(outcome)) return accept();
+      server.close(failed ? outcome.message : 'it is not the primary');
       topology.primary.ask();
     });
   }

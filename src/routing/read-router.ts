@@ -111,6 +111,9 @@ class ReadRouter implements Router, Chooser, TopologyListener {
       read = Read.recognizeTransaction(client, frame, catalog);
     }
     if (read === undefined) return takeCommand(client, frame, this.pool);
+    // It will be probed for everything, which takes a relay.
+    if (this.pool.source !== 'module' && this.pool.versionChecks.cannotConfirm(read.dependencies))
+      return undefined;
     if (lone) this.lanes.add(read);
     else this.choose(read, session);
     return read;

@@ -6,6 +6,7 @@ import type { Session } from '../session/session.js';
 import { Statement } from '../session/statement.js';
 import type { Shape, Traces } from '../sql/analysis.js';
 import { shapeOf, UNKNOWN_SHAPE } from '../sql/shapes.js';
+import type { Dependencies } from '../sql/versions.js';
 import { Flight } from '../wire/flight.js';
 import type { Frame } from '../wire/frame.js';
 import type { HeldInput } from '../wire/framer.js';
@@ -68,6 +69,7 @@ export class Read implements RoutedRequest {
     readonly builtin: boolean,
     readonly traces: Traces | undefined,
     readonly settingsRead: readonly string[],
+    readonly dependencies: Dependencies | undefined,
     /** The catalog's epoch when it was found to be a plain read. */
     readonly epoch: number,
   ) {
@@ -96,10 +98,10 @@ export class Read implements RoutedRequest {
     }
     const shape = statement?.shape ?? shapeOf(frame.bytes, flight.textStart, flight.textEnd, session.dialect);
     const { epoch } = catalog;
-    const { read, foldsUserCode, traces, settingsRead } = catalog.analyze(shape);
+    const { read, foldsUserCode, traces, settingsRead, dependencies } = catalog.analyze(shape);
     if (read === 'no' || (statement !== undefined && foldsUserCode)) return undefined;
     if (ownLibrariesRead(session, settingsRead, traces).length > 0) return undefined;
-    return new Read(client, shape, statement, read === 'builtin', traces, settingsRead, epoch);
+    return new Read(client, shape, statement, read === 'builtin', traces, settingsRead, dependencies, epoch);
   }
 
   /** Returns a read that stands for a transaction, if this message begins one that a standby can run. */
@@ -116,7 +118,7 @@ export class Read implements RoutedRequest {
     const text =
       frame.type === Frontend.Bind ? client.session.statements.get(readName(frame))?.text : frame.string();
     if (!BEGIN_READ_ONLY.test(text ?? '')) return undefined;
-    const read = new Read(client, UNKNOWN_SHAPE, undefined, false, undefined, [], catalog.epoch);
+    const read = new Read(client, UNKNOWN_SHAPE, undefined, false, undefined, [], undefined, catalog.epoch);
     read.transaction = true;
     return read;
   }

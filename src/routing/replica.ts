@@ -1,4 +1,3 @@
-import { query } from '../pool/exchange.js';
 import { Pool } from '../pool/pool.js';
 import type { Gate, HostState, Router } from '../pool/router.js';
 import type { Server } from '../pool/server.js';
@@ -9,7 +8,7 @@ import { Lanes } from './lanes.js';
 import { Likeness } from './likeness.js';
 import type { Monitor } from './monitor.js';
 import type { Read } from './read.js';
-import { readStanding, STANDING_SQL } from './standing.js';
+import { askStanding } from './standing.js';
 import type { Topology } from './topology.js';
 
 /** After a server could not be opened, reads keep away for this long. */
@@ -99,9 +98,8 @@ export class Replica implements Gate {
   vet(server: Server, accept: () => void): void {
     const { monitor, topology } = this;
     const expected = monitor.standing?.position;
-    query(server, STANDING_SQL, ({ rows: [row = []], error }) => {
-      if (error !== undefined) return server.close(error.message);
-      const standing = readStanding(row);
+    askStanding(server, monitor.standing, (standing) => {
+      if (standing instanceof ErrorResponse) return server.close(standing.message);
       if (topology.follows(standing) && expected !== undefined && standing.position >= expected)
         return accept();
       server.close('the replica is not where it was');

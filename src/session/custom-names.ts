@@ -5,10 +5,11 @@
  */
 
 import type { RunQuery } from '../sql/catalog-queries.js';
+import { FIRST_USER_OID } from '../sql/oid.js';
 import { literal } from './replay.js';
 
 const MAX_NAMES = 1_000;
-const FIRST_USER_OID = 16384;
+const IS_USER_OID = `OPERATOR(pg_catalog.>=) ${FIRST_USER_OID}::pg_catalog.oid`;
 const SETS_CUSTOM_NAME = String.raw`(?:set_config"?\s*\(\s*e?[\\']+|\mset\s+(?:session\s+)?"?)(\w+(?:"?\."?\w+)+)`;
 
 export interface CustomNames {
@@ -29,19 +30,34 @@ export function unhex(value: string | null | undefined): string {
 
 /** A query with one column, `n`. It passes over BEGIN ATOMIC bodies: to print one locks the tables it reads. */
 export function searchFunctions(horizon: string | undefined): string {
-  const recent = `pg_catalog.age(xmin) OPERATOR(pg_catalog.<=) pg_catalog.age(${literal(horizon ?? '')}::pg_catalog.xid)`;
-  return (
-    `SELECT DISTINCT pg_catalog.replace(m[1], '"', '') AS n ` +
-    `FROM pg_catalog.pg_proc, pg_catalog.regexp_matches(prosrc, ${literal(SETS_CUSTOM_NAME)}, 'gi') m ` +
-    `WHERE oid OPERATOR(pg_catalog.>=) ${FIRST_USER_OID}::pg_catalog.oid ${horizon ? `AND ${recent}` : ''} ` +
-    `LIMIT ${MAX_NAMES}`
+  return search('pg_catalog.pg_proc', 'prosrc', `oid ${IS_USER_OID}`, horizon);
+}
+
+/** The same for a user who may not read pg_proc. Every function depends on its schema, and an aggregate has no text. */
+export function searchDefinitions(horizon: string | undefined): string {
+  const isFunction = `(pg_catalog.pg_identify_object(classid, objid, 0)).type OPERATOR(pg_catalog.<>) 'aggregate'`;
+  return search(
+    'pg_catalog.pg_depend',
+    `CASE WHEN ${isFunction} THEN pg_catalog.pg_get_functiondef(objid) END`,
+    `classid OPERATOR(pg_catalog.=) 1255::pg_catalog.oid AND objid ${IS_USER_OID} ` +
+      'AND refclassid OPERATOR(pg_catalog.=) 2615::pg_catalog.oid',
+    horizon,
   );
 }
 
-export async function collectCustomNames(run: RunQuery): Promise<CustomNames> {
+function search(table: string, text: string, condition: string, horizon: string | undefined): string {
+  const recent = `pg_catalog.age(xmin) OPERATOR(pg_catalog.<=) pg_catalog.age(${literal(horizon ?? '')}::pg_catalog.xid)`;
+  return (
+    `SELECT DISTINCT pg_catalog.replace(m[1], '"', '') AS n ` +
+    `FROM ${table}, pg_catalog.regexp_matches(${text}, ${literal(SETS_CUSTOM_NAME)}, 'gi') m ` +
+    `WHERE ${condition} ${horizon ? `AND ${recent}` : ''} LIMIT ${MAX_NAMES}`
+  );
+}
+
+export async function collectCustomNames(run: RunQuery, by = searchFunctions): Promise<CustomNames> {
   const [first, ...rows] = await run(
     'SELECT pg_catalog.xid(pg_catalog.pg_snapshot_xmin(pg_catalog.pg_current_snapshot())); ' +
-      `SELECT ${hex('n')} FROM (${searchFunctions(undefined)}) found`,
+      `SELECT ${hex('n')} FROM (${by(undefined)}) found`,
   );
   return { names: rows.map(([name]) => unhex(name)), horizon: first?.[0] ?? undefined };
 }

@@ -8,6 +8,8 @@ export interface Origin {
   readonly superuser: boolean;
   /** The values of `UNREPORTED_CONTEXT`. */
   readonly context: Settings;
+  /** The values of the timeouts and of the default isolation level. */
+  readonly limits: Settings;
 }
 
 /** Leaves out an identity that the server has anyway, so that sessions which differ only so are equal. */

@@ -8,6 +8,7 @@
 import type { Resets } from '../sql/analysis.js';
 import { foldName } from '../sql/setting-names.js';
 import { IDENTITY_SETTINGS, type Settings } from './settings.js';
+import { lift } from './timeouts.js';
 
 /** SET quotes each element of these lists, so it cannot be given one as a single string. */
 const QUOTED_LISTS: ReadonlySet<string> = new Set([
@@ -40,13 +41,15 @@ export function mayNeedRole(settings: Settings): boolean {
 /**
  * The statements that take a server from any settings to exactly these. In one Query, they do that or change nothing.
  * Settings are made with the rights of the user who logged in, but with `asRole`, those that name objects are not.
+ * The timeouts in `lifted` stay off until the transaction ends.
  */
-export function replayStatements(settings: Settings, asRole: boolean): string[] {
+export function replayStatements(settings: Settings, asRole: boolean, lifted: readonly string[]): string[] {
   // A leftover role could forbid the other settings, and session_authorization clears role.
-  const statements = ['RESET SESSION AUTHORIZATION', 'RESET ROLE', 'RESET ALL'];
+  const statements = ['RESET SESSION AUTHORIZATION', 'RESET ROLE', 'RESET ALL', ...lifted.map(lift)];
   const order = asRole ? [...IDENTITY_SETTINGS, ...NAMING_OBJECTS] : IDENTITY_SETTINGS;
   for (const [name, value] of [...settings].sort(([a], [b]) => order.indexOf(a) - order.indexOf(b))) {
     statements.push(QUOTED_LISTS.has(name) ? setConfig(name, value, false) : set(name, value, false));
+    if (lifted.includes(name)) statements.push(lift(name));
   }
   return statements;
 }

@@ -5,6 +5,8 @@
  * client sent, so they compare equal to names read from protocol messages.
  */
 
+import type { Dependencies } from './versions.js';
+
 /** A set of `Effect` bits. For session state, a bit means "may create or remove". */
 export type Effects = number;
 
@@ -212,6 +214,8 @@ export interface Analysis {
   readonly settingsRead: readonly string[];
   /** Undefined when every field would be empty or false. */
   readonly traces: Traces | undefined;
+  /** What must be unchanged in the catalog for all this to hold. Undefined if it names nothing, or nothing is loaded. */
+  readonly dependencies?: Dependencies;
   /**
    * 'plain' is one SELECT with no locking clause, INTO or writing CTE, that reaches nothing which has
    * effects or depends on which backend runs it. 'builtin' also reaches only listed built-in functions.

@@ -2,6 +2,7 @@
 import { Catalog } from './catalog.js';
 import { type RowKind, SOURCES } from './catalog-sources.js';
 import { Picture } from './picture.js';
+import { VERSION_SOURCES, Versions } from './versions.js';
 
 type Row = readonly (string | null)[];
 
@@ -37,6 +38,9 @@ const LOAD_QUERY = [
   ...SOURCES.map(
     ({ columns, rows }, index) => `SELECT ${index}, ${columns} FROM ${rows} LIMIT ${MAX_ROWS_PER_SOURCE + 1}`,
   ),
+  ...VERSION_SOURCES.map(
+    (sql, index) => `SELECT ${SOURCES.length + index}, ${sql} LIMIT ${MAX_ROWS_PER_SOURCE + 1}`,
+  ),
 ].join(';\n');
 
 /** Returns `previous` itself if the catalog has not changed. Rejects when `run` does. */
@@ -47,19 +51,24 @@ export async function refreshPicture(previous: Picture, run: RunQuery): Promise<
   const rows = await run(LOAD_QUERY);
   const fingerprint = fingerprintIn(rows);
   const catalog = new Catalog();
-  const counts = SOURCES.map(() => 0);
+  const counts = [...SOURCES, ...VERSION_SOURCES].map(() => 0);
+  const versions = new Versions();
   let hasCachedSequences = false;
   for (const row of rows) {
     const index = Number(row[0]);
-    const source = SOURCES[index];
-    if (!source) continue;
+    if (Number.isNaN(index)) continue;
     counts[index] = (counts[index] ?? 0) + 1;
+    const source = SOURCES[index];
+    if (!source) {
+      versions.add(row.slice(1));
+      continue;
+    }
     hasCachedSequences ||= source.kind === 'cached';
     addRow(catalog, source.kind, row);
   }
   if (counts.some((count) => count > MAX_ROWS_PER_SOURCE))
     return new Picture(new Catalog(), fingerprint, true);
-  return new Picture(catalog, fingerprint, hasCachedSequences);
+  return new Picture(catalog, fingerprint, hasCachedSequences, versions);
 }
 
 function fingerprintIn(rows: readonly Row[]): string {

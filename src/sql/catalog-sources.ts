@@ -4,8 +4,9 @@
  *
  * There is no backslash in any of this SQL, since standard_conforming_strings may be off.
  */
-import { FIRST_USER_OID } from './catalog.js';
+
 import { CONDITION_NODE, TREE_FIELDS } from './node-tree.js';
+import { FIRST_USER_OID } from './oid.js';
 
 /** The longest function body that is fetched. */
 const MAX_BODY_BYTES = 256 * 1024;

@@ -16,12 +16,10 @@ import { libraryName, noteCompiledFunction, noteLibrary } from './compiled.js';
 import { Footprint, type Reference, type RelationVerb, type Verb } from './footprint.js';
 import { STANDARD_DIALECT } from './masked-text.js';
 import { readNodeTree } from './node-tree.js';
+import { FIRST_USER_OID } from './oid.js';
 import { foldName } from './setting-names.js';
 import { SETTINGS_VIEW } from './settings-view.js';
 import { hasTimeLiteral } from './time-literal.js';
-
-/** FirstNormalObjectId: whatever initdb made has a lower OID. */
-export const FIRST_USER_OID = 16384;
 
 export interface Relation {
   readonly name: string;

@@ -3,6 +3,7 @@ import { BoundedCache } from './bounded-cache.js';
 import { Catalog } from './catalog.js';
 import { AMBIENT_CASTS, Footprint, type Reference } from './footprint.js';
 import type { TextShape } from './text-shape.js';
+import { Dependencies, type Versions } from './versions.js';
 
 const MAX_CACHED_REACHES = 16384;
 const MAX_CACHED_REACH_KEY_BYTES = 2 * 1024 * 1024;
@@ -20,12 +21,19 @@ export class Picture {
   private readonly doubtful = new WeakMap<Shape, Analysis>();
   /** The sum of all that each name leads to. With a schema per tenant, that is thousands of objects. */
   private readonly reaches = new BoundedCache<Footprint>(MAX_CACHED_REACHES, MAX_CACHED_REACH_KEY_BYTES);
+  /** By the names that lead to them, so that statements which name the same are checked as one. */
+  private readonly dependencies = new BoundedCache<Dependencies>(
+    MAX_CACHED_REACHES,
+    MAX_CACHED_REACH_KEY_BYTES,
+  );
 
   constructor(
     private readonly catalog: Catalog,
     readonly fingerprint: string,
     /** Whether any sequence has a CACHE above 1. */
     readonly hasCachedSequences: boolean,
+    /** Absent if nothing is loaded. */
+    readonly versions?: Versions,
   ) {}
 
   analyze(shape: Shape): Analysis {
@@ -33,7 +41,10 @@ export class Picture {
     if (text.analyzedBy === this.serial) return text.analysis as Analysis;
     let analysis = this.analyses.get(shape);
     if (!analysis) {
-      analysis = this.sum(text.footprint).toAnalysis();
+      analysis = {
+        ...this.sum(text.footprint).toAnalysis(),
+        dependencies: this.dependenciesOf(text.footprint),
+      };
       this.analyses.set(shape, analysis);
     }
     text.analyzedBy = this.serial;
@@ -47,7 +58,10 @@ export class Picture {
     if (footprint.references.size === 0) return this.analyze(shape);
     let analysis = this.doubtful.get(shape);
     if (!analysis) {
-      analysis = this.sum(footprint).doesAnything().toAnalysis();
+      analysis = {
+        ...this.sum(footprint).doesAnything().toAnalysis(),
+        dependencies: this.dependenciesOf(footprint),
+      };
       this.doubtful.set(shape, analysis);
     }
     return analysis;
@@ -78,6 +92,27 @@ export class Picture {
     }
     for (const [, footprint] of this.walk(folded)) if (footprint.mutable) sum.traces.mark('cachesValues');
     this.reaches.set(start, sum);
+    return sum;
+  }
+
+  private dependenciesOf({ references }: Footprint): Dependencies | undefined {
+    // Nearly every t.name is a column, and statements that differ only in those are checked as one.
+    const names = [...references].filter(
+      (name) => !name.startsWith('attribute:') || this.catalog.footprintOf(name).references.size > 0,
+    );
+    if (this.versions === undefined || names.length === 0) return undefined;
+    const dependencies = this.dependenciesOn([...names.sort(), AMBIENT_CASTS], this.versions);
+    return dependencies.empty ? undefined : dependencies;
+  }
+
+  private dependenciesOn(starts: readonly Reference[], versions: Versions): Dependencies {
+    const key = starts.join('\0');
+    let sum = this.dependencies.get(key);
+    if (sum) return sum;
+    sum = new Dependencies(versions);
+    if (starts.length > 1) for (const start of starts) sum.absorb(this.dependenciesOn([start], versions));
+    else for (const [reference] of this.walk(starts)) sum.add(reference);
+    this.dependencies.set(key, sum);
     return sum;
   }
 

@@ -82,6 +82,7 @@ export const PoolCell = layOut({
   BytesSent: 1,
   Errors: 1,
   Probes: 1,
+  VersionChecks: 1,
   ServersOpened: 1,
   Assignments: 1,
   ClientParses: 1,

@@ -11,6 +11,8 @@ const MAX_SMALL_MESSAGE_BYTES = 10_001;
 /** The parameter types of a Parse that names none. */
 export const NO_PARAMETER_TYPES = '\0\0';
 
+const NO_VALUES: readonly string[] = [];
+
 /** Throws unless a server would read such a message from a client that has logged in. */
 export function checkFrontendHeader(type: number, size: number): void {
   if (size > maxSize(type)) throw new ProtocolError('invalid message length');
@@ -76,9 +78,16 @@ export function writeParse(out: MessageWriter, name: string, sql: string, parame
   out.begin(Frontend.Parse).string(name).string(sql).raw(parameterTypes).end();
 }
 
-/** Binds a statement that has no parameters, for results in text format. */
-export function writeBind(out: MessageWriter, portal: string, statement: string): void {
-  out.begin(Frontend.Bind).string(portal).string(statement).uint16(0).uint16(0).uint16(0).end();
+/** Binds a statement, with parameters and results in text format. */
+export function writeBind(
+  out: MessageWriter,
+  portal: string,
+  statement: string,
+  values: readonly string[] = NO_VALUES,
+): void {
+  out.begin(Frontend.Bind).string(portal).string(statement).uint16(0).uint16(values.length);
+  for (const value of values) out.int32(value.length).raw(value);
+  out.uint16(0).end();
 }
 
 export function writeDescribe(out: MessageWriter, target: number, name: string): void {

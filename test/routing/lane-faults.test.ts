@@ -2,7 +2,6 @@
 
 import { beforeEach, describe, expect, test } from 'vitest';
 import { query } from '../support/messages.js';
-import { FACTS } from '../support/module.js';
 import { startTestPooler } from '../support/pooler.js';
 import { usePostgres } from '../support/postgres.js';
 import { RawClient } from '../support/raw-client.js';
@@ -280,13 +279,11 @@ describe.each(['through the pooler', 'behind its back'])('a view that is replace
     expect(counts.length).toBe(CROWD);
   });
 
-  test('by one that takes a lock: it stays with its client, or at worst is released', async () => {
+  test('by one that takes a lock: it stays with its client', async () => {
     const { crowd, pooler } = await replaceView('grab(n)');
-    if (FACTS === 'module' || how === 'through the pooler') {
-      expect(pooler.pool().pins).toEqual({ 'advisory locks': CROWD });
-      for (const [at, client] of crowd.clients.entries()) {
-        expect(await client.value(`SELECT pg_advisory_unlock(${at})`)).toBe('t');
-      }
+    expect(pooler.pool().pins).toEqual({ 'advisory locks': CROWD });
+    for (const [at, client] of crowd.clients.entries()) {
+      expect(await client.value(`SELECT pg_advisory_unlock(${at})`)).toBe('t');
     }
     const locks = `SELECT count(*) FROM pg_locks WHERE locktype = 'advisory'`;
     await until(async () => (await postgres.admin.value(locks)) === '0');

@@ -22,7 +22,8 @@ function stage({ replica = false, defaultPoolSize = 1 }) {
   const tuning = { ...drawTuning(world.dice), ...plain, defaultPoolSize, sharedPipelines: true };
   const caps = new Caps(tuning, (failure) => world.fail(failure));
   const pooler = new Pooler(world, configOf(scenario, tuning), 1, ({ host }) => {
-    const [poolers, servers] = Socket.pair(world);
+    // With a write backed up, the last replies of a server that exits would be lost.
+    const [poolers, servers] = Socket.pair(world, 65_536);
     caps.watch(poolers, host);
     cluster.accept(servers, host === 'replica');
     return poolers;

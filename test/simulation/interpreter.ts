@@ -124,7 +124,7 @@ export class Interpreter {
   private parse(sql: string): Prepared {
     const { verb, groups } = recognize(sql);
     this.checkAlive(verb);
-    const parameters = groups.filter((group) => group[0] === '$').length;
+    const parameters = new Set(sql.match(/\$\d+/g)).size;
     return { verb, groups, parameters, parseZone: this.state.get('timezone') ?? '' };
   }
 

@@ -17,6 +17,8 @@ const entry = (kind: RowKind, ...columns: string[]): string[] => [
 const routine = (oid: string, name: string, volatility: string, body: string): string[] =>
   entry('routine', oid, name, volatility, 'sql', body, '', 'f');
 
+const ROUTINE_VERSIONS = ['20001', '20002', '20003', '20004', '20005'].map((oid) => [oid, '700']);
+
 /** It is for sql/ to work out that `post` writes, that `become` sets, and that an INSERT draws from a sequence. */
 const CATALOG: Rows = [
   ['fingerprint', '1'],
@@ -39,6 +41,7 @@ const CATALOG: Rows = [
   routine('20003', 'latest', 's', 'SELECT max(id) FROM ledger'),
   routine('20004', 'planned', 'i', 'SELECT max(id) FROM ledger'),
   routine('20005', 'remark', 's', `SELECT current_setting('app.remark', true)`),
+  ...ROUTINE_VERSIONS.map(([oid, xmin]) => [String(SOURCES.length), oid, xmin, oid]),
 ];
 
 /** One arm of a probe's UNION. */
@@ -68,7 +71,8 @@ function answerProbe(state: SessionState, sql: string): Rows {
       return [...list.matchAll(/E'([\w.]+)'/g)].flatMap(([, name]) => valued(kind, name));
     }
     default:
-      if (!sql.includes('pg_settings')) throw new Error(`the model server does not know the probe: ${sql}`);
+      if (!sql.includes('pg_show_all_settings'))
+        throw new Error(`the model server does not know the probe: ${sql}`);
       // pg_settings lists no custom settings.
       return [...state.settings.keys()].flatMap((name) => (name.includes('.') ? [] : valued('user', name)));
   }
@@ -98,6 +102,11 @@ export const INTROSPECTION: readonly Verb[] = [
   question(/^SELECT \S+timestamptz_send\(pg_catalog\.pg_conf_load_time/, () => [['01']]),
   question(/^SELECT \S+timestamptz_send\(pg_catalog\.now/, () => [['02']]),
   question(/^SELECT (?:pg_catalog\.(?:sum|fmgr_c_validator)\(|name, setting FROM)/, () => []),
+  question(/^SELECT found\.\* /, () => ROUTINE_VERSIONS),
+  question(/^SELECT pg_catalog\.encode\(.*'role'.*'is_superuser'.*'hex'\)$/, ({ state }) => [
+    ['role', 'is_superuser'].map((name) => hex(state.get(name) ?? '')),
+  ]),
+  question(/^SHOW (\w+_timeout)$/, ({ state, args: [name] }) => [[state.get(name) ?? '0']]),
   question(CATALOG_QUERY, () => CATALOG),
   question(/^SELECT pg_catalog\.xid\(/, () => [['700']]),
   question(/^SELECT pg_catalog\.encode\(.* found$/s, () => [[hex('app.tenant')]]),

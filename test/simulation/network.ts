@@ -26,8 +26,7 @@ export class Socket implements Channel {
     private readonly windowBytes: number,
   ) {}
 
-  static pair(world: World): [Socket, Socket] {
-    const windowBytes = world.dice.pick([64, 1024, 65_536, 65_536]);
+  static pair(world: World, windowBytes = world.dice.pick([64, 1024, 65_536, 65_536])): [Socket, Socket] {
     const [one, other] = [new Socket(world, windowBytes), new Socket(world, windowBytes)];
     [one.peer, other.peer] = [other, one];
     return [one, other];

@@ -18,8 +18,8 @@ export const PLANTED_BUGS: readonly PlantedBug[] = [
   {
     name: 'settings are replayed over those of the last client',
     file: 'session/replay',
-    right: `'RESET ROLE', 'RESET ALL']`,
-    wrong: `'RESET ROLE']`,
+    right: `'RESET ROLE', 'RESET ALL',`,
+    wrong: `'RESET ROLE',`,
   },
   {
     name: `a lane runs under whatever settings its server has`,
@@ -48,8 +48,8 @@ export const PLANTED_BUGS: readonly PlantedBug[] = [
   {
     name: 'a probe does not ask about temp tables',
     file: 'session/probe',
-    right: 'PRESENCE.filter(([kind]) => kinds & kind)',
-    wrong: 'PRESENCE.slice(1).filter(([kind]) => kinds & kind)',
+    right: 'PRESENCE.filter(([kind]) => answerable & kind)',
+    wrong: 'PRESENCE.slice(1).filter(([kind]) => answerable & kind)',
   },
   {
     name: `a departed client's transaction is left open`,
@@ -98,7 +98,7 @@ export const PLANTED_BUGS: readonly PlantedBug[] = [
   {
     name: `a client's own custom names are not defined on its next server`,
     file: 'pool/errands',
-    right: '&& history.covers(setup.traces)',
+    right: 'history.covers(setup.traces) &&',
     wrong: '',
   },
   {

@@ -14,6 +14,7 @@ const AT_LEAST = {
   'servers with the module': 100,
   'servers without it': 100,
   probes: 100,
+  'version checks': 100,
   replays: 300,
   'pins: temp objects': 15,
   'pins: advisory locks': 15,

@@ -104,7 +104,7 @@ const VERBS: readonly Verb[] = [
   { pattern: /^INSERT INTO ledger \(token\) VALUES \((\S+)\)$/, tag: 'INSERT 0 1', run: write },
   { pattern: /^SELECT post\((\S+)\)$/, tag: 'SELECT 1', column: 'post', run: write },
   {
-    pattern: /^BEGIN$/,
+    pattern: /^BEGIN(?: ISOLATION LEVEL READ COMMITTED)?$/,
     tag: 'BEGIN',
     run({ state }) {
       state.status = 'T';
@@ -123,6 +123,7 @@ const VERBS: readonly Verb[] = [
     run: ({ state, args: [local, name, value] }) =>
       state.set(name.replaceAll('"', '').toLowerCase(), value, local !== ''),
   },
+  { pattern: /^SET LOCAL ROLE NONE$/, tag: 'SET', run: ({ state }) => state.set('role', 'none', true) },
   { pattern: /^RESET ALL$/, tag: 'RESET', run: ({ state }) => state.resetAll() },
   {
     pattern: /^RESET (.+)$/,

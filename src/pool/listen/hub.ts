@@ -3,7 +3,7 @@ import { Settings } from '../../session/settings.js';
 import { ErrorResponse, SqlState } from '../../wire/error-response.js';
 import type { Frame } from '../../wire/frame.js';
 import { Allowance } from '../allowance.js';
-import { query } from '../exchange.js';
+import { askByQuery } from '../own-transaction.js';
 import type { Pool } from '../pool.js';
 import type { Server, Tenant } from '../server.js';
 import { ServerSet, type ServerSetListener } from '../server-set.js';
@@ -230,7 +230,7 @@ export class Hub implements ServerSetListener, Tenant {
       return;
     }
     if (server.owed.empty) this.heardAtMs = this.pool.nowMs;
-    query(server, sql, ({ error }) => (error === undefined ? done?.() : server.close(error.message)));
+    askByQuery(server, sql, ({ error }) => (error === undefined ? done?.() : server.close(error.message)));
   }
 
   /** Returns whether that was the channel's last member. */

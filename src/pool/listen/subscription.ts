@@ -13,8 +13,9 @@
 import { Effect } from '../../sql/analysis.js';
 import { ErrorResponse, SqlState } from '../../wire/error-response.js';
 import type { Frame } from '../../wire/frame.js';
-import { ask, type OnAnswer } from '../exchange.js';
+import type { OnAnswer } from '../exchange.js';
 import type { Link } from '../link.js';
+import { ask } from '../own-transaction.js';
 import { type Hub, type Member, NO_CHANNELS } from './hub.js';
 import {
   listenTo,
