@@ -9,6 +9,7 @@
  * settings are kept until the client changes its own.
  */
 
+import { TEMP_SCHEMA } from '../session/history.js';
 import { type Analysis, Effect, type Shape } from '../sql/analysis.js';
 import { ErrorResponse, SqlState } from '../wire/error-response.js';
 import { Status } from '../wire/protocol.js';
@@ -26,7 +27,7 @@ const NONE: readonly Discard[] = [];
 export function discardsBefore(link: Link, shape: Shape, analysis: Analysis): readonly Discard[] {
   const { server, segmentBound } = link;
   const { sequences, plans } = server.history;
-  if (sequences === 'none' && plans !== 'inherited') return NONE;
+  if (sequences === 'none' && plans === 'none') return NONE;
   // In a failed transaction the client's statement has its own error coming, unless it begins with a ROLLBACK.
   if (server.status === Status.Failed && !server.owed.awaitsReady && !segmentBound)
     return sequences === 'foreign' && analysis.namesSequenceRead && shape.controlsTransaction
@@ -109,10 +110,16 @@ function sequencesInTheWay(link: Link, shape: Shape, { effects, traces, dependen
   return (draws || begins || dependencies !== undefined) && discardsEagerly(link);
 }
 
-function plansInTheWay({ server: { history }, session, effects }: Link, analysis: Analysis): boolean {
-  const { traces } = analysis;
-  if (history.plans !== 'inherited' || !(traces?.cachesPlans || traces?.opaque)) return false;
-  return ((effects | analysis.effects) & Effect.ParseContext) !== 0 || !history.plansSuit(session.settings);
+function plansInTheWay({ server: { history }, session, plansInDoubt }: Link, analysis: Analysis): boolean {
+  const { traces, effects } = analysis;
+  if (traces === undefined || history.plans === 'none') return false;
+  const inherited = history.plans === 'inherited';
+  // A temp table hides others from plans made later. Making the schema has all made again, but that is done only once.
+  if (traces.makesTempSchema && (inherited || (history.has(TEMP_SCHEMA) && !session.traces.has(TEMP_SCHEMA))))
+    return true;
+  if (!inherited || !(traces.cachesPlans || traces.opaque)) return false;
+  const changing = plansInDoubt || traces.changesFolding || (effects & Effect.ParseContext) !== 0;
+  return changing || !history.plansSuit(session.settings);
 }
 
 function forgetSequences({ history, journal }: Server): Watcher {

@@ -81,6 +81,8 @@ export class Link {
   contextSegment = -1;
   /** Whether a statement since the last idle moment was seen to, perhaps in ways that are not reported. */
   contextTainted = false;
+  /** Whether one of them has `Traces.changesFolding`. */
+  foldingChanged = false;
   /** The catalog's epoch at the last idle moment. */
   catalogEpoch = 0;
 
@@ -101,6 +103,11 @@ export class Link {
   /** Whether a change to the parse context may be on its way. */
   get contextInDoubt(): boolean {
     return this.contextSegment >= this.server.owed.oldestSegment;
+  }
+
+  /** Whether a plan that was made now might differ from one made under the session's recorded settings. */
+  get plansInDoubt(): boolean {
+    return (this.effects & Effect.ParseContext) !== 0 || this.foldingChanged;
   }
 
   /** Whether the server has nothing to do, and no transaction. */
@@ -148,7 +155,7 @@ export class Link {
   endTransactions(): void {
     if (this.effects & Effect.Ddl) this.pool.catalog.endDdl();
     this.effects = 0;
-    this.contextTainted = this.resetSent = this.mayHaveRead = false;
+    this.contextTainted = this.foldingChanged = this.resetSent = this.mayHaveRead = false;
   }
 
   /** Whether a rich client's next ReadyForQuery takes more than the server's own. */

@@ -142,7 +142,7 @@ export class Placement {
 
   private needOf(traces: Traces): Need {
     const { session, effects } = this.link;
-    const need = session.history.needOf(traces, session.startup);
+    const need = session.history.needOf(this.movable ? withPossibleResets(traces) : traces, session.startup);
     // The temp schema may be of the client's own making, and too new to have been recorded.
     if (((effects | session.suspicion.effects | session.held) & Effect.TempObjects) === 0) return need;
     return { ...need, absent: need.absent.filter((trace) => trace !== TEMP_SCHEMA) };
@@ -190,7 +190,7 @@ export class Placement {
 
   private move(need: Need): void {
     const { link } = this;
-    const { server, client, prologue, effects, contextTainted } = link;
+    const { server, client, prologue, effects, contextTainted, foldingChanged } = link;
     const lent = link.subscription?.lent === true;
     const { opensBlock } = prologue;
     const release = (): void => server.home.release(server);
@@ -198,9 +198,8 @@ export class Placement {
     this.placed = true;
     this.settlement.traces.confirm();
     this.settlement.detach();
-    if (!prologue.empty)
-      [link.effects, link.contextTainted] = [effects & Effect.ParseContext, contextTainted];
-    else link.segmentOpen = link.segmentBound = false;
+    if (prologue.empty) link.segmentOpen = link.segmentBound = false;
+    else Object.assign(link, { effects: effects & Effect.ParseContext, contextTainted, foldingChanged });
     client.requeue(need, opensBlock ? Status.InTransaction : Status.Idle);
     if (used) rollBack(server, opensBlock, lent ? () => cleanUp(server, release) : release);
     else if (lent) cleanUp(server, release);
@@ -241,6 +240,17 @@ export class Placement {
 interface Precaution extends Pick<Need, 'absent' | 'startup'> {
   /** Whether no statement has yet failed for want of it. */
   readonly unforced: boolean;
+}
+
+/**
+ * A computed value may be NULL, with which set_config resets. That is too seldom so to refuse a statement for, or to keep
+ * servers apart by application_name.
+ */
+function withPossibleResets(traces: Traces): Traces {
+  const names = traces.nullableValues.flatMap(({ name, parameter }) =>
+    parameter === undefined && typeof name === 'string' && name !== 'application_name' ? [name] : [],
+  );
+  return names.length === 0 ? traces : { ...traces, resetNames: [...traces.resetNames, ...names] };
 }
 
 function both(need: Need, { absent, startup }: Precaution): Need {

@@ -100,7 +100,9 @@ export class Replacements {
     const served = [...servers.open].some((other) => !idle.has(other) && fits(other));
     const { paidMs, unusedMs, unpaidMs } = served ? WITH_A_SERVER : WITHOUT_A_SERVER;
     const waitedMs = nowMs - waiter.ticket.sinceMs;
-    const paid = this.grants >= GRANTS_PER_REPLACEMENT || nowMs - this.lastAtMs >= unpaidMs;
+    // Or waiters that each need a fresh server could come faster than they are served.
+    const overdue = !served && waitedMs >= unpaidMs && servers.opening.size + servers.closingCount === 0;
+    const paid = this.grants >= GRANTS_PER_REPLACEMENT || nowMs - this.lastAtMs >= unpaidMs || overdue;
     const unused = Math.min(waitedMs, nowMs - server.idleSinceMs) >= unusedMs;
     if (!unused && !(paid && waitedMs >= paidMs)) {
       this.reviewSoon();

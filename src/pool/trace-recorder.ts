@@ -1,6 +1,6 @@
-import { libraryTraces, UNKNOWN_NAME } from '../session/history.js';
+import { libraryTraces, TEMP_SCHEMA, UNKNOWN_NAME } from '../session/history.js';
 import { MAX_GUESSED_TEXT_BYTES } from '../session/suspicion.js';
-import { Effect, type Traces } from '../sql/analysis.js';
+import type { Traces } from '../sql/analysis.js';
 import { foldName, isCustomName } from '../sql/setting-names.js';
 import type { Frame } from '../wire/frame.js';
 import { readBindValues } from '../wire/frontend.js';
@@ -66,14 +66,16 @@ export class TraceRecorder {
 
   /** For a statement that is about to be sent. `certain` says that it defines every name that it is seen to. */
   note(frame: Frame, traces: Traces, certain: boolean): void {
-    const { server, session, effects } = this.link;
+    const { server, session } = this.link;
     const { history } = server;
-    history.notePlans(traces, effects & Effect.ParseContext ? undefined : session.settings);
+    this.link.foldingChanged ||= traces.changesFolding;
+    history.notePlans(traces, this.link.plansInDoubt ? undefined : session.settings);
     for (const trace of libraryTraces(traces)) {
       history.add(trace);
       session.history.add(trace);
     }
     if (server.status === Status.Failed && server.owed.empty && !this.link.segmentBound) return;
+    if (traces.makesTempSchema) session.history.add(TEMP_SCHEMA);
     for (const name of traces.definedNames) this.define(name, certain || traces.certainNames.includes(name));
     if (traces.definesAnyName) this.define(UNKNOWN_NAME, true);
     if (!traces.opaque && !traces.definesAnyName) return;

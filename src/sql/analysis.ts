@@ -162,6 +162,8 @@ export interface Traces {
   readonly seesLibraries: boolean;
   /** It can tell whether the backend has a temp schema, or sets temp_buffers. */
   readonly seesTempSchema: boolean;
+  /** It is seen to create a temp object. */
+  readonly makesTempSchema: boolean;
   /**
    * Settings whose reset value it can see before the message ends. A RESET of the text's own with nothing
    * behind it that could see is only in `Shape.resets`.
@@ -178,6 +180,8 @@ export interface Traces {
    * function which is not really so, or of a literal such as 'now'.
    */
   readonly cachesValues: boolean;
+  /** It changes a setting that bears on what a constant is folded to, though not on how text is parsed. */
+  readonly changesFolding: boolean;
   /** It reaches setval. */
   readonly setsSequence: boolean;
 }

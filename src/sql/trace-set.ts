@@ -10,11 +10,16 @@ const FLAGS = [
   'definesAnyName',
   'seesLibraries',
   'seesTempSchema',
+  'makesTempSchema',
   'resetsAnyName',
   'cachesPlans',
   'cachesValues',
+  'changesFolding',
   'setsSequence',
 ] as const;
+
+/** Immutable built-in functions read these. */
+const FOLDED_SETTINGS: readonly string[] = ['bytea_output', 'extra_float_digits', 'quote_all_identifiers'];
 
 type Flag = (typeof FLAGS)[number];
 
@@ -39,6 +44,7 @@ export class TraceSet {
   defines(name: SettingName): void {
     if (name === undefined) this.mark('definesAnyName');
     else if (typeof name === 'number' || isCustomName(name)) this.list('defined').add(name);
+    else if (FOLDED_SETTINGS.includes(name)) this.mark('changesFolding');
     // Its value cannot be changed once the backend has used a temp table.
     else if (name === 'temp_buffers') this.mark('seesTempSchema');
   }

@@ -65,8 +65,9 @@ export function isTempSchema(name: string | undefined): boolean {
 /** Even without TEMP the relation may be temporary, by search_path or by what a view is over. */
 export function noteCreation(relation: RangeVar | undefined, footprint: Footprint): void {
   footprint.does(Effect.TempObjects | Effect.Write).refersTo(EVENT_TRIGGERS);
-  if (relation?.relpersistence !== 't' && !isTempSchema(relation?.schemaname))
-    footprint.doesAnything().does(Effect.Ddl);
+  if (relation?.relpersistence === 't' || isTempSchema(relation?.schemaname))
+    footprint.traces.mark('makesTempSchema');
+  else footprint.doesAnything().does(Effect.Ddl);
 }
 
 export function notePrepared(verb: PreparedUse['verb'], name: string | undefined, context: Context): void {

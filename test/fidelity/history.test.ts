@@ -28,6 +28,9 @@ const postgres = usePostgres(`
   CREATE FUNCTION sign_in(bool) RETURNS void LANGUAGE plpgsql AS $$
     BEGIN IF $1 THEN PERFORM set_config('shop.clerk', 'Ann', true); END IF; END $$;
   CREATE SEQUENCE tickets CACHE 20;
+  CREATE FUNCTION label() RETURNS text LANGUAGE plpgsql AS $$ BEGIN RETURN 'A'::bytea::text; END $$;
+  CREATE FUNCTION site() RETURNS text LANGUAGE plpgsql AS $$ BEGIN RETURN (TABLE stock); END $$;
+  CREATE FUNCTION go_to(path text) RETURNS text LANGUAGE sql AS $$ SELECT set_config('search_path', path, true) $$;
   CREATE TABLE ledger AS SELECT 1 AS line; ALTER TABLE ledger ENABLE ROW LEVEL SECURITY; 
   CREATE POLICY clerks ON ledger USING (line = 2 OR current_setting('shop.clerk', true)::text = 'Ann');
   CREATE TABLE checked (CHECK (current_setting('shop.clerk', true) = 'Ann'));
@@ -65,6 +68,24 @@ describe("a stranger's plans are not used", () => {
     await visit('SELECT noon()');
     await visit(['BEGIN', `SET LOCAL TimeZone = 'America/Lima'`, 'SELECT noon()', 'COMMIT']);
     await visit('SELECT noon()');
+  });
+
+  history('under another local output format', async ({ visit }) => {
+    await visit('SELECT label()');
+    await visit(['BEGIN', `SET LOCAL bytea_output = 'escape'`, 'SELECT label()', 'COMMIT']);
+    await visit('SELECT label()');
+  });
+
+  history('where a temp table hides the one that they read', async ({ visit }) => {
+    for (let round = 0; round < 5; round++) {
+      await visit(['CREATE TEMP TABLE basket ()', 'DROP TABLE basket', 'SELECT site()']);
+      await visit([
+        'BEGIN',
+        `CREATE TEMP TABLE stock ON COMMIT DROP AS SELECT 'temp'::text`,
+        'SELECT site()',
+        'COMMIT',
+      ]);
+    }
   });
 
   history(`where they hold a moment`, async ({ visit }) => {
@@ -121,6 +142,7 @@ describe('a start-up value is the reset value', () => {
   history('after RESET ALL', ({ visit }) => visit('RESET ALL; TABLE stock', NORTH));
   history('inside a function', ({ visit }) => visit('SELECT main_site()', NORTH));
   history('for set_config', ({ visit }) => visit(`SELECT set_config('search_path', NULL, false)`, NORTH));
+  history('for a NULL that is computed', ({ visit }) => visit('SELECT go_to(NULL)', NORTH));
   history('for a NULL that is bound', async ({ visit }) => {
     const unset = segment(extended('SELECT set_config($1, $2, true)', 'search_path', null));
     await visit(['BEGIN', unset, 'TABLE stock', 'COMMIT'], NORTH);
@@ -304,6 +326,11 @@ describe('a statement that cannot tell is not refused', () => {
       `${CLERK} IS DISTINCT FROM 'Ann'`,
     ],
   );
+  history('when the temp schema could be its own', async ({ visit }) => {
+    const block = ['BEGIN', 'TABLE stock', 'SELECT pg_my_temp_schema() <> 0', 'COMMIT'];
+    for (let round = 0; round < 5; round++)
+      await visit(['CREATE TEMP TABLE basket () ON COMMIT DROP', ...block]);
+  });
   late('beside dynamic SQL', [SIGN_IN], [`SELECT stamp('SELECT 1')`]);
   late(
     'after pg_dump',

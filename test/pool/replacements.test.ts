@@ -1,4 +1,9 @@
 import { expect, test } from 'vitest';
+import { ServerHistory } from '../../src/pool/history.js';
+import { IdleServers } from '../../src/pool/idle-servers.js';
+import { Replacements } from '../../src/pool/replacements.js';
+import { NO_NEED } from '../../src/session/history.js';
+import { Settings } from '../../src/session/settings.js';
 import { PoolCell } from '../../src/stats/counters.js';
 import { extended, sync } from '../support/messages.js';
 import { startTestPooler, type TestPooler } from '../support/pooler.js';
@@ -114,4 +119,33 @@ test('a replacement is counted by its reason, and none is made twice for a name 
   await setter.rows('CREATE TEMP TABLE basket (); DROP TABLE basket');
   expect(await reader.value('SELECT pg_my_temp_schema()')).toBe('0');
   expect(counts(pooler).replacements).toMatchObject({ 'custom name': 1, 'temp schema': 1 });
+});
+
+test('waiters that no server fits get one each after a second, however few transactions have ended', () => {
+  let nowMs = 0;
+  let closed = 0;
+  const server = {
+    login: Settings.of([['role', 'editor']]),
+    history: new ServerHistory(),
+    get idleSinceMs() {
+      return nowMs;
+    },
+    close: () => closed++,
+  };
+  const idle = new IdleServers();
+  idle.add(server);
+  const replacements = new Replacements({
+    idle,
+    host: { now: () => nowMs, schedule: () => {} },
+    servers: { open: new Set([server]), opening: new Set(), closingCount: 0 },
+    meter: { replacement: () => {} },
+  });
+  const session = { login: Settings.NONE, startup: Settings.NONE };
+  const waiter = { session, need: NO_NEED, ticket: { sinceMs: 0 } };
+  const closedAt = (ms) => {
+    [nowMs, closed] = [ms, 0];
+    for (let n = 0; n < 3; n++) replacements.makeRoom(waiter);
+    return closed;
+  };
+  expect([0, 500, 1_000].map(closedAt)).toEqual([1, 0, 3]);
 });
