@@ -68,6 +68,7 @@ export function discard(link: Link, discards: readonly Discard[], joinable: bool
       server.close(reason, ErrorResponse.of('FATAL', SqlState.InternalError, reason));
     },
   });
+  server.interjectedSegment = -1;
 }
 
 /** The client may draw from a sequence, or with `sets`, set one. That outdates what its other servers have cached. */

@@ -15,6 +15,7 @@ import type { Pool } from './pool.js';
 import { Prologue } from './prologue.js';
 import type { Owed, Watcher } from './reply-queue.js';
 import type { RichReporter } from './rich-reporter.js';
+import { SegmentWork } from './segment-work.js';
 import type { Server } from './server.js';
 import type { UnnamedStatement } from './unnamed-statement.js';
 
@@ -58,6 +59,7 @@ export class Link {
   segmentOpen = false;
   /** Whether one of them made a portal. */
   segmentBound = false;
+  readonly work = new SegmentWork();
   /** Whether the client's next message must wait until the server has answered all before it. */
   draining = false;
   /** Whether `draining` is to be set when the open segment ends. */
@@ -149,6 +151,7 @@ export class Link {
       this.server.home.spec.standby ||
       (this.session.rich && this.factsNeedSettling());
     this.segmentOpen = this.segmentBound = this.drainAfterSegment = false;
+    this.work.reset();
   }
 
   /** Forgets the statements since the last idle moment, whose transactions are over. */

@@ -5,14 +5,14 @@
 
 import type { Facts } from '../session/facts.js';
 import { type Analysis, Effect } from '../sql/analysis.js';
-import { NO_PARAMETER_TYPES, writeParse } from '../wire/frontend.js';
+import { NO_PARAMETER_TYPES, writeDescribe, writeParse } from '../wire/frontend.js';
 import { Frontend, isAscii, Status, Target } from '../wire/protocol.js';
 import type { Deallocations } from '../wire/rich.js';
-import { close, sync } from './exchange.js';
+import { close, interject, sync } from './exchange.js';
 import type { Link } from './link.js';
 import { reparse } from './reparse.js';
 import type { Server } from './server.js';
-import { CANARY_NAME } from './server-statements.js';
+import { CANARY_NAME, OWN_NAME } from './server-statements.js';
 
 /** Closes what an earlier client left under its own names. Those are ASCII, so a Close cannot fail. */
 export function closeForeignNatives(server: Server): void {
@@ -28,6 +28,17 @@ export function occupyName({ server }: Link, name: string): void {
   if (natives.has(name)) return;
   natives.set(name, 'blank');
   parseEmpty(server, name, () => natives.delete(name));
+}
+
+/**
+ * A function may have deallocated a statement since the pooler last knew, and only the server can tell. So this has it
+ * fail as it would for the client's own. DEALLOCATE ALL removes a `shared` statement too, which then says so itself.
+ */
+export function checkNotDeallocated(server: Server, name: string, shared: boolean): void {
+  const { natives, hasCanary } = server.statements;
+  if (!natives.has(name) && (shared || !hasCanary)) return;
+  writeDescribe(server.out, Target.Statement, natives.has(name) ? name : CANARY_NAME);
+  server.owed.push(Frontend.Describe, 'errors', { onError: (error) => error.replaceAll(CANARY_NAME, name) });
 }
 
 export function touchesNamespace(analysis: Analysis): boolean {
@@ -48,8 +59,12 @@ export function prepareNamespace(link: Link, analysis: Analysis): void {
     else occupyName(link, name);
   }
   if (analysis.listsPrepared) {
-    for (const [name] of session.statements.entries()) occupyName(link, name);
-  } else if (server.facts === undefined && mayDeallocateUnseen(analysis) && !statements.hasCanary) {
+    for (const [name] of session.statements.entries()) {
+      if (server.status === Status.Failed || statements.natives.get(name) === 'broken')
+        occupyName(link, name);
+      else copyStatement(link, name);
+    }
+  } else if (mayDeallocateUnseen(analysis) && !statements.hasCanary) {
     if (session.statements.size === 0 && statements.shared.size === 0) return;
     statements.hasCanary = true;
     parseEmpty(server, CANARY_NAME, () => {
@@ -59,19 +74,25 @@ export function prepareNamespace(link: Link, analysis: Analysis): void {
 }
 
 /**
- * Between transactions, copies the statements that SQL is about to execute or list. Each gets a transaction of its
- * own, since one may no longer parse. Returns whether it sent anything.
+ * Between segments, copies the statements that SQL is about to execute or list. Each gets a transaction or a savepoint
+ * of its own, since one may no longer parse. Returns whether it sent anything.
  */
 export function publishStatements(link: Link, { listsPrepared, preparedUses }: Analysis): boolean {
   const { server, session } = link;
   const { natives } = server.statements;
-  if (server.status !== Status.Idle || server.owed.awaitsReady || link.segmentOpen) return false;
+  const inBlock = server.status === Status.InTransaction && listsPrepared;
+  if ((server.status !== Status.Idle && !inBlock) || server.owed.awaitsReady || link.segmentOpen)
+    return false;
   const executed = preparedUses.filter(({ verb }) => verb === 'execute').map(({ name }) => name);
-  const missing = [...session.statements.entries()].filter(([name]) =>
-    executed.includes(name)
-      ? natives.get(name) === undefined || natives.get(name) === 'blank'
-      : listsPrepared && !natives.has(name),
+  const missing = [...session.statements.entries()].filter(
+    ([name]) => (listsPrepared || executed.includes(name)) && (natives.get(name) ?? 'blank') === 'blank',
   );
+  const savepoint = (verb: string): void => {
+    interject(server, `${verb} ${OWN_NAME}`, undefined, 'pooler');
+    sync(server, 'pooler');
+  };
+  if (missing.length === 0) return false;
+  if (inBlock) savepoint('SAVEPOINT');
   for (const [name, statement] of missing) {
     if (natives.has(name)) close(server, Target.Statement, name, 'pooler');
     natives.set(name, 'copy');
@@ -88,8 +109,10 @@ export function publishStatements(link: Link, { listsPrepared, preparedUses }: A
       },
     });
     sync(server, 'pooler');
+    if (inBlock) savepoint('ROLLBACK TO');
   }
-  return missing.length > 0;
+  if (inBlock) savepoint('RELEASE');
+  return true;
 }
 
 /** Whether all that it can do to SQL's statements is to remove some by name, which its command tags show. */
@@ -129,6 +152,7 @@ export function forgetDeallocated({ server, session }: Link, { all, names }: Dea
     if (names.has(name)) natives.delete(name);
   }
   for (const [key, { name }] of shared) if (names.has(name)) shared.delete(key);
+  if (names.has(CANARY_NAME)) server.statements.hasCanary = false;
 }
 
 /** Forgets the statements that a probe did not find, because a function has deallocated them. */

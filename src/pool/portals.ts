@@ -2,13 +2,14 @@
 
 import type { Statement } from '../session/statement.js';
 import { type Analysis, Effect, type Shape } from '../sql/analysis.js';
+import { Refusal, SqlState } from '../wire/error-response.js';
 import type { Frame } from '../wire/frame.js';
 import { Backend } from '../wire/protocol.js';
 import type { Link } from './link.js';
 import { watchDeallocations } from './namespace.js';
 import type { Watcher } from './reply-queue.js';
 
-/** Beyond these, the oldest is no longer followed. A portal keeps its statement, which its client may have closed. */
+/** Of one transaction. A portal keeps its statement, which its client may have closed. */
 const MAX_FOLLOWED_PORTALS = 1_000;
 const MAX_FOLLOWED_BYTES = 64 * 1024 * 1024;
 
@@ -32,11 +33,14 @@ export class Portals {
     if (portal === undefined) return;
     const bytes = portal.statement?.bytes ?? 0;
     this.byName ??= new Map();
-    this.bytes += bytes;
-    for (const oldest of this.byName.keys()) {
-      if (this.byName.size < MAX_FOLLOWED_PORTALS && this.bytes <= MAX_FOLLOWED_BYTES) break;
-      this.forget(oldest);
+    if (this.byName.size >= MAX_FOLLOWED_PORTALS || this.bytes + bytes > MAX_FOLLOWED_BYTES) {
+      throw new Refusal(
+        SqlState.ProgramLimitExceeded,
+        'too many open portals',
+        `A client may keep ${MAX_FOLLOWED_PORTALS} portals of COPY, RESET or DEALLOCATE open, of ${MAX_FOLLOWED_BYTES} bytes in all.`,
+      );
     }
+    this.bytes += bytes;
     this.byName.set(name, { portal, bytes });
   }
 

@@ -3,7 +3,7 @@ import { type Analysis, Effect, type Shape } from '../sql/analysis.js';
 import type { Frame } from '../wire/frame.js';
 import { Frontend, Status } from '../wire/protocol.js';
 import { discard, discardsBefore } from './discards.js';
-import { fail, flush, sync } from './exchange.js';
+import { fail, flush, interject, sync } from './exchange.js';
 import type { Link } from './link.js';
 import {
   closePoolersStatements,
@@ -65,15 +65,21 @@ export class Preamble {
   }
 
   beforeBind(shape: Shape, analysis: Analysis): boolean {
-    if (!this.openSegment(shape, analysis)) return false;
-    return (shape.plannable || this.clearInterjections()) && this.prepare(shape, analysis, false);
+    return this.openSegment(shape, analysis) && this.prepare(shape, analysis, false);
+  }
+
+  /** Comes last, when the server has the statement. */
+  beforePortal(shape: Shape): boolean {
+    return shape.plannable || this.link.work.portals || this.clearInterjections(false);
   }
 
   beforeQuery(shape: Shape, analysis: Analysis): boolean {
     const { link } = this;
     if (!this.admit(shape, analysis) || !this.prepare(shape, analysis, true)) return false;
     if (!link.segmentOpen) return true;
-    if (!this.clearInterjections()) return false;
+    // A portal that was never executed would end with the Query's transaction, unless that becomes a block.
+    const keepsPortals = link.work.portals && shape.controlsTransaction && !shape.showsData;
+    if (!keepsPortals && !this.clearInterjections(true)) return false;
     if (this.preparedSegment === link.server.owed.segment) this.syncOwedOnError = link.draining = true;
     link.server.stale ||= this.mayStrandTransaction();
     return true;
@@ -96,20 +102,29 @@ export class Preamble {
     const sparesSequences = analysis.namesSequenceRead || onlyDeallocates(analysis);
     const renewsLinger = (analysis.effects & Effect.SequenceWrite) !== 0;
     if ((renewsLinger || !sparesSequences) && this.settlement.yieldServer(sparesSequences)) return false;
+    if (analysis.listsPrepared && link.server.owed.awaitsReady && link.session.statements.size > 0)
+      return false;
     if (touchesNamespace(analysis) && publishStatements(link, analysis)) link.draining = true;
     return !link.draining;
   }
 
   /**
-   * Where only the pooler has run something in the open segment, a server would refuse a VACUUM or its like, and
-   * PostgreSQL 18 would leave a Query uncommitted. A Sync ends that, but must not hide an error of the client's.
+   * Where only the pooler has run something in the current transaction, a server would refuse a VACUUM or its like, and
+   * PostgreSQL 18 would accept a DECLARE and leave a Query uncommitted. So it is ended, once no error can be hidden.
    */
-  private clearInterjections(): boolean {
+  private clearInterjections(beforeQuery: boolean): boolean {
     const { link } = this;
-    const { server } = link;
+    const { server, work } = link;
     const { owed } = server;
-    if (server.interjectedSegment !== owed.segment || link.segmentBound) return true;
-    if (server.status !== Status.Idle && !owed.awaitsReady) return true;
+    if (server.interjectedSegment !== owed.segment || work.executed === 'something') return true;
+    if (work.executed === 'nothing' && server.status !== Status.Idle && !owed.awaitsReady) return true;
+    if (owed.empty && work.executed === 'ended') {
+      // The ReadyForQuery of a Sync would bring the facts of the client's commit, which must come with its own.
+      interject(server, 'COMMIT');
+      server.interjectedSegment = -1;
+      if (beforeQuery) this.preparedSegment = owed.segment;
+      return true;
+    }
     if (owed.empty) sync(server, 'pooler');
     else flush(server);
     link.draining = true;
@@ -121,9 +136,10 @@ export class Preamble {
    * idle with the transaction still open, and fail the next statement, which could be a stranger's.
    */
   private mayStrandTransaction(): boolean {
-    const { server, pool, segmentBound, controlSegment } = this.link;
+    const { server, pool, work, controlSegment } = this.link;
     const inBlock = server.status !== Status.Idle && controlSegment < server.owed.oldestSegment;
-    if (!segmentBound || inBlock || pool.mode === 'session') return false;
+    const executed = work.executed === 'something' || server.interjectedSegment === server.owed.segment;
+    if (!executed || inBlock || pool.mode === 'session') return false;
     return Number.parseInt(server.reported.get('server_version') ?? '', 10) >= 18;
   }
 

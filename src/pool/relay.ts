@@ -135,6 +135,7 @@ export class Relay implements Tenant {
     link.prologue.clear();
     link.endTransactions();
     link.segmentOpen = link.segmentBound = false;
+    link.work.reset();
   }
 
   /** A statement that ran elsewhere has replaced or destroyed the client's unnamed one. */

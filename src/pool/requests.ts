@@ -40,6 +40,8 @@ import { UnseenStateFinder } from './unseen-state.js';
 export class Requests {
   private readonly portals = new Portals();
   private readonly unseen = new UnseenStateFinder();
+  /** The statement of the unnamed portal, while its columns are not known. */
+  private undescribed: Statement | undefined;
 
   constructor(
     private readonly link: Link,
@@ -213,12 +215,16 @@ export class Requests {
         ? statements.locate(name, statement, analysis)
         : statements.replace(other, analysis);
     if (whereabouts === 'pending') return false;
+    if (whereabouts !== 'refused' && !this.preamble.beforePortal(shape)) return false;
     if (use !== undefined && this.backends.onSent(use)) link.drainAfterSegment = true;
 
     this.note(shape, analysis);
     this.noteHistory(frame, shape, traces, statement);
     this.noteSettingNames(frame, analysis, statement?.text ?? '');
     link.segmentBound = true;
+    link.work.onBind(portal, shape);
+    if (name === '') statements.onUnnamedBound();
+    if (portal === '') this.undescribed = other || statement?.rowType !== undefined ? undefined : statement;
     if (name !== '') link.server.home.meter.add(PoolCell.Binds);
     this.send(frame, whereabouts, name, nameStart, nameEnd);
     const followed = needsFollowing(link, shape, analysis) || statement?.command !== undefined;
@@ -232,8 +238,11 @@ export class Requests {
     const name = readName(frame);
     frame.expectEnd();
     link.segmentOpen = true;
-    const whereabouts =
-      target === Target.Statement ? statements.locate(name, statements.find(name), undefined) : 'as named';
+    if (target === Target.Portal) {
+      link.forward(frame, name === '' ? this.undescribed : undefined);
+      return true;
+    }
+    const whereabouts = statements.locate(name, statements.find(name), undefined);
     if (whereabouts === 'pending') return false;
     this.send(frame, whereabouts, name, frame.start + HEADER_BYTES + 1, frame.end);
     return true;
@@ -247,6 +256,7 @@ export class Requests {
     frame.expectEnd();
     link.segmentOpen = link.segmentBound = true;
     link.prologue.onExecute();
+    if (link.work.onExecute(name)) link.server.interjectedSegment = -1;
     if (portal === undefined) {
       link.forward(frame, link.backends?.watch(name));
       return true;
@@ -273,7 +283,8 @@ export class Requests {
     const followed = frame.end < frame.limit && frame.bytes[frame.end] !== Frontend.Sync;
     if (followed && this.settlement.yieldServer(true)) return false;
     link.segmentOpen = true;
-    this.statements.close(frame);
+    if (readTarget(frame) === Target.Portal) this.portals.bind(readName(frame), undefined);
+    this.statements.close(frame.rewind());
     link.session.suspicion.effects |= link.session.held & (Effect.SqlPrepared | Effect.HeldCursors);
     return true;
   }

@@ -107,7 +107,7 @@ export class Server extends Peer {
   status: number = Status.Idle;
   /** Whether it is discarding requests until a Sync that has yet to be sent. */
   skipping = false;
-  /** The last segment in which the pooler ran a statement among the client's requests. */
+  /** The segment in whose current transaction the pooler has run a statement among the client's requests. */
   interjectedSegment = -1;
   /** What has been set on it, or undefined when that is not known. */
   settings: Settings | undefined = Settings.NONE;

@@ -8,16 +8,17 @@
 
 import { UNCERTAIN_DIALECT } from '../session/session.js';
 import { Statement } from '../session/statement.js';
-import type { Analysis, Shape } from '../sql/analysis.js';
+import { type Analysis, Effect, type Shape } from '../sql/analysis.js';
+import { dependsOnContext } from '../sql/query-text.js';
 import { shapeOf, TOO_LONG_SHAPE } from '../sql/shapes.js';
 import { PoolCell } from '../stats/counters.js';
-import type { ErrorResponse } from '../wire/error-response.js';
+import { ErrorResponse } from '../wire/error-response.js';
 import type { Frame } from '../wire/frame.js';
-import { NO_PARAMETER_TYPES, readName, readTarget } from '../wire/frontend.js';
-import { Frontend, Target } from '../wire/protocol.js';
+import { NO_PARAMETER_TYPES, readName, readTarget, writeParse } from '../wire/frontend.js';
+import { Frontend, Status, Target } from '../wire/protocol.js';
 import { close, fail } from './exchange.js';
 import type { Link } from './link.js';
-import { occupyName } from './namespace.js';
+import { checkNotDeallocated, occupyName } from './namespace.js';
 import { agreesWith, recordMeaning, refuseAltered, reparse } from './reparse.js';
 import type { Outcome } from './reply-queue.js';
 import { NO_SUCH_STATEMENT } from './server-statements.js';
@@ -25,6 +26,13 @@ import { UnnamedStatement } from './unnamed-statement.js';
 
 /** Beyond this many, a statement whose context is in doubt is taken to have lost it. */
 const MAX_DOUBTFUL_STATEMENTS = 10_000;
+
+const UNNAMED_LOST = ErrorResponse.of(
+  'ERROR',
+  '26000',
+  'unnamed prepared statement does not exist',
+  'It was on another server connection, and parsing it again could change its meaning.',
+).with('H', 'Send its Parse again, or give it a name.');
 
 /** Where a client's statement is on its server. */
 export type Whereabouts =
@@ -88,7 +96,9 @@ export class StatementRelay {
       link.forward(frame, this.replaceUnnamed(statement));
       // Asking costs, and the usual statement is bound at once and never again.
       const boundNext = frame.end < frame.limit && frame.bytes[frame.end] === Frontend.Bind;
-      if (frame.remaining === 0 && !boundNext) recordMeaning(link, '', statement);
+      const unsure = (link.contextInDoubt || link.contextTainted) && dependsOnContext(statement.text ?? '');
+      if (frame.remaining === 0 && (!boundNext || (unsure && statement.fixedAtParse)))
+        recordMeaning(link, '', statement);
     } else if (session.statements.get(name) !== undefined) {
       occupyName(link, name);
       // It is all but sure to fail, unless a function has just deallocated the name.
@@ -167,6 +177,11 @@ export class StatementRelay {
       !analysis?.foldsUserCode && !link.contextTainted && statement.context.key === link.session.context.key;
     const key = shareable ? statement.key : `${link.client.id}\0${statement.key}`;
     const shared = server.statements.use(key);
+    // An earlier segment may yet fail the transaction.
+    if (shared === undefined && server.owed.awaitsReady) return 'pending';
+    if (shared === undefined && this.cannotParse(statement, analysis !== undefined))
+      return this.standIn(statement);
+    if (link.effects & Effect.SqlPrepared) checkNotDeallocated(server, name, shared !== undefined);
     if (shared === undefined) return this.share(key, statement);
     if (!shared.altered) return shared;
     this.closeShared(key);
@@ -179,6 +194,11 @@ export class StatementRelay {
     if (statement instanceof Statement) return this.locate(NO_SUCH_STATEMENT, statement, analysis);
     fail(this.link.server, statement);
     return 'refused';
+  }
+
+  onUnnamedBound(): void {
+    const unnamed = UnnamedStatement.ofClient(this.link.unnamed);
+    if (unnamed !== undefined) unnamed.bound = true;
   }
 
   /** Anchors the statements whose context turns out to have been changing as they were parsed. */
@@ -203,12 +223,41 @@ export class StatementRelay {
     }
   }
 
+  /** Whether the transaction has failed, so that a Parse would raise 25P02 where the client's message might not. */
+  private cannotParse({ shape, rowType }: Statement, binding: boolean): boolean {
+    const { server, segmentBound } = this.link;
+    if (server.status !== Status.Failed || server.owed.awaitsReady || segmentBound) return false;
+    return (binding || rowType === '') && (shape.plannable || !shape.controlsTransaction);
+  }
+
+  /** An empty statement can be parsed there. With the same parameters, it is described and refused just the same. */
+  private standIn({ parameterTypes }: Statement): Whereabouts {
+    const { out, owed, statements, journal } = this.link.server;
+    const key = `\0${parameterTypes}`;
+    let shared = statements.use(key);
+    if (shared === undefined) {
+      this.makeRoom();
+      shared = statements.add(key);
+      writeParse(out, shared.name, '', parameterTypes);
+      owed.push(
+        Frontend.Parse,
+        'errors',
+        journal.record(() => statements.shared.delete(key)),
+      );
+    }
+    return shared;
+  }
+
+  private makeRoom(): void {
+    const { server, pool } = this.link;
+    if (server.statements.shared.size >= pool.host.config.maxPreparedStatements)
+      this.closeShared(server.statements.leastRecentlyUsed());
+  }
+
   private share(key: string, statement: Statement): Whereabouts {
     const { link } = this;
     const { statements, journal } = link.server;
-    if (statements.shared.size >= link.pool.host.config.maxPreparedStatements) {
-      this.closeShared(statements.leastRecentlyUsed());
-    }
+    this.makeRoom();
     const shared = statements.add(key);
     shared.displaced = key !== statement.key;
     reparse(link, shared.name, statement, {
@@ -244,16 +293,22 @@ export class StatementRelay {
       refuseAltered(server);
       return 'refused';
     } else if (unnamed === undefined || unnamed !== UnnamedStatement.ofServer(server.statements.unnamed)) {
+      const statement = unnamed?.statement;
+      if (statement !== undefined && server.owed.awaitsReady) return 'pending';
+      if (statement !== undefined && this.cannotParse(statement, binding)) return this.standIn(statement);
+      if (statement?.repeatable === false && (statement.text === undefined || statement.fixedAtParse)) {
+        fail(server, UNNAMED_LOST);
+        return 'refused';
+      }
       this.restoreUnnamed(unnamed);
       if (link.draining) return 'pending';
     }
-    if (unnamed !== undefined && binding) unnamed.bound = true;
     return 'as named';
   }
 
   private restoreUnnamed(unnamed: UnnamedStatement | undefined): void {
     const { server } = this.link;
-    if (unnamed?.statement?.text === undefined) {
+    if (unnamed?.statement === undefined) {
       close(server, Target.Statement, '', 'errors');
       return;
     }

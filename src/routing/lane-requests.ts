@@ -31,6 +31,9 @@ const QUERY_GUARD = `SET TRANSACTION READ ONLY; SET LOCAL lock_timeout = ${LOCK_
 /** A read by itself holds only its own locks, and a function could catch the timeout and answer otherwise. */
 const OWN_GUARD = `SELECT ${READ_ONLY}`;
 
+/** A server makes this many custom plans for a statement before it considers a generic one. */
+const CUSTOM_PLANS = 5;
+
 const SYNC_BYTES = HEADER_BYTES;
 const BACKSLASH = 0x5c;
 const DOLLAR = 0x24;
@@ -100,11 +103,15 @@ function byParse(reads: Read[]): Read[] {
 function sendSegment(server: Server, reads: readonly Read[], slots: Slot[], maxStatements: number): void {
   let slot = sendGuard(server, reads[0]?.builtin ? SHARED_GUARD : OWN_GUARD, maxStatements);
   let lastParsed: Read | undefined;
+  let binds = 0;
   slots.push(slot);
   for (const read of reads) {
-    slot = sendRead(server, read, lastParsed);
+    const usedUp = binds >= CUSTOM_PLANS && read.shape.computesWithParameters;
+    slot = sendRead(server, read, usedUp ? undefined : lastParsed);
     slots.push(slot);
-    if (read.statement === undefined) lastParsed = read;
+    if (read.statement !== undefined) continue;
+    lastParsed = read;
+    binds = slot.sharesParse ? binds + 1 : 1;
   }
   slot.endsSegment = true;
   writeSync(server.out);

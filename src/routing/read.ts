@@ -57,6 +57,8 @@ export class Read implements RoutedRequest {
   observer: ReadObserver | undefined = undefined;
   /** Whether it only begins a read-only transaction, for which its client needs a server. */
   transaction = false;
+  /** How the server described the unnamed statement that it parses. */
+  rowType: string | undefined = undefined;
   readonly session: Session;
   private readonly input: HeldInput;
 
@@ -132,6 +134,10 @@ export class Read implements RoutedRequest {
     return this.input.backlogStart;
   }
 
+  get parsesUnnamed(): boolean {
+    return !this.simple && this.statement === undefined;
+  }
+
   get queued(): boolean {
     return this.runner?.ticket?.queued === true;
   }
@@ -176,6 +182,7 @@ export class Read implements RoutedRequest {
     const { bytes, at } = this;
     const text = bytes.toString('latin1', at + this.textStart, at + this.textEnd);
     const statement = new Statement(text, this.shape, session.context);
+    statement.rowType = this.rowType;
     if (this.bindStart - this.textEnd > 1 + NO_PARAMETER_TYPES.length) {
       statement.parameterTypes = bytes.toString('latin1', at + this.textEnd + 1, at + this.bindStart);
     }

@@ -1,4 +1,5 @@
 import type { SharedStatement } from '../pool/server-statements.js';
+import { rowTypeOf } from '../session/row-types.js';
 import { readRowType } from '../wire/backend.js';
 import type { Frame } from '../wire/frame.js';
 import { Backend } from '../wire/protocol.js';
@@ -23,9 +24,13 @@ export class Slot {
 
   /** 'altered' says that the server describes the client's statement otherwise than the client knows it. */
   classify(frame: Frame): 'reply' | 'hidden' | 'altered' {
-    if (this.hidden === 0) return 'reply';
-    this.hidden--;
     const { read, parsing } = this;
+    if (this.hidden === 0) {
+      if (frame.type === Backend.RowDescription && read?.parsesUnnamed)
+        read.rowType = rowTypeOf(read.shape, frame);
+      return 'reply';
+    }
+    this.hidden--;
     if (parsing === undefined || this.hidden > 0) return 'hidden';
     this.parsing = undefined;
     if (read === undefined) return 'hidden';

@@ -2,7 +2,10 @@ import type { Shape } from '../sql/analysis.js';
 import type { Command } from '../sql/command.js';
 import { holdsQuery } from '../sql/query-text.js';
 import { fixTimeLiterals, hasTimeLiteral } from '../sql/time-literal.js';
+import type { Frame } from '../wire/frame.js';
 import { NO_PARAMETER_TYPES } from '../wire/frontend.js';
+import { Backend } from '../wire/protocol.js';
+import { rowTypeOf } from './row-types.js';
 import type { Settings } from './settings.js';
 
 /** A statement that a client made with Parse: all that it takes to make it again on another server. */
@@ -42,6 +45,11 @@ export class Statement {
   /** Whether its Parse fixes its meaning and its row description. */
   get fixedAtParse(): boolean {
     return this.shape.plannable || holdsQuery(this.text ?? '');
+  }
+
+  /** Sees the answer to a Describe of a portal that was made from it. */
+  onReply(frame: Frame): void {
+    this.rowType = frame.type === Backend.RowDescription ? rowTypeOf(this.shape, frame) : '';
   }
 
   /** Tries to make it repeatable, given when it was parsed. See `fixTimeLiterals`. */

@@ -119,6 +119,13 @@ export interface Shape {
    * the same state, and it shows nothing of the database.
    */
   readonly prologue: boolean;
+  /** One statement that, if it succeeds, leaves the session in no transaction, even with no Sync behind it. */
+  readonly endsTransaction: boolean;
+  /**
+   * Does more with a parameter than return it or compare a column with it. A custom plan computes that when it is
+   * made, and so may raise an error that a generic plan never comes to.
+   */
+  readonly computesWithParameters: boolean;
   /** May be one of the statements that the pooler answers itself. */
   readonly command: boolean;
   /** Undefined unless it shows a process id, signals a backend, or needs a database to itself. */

@@ -1,6 +1,6 @@
 /** What can be told of code that cannot be parsed: dynamic SQL, other languages, text with errors. */
 
-import { Effect } from './analysis.js';
+import { Effect, type PreparedUse } from './analysis.js';
 import { leavesState, makesSlot } from './builtins.js';
 import type { Footprint } from './footprint.js';
 import { foldName } from './setting-names.js';
@@ -50,6 +50,10 @@ const LOAD = /(?:^|[;'"$])\s*load\s+['%]/i;
 const DDL =
   /(?:^|[;\n\r]|\*\/)[ \t]*(?:create|alter|drop|import|commit\s+prepared|do(?!\s+(?:update|nothing)))\b/i;
 
+/** Where a statement starts, in the text itself or in a string. */
+const PREPARED_USE =
+  /(^|[;'$])\s*(prepare|execute|deallocate)\s+(?:prepare\s+)?(?:"((?:[^"]|"")+)"|(?!all\b)([\w\x80-\xff][\w$\x80-\xff]*))/gi;
+
 /** The variables that each language keeps for the life of the backend. */
 const SHARED_VARIABLES: Readonly<Record<string, RegExp>> = {
   plperl: /[$%]_SHARED\b/,
@@ -58,10 +62,17 @@ const SHARED_VARIABLES: Readonly<Record<string, RegExp>> = {
 };
 
 /** Assumes the worst of `code`, and adds what has to be seen by name to be acted on. */
-export function noteEvidence(code: string, footprint: Footprint): Footprint {
+export function noteEvidence(code: string, footprint: Footprint, topLevel = false): Footprint {
   footprint.doesAnything().runsComputedSql = true;
   noteCalls(code, footprint);
   noteSets(code, footprint);
+  for (const [, before = '', verb = '', quoted, word = ''] of code.matchAll(PREPARED_USE)) {
+    footprint.preparedUses.push({
+      verb: foldName(verb) as PreparedUse['verb'],
+      name: quoted?.replaceAll('""', '"') ?? foldName(word),
+      topLevel: topLevel && (before === '' || before === ';'),
+    });
+  }
   for (const [, written = '', continued] of code.matchAll(SHOW)) {
     const name = settingIn(written);
     if (name === 'all') footprint.traces.mark('seesLibraries');
@@ -77,9 +88,9 @@ export function noteEvidence(code: string, footprint: Footprint): Footprint {
 }
 
 /** As `noteEvidence`, for SQL: all of its text is in view, so DDL would show. */
-export function noteUnparsable(sql: string, footprint: Footprint): Footprint {
+export function noteUnparsable(sql: string, footprint: Footprint, topLevel = false): Footprint {
   if (DDL.test(sql)) footprint.does(Effect.Ddl);
-  return noteEvidence(sql, footprint);
+  return noteEvidence(sql, footprint, topLevel);
 }
 
 /** As `noteEvidence`, for a function's body. Its language is given by its library. */

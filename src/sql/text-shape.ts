@@ -6,6 +6,7 @@ import { CodeReader } from './code-reader.js';
 import { noteUnparsable } from './evidence.js';
 import { Footprint } from './footprint.js';
 import type { MaskedText } from './masked-text.js';
+import { computesWithParameters, endsTransaction } from './planning.js';
 import { ResetLog } from './reset-log.js';
 import { STRING_MARK } from './scanner.js';
 import { isPrologue } from './statement-order.js';
@@ -37,6 +38,8 @@ export class TextShape implements Shape {
   readonly listens: boolean;
   readonly resets: Resets | undefined;
   readonly prologue: boolean;
+  readonly endsTransaction: boolean;
+  readonly computesWithParameters: boolean;
   readonly backends: BackendUse | undefined;
   command = false;
   /** Undefined for text that could not be cut into tokens. */
@@ -58,6 +61,8 @@ export class TextShape implements Shape {
     this.backends = shape.backends;
     this.resets = shape.resets;
     this.prologue = shape.prologue;
+    this.endsTransaction = shape.endsTransaction;
+    this.computesWithParameters = shape.computesWithParameters;
   }
 
   describe(): string {
@@ -92,6 +97,8 @@ export class TextShape implements Shape {
       listens: statements.some((node) => 'ListenStmt' in node),
       resets: resets.result(),
       prologue: statements.length > 0 && statements.every((node) => isPrologue(node, text)),
+      endsTransaction: only !== undefined && endsTransaction(only),
+      computesWithParameters: statements.some(computesWithParameters),
     };
     return new TextShape(shape, footprint);
   }
@@ -108,8 +115,10 @@ export class TextShape implements Shape {
       listens: false,
       resets: undefined,
       prologue: false,
+      endsTransaction: false,
+      computesWithParameters: true,
     };
-    const footprint = noteUnparsable(text ?? '', new Footprint());
+    const footprint = noteUnparsable(text ?? '', new Footprint(), true);
     return new TextShape(shape, text === undefined ? footprint.does(Effect.Ddl) : footprint);
   }
 }

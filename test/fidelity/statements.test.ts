@@ -3,12 +3,15 @@ import {
   bind,
   closePortal,
   closeStatement,
+  cstring,
   describeStatement,
   execute,
   extended,
   flush,
+  int16,
   int32,
   invoke,
+  message,
   parse,
   query,
   sync,
@@ -21,12 +24,15 @@ import { errorsOf, rowsOf } from '../support/transcript.js';
 
 const postgres = usePostgres(`
   CREATE FUNCTION forget_all() RETURNS void LANGUAGE plpgsql AS $$ BEGIN DEALLOCATE ALL; END $$;
+  CREATE FUNCTION forget_one() RETURNS void LANGUAGE plpgsql AS $$ BEGIN EXECUTE 'DEALLOCATE one'; END $$;
+  CREATE PROCEDURE tell(timestamptz, INOUT seconds numeric) LANGUAGE plpgsql AS $$
+    BEGIN seconds := extract(epoch FROM $1); COMMIT; END $$;
   CREATE SCHEMA annex;
   CREATE TABLE annex.fruit AS SELECT 'quince'::text AS name;
 `);
 const scenario = scenarios(
   postgres,
-  `DROP TABLE IF EXISTS fruit; CREATE TABLE fruit AS SELECT 'pear'::text AS name`,
+  `DROP TABLE IF EXISTS fruit, noon; CREATE TABLE fruit AS SELECT 'pear'::text AS name`,
 );
 
 const [INT4, INT8, TEXT] = [23, 20, 25];
@@ -120,6 +126,19 @@ describe('a named statement', () => {
     fails('26000', run('after')),
   ]);
 
+  scenario('is described and refused in a failed transaction as if it had not moved', [
+    send(parse('write', 'DELETE FROM fruit WHERE name = $1'), parse('read', 'SELECT $1::int'), sync),
+    fails('22012', 'BEGIN; SELECT 1 / 0'),
+    send(describeStatement('write'), sync),
+    fails('25P02', send(describeStatement('read'), sync)),
+    fails('08P01', run('read')),
+    fails('25P02', run('write', 'pear')),
+    free('ROLLBACK'),
+    fails('22012', send(query('BEGIN; SELECT 1 / 0'), describeStatement('write'), sync)),
+    free('ROLLBACK'),
+    run('write', 'pear'),
+  ]);
+
   const names = Array.from({ length: 9 }, (_, n) => `s${n}`);
   scenario(
     'works beyond max_prepared_statements',
@@ -162,6 +181,22 @@ describe('the unnamed statement', () => {
     fails('42601', prepare('', 'SELEC')),
     fails('26000', run('')),
   ]);
+
+  scenario('keeps its columns, though it was bound at once', [
+    free(send(extended('TABLE fruit'), sync)),
+    second('CREATE TABLE noon ()'),
+    run(''),
+    second('ALTER TABLE fruit ALTER name TYPE varchar'),
+    fails('0A000', run('')),
+  ]);
+
+  test('is refused where parsing it again would move its moment', async () => {
+    const pooler = await startTestPooler(postgres, { settings: { default_pool_size: 1 } });
+    const [client, other] = [await pooler.login(), await pooler.login()];
+    await client.exchange(extended(`SELECT timestamptz 'now'`), sync);
+    await other.rows('BEGIN; SELECT 1; COMMIT');
+    expect(errorsOf(await client.exchange(invoke(''), sync))).toMatchObject([{ C: '26000' }]);
+  });
 
   scenario('survives a Parse and a Query that are skipped', [
     prepare('', `SELECT 'kept'`),
@@ -228,6 +263,50 @@ describe('SQL and the protocol share one namespace', () => {
     second('SELECT name FROM pg_prepared_statements'),
     run('b'),
   ]);
+
+  const LIST = 'SELECT name, statement, parameter_types FROM pg_prepared_statements';
+  scenario('inside a transaction too', [
+    send(parse('a', 'SELECT $1', [INT4]), parse('b', 'TABLE fruit'), sync),
+    'BEGIN',
+    `${LIST} ORDER BY name`,
+    free('COMMIT'),
+    free(send(query('BEGIN'), query(`${LIST} ORDER BY name`), query('COMMIT'))),
+    free(send(extended('BEGIN'), extended(`${LIST} ORDER BY name`), extended('COMMIT'), sync)),
+    'DROP TABLE fruit',
+    'BEGIN',
+    `${LIST} WHERE name = 'a'`,
+    free('COMMIT'),
+  ]);
+
+  for (const sql of ['SELECT forget_one()', 'SELECT forget_all()']) {
+    scenario(`so what ${sql} has dropped does not run before the next Sync`, [
+      prepare('one', 'DELETE FROM fruit'),
+      fails('26000', send(extended(sql), invoke('one'), sync)),
+      fails('26000', run('one')),
+      prepare('one', 'DELETE FROM fruit'),
+      'BEGIN',
+      sql,
+      fails('26000', run('one')),
+      free('ROLLBACK'),
+    ]);
+  }
+
+  const latin = (text: string) => Buffer.from(text, 'latin1');
+  const parseLatin = (sql: string) => message('P', cstring(latin('é')), cstring(sql), int16(0));
+  scenario(
+    'also in an encoding that the pooler does not parse',
+    [
+      send(parseLatin('SELECT 1'), sync),
+      send(query(latin('EXECUTE é'))),
+      fails('42P05', send(query(latin('PREPARE é AS SELECT 2')))),
+      free(send(query(latin('DEALLOCATE "é"')))),
+      fails('26000', send(query(latin('EXECUTE é')))),
+      fails('26000', send(message('D', Buffer.from('S'), cstring(latin('é'))), sync)),
+      send(parseLatin('SELECT 3'), sync),
+      send(query(latin('EXECUTE é'))),
+    ],
+    { startup: { client_encoding: 'LATIN1' } },
+  );
 
   scenario('even for a statement that has moved itself', [
     prepare('list', 'SELECT name FROM pg_prepared_statements'),
@@ -311,6 +390,65 @@ describe(`a statement's meaning`, () => {
     ),
     'TABLE fruit',
   ]);
+
+  scenario('is fixed for CALL and CREATE TABLE AS', [
+    `SET TimeZone = 'Asia/Kabul'`,
+    prepare('call', `CALL tell('2020-06-01 12:00', NULL)`),
+    prepare('create', `CREATE TABLE noon AS SELECT timestamptz '2020-06-01 12:00' AS at`),
+    `SET TimeZone = 'America/Lima'`,
+    free(run('call')),
+    free(run('create')),
+    'TABLE noon',
+  ]);
+
+  scenario('is fixed for an unnamed statement that was bound at once, behind a SET', [
+    free(send(extended(`SET TimeZone = 'Asia/Kabul'`), extended(NOON), sync)),
+    run(''),
+  ]);
+
+  scenario('is restored without making a block for a DECLARE', [
+    prepare('open', `DECLARE c CURSOR FOR ${NOON}`),
+    `SET TimeZone = 'Asia/Kabul'`,
+    free(fails('25P01', run('open'))),
+  ]);
+
+  scenario('is asked for without opening a transaction behind one that has ended with no Sync', [
+    ...['COMMIT', 'ROLLBACK'].flatMap((end) => [
+      'BEGIN',
+      free(send(extended(end), parse('', `SELECT date 'today'`), query(`INSERT INTO fruit VALUES ('fig')`))),
+      'BEGIN',
+      free(send(extended(end), parse('', `SELECT date 'today'`), extended('VACUUM fruit'), sync)),
+    ]),
+    free(
+      send(
+        extended('ALTER SYSTEM RESET work_mem'),
+        parse('', `SELECT date 'today'`),
+        query('DELETE FROM fruit WHERE name = $$pear$$'),
+      ),
+    ),
+    free(send(parse('', `SELECT date 'today'`), bind(''), query(`INSERT INTO fruit VALUES ('lime')`))),
+    second('TABLE fruit'),
+  ]);
+
+  scenario('is asked for without ending a transaction that goes on', [
+    'BEGIN; DELETE FROM fruit; SAVEPOINT s',
+    send(extended('ROLLBACK TO s'), parse('', `SELECT date 'today'`), query('SELECT 1')),
+    send(extended('ROLLBACK AND CHAIN'), parse('', `SELECT date 'today'`), query('DELETE FROM fruit')),
+    free('ROLLBACK'),
+    'TABLE fruit',
+  ]);
+
+  scenario(
+    'is put back behind a DISCARD ALL without opening a transaction',
+    [
+      free(
+        send(extended('DISCARD ALL'), query(`INSERT INTO fruit VALUES (current_setting('lock_timeout'))`)),
+      ),
+      free(send(extended('DISCARD ALL'), extended('VACUUM fruit'), sync)),
+      second('TABLE fruit'),
+    ],
+    { startup: { lock_timeout: '3s' } },
+  );
 
   scenario('follows a new search_path', [
     prepare('list', 'TABLE fruit'),

@@ -92,14 +92,16 @@ test('a journal keeps only what is unconfirmed, though its server never catches 
 test.each([
   ['many', stated('MAX_FOLLOWED_PORTALS'), 1],
   ['large', 8, stated('MAX_FOLLOWED_BYTES') / 8],
-])('the oldest of too %s portals makes way', (_, count, bytes) => {
+])('too %s portals are refused', (_, count, bytes) => {
   const [portals, portal] = [new Portals(), { statement: { bytes } } as Portal];
   portals.bind('earlier', portal);
   portals.clear();
   times(2 * count, (at) => portals.bind(`p${at % count}`, portal));
   expect(portals.get('p0')).toBe(portal);
+  expect(() => portals.bind('another', portal)).toThrow('too many open portals');
+  portals.bind('p0', undefined);
   portals.bind('another', portal);
-  expect([portals.get('p0'), portals.get('p1')]).toEqual([undefined, portal]);
+  expect([portals.get('p0'), portals.get('another')]).toEqual([undefined, portal]);
 });
 
 test('a message may be as long as a server takes', () => {

@@ -24,6 +24,21 @@ const ITEM = 'SELECT n, name FROM items WHERE n = $1';
 const start = (settings = {}) =>
   startTestPooler(postgres, { settings: { default_pool_size: 4, ...settings } });
 
+test('a shared Parse hides no error that planning a read by itself would raise', async () => {
+  const sql = 'SELECT n FROM items WHERE n = $1 AND (n >= 0 OR 1 / (n * 0 + 1 / ($1 - 31)) > 0)';
+  const crowd = await Crowd.gather(await start(), 'extended', sql);
+  const direct = await RawClient.login(postgres.port);
+  const expected = transcribe(await direct.exchange(crowd.request(31)));
+  expect(expected.join()).toContain('22012');
+  await until(async () => {
+    const before = crowd.lanes.reads;
+    await Promise.all(crowd.volley(() => 1));
+    return crowd.lanes.reads - before === CROWD;
+  });
+  const replies = await Promise.all(crowd.volley());
+  expect(transcribe(replies[31])).toEqual(expected);
+});
+
 describe.each(PROTOCOLS)('%s protocol', (protocol) => {
   test.each([
     ['built-in functions only', `${ITEM} -- a comment at the end`],

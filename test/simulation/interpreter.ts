@@ -83,7 +83,7 @@ export class Interpreter {
       const name = body.string();
       if (name === '') statements.delete('');
       yield true;
-      const prepared = this.parse(body.string());
+      const prepared = this.parse(body.string(), body.int16());
       if (statements.has(name)) throw new SqlError('42P05', `prepared statement "${name}" already exists`);
       statements.set(name, prepared);
       output.push('1');
@@ -93,9 +93,10 @@ export class Interpreter {
       const prepared = this.statement(body.string());
       body.take(2 * body.int16());
       const values = body.values();
-      // PostgreSQL counts first. Through the pooler either error may come, which the docs state as a limit.
-      this.checkAlive(prepared.verb);
       if (values.length !== prepared.parameters) throw new SqlError('08P01', 'wrong number of parameters');
+      // An empty statement can be parsed in a failed transaction, but not bound.
+      if (state.status === 'E' && prepared.verb.tag === '') throw ABORTED;
+      this.checkAlive(prepared.verb);
       portals.set(portal, { prepared, values });
       output.push('2');
     } else if (type === 'E') {
@@ -121,10 +122,10 @@ export class Interpreter {
     }
   }
 
-  private parse(sql: string): Prepared {
+  private parse(sql: string, declared = 0): Prepared {
     const { verb, groups } = recognize(sql);
     this.checkAlive(verb);
-    const parameters = new Set(sql.match(/\$\d+/g)).size;
+    const parameters = Math.max(declared, new Set(sql.match(/\$\d+/g)).size);
     return { verb, groups, parameters, parseZone: this.state.get('timezone') ?? '' };
   }
 

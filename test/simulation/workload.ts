@@ -59,7 +59,7 @@ interface Statement {
 const STATE_COLUMNS = Object.keys(SETTINGS)
   .map((name) => `current_setting('${name}', true)`)
   .join(', ');
-/** Its value is fixed at Parse. That is not promised for an unnamed statement that is bound at once, and again later. */
+/** Its value is fixed at Parse. */
 const ZONED_COLUMN = `'2000-01-01'::timestamptz, `;
 /** The last reaches a function, and so may not share a Sync. */
 const READ_TAILS = ['max(id) FROM ledger', 'max(id) FROM ledger', 'latest()'];
@@ -112,11 +112,10 @@ export class Workload {
     return segment;
   }
 
-  private extended({ text: whole, args = [], name: ownName = '' }: Statement, named: boolean): void {
+  private extended({ text, args = [], name: ownName = '' }: Statement, named: boolean): void {
     const { dice, prepared } = this;
     const { requests } = this.segment;
     const name = named ? ownName : '';
-    const text = name === '' ? whole.replace(ZONED_COLUMN, '') : whole;
     const known = name === '' ? this.unnamed === text && dice.chance(0.5) : prepared.has(name);
     const closing = known && name !== '' && dice.chance(0.05);
     if (closing) requests.push(`CS${name}\0`);
