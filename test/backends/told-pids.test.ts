@@ -28,6 +28,8 @@ test('a server is kept from strangers if its process id has been shown, and only
     expect(await client.value(`SELECT ${BACKEND}`), sql).toBe(before);
     expect((await stranger.value(`SELECT ${BACKEND}`)) !== before, sql).toBe(expected);
   }
+  const [{ counts }] = pooler.statistics.snapshot().ofPool('postgres', 'postgres');
+  expect(counts.replacements['process id']).toBe(Object.values(shown).filter(Boolean).length);
 });
 
 test('neither a lane nor auth_query gets such a server', async () => {
