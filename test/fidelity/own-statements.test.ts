@@ -72,11 +72,27 @@ test('a probe outwaits a lock_timeout', async (context) => {
   const holder = await RawClient.login(postgres.port);
   await holder.rows('BEGIN; LOCK pg_depend');
   const answered = client.rows(UNREADABLE);
-  await postgres.untilBackends(1, `wait_event_type = 'Lock'`);
+  await postgres.untilBackends(1, `wait_event_type = 'Lock' AND xact_start < now() - interval '10 ms'`);
   await holder.rows('COMMIT');
   await answered;
   holder.vanish();
   expect([pooler.pool().pinned, await client.value('SHOW lock_timeout')]).toEqual([0, '1ms']);
+});
+
+test('a probe outwaits a transaction_timeout', async (context) => {
+  const version = Number(await postgres.admin.value('SHOW server_version_num'));
+  context.skip(postgres.facts === 'module' || version < 170000);
+  const pooler = await start();
+  const client = await pooler.login();
+  await client.rows(`SET transaction_timeout = 900; ${UNREADABLE}`);
+  const holder = await RawClient.login(postgres.port);
+  await holder.rows('BEGIN; LOCK pg_depend');
+  const answered = client.rows(UNREADABLE);
+  await postgres.untilBackends(1, `wait_event_type = 'Lock' AND xact_start < now() - interval '1 s'`);
+  await holder.rows('COMMIT');
+  await answered;
+  holder.vanish();
+  expect([pooler.pool().pinned, await client.value('SHOW transaction_timeout')]).toEqual([0, '900ms']);
 });
 
 test('a probe does not wait for a safe snapshot', async () => {

@@ -15,7 +15,7 @@ const READ = `QSELECT 0 AS reading, 'c1.1', 1 / 1, repeat('x', 0), max(id) FROM 
 beforeAll(loadParser);
 
 function stage({ replica = false, defaultPoolSize = 1 }) {
-  const world = new World(1, false);
+  const world = new World(1, true);
   const cluster = new Cluster(world, 1, 1);
   const scenario = { ...drawScenario(world.dice), replica };
   const plain = { minPoolSize: 0, reservePoolSize: 0, maxDbConnections: 0, serverLifetimeMs: 3_600_000 };
@@ -66,7 +66,7 @@ function stage({ replica = false, defaultPoolSize = 1 }) {
   }
 
   const untilWaiting = (count) => until(() => pooler.pools[0].waiters.size === count);
-  return { cluster, pooler, until, untilWaiting, login, replacePool };
+  return { world, cluster, pooler, until, untilWaiting, login, replacePool };
 }
 
 test('a BEGIN that was answered early holds when the pool is replaced', async () => {
@@ -110,6 +110,20 @@ test('a pool that is replaced opens no server beyond the new size', async () => 
   await until(() => pooler.empty);
   replacePool();
   for (const client of clients) expect(await client.status()).toBe('I');
+});
+
+test('a pool whose clients are idle asks nothing', async () => {
+  const { world, login } = stage({});
+  const client = await login();
+  await client.ask(`QSELECT post('c1.1')\0`);
+  const pass = async (seconds) => {
+    const endMs = world.nowMs + 1_000 * seconds;
+    expect(await world.runUntil(() => world.nowMs >= endMs, endMs)).toBe(true);
+    return world.trace?.filter((line) => /gets +(Query|Bind)/.test(line)).length;
+  };
+  const before = await pass(10);
+  expect(before).toBeGreaterThan(0);
+  expect(await pass(60)).toBe(before);
 });
 
 test('a pipeline goes on when the server that was kept for lastval is lost', async () => {
