@@ -171,10 +171,8 @@ export class StatementRelay {
     if (statement === undefined || server.statements.natives.get(name) === 'original') return 'as named';
 
     // A server parses a statement again when it must, under the settings of whoever is using it. So one that
-    // is used under other settings than it was parsed with is not shared. Nor is one whose plan may
-    // hold what a function that is wrongly called immutable returned to another client.
-    const shareable =
-      !analysis?.foldsUserCode && !link.contextTainted && statement.context.key === link.session.context.key;
+    // is used under other settings than it was parsed with is not shared.
+    const shareable = !link.contextTainted && statement.context.key === link.session.context.key;
     const key = shareable ? statement.key : `${link.client.id}\0${statement.key}`;
     const shared = server.statements.use(key);
     // An earlier segment may yet fail the transaction.

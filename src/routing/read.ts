@@ -100,8 +100,8 @@ export class Read implements RoutedRequest {
     }
     const shape = statement?.shape ?? shapeOf(frame.bytes, flight.textStart, flight.textEnd, session.dialect);
     const { epoch } = catalog;
-    const { read, foldsUserCode, traces, settingsRead, dependencies } = catalog.analyze(shape);
-    if (read === 'no' || (statement !== undefined && foldsUserCode)) return undefined;
+    const { read, traces, settingsRead, dependencies } = catalog.analyze(shape);
+    if (read === 'no') return undefined;
     if (ownLibrariesRead(session, settingsRead, traces).length > 0) return undefined;
     return new Read(client, shape, statement, read === 'builtin', traces, settingsRead, dependencies, epoch);
   }

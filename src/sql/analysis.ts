@@ -215,8 +215,6 @@ export interface Analysis {
   readonly runsComputedSql: boolean;
   /** Of the functions that it creates, those that can make such state, by their names in lower case. */
   readonly createdFunctions: readonly (readonly [string, UnseenState])[];
-  /** Whether it reaches an immutable function of the user's, whose result a plan may keep. */
-  readonly foldsUserCode: boolean;
   /** In the order of the text. */
   readonly preparedUses: readonly PreparedUse[];
   /** Whether it is seen to read pg_prepared_statements. */

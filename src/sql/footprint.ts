@@ -54,6 +54,7 @@ export class Footprint {
   resetsSettings = false;
   computesSettingName = false;
   runsComputedSql = false;
+  /** Whether it is an immutable function of the user's, whose result a plan may keep. Not absorbed. */
   foldsUserCode = false;
   listsPrepared = false;
   /** Whether its result may depend on more than its arguments. */
@@ -129,7 +130,6 @@ export class Footprint {
     this.resetsSettings ||= other.resetsSettings;
     this.computesSettingName ||= other.computesSettingName;
     this.runsComputedSql ||= other.runsComputedSql;
-    this.foldsUserCode ||= other.foldsUserCode;
     this.listsPrepared ||= other.listsPrepared;
     this.mutable ||= other.mutable;
     this.traces.absorb(other.traces);
@@ -152,7 +152,6 @@ export class Footprint {
       computesSettingName: this.computesSettingName,
       runsComputedSql: this.runsComputedSql,
       createdFunctions: this.createdFunctions,
-      foldsUserCode: this.foldsUserCode,
       preparedUses: this.preparedUses,
       listsPrepared: this.listsPrepared,
       settingsRead: [...this.settingsRead],

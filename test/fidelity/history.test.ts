@@ -58,6 +58,15 @@ describe("a stranger's plans are not used", () => {
     for (const client of [...clients, ...clients]) await client.send('SELECT mail()');
   });
 
+  history('in a prepared statement that they share', async ({ connect }) => {
+    const clients = [await connect({ user: 'member' }), await connect({ user: 'member' })];
+    for (const [at, client] of clients.entries()) {
+      await client.send(`SET shop.id = ${at + 1}`);
+      await client.send(segment(parse('mail', 'SELECT body FROM letters')));
+    }
+    for (const client of [...clients, ...clients]) await client.send(segment(invoke('mail')));
+  });
+
   history('where that setting is local', async ({ visit }) => {
     for (const id of [1, 2])
       await visit(['BEGIN', `SET LOCAL shop.id = ${id}`, 'SELECT mail()', 'COMMIT'], { user: 'member' });
