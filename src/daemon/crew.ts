@@ -92,8 +92,7 @@ export class Crew {
 
   private readonly service: SupervisorService = {
     cancel: async (worker, key) => this.members.get(worker)?.service.cancel(key),
-    greetingFor: async (asker, newcomer) =>
-      (await this.ask((service) => service.greetingFor(newcomer), asker)).find(Boolean),
+    wordsOn: (asker, newcomer) => this.ask((service) => service.wordOn(newcomer), asker),
     prepare: (worker, id, plan) => this.tell((service) => service.prepare(worker, id, plan)),
     conclude: async (id, succeeded) => void (await this.tell((service) => service.conclude(id, succeeded))),
     onSweep: async () => void (await this.tell((service) => service.onSweep())),

@@ -3,8 +3,8 @@ import { ConsoleSession } from '../admin/console/session.js';
 import type { Standing } from '../admin/controls.js';
 import { formatAddress } from '../config/config.js';
 import { Client } from '../pool/client.js';
-import { personalize } from '../pool/greetings.js';
 import type { Channel, Host } from '../pool/host.js';
+import type { Word } from '../pool/newcomers.js';
 import type { Pools } from '../pool/pools.js';
 import { Tunnel } from '../pool/tunnel.js';
 import { Session } from '../session/session.js';
@@ -20,6 +20,7 @@ import { Peers } from './peers.js';
 import type { Newcomer, SupervisorService } from './services.js';
 import type { SocketChannel } from './socket-channel.js';
 import { adjustParameters } from './startup-parameters.js';
+import { bestWord, packWord, type SentWord } from './word.js';
 
 /** Beyond max_client_conn, so that cancel requests and refusals get through. The oldest makes way. */
 const SPARE_HANDSHAKES = 1_000;
@@ -78,9 +79,13 @@ export class Reception {
     else (this.guests.find(config.peerId === 0 ? key : asIssued(key)) ?? NO_ONE).cancel(done);
   }
 
-  greetingFor({ database, user, parameters }: Newcomer): Settings | undefined {
+  /** For a new client of another worker. */
+  async wordOn({ database, user, parameters }: Newcomer): Promise<SentWord | undefined> {
     const pool = this.pools.find(database, user);
-    return pool?.paused ? undefined : pool?.greetings.get(startupSettings(parameters));
+    if (pool === undefined || pool.paused) return undefined;
+    const given = startupSettings(parameters);
+    const word = await new Promise<Word>((resolve) => pool.newcomers.giveWord(given, resolve));
+    return packWord(word, this.host.now());
   }
 
   tick(nowMs: number): void {
@@ -109,16 +114,17 @@ export class Reception {
     const { user } = identity;
     const parameters = adjustParameters(login.parameters, host.config, () => channel.describe());
     const plain = !toConsole && replication === 'none';
-    const greeting = plain ? await this.findGreeting({ database, user, parameters }) : undefined;
+    const word = plain ? await this.consultWorkers({ database, user, parameters }) : undefined;
     if (!this.handshakes.has(handshake)) return;
 
     const particulars = { database, user, replication, toConsole, longKey, from };
     const { early, ended } = handshake.finish();
     const guest = toConsole
       ? this.admitConsole(channel, particulars, toText(parameters.get('application_name') ?? ''))
-      : this.admitToPool(channel, particulars, identity, parameters, greeting);
+      : this.admitToPool(channel, particulars, identity, parameters);
     this.handshakes.delete(handshake);
-    guest.start(early);
+    if (guest instanceof Client) guest.start(early, word);
+    else guest.start(early);
     if (ended) guest.onEnd();
   }
 
@@ -153,7 +159,6 @@ export class Reception {
     particulars: Particulars,
     { user, credentials }: Identity,
     parameters: ReadonlyMap<string, string>,
-    greeting: Settings | undefined,
   ): Client | Tunnel {
     const { guests, pools } = this;
     const { database, replication } = particulars;
@@ -169,26 +174,21 @@ export class Reception {
       ]);
       return guests.admit(particulars, (admission) => new Tunnel(channel, admission, pool, login));
     }
-    const given = startupSettings(parameters);
+    const session = new Session(startupSettings(parameters));
     const successor = successorOf(pools, database, user, credentials);
-    const client = guests.admit(
+    return guests.admit(
       particulars,
-      (admission) => new Client(channel, Object.assign(admission, { successor }), pool, new Session(given)),
+      (admission) => new Client(channel, Object.assign(admission, { successor }), pool, session),
     );
-    if (greeting !== undefined) {
-      pool.greetings.set(given, greeting);
-      if (!given.rich) client.greet(personalize(greeting, given));
-    }
-    return client;
   }
 
   /** A login must not wait for a server only because all of them belong to other workers. */
-  private async findGreeting(newcomer: Newcomer): Promise<Settings | undefined> {
+  private async consultWorkers(newcomer: Newcomer): Promise<Word | undefined> {
     const { workers, worker } = this.host.accounts;
-    const own = this.greetingFor(newcomer);
-    if (own !== undefined || workers === 1) return own;
-    const reported = await this.supervisor.greetingFor(worker, newcomer);
-    return reported && Settings.of(reported);
+    const pool = this.pools.find(newcomer.database, newcomer.user);
+    if (workers === 1 || pool?.newcomers.canWelcome(startupSettings(newcomer.parameters))) return undefined;
+    const askedAtMs = this.host.now();
+    return bestWord(await this.supervisor.wordsOn(worker, newcomer), askedAtMs);
   }
 
   private turnAway(handshake: Handshake, error: unknown): void {

@@ -9,6 +9,7 @@ import type { Log } from '../pool/host.js';
 import type { PoolState } from '../pool/pool-status.js';
 import type { AccountsMemory } from '../stats/accounts.js';
 import type { StatisticsMemory } from '../stats/statistics.js';
+import type { SentWord } from './word.js';
 
 /** All that a worker must know of how it is to behave. */
 export interface Orders {
@@ -44,9 +45,6 @@ export interface Newcomer {
   readonly parameters: ReadonlyMap<string, string>;
 }
 
-/** What a server reported to a client, by name. */
-export type Reported = readonly (readonly [string, string])[];
-
 export interface WorkerService {
   /** Begins to accept on the listening sockets that have these descriptors. */
   listen(descriptors: readonly number[]): Promise<void>;
@@ -63,7 +61,7 @@ export interface WorkerService {
   killClient(id: number): Promise<boolean>;
   /** Resolves once the cancel has had its effect. */
   cancel(key: Uint8Array): Promise<void>;
-  greetingFor(newcomer: Newcomer): Promise<Reported | undefined>;
+  wordOn(newcomer: Newcomer): Promise<SentWord | undefined>;
   /** For a statement of a client of that worker. */
   prepare(worker: number, id: number, plan: Plan): Promise<Preparation>;
   conclude(id: number, succeeded: boolean): Promise<void>;
@@ -79,7 +77,7 @@ export interface WorkerService {
 export interface SupervisorService {
   cancel(worker: number, key: Uint8Array): Promise<void>;
   /** Asks every worker but this one. */
-  greetingFor(asker: number, newcomer: Newcomer): Promise<Reported | undefined>;
+  wordsOn(asker: number, newcomer: Newcomer): Promise<(SentWord | undefined)[]>;
   /** These three go to every worker. */
   prepare(worker: number, id: number, plan: Plan): Promise<Preparation[]>;
   conclude(id: number, succeeded: boolean): Promise<void>;

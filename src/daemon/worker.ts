@@ -23,13 +23,13 @@ import type {
   Census,
   Newcomer,
   Orders,
-  Reported,
   SupervisorService,
   WorkerReport,
   WorkerService,
 } from './services.js';
 import { SocketChannel } from './socket-channel.js';
 import { systemHost } from './system-host.js';
+import type { SentWord } from './word.js';
 
 /** One timer serves every timeout, so each may be late by this much. */
 const TICK_MS = 50;
@@ -191,9 +191,8 @@ export class PoolWorker implements WorkerService {
     return new Promise((resolve) => this.reception.cancel(Buffer.from(key), resolve));
   }
 
-  async greetingFor(newcomer: Newcomer): Promise<Reported | undefined> {
-    const greeting = this.reception.greetingFor(newcomer);
-    return greeting && [...greeting];
+  wordOn(newcomer: Newcomer): Promise<SentWord | undefined> {
+    return this.reception.wordOn(newcomer);
   }
 
   prepare(worker: number, id: number, plan: Plan): Promise<Preparation> {

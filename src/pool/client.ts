@@ -1,6 +1,8 @@
-import { type Need, NO_NEED, SOME_LIBRARY } from '../session/history.js';
+import { type Need, NO_NEED, SOME_LIBRARY, TEMP_SCHEMA } from '../session/history.js';
 import type { Session } from '../session/session.js';
+import type { Settings } from '../session/settings.js';
 import { hinders } from '../session/timeouts.js';
+import { Effect } from '../sql/analysis.js';
 import { isCustomName } from '../sql/setting-names.js';
 import { PoolCell } from '../stats/counters.js';
 import { type ErrorResponse, SqlState } from '../wire/error-response.js';
@@ -8,12 +10,15 @@ import type { Frame } from '../wire/frame.js';
 import { beginsStatement } from '../wire/frontend.js';
 import { Frontend, Status, toText } from '../wire/protocol.js';
 import { ClientPeer } from './client-peer.js';
+import { catchUp, isDemoted, misreadBy, outdated } from './earlier-clients.js';
 import { isSetUp, replay } from './errands.js';
 import type { Activity, Admission, Guest } from './guest.js';
 import type { Channel } from './host.js';
 import type { LinkedClient } from './link.js';
+import type { Newcomer, Word } from './newcomers.js';
 import type { Borrower, Pool } from './pool.js';
 import { Relay } from './relay.js';
+import { tellReported } from './reported.js';
 import type { RoutedClient, RoutedRequest } from './router.js';
 import type { Server } from './server.js';
 import { overdue } from './timeouts.js';
@@ -31,7 +36,7 @@ export interface ClientAdmission extends Admission {
 /** A client that has logged in. It gets a server when it has something to say, and its relay does the rest. */
 export class Client
   extends ClientPeer<ClientAdmission>
-  implements Borrower, LinkedClient, RoutedClient, Guest
+  implements Newcomer, LinkedClient, RoutedClient, Guest
 {
   readonly ticket: Ticket<Borrower> = new Ticket<Borrower>(this);
   /** What its next statement has been found to need of a server. */
@@ -45,6 +50,8 @@ export class Client
   private routed: RoutedRequest | undefined;
   private lastServer: Server | undefined;
   private replayAttempts = 0;
+  /** Whether no server has yet confirmed what it was greeted with. */
+  private unsure = false;
   /** When it was last seen to have a server or wait for one. */
   private busyAtMs = 0;
 
@@ -70,10 +77,42 @@ export class Client
     return this.relay.subscription?.listening === true;
   }
 
-  /** Completes the start-up, unless `greet` has. `early` is what the client has sent without waiting for that. */
-  start(early: Buffer): void {
-    if (!this.greeted) this.acquire();
-    if (early.length > 0) this.onData(early, early.length);
+  /** Completes the start-up. `early` is what the client has sent without waiting, and `word` is another worker's on it. */
+  start(early: Buffer, word?: Word): void {
+    this.state = 'waiting';
+    this.pool.newcomers.enter(this, word);
+    if (early.length > 0 && !this.closed) this.onData(early, early.length);
+  }
+
+  welcome(greeting: Settings | undefined, sure: boolean): void {
+    if (this.greeted || this.state !== 'waiting') return;
+    if (greeting === undefined || this.session.rich) {
+      if (!this.ticket.queued) this.acquire();
+    } else {
+      this.withdraw();
+      this.state = 'ready';
+      this.unsure = !sure;
+      this.greet(greeting);
+    }
+    this.resume();
+  }
+
+  keep(server: Server): void {
+    const { history } = server;
+    this.withdraw();
+    this.pool.countGrant(this);
+    server.lastClientId = this.id;
+    this.lastServer = server;
+    server.setSettings(this.session.settings);
+    history.sequences = history.plans = 'own';
+    if (history.has(TEMP_SCHEMA)) this.session.history.add(TEMP_SCHEMA);
+    if (!this.greeted) this.greet(server.reported);
+    this.use(server);
+    this.resume();
+  }
+
+  onOutdated(): void {
+    this.catchUp();
   }
 
   activity(): Activity {
@@ -132,6 +171,7 @@ export class Client
     this.out.flush();
     this.channel.end();
     this.withdraw();
+    this.pool.newcomers.leave(this);
     this.pool.clients--;
     this.relay.leave();
     this.regulate();
@@ -196,6 +236,7 @@ export class Client
         this.acquire();
         if (!relay.active) return this.beginEarly(frame);
       }
+      if (this.unsure && relay.server && !this.confirmGreeting(relay.server, frame)) return true;
       if (relay.request(frame.rewind())) return true;
     } while (!relay.active);
     return false;
@@ -246,17 +287,25 @@ export class Client
       return false;
     }
     this.withdraw();
+    const [before, after] = [this.pool.spec.destination, successor.spec.destination];
+    this.pool.newcomers.leave(this);
     this.pool.clients--;
     this.enter(successor);
     session.forgetMarks();
     successor.router.onCommitSeen(session);
-    this.state = 'ready';
-    if (!this.greeted) this.acquire();
+    this.state = this.greeted ? 'ready' : 'waiting';
+    if (!this.greeted || before.user !== after.user || before.database !== after.database)
+      session.generation = undefined;
+    if (session.generation === undefined) successor.newcomers.enter(this);
     return true;
   }
 
   private route(frame: Frame): boolean {
-    this.routed = this.pool.router.take(this, frame);
+    const { pool, session } = this;
+    if (!this.catchUp()) return true;
+    if (this.unsure || session.generation === undefined || pool.logins.isOutdated(session.generation))
+      return false;
+    this.routed = pool.router.take(this, frame);
     if (this.routed === undefined) return false;
     this.state = 'routed';
     return true;
@@ -287,7 +336,20 @@ export class Client
     return true;
   }
 
+  /** Returns false if it has been closed, for want of a server that it could use. */
+  private catchUp(): boolean {
+    const { pool, session } = this;
+    if (session.generation === pool.logins.current) return true;
+    // One that has been told nothing has nothing to keep.
+    if (!this.greeted && session.generation !== undefined)
+      session.generation = pool.logins.current ?? session.generation;
+    const error = catchUp(pool, this);
+    if (error !== undefined) this.close(error.message, error);
+    return error === undefined;
+  }
+
   private acquire(): void {
+    if (!this.catchUp()) return;
     this.state = 'waiting';
     const server = this.pool.acquire(this, this.need !== NO_NEED);
     if (server !== undefined) this.take(server);
@@ -315,14 +377,36 @@ export class Client
     this.state = 'ready';
     this.replayAttempts = 0;
     this.need = NO_NEED;
-    const { status, framer } = this;
-    if (this.greeted && (framer.held || framer.scanning || status !== Status.Idle)) {
+    const { status, framer, session } = this;
+    if (isDemoted(session, server)) {
+      const error = outdated('Its server has become a standby.');
+      this.close(error.message, error);
+      if (session.held & Effect.Indelible) server.close('its client has left');
+      else server.home.release(server);
+      return;
+    }
+    const needed =
+      framer.held || framer.scanning || status !== Status.Idle || session.held & Effect.Indelible;
+    if (this.greeted && needed) {
       this.status = Status.Idle;
       this.relay.begin(server, status, beginsStatement(framer.heldType));
       return;
     }
     if (this.greeted) server.home.release(server);
     else this.greetFrom(server);
+  }
+
+  /** Corrects an outdated greeting before the first request. Returns false if that was written by it, and so cannot run. */
+  private confirmGreeting(server: Server, request: Frame): boolean {
+    const name = misreadBy(this.session, server, request);
+    this.unsure = false;
+    if (name === undefined) {
+      tellReported(this.out, this.session, server);
+    } else {
+      const error = outdated(`It was greeted with a former value of ${name}.`);
+      this.close(error.message, error);
+    }
+    return name === undefined;
   }
 
   private greetFrom(server: Server): void {

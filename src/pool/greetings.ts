@@ -1,7 +1,7 @@
 import type { Settings } from '../session/settings.js';
 import type { StartupSettings } from '../session/startup-settings.js';
 
-type Given = Pick<StartupSettings, 'login' | 'travelling'>;
+export type Given = Pick<StartupSettings, 'login' | 'travelling'>;
 
 const MAX_GREETINGS = 256;
 

@@ -63,7 +63,7 @@ export class Handover {
       try {
         const reason = unwanted(this.pool, next);
         if (reason !== undefined) next.close(reason);
-        if (next.failure === undefined) this.assign(next);
+        if (next.failure === undefined && !this.pool.newcomers.check(next)) this.assign(next);
       } catch (error) {
         this.pool.host.log.error({ err: error }, 'internal error');
         next.close('internal error in the pooler');

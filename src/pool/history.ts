@@ -6,6 +6,7 @@
  * client costs what a direct connection does.
  */
 
+import { type Generation, interchangeable } from '../session/generation.js';
 import {
   isLibrary,
   isName,
@@ -24,13 +25,14 @@ import type { ReplacementReason } from '../stats/counters.js';
 /** Who wants a server, and for what. */
 export interface Candidate {
   readonly id: number;
-  readonly session: Pick<Session, 'login' | 'startup' | 'settings' | 'traces'>;
+  readonly session: Pick<Session, 'login' | 'startup' | 'settings' | 'traces' | 'generation' | 'wholePacket'>;
   readonly need: Need;
 }
 
 interface Judged {
   /** All the start-up parameters that it was opened with on its clients' behalf. */
   readonly login: Settings;
+  readonly generation: Generation;
   readonly history: ServerHistory;
   readonly toldTo?: { readonly id: number } | undefined;
 }
@@ -124,9 +126,11 @@ export class ServerHistory {
 
 /** Why this server will not do, if it will not. */
 export function misfit(
-  { login, history, toldTo }: Judged,
+  { login, generation, history, toldTo }: Judged,
   candidate: Candidate,
 ): ReplacementReason | undefined {
+  const wanted = candidate.session.generation;
+  if (wanted === undefined || !interchangeable(wanted, generation)) return 'login generation';
   if (toldTo !== undefined && toldTo.id !== candidate.id) return 'process id';
   if (!packetFits(login, candidate)) return 'start-up parameters';
   const trace = tracesInTheWay(history, candidate)[0];
@@ -174,8 +178,9 @@ export function packetFits(packet: Settings, { session: { login, startup }, need
 }
 
 /** What to open a server with. The fewer parameters it has, the more clients it can serve. */
-export function packetFor({ session: { login }, need }: Candidate): Settings {
-  return need.startup.size === 0 ? login : Settings.of([...login, ...need.startup]);
+export function packetFor({ session: { login, startup, wholePacket }, need }: Candidate): Settings {
+  const more = wholePacket ? startup : need.startup;
+  return more.size === 0 ? login : Settings.of([...login, ...more]);
 }
 
 /** Those of a session's start-up values that a RESET on this server would not bring back. */

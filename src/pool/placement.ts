@@ -16,6 +16,7 @@ import { isLastStatement } from '../wire/flight.js';
 import type { Frame } from '../wire/frame.js';
 import { Status, toText } from '../wire/protocol.js';
 import { discardBeforeBegin } from './discards.js';
+import { outdated } from './earlier-clients.js';
 import { cleanUp, rollBack } from './errands.js';
 import { failQuietly, flush, sync } from './exchange.js';
 import { type Candidate, describeTrace, misfit, spoils, startupNotIn, tracesInTheWay } from './history.js';
@@ -53,6 +54,12 @@ export class Placement {
   private place(frame: Frame, shape: Shape, analysis: Analysis, traces: Traces | undefined): Verdict {
     const { link } = this;
     const { server, session, client, prologue } = link;
+    const lost = traces && session.undefinedNameIn(traces);
+    if (lost !== undefined) {
+      const error = outdated(`The setting ${toText(lost)} has had a default only since this session began.`);
+      client.close(error.message, error);
+      return 'held';
+    }
     // What currval and lastval return would not move with it.
     const attached = analysis.namesSequenceRead && server.history.sequences === 'own';
     const choosy = !this.placed && prologue.whole && !attached;

@@ -10,10 +10,12 @@ import { terminate } from './backends/signal.js';
 import type { Catalog } from './catalog.js';
 import { Greetings } from './greetings.js';
 import { Handover } from './handover.js';
-import { type Candidate, packetFor } from './history.js';
+import { type Candidate, misfit, packetFor, suits } from './history.js';
 import type { Host } from './host.js';
 import { IdleServers } from './idle-servers.js';
 import { Hubs } from './listen/hubs.js';
+import { Logins } from './logins.js';
+import { Newcomers } from './newcomers.js';
 import type { PoolSpec } from './pool-spec.js';
 import { timeoutError } from './pool-status.js';
 import type { Quotas } from './quota.js';
@@ -34,12 +36,19 @@ export interface Borrower extends Candidate {
   onRefused(error: ErrorResponse): void;
   /** It has waited for query_wait_notify. */
   onKeptWaiting?(): void;
+  /** It is waiting, and no more servers of its login generation can be opened. */
+  onOutdated?(): void;
 }
+
+/** The classes of error by which a server says who may not log in. */
+const LOGIN_DENIED = /^(?:28|3D|42501|55000)/;
 
 /** Decides who has which of the servers of one database and user. */
 export class Pool implements ServerSetListener {
   readonly servers: ServerSet;
   readonly greetings = new Greetings();
+  readonly logins: Logins;
+  readonly newcomers: Newcomers = new Newcomers(this);
   readonly mode: PoolMode;
   readonly router: Router;
   readonly supply: Supply;
@@ -80,6 +89,7 @@ export class Pool implements ServerSetListener {
     const { database, destination, standby } = spec;
     const role = standby ? 'replica' : 'primary';
     this.servers = new ServerSet(host, destination, this);
+    this.logins = new Logins(this);
     this.supply = new Supply(this, new Allowance(quotas, spec), this.idle, this.waiters);
     this.meter = host.statistics.meter(database, destination.user, role, host.config.databases.has(database));
     this.meter.follow(formatAddress(destination.address));
@@ -164,10 +174,10 @@ export class Pool implements ServerSetListener {
     else if (!this.supply.yields(server)) this.handover.offer(server);
   }
 
-  /** Turns away the waiters, or those of them that need a server with these start-up parameters. */
+  /** Turns away the waiters, or those of them that need a new server with these start-up parameters. */
   refuse(error: ErrorResponse, login?: Settings): void {
     for (const borrower of [...this.waiters]) {
-      if (login !== undefined && packetFor(borrower).key !== login.key) continue;
+      if (login !== undefined && (packetFor(borrower).key !== login.key || this.canServe(borrower))) continue;
       this.withdraw(borrower);
       borrower.onRefused(error);
     }
@@ -182,9 +192,24 @@ export class Pool implements ServerSetListener {
     this.servers.tick(nowMs);
     this.hubs.tick(nowMs);
     this.handover.tendIdle();
+    this.review();
     this.supply.tick(nowMs);
     if (this.servers.size === 0 && !this.hasWaiters) this.checkGreetings();
     this.ledger.tick(nowMs);
+  }
+
+  /** Sees to the clients that wait on what is known of logins, or on servers of an earlier generation. */
+  review(): void {
+    const { idle, waiters } = this;
+    this.newcomers.attend();
+    if (waiters.size === 0) return;
+    // A replica may be behind, so only a server that has just been opened says what the next would be.
+    if (!this.spec.standby) this.tellOutdated();
+    for (const server of idle.list()) {
+      if ([...waiters].some((waiter) => suits(server, waiter)) && idle.remove(server))
+        this.handover.handOn(server);
+    }
+    this.supply.provide();
   }
 
   /** Replaces every server, each when it is next free. */
@@ -212,8 +237,13 @@ export class Pool implements ServerSetListener {
   /** Gives back its share of what the workers have in common. It must have no clients and no servers. */
   dispose(): void {
     this.supply.allowance.close();
+    this.logins.dispose();
     this.meter.close();
     this.ledger.close();
+  }
+
+  identify(server: Server, done: () => void): void {
+    this.logins.identify(server, done);
   }
 
   vet(server: Server, accept: () => void): void {
@@ -237,16 +267,21 @@ export class Pool implements ServerSetListener {
     server.home = this;
     server.surprises = this.catalog.surprises;
     server.idleSinceMs = this.nowMs;
-    if (plain) this.handover.offer(server);
-    else this.handover.handOn(server);
+    if (!plain) this.handover.handOn(server);
+    else if (this.logins.onOpened(server)) this.putToUse(server);
   }
 
   onServerRefused(login: Settings, error: ErrorResponse): void {
     this.host.log.warn({ ...this.servers.logFields(), cause: error.message }, 'could not open a server');
     this.supply.refusal = error;
+    if (LOGIN_DENIED.test(error.code)) this.logins.doubt();
+    if (this.newcomers.onRefused(login, error)) return;
     if (error.code === SqlState.TooManyConnections && this.supply.makeDo()) return;
-    const others = [...Array.from(this.servers.open, (server) => server.login), ...this.servers.expected()];
-    if (others.some(({ key }) => key === login.key) || this.gate?.isPassing(error)) {
+    const open = [...this.servers.open].filter(({ generation }) => !this.logins.isOutdated(generation));
+    const others = [...open.map((server) => server.login), ...this.servers.expected()];
+    // A read that no open server of a replica fits is better off on the primary.
+    const patient = !this.spec.standby || [...this.waiters].every((waiter) => this.canServe(waiter));
+    if ((patient && others.some(({ key }) => key === login.key)) || this.gate?.isPassing(error)) {
       this.supply.holdOff();
       return;
     }
@@ -255,6 +290,7 @@ export class Pool implements ServerSetListener {
     else if (this.keepsMinimum && this.spec.limits.minSize > 0) this.supply.holdOff();
     if (this.gate === undefined) this.supply.rememberFailure(login, error);
     this.refuse(error, login);
+    if ([...this.waiters].some((waiter) => packetFor(waiter).key === login.key)) this.supply.holdOff();
   }
 
   onServerGone(server: Server): void {
@@ -265,6 +301,7 @@ export class Pool implements ServerSetListener {
       else if (this.servers.open.size === 0) this.host.coordinator?.onSweep();
     }
     this.supply.settle();
+    this.newcomers.onServerGone(server);
     if (this.servers.open.size > 0) return;
     this.checkGreetings();
     this.supply.allow();
@@ -273,6 +310,27 @@ export class Pool implements ServerSetListener {
   onRoom(): void {
     this.supply.settle();
     this.supply.provide();
+  }
+
+  private putToUse(server: Server): void {
+    this.supply.endTrial();
+    const free = this.newcomers.onOpened(server);
+    this.newcomers.attend();
+    this.tellOutdated();
+    if (free) this.handover.offer(server);
+    if (this.hasWaiters && this.idle.size + this.newcomers.size > 0) this.host.defer(() => this.review());
+  }
+
+  private canServe(borrower: Borrower): boolean {
+    return [...this.servers.open].some(
+      (server) => !server.closeNeeded && misfit(server, borrower) === undefined,
+    );
+  }
+
+  private tellOutdated(): void {
+    for (const waiter of [...this.waiters]) {
+      if (waiter.ticket.queued && this.logins.isOutdated(waiter.session.generation)) waiter.onOutdated?.();
+    }
   }
 
   /** With no server to vouch for them, here or on another worker, greetings would welcome clients to a database that may be down. */

@@ -262,6 +262,8 @@ export class Relay implements Tenant {
       this.client.reporter?.onReady(facts);
     }
     link.server.stopwatch.onReady();
+    if (link.effects & Effect.Logins || (link.effects & Effect.Ddl && link.mayHaveCommitted))
+      link.pool.logins.announce(link.effects);
     link.pool.router.onReady(link.session, link.server, link);
     link.server.statements.onSegmentEnd(link.server.owed.oldestSegment);
     this.preamble.syncOwedOnError = false;

@@ -6,6 +6,7 @@
  * pay for it, or enough time has passed. A server that no one wants is replaced almost at once.
  */
 
+import type { Generation } from '../session/generation.js';
 import { isName, MAX_TRACES } from '../session/history.js';
 import { misfit } from './history.js';
 import type { Borrower, Pool } from './pool.js';
@@ -37,9 +38,9 @@ export class Replacements {
   /** The traces and start-up values that a statement has needed when it was too late to move. */
   readonly watchedTraces = new Set<string>();
   readonly watchedValues = new Set<string>();
-  /** The names that servers have been replaced for, and those of them that even a fresh server has. */
+  /** The names that servers have been replaced for, and those of them that even a fresh server of a generation has. */
   private readonly contested = new Set<string>();
-  private readonly predefined = new Set<string>();
+  private readonly predefined = new WeakMap<Generation, Set<string>>();
   private grants = GRANTS_PER_REPLACEMENT;
   private lastAtMs = Number.NEGATIVE_INFINITY;
   /** When all precautions will have been earned back. */
@@ -74,16 +75,23 @@ export class Replacements {
 
   /** Asks a fresh server which of the contested names it has, so that none is replaced for those again. */
   examine(server: Server, done: () => void): void {
-    const names = [...this.contested].filter((name) => !server.login.has(name));
-    server.history.predefined = this.predefined;
+    const names = [...this.contested].filter(
+      (name) => !server.login.has(name) && !server.starting?.settings.has(name),
+    );
+    const { generation, baseline, history } = server;
+    const predefined = this.predefined.get(generation) ?? new Set();
+    this.predefined.set(generation, predefined);
+    history.predefined = predefined;
+    for (const [name] of [...(generation.defaults ?? []), ...baseline])
+      if (isName(name)) remember(predefined, name);
     if (names.length === 0) {
       done();
       return;
     }
     askDefined(server, names, (defined = new Set()) => {
       for (const name of names) {
-        if (defined.has(name)) this.predefined.add(name);
-        else this.predefined.delete(name);
+        if (defined.has(name)) predefined.add(name);
+        else predefined.delete(name);
       }
       if (server.failure === undefined) done();
     });

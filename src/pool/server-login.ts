@@ -35,6 +35,7 @@ export class ServerLogin extends Peer {
   private readonly flow: StartupFlow;
   /** Empty for a Unix socket. */
   private ip: string | undefined;
+  private password = false;
   private over = false;
 
   constructor(
@@ -107,6 +108,7 @@ export class ServerLogin extends Peer {
     pending.then(
       (response) => {
         if (this.over) return;
+        this.password ||= response !== undefined;
         if (response !== undefined) writePassword(this.out, response);
         this.resume();
       },
@@ -133,6 +135,8 @@ export class ServerLogin extends Peer {
     this.framer.stop();
     this.listener.onLoggedIn(this, this.channel, {
       route: { ...this.route, ip: this.ip || undefined },
+      startedAtMs: this.startedAtMs,
+      password: this.password,
       cancelKey: this.flow.cancelKey,
       reported: Settings.of(this.flow.parameters),
       facts,

@@ -3,8 +3,8 @@ import { type Config, formatAddress } from '../config/config.js';
 import type { Settings } from '../session/settings.js';
 import { type ErrorResponse, SqlState } from '../wire/error-response.js';
 import { RICH_PARAMETER } from '../wire/rich.js';
+import { runConnectQuery } from './baseline.js';
 import { CancelRequest } from './cancel-request.js';
-import { runConnectQuery } from './connect-query.js';
 import { learnOrigin } from './errands.js';
 import type { Channel, Host, Route } from './host.js';
 import { Itinerary } from './itinerary.js';
@@ -21,6 +21,8 @@ const ABANDONED_GRACE_MS = 500;
 const MAX_CANCELS_PER_SERVER = 4;
 
 export interface ServerSetListener {
+  /** Has the first look at a server that has logged in. */
+  identify?(server: Server, done: () => void): void;
   /** Calls `accept` if a server that has logged in will do, and otherwise closes it. */
   vet(server: Server, accept: () => void): void;
   /** Has the last look at a server before it is used. */
@@ -181,8 +183,9 @@ export class ServerSet implements LoginListener, ServerOwner {
     const prepare = connectQuery
       ? (): void => runConnectQuery(server, connectQuery, host.log, examine)
       : examine;
+    const vet = (): void => listener.vet(server, prepare);
     if (isReplication(attempt.login)) accept();
-    else learnOrigin(server, () => listener.vet(server, prepare));
+    else learnOrigin(server, () => (listener.identify ? listener.identify(server, vet) : vet()));
   }
 
   onLoginFailed(attempt: ServerLogin, error: ErrorResponse): void {

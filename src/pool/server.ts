@@ -1,3 +1,4 @@
+import { ANY_GENERATION, type Generation } from '../session/generation.js';
 import type { ModuleFacts } from '../session/module-facts.js';
 import type { Origin } from '../session/origin.js';
 import { Settings } from '../session/settings.js';
@@ -7,6 +8,7 @@ import type { Frame } from '../wire/frame.js';
 import { writeTerminate } from '../wire/frontend.js';
 import { Backend, HEADER_BYTES, ProtocolError, Status } from '../wire/protocol.js';
 import type { PidOwner } from './backends/signal.js';
+import type { StartingState } from './baseline.js';
 import { ServerHistory } from './history.js';
 import type { Channel, Route } from './host.js';
 import { Journal } from './journal.js';
@@ -62,6 +64,10 @@ export interface ServerOwner {
 export interface Greeting {
   /** It leads to the very same server. */
   readonly route: Route;
+  /** When the attempt began. */
+  readonly startedAtMs: number;
+  /** Whether the server asked for a password. */
+  readonly password: boolean;
   readonly cancelKey: Buffer;
   readonly reported: Settings;
   /** Present where the module speaks. */
@@ -83,6 +89,9 @@ export class Server extends Peer {
     context: Settings.NONE,
     limits: Settings.NONE,
   };
+  generation: Generation = ANY_GENERATION;
+  /** Present if login triggers ran on it. */
+  starting: StartingState | undefined = undefined;
   /** The pool that it is given back to. */
   home!: Pool;
   tenant: Tenant | undefined;

@@ -42,6 +42,8 @@ export class Supply {
   private reserveOpen = false;
   private pressing = false;
   private watching = false;
+  /** Whether a server has been opened beyond the pool's size, to try whether it can log in. */
+  private trying = false;
 
   constructor(
     private readonly pool: Pool,
@@ -102,24 +104,48 @@ export class Supply {
     const { servers, host } = pool;
     if (this.waiters.size === 0 || pool.paused) return;
     if (failure !== undefined) host.defer(() => pool.refuse(failure.error, failure.login));
-    if (idle.size === 0 && (this.pressing || this.allowance.held >= this.size)) return;
+    const size = this.size + (pool.newcomers.mayTry ? 1 : 0);
+    if (idle.size === 0 && (this.pressing || this.allowance.held >= size)) return;
     if (this.retryAtMs > 0 && host.now() < this.retryAtMs) return;
     const expected = [...servers.expected(), ...idle.expected()];
     let vacating = servers.closingCount;
     for (const waiter of this.waiters) {
       const { sinceMs } = waiter.ticket;
+      if (!pool.newcomers.mayOpenFor(waiter)) continue;
       const coming = expected.findIndex((packet) => packetFits(packet, waiter));
       if (coming >= 0) expected.splice(coming, 1);
       else if (failure?.login.key === packetFor(waiter).key) continue;
-      else if (this.allowance.take(this.size, this.urgency(sinceMs))) {
+      else if (this.allowance.take(size, this.urgency(sinceMs))) {
         pool.replacements.onOpening(waiter);
-        servers.add(packetFor(waiter));
+        this.open(packetFor(waiter));
       } else if (vacating > 0) vacating--;
       else if (!pool.replacements.makeRoom(waiter)) {
         this.press(sinceMs);
         return;
       }
     }
+  }
+
+  /** A server has logged in. If that was a trial, it takes the place of an idle one, or of the next that is freed. */
+  endTrial(): void {
+    const { pool, idle, allowance } = this;
+    if (!this.trying) return;
+    this.trying = false;
+    this.settle();
+    if (allowance.quota.staying <= this.size) return;
+    pool.meter.replacement('login generation');
+    pool.overfull = true;
+    const spare = idle.list().find(({ generation }) => pool.logins.isOutdated(generation)) ?? idle.oldest;
+    spare?.close('a server that has just logged in takes its place');
+  }
+
+  /** Has a new server opened soon, though no one waits for one. Returns whether it could. */
+  renew(): boolean {
+    const { pool, idle } = this;
+    if (pool.paused || pool.retired || !this.allowance.take(this.size + (idle.size > 0 ? 1 : 0), 0))
+      return false;
+    this.open(Settings.NONE);
+    return true;
   }
 
   tick(nowMs: number): void {
@@ -138,8 +164,10 @@ export class Supply {
 
   /** To be called when a server has begun to close, and when the pool has one fewer. */
   settle(): void {
-    const { size, closingCount } = this.pool.servers;
-    this.allowance.settle(size, closingCount);
+    const { size, closingCount, opening } = this.pool.servers;
+    this.trying &&= opening.size > 0;
+    // A trial counts as leaving, so that no worker closes a server on its account.
+    this.allowance.settle(size, closingCount + (this.trying ? 1 : 0));
   }
 
   /** Closes a server that has just been freed, if others need its place more. Returns whether it did. */
@@ -169,6 +197,14 @@ export class Supply {
   private get size(): number {
     const { size, reserveSize } = this.pool.spec.limits;
     return this.reserveOpen ? size + reserveSize : size;
+  }
+
+  /** Its place has been taken. */
+  private open(packet: Settings): void {
+    this.pool.servers.add(packet);
+    if (this.allowance.quota.staying <= this.size) return;
+    this.trying = true;
+    this.settle();
   }
 
   /** One at a time, and never at the cost of a client that waits elsewhere. */

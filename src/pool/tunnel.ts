@@ -1,3 +1,4 @@
+import { ANY_GENERATION } from '../session/generation.js';
 import { NO_NEED } from '../session/history.js';
 import { Settings } from '../session/settings.js';
 import { PoolCell } from '../stats/counters.js';
@@ -31,7 +32,14 @@ export class Tunnel extends Peer implements Borrower, Tenant, Guest {
   ) {
     super(channel);
     this.id = admission.id;
-    this.session = { login, startup: Settings.NONE, settings: Settings.NONE, traces: Settings.NONE };
+    this.session = {
+      login,
+      startup: Settings.NONE,
+      settings: Settings.NONE,
+      traces: Settings.NONE,
+      generation: ANY_GENERATION,
+      wholePacket: false,
+    };
     this.requestAtMs = pool.nowMs;
     this.out.meter = pool.meter;
     pool.clients++;

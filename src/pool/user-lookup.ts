@@ -1,3 +1,4 @@
+import { ANY_GENERATION } from '../session/generation.js';
 import { NO_NEED } from '../session/history.js';
 import { Settings } from '../session/settings.js';
 import { shapeOf } from '../sql/shapes.js';
@@ -55,7 +56,13 @@ function secretIn([row, another]: readonly Row[], user: string): string | undefi
 class UserLookup implements Borrower, Tenant {
   /** No client has this one. */
   readonly id = -1;
-  readonly session = { ...NO_SETUP, login: Settings.NONE, startup: Settings.NONE };
+  readonly session = {
+    ...NO_SETUP,
+    login: Settings.NONE,
+    startup: Settings.NONE,
+    generation: ANY_GENERATION,
+    wholePacket: false,
+  };
   readonly need = NO_NEED;
   readonly ticket: Ticket<Borrower> = new Ticket<Borrower>(this);
   private server: Server | undefined;

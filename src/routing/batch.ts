@@ -41,6 +41,7 @@ export class Batch implements Borrower, Runner {
   /** Whether a server that is set up for this batch is set up for the read, given that their settings are equal. */
   matches({ session, traces }: Read): boolean {
     return (
+      this.session.generation === session.generation &&
       this.session.login.key === session.login.key &&
       (traces === undefined || this.session.traces === session.traces)
     );
@@ -76,6 +77,11 @@ export class Batch implements Borrower, Runner {
   onRefused(error: ErrorResponse): void {
     this.dispatcher.close(this);
     this.dispatcher.refuse(this, error);
+  }
+
+  onOutdated(): void {
+    this.dispatcher.abandon(this);
+    this.decline();
   }
 
   onKeptWaiting(): void {

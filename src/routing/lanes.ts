@@ -6,6 +6,7 @@
  * client's own relay.
  */
 
+import { isDemoted } from '../pool/earlier-clients.js';
 import { cleanUp, isSetUp, replay } from '../pool/errands.js';
 import type { Pool } from '../pool/pool.js';
 import type { Server } from '../pool/server.js';
@@ -77,7 +78,7 @@ export class Lanes implements Dispatcher, LaneListener {
 
   add(read: Read): void {
     const { formed } = this;
-    const { login, startup, settings, traces } = read.session;
+    const { login, startup, settings, traces, generation, wholePacket } = read.session;
     if (formed.length === 0 && this.open.size === 0) this.turnStartMs = this.pool.host.now();
     let record = this.records.get(read.shape);
     if (record === undefined) {
@@ -97,7 +98,11 @@ export class Lanes implements Dispatcher, LaneListener {
     const budgetMs = spread ? SPREADING_BUDGET_MS : FULL_BUDGET_MS;
     let batch = fits ? this.open.get(settings) : undefined;
     if (!batch?.matches(read) || !batch.hasRoomFor(costMs, record.meanBytes, budgetMs)) {
-      batch = new Batch(this, { login, startup, settings, traces }, fits ? this.pool.host.now() : undefined);
+      batch = new Batch(
+        this,
+        { login, startup, settings, traces, generation, wholePacket },
+        fits ? this.pool.host.now() : undefined,
+      );
       if (fits) this.open.set(settings, batch);
       formed.push(batch);
       this.pool.host.defer(this.onTurnEnd);
@@ -185,7 +190,8 @@ export class Lanes implements Dispatcher, LaneListener {
     const { statement } = read;
     const altered = statement !== undefined && server.statements.shared.get(statement.key)?.altered === true;
     const alien = this.likeness?.allows(read, server) === false;
-    if (altered || alien || read.epoch !== this.pool.catalog.epoch) read.decline();
+    if (altered || alien || isDemoted(read.session, server) || read.epoch !== this.pool.catalog.epoch)
+      read.decline();
     return read.client !== undefined;
   }
 

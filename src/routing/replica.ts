@@ -25,6 +25,8 @@ export class Replica implements Gate {
   readonly likeness: Likeness;
   private readonly lanes: Lanes;
   private shunnedUntilMs = 0;
+  /** The last login generation of the replica's that the primary was asked about. */
+  private disputed: string | undefined;
 
   constructor(
     private readonly primary: Pool,
@@ -97,6 +99,10 @@ export class Replica implements Gate {
   /** A server that is behind what its monitor said is of a later run of the host, which the monitor has yet to notice. */
   vet(server: Server, accept: () => void): void {
     const { monitor, topology } = this;
+    if (!this.agreesWithPrimary(server)) {
+      server.close('its role or defaults are not those on the primary');
+      return;
+    }
     const expected = monitor.standing?.position;
     askStanding(server, monitor.standing, (standing) => {
       if (standing instanceof ErrorResponse) return server.close(standing.message);
@@ -123,5 +129,15 @@ export class Replica implements Gate {
       lagMs: role === 'replica' ? monitor.lag.ms : undefined,
       heard: monitor.heard,
     };
+  }
+
+  /** The replica may be behind, or else it is the primary's pool that has yet to hear of a change. */
+  private agreesWithPrimary({ generation }: Server): boolean {
+    const { logins, supply } = this.primary;
+    if (!logins.isOutdated(generation)) return true;
+    if (this.disputed === generation.key) return false;
+    logins.doubt();
+    if (supply.renew()) this.disputed = generation.key;
+    return false;
   }
 }

@@ -1,19 +1,25 @@
-import type { Dialect, Effects } from '../sql/analysis.js';
+import type { Dialect, Effects, Traces } from '../sql/analysis.js';
 import type { Facts } from './facts.js';
+import type { Generation } from './generation.js';
 import { SessionHistory } from './history.js';
 import { ClientMarks } from './marks.js';
 import { NamedStatements } from './named-statements.js';
 import { parseContext } from './parse-context.js';
 import { Settings } from './settings.js';
-import type { StartupSettings } from './startup-settings.js';
+import { type StartupSettings, startupSettings } from './startup-settings.js';
 import { Suspicion } from './suspicion.js';
 
 export const UNCERTAIN_DIALECT: Dialect = { encoding: undefined, standardStrings: undefined };
 
 /** What a client owns, wherever it runs. */
 export class Session {
-  readonly login: Settings;
-  readonly startup: Settings;
+  /** These two change only to keep defaults that its servers no longer have. */
+  login: Settings;
+  startup: Settings;
+  /** Undefined until it is known what its login gives. */
+  generation: Generation | undefined = undefined;
+  /** Whether servers are opened for it with all its start-up parameters, for login triggers to see. */
+  wholePacket = false;
   readonly rich: boolean;
   readonly statements = new NamedStatements();
   readonly suspicion = new Suspicion();
@@ -27,6 +33,8 @@ export class Session {
   /** Whether it has set something under a computed name, and not reset everything since. */
   unnamedSettings = false;
   dialect: Dialect = UNCERTAIN_DIALECT;
+  /** The custom names that it does not have, though every server does by a default that is newer than the session. */
+  private undefinedNames: Set<string> | undefined;
   private ownMarks: ClientMarks | undefined;
   private cachedContext: Settings | undefined;
 
@@ -51,6 +59,37 @@ export class Session {
   get context(): Settings {
     this.cachedContext ??= parseContext(this.settings, this.reported);
     return this.cachedContext;
+  }
+
+  /** `settings` and `held` are what login triggers have left. */
+  begin(generation: Generation | undefined, settings = Settings.NONE, held: Effects = 0): void {
+    this.generation = generation;
+    this.held |= held;
+    if (settings.size === 0) return;
+    this.settings = Settings.of([...this.settings, ...settings]);
+    this.history.addNamesIn(settings);
+    this.cachedContext = undefined;
+  }
+
+  /** Joins a later generation, as if it had given these parameters at start-up too. */
+  carryOver(generation: Generation, parameters: Settings, undefinedNames: readonly string[]): void {
+    const { login, travelling } = startupSettings(new Map([...parameters, ...this.login, ...this.startup]));
+    const unknown = undefinedNames.filter((name) => !this.history.has(name));
+    if (unknown.length > 0) this.undefinedNames = new Set([...(this.undefinedNames ?? []), ...unknown]);
+    this.generation = generation;
+    this.login = login;
+    this.startup = travelling;
+    this.settings = Settings.of([...travelling, ...this.settings]);
+    this.history.addNamesIn(parameters);
+    this.cachedContext = undefined;
+  }
+
+  /** Returns a name that a statement with these traces must find undefined, and would not on any server. */
+  undefinedNameIn({ definedNames, testedNames }: Traces): string | undefined {
+    const names = this.undefinedNames;
+    if (names === undefined) return undefined;
+    for (const name of definedNames) names.delete(name);
+    return testedNames.find((name) => names.has(name) && !this.settings.get(name));
   }
 
   /** They mean nothing outside the pool that made them. */

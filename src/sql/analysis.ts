@@ -33,6 +33,8 @@ export const Effect = {
   Ddl: 1 << 11,
   /** State that can be neither seen nor undone, such as a seed or a temporary slot. Set only where it is named. */
   Indelible: 1 << 12,
+  /** Can change who may log in, or what a login gives. Set only where it is named. */
+  Logins: 1 << 13,
 } as const;
 
 /** What is assumed of code that cannot be read. `Ddl` and `Indelible` need evidence. */

@@ -45,10 +45,11 @@ const EFFECTS: readonly (readonly [RegExp, Effects])[] = [
     /^pg_(?:logical_emit_message|(?:clear|restore)_\w+_stats|replication_origin_(?:create|drop))$/,
     Effect.Write | Effect.External,
   ],
+  [/^pg_(?:reload_conf|promote)$/, Effect.Logins | Effect.External],
   [/^lo_(?:creat|create|from_bytea|import|put|truncate|truncate64|unlink)$/, Effect.Write],
   [/^(?:lo_export|brin_(?:de)?summarize_\w+|gin_clean_pending_list|binary_upgrade_\w+)$/, Effect.External],
   [
-    /^pg_(?:(?:cancel|terminate)_backend|reload_conf|rotate_logfile(?:_old)?|promote|stop_making_pinned_objects|nextoid|stat_reset\w*|log_\w+)$/,
+    /^pg_(?:(?:cancel|terminate)_backend|rotate_logfile(?:_old)?|stop_making_pinned_objects|nextoid|stat_reset\w*|log_\w+)$/,
     Effect.External,
   ],
   [

@@ -49,6 +49,7 @@ const LOAD = /(?:^|[;'"$])\s*load\s+['%]/i;
 /** Only where a statement can start, so that prose in a long INSERT does not put the picture in doubt. */
 const DDL =
   /(?:^|[;\n\r]|\*\/)[ \t]*(?:create|alter|drop|import|commit\s+prepared|do(?!\s+(?:update|nothing)))\b/i;
+const LOGINS = /(?:^|[;'"$])\s*(?:(?:alter|drop)\s+(?:role|user|group|database)|grant|revoke)\s/i;
 
 /** Where a statement starts, in the text itself or in a string. */
 const PREPARED_USE =
@@ -79,6 +80,7 @@ export function noteEvidence(code: string, footprint: Footprint, topLevel = fals
     else if (continued || name !== '') footprint.readsSetting(continued ? undefined : name, true);
   }
   if (LOAD.test(code)) footprint.does(Effect.Indelible);
+  if (LOGINS.test(code)) footprint.does(Effect.Logins);
   if (/\bpg_prepared_statements\b/i.test(code)) footprint.listsPrepared = true;
   if (/\bpg_(?:show_all_)?settings\b/i.test(code)) {
     footprint.traces.mark('seesLibraries');

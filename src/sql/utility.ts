@@ -51,6 +51,10 @@ const ANNOTATION = /^(?:Comment|Grant|GrantRole)Stmt$/;
 /** The rest of DDL only stores the code it contains. */
 const RUNS_ITS_CONTENTS = /^(?:Explain|AlterTable)Stmt$/;
 
+/** They can change who may log in or with what, and so can any statement whose object is a role or a database. */
+const ON_LOGINS = /^(?:\w+Role(?:Set)?|AlterDatabase(?:Set)?|\w+EventTrig|\w+Owned)Stmt$/;
+const LOGIN_OBJECTS: readonly unknown[] = ['OBJECT_ROLE', 'OBJECT_DATABASE'];
+
 /** The statement's surroundings. */
 export interface Context {
   readonly footprint: Footprint;
@@ -116,6 +120,9 @@ export function noteUtility(type: string, statement: unknown, context: Context):
       noteDrop(statement as DropStmt, footprint);
       return false;
   }
+  const { objtype, renameType, objectType } = statement as Record<string, unknown>;
+  if (ON_LOGINS.test(type) || LOGIN_OBJECTS.includes(objtype ?? renameType ?? objectType))
+    footprint.does(Effect.Logins);
   const fixed = FIXED_EFFECTS[type];
   if (fixed !== undefined) footprint.does(fixed);
   else if (MAINTENANCE.test(type)) footprint.doesAnything();

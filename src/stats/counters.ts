@@ -24,6 +24,7 @@ export const REPLACEMENT_REASONS = [
   'temp schema',
   'library',
   'process id',
+  'login generation',
 ] as const;
 
 /** Why a statement could use neither a lane nor a replica. The last bars it from lanes only. */

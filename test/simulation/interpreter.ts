@@ -1,4 +1,4 @@
-import { CATALOG_QUERY } from './introspection.js';
+import { isOneQuestion } from './introspection.js';
 import { lsnOf } from './ledger.js';
 import { Cursor, int16, int32, type Message, values } from './messages.js';
 import { type SessionState, SqlError } from './session-state.js';
@@ -75,7 +75,7 @@ export class Interpreter {
     if (type === 'Q') {
       const text = body.string();
       statements.delete('');
-      for (const sql of CATALOG_QUERY.test(text) ? [text] : text.split(';')) {
+      for (const sql of isOneQuestion(text) ? [text] : text.split(';')) {
         yield true;
         this.execute({ prepared: this.parse(sql.trim()), values: [] }, true);
       }

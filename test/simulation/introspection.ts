@@ -6,8 +6,12 @@ import { lsnOf } from './ledger.js';
 import type { SessionState } from './session-state.js';
 import type { Call, Rows, Verb } from './vocabulary.js';
 
-/** The catalog's statements are answered as one. */
-export const CATALOG_QUERY = /^SET TRANSACTION ISOLATION LEVEL REPEATABLE READ/;
+const CATALOG_QUERY = /^SET TRANSACTION ISOLATION LEVEL REPEATABLE READ/;
+const LOGIN_QUERY =
+  /^(RESET SESSION AUTHORIZATION; RESET ROLE; SET LOCAL ROLE NONE; |)SET LOCAL search_path = .*; SELECT '(login|reset value)'/s;
+
+/** The statements about the catalog, and those about logins, are answered as one. */
+export const isOneQuestion = (text: string): boolean => CATALOG_QUERY.test(text) || LOGIN_QUERY.test(text);
 
 const hex = (text: string): string => Buffer.from(text, 'latin1').toString('hex');
 const entry = (kind: RowKind, ...columns: string[]): string[] => [
@@ -86,6 +90,12 @@ function standing({ state: { standby, version } }: Call): Rows {
   return [[lsn, '8192', '16777216', ...rest, '01']];
 }
 
+/** No role or default changes here, so each check finds what the last did. */
+function login({ state, args: [reset, kind] }: Call): Rows {
+  if (reset !== '') for (const name of ['session authorization', 'role']) state.set(name, undefined);
+  return kind === 'login' ? [[kind, '10', String(state.standby)]] : [];
+}
+
 const question = (pattern: RegExp, run: Verb['run']): Verb => ({
   pattern,
   tag: 'SELECT',
@@ -107,6 +117,7 @@ export const INTROSPECTION: readonly Verb[] = [
     ['role', 'is_superuser'].map((name) => hex(state.get(name) ?? '')),
   ]),
   question(/^SHOW (\w+_timeout)$/, ({ state, args: [name] }) => [[state.get(name) ?? '0']]),
+  question(LOGIN_QUERY, login),
   question(CATALOG_QUERY, () => CATALOG),
   question(/^SELECT pg_catalog\.xid\(/, () => [['700']]),
   question(/^SELECT pg_catalog\.encode\(.* found$/s, () => [[hex('app.tenant')]]),

@@ -116,7 +116,7 @@ export const PLANTED_BUGS: readonly PlantedBug[] = [
   {
     name: 'a server that is closing no longer counts toward the caps',
     file: 'pool/supply',
-    right: 'this.allowance.settle(size, closingCount)',
+    right: 'this.allowance.settle(size, closingCount + (this.trying ? 1 : 0))',
     wrong: 'this.allowance.settle(size - closingCount, 0)',
   },
   {

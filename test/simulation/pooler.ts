@@ -2,7 +2,6 @@
 
 import type { Config } from '../../src/config/config.js';
 import { Client } from '../../src/pool/client.js';
-import { personalize } from '../../src/pool/greetings.js';
 import type { Host, Log, Route } from '../../src/pool/host.js';
 import { beginTurn, endTurn } from '../../src/pool/outbox.js';
 import type { Pool } from '../../src/pool/pool.js';
@@ -87,9 +86,7 @@ export class Pooler {
       },
     };
     const client: Client = new Client(socket, admission, pool, new Session(given));
-    const greeting = pool.paused ? undefined : pool.greetings.get(given);
     clients.add(client);
-    if (greeting !== undefined) client.greet(personalize(greeting, given));
     client.start(Buffer.alloc(0));
     return (done) => (clients.has(client) ? client.cancel(done) : done());
   }

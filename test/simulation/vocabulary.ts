@@ -126,7 +126,7 @@ const VERBS: readonly Verb[] = [
   { pattern: /^SET LOCAL ROLE NONE$/, tag: 'SET', run: ({ state }) => state.set('role', 'none', true) },
   { pattern: /^RESET ALL$/, tag: 'RESET', run: ({ state }) => state.resetAll() },
   {
-    pattern: /^RESET (.+)$/,
+    pattern: /^RESET ([^;]+)$/,
     tag: 'RESET',
     run: ({ state, args: [name] }) => state.set(name.toLowerCase(), undefined),
   },

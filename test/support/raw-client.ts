@@ -86,6 +86,11 @@ export class RawClient {
     return messages;
   }
 
+  /** Reads until a ReadyForQuery, or until the peer hangs up. */
+  readToReady(): Promise<Message[]> {
+    return this.#collect('Z');
+  }
+
   /** Reads until the peer hangs up. */
   readToEnd(): Promise<Message[]> {
     return this.#collect('\0');
