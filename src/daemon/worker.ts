@@ -6,6 +6,7 @@ import { Arrangements } from '../pool/backends/arrangements.js';
 import type { Plan, Preparation } from '../pool/backends/plan.js';
 import { Signallers } from '../pool/backends/signallers.js';
 import type { Host, Log } from '../pool/host.js';
+import type { Pool } from '../pool/pool.js';
 import { stateOf } from '../pool/pool-status.js';
 import { Pools } from '../pool/pools.js';
 import { readRouters } from '../routing/read-router.js';
@@ -38,8 +39,12 @@ const TICKS_PER_ROUND = 5;
 
 const ending = (message: string): ErrorResponse => ErrorResponse.of('FATAL', SqlState.AdminShutdown, message);
 
+/** Clients are looked at this often while none is known to have a timeout running. */
+const TEND_INTERVAL_MS = 1_000;
+
 /** Serves some of the clients, with pools and servers of its own. It has a thread to itself unless it is the only one. */
 export class PoolWorker implements WorkerService {
+  private tendAtMs = 0;
   private readonly host: Host;
   private readonly names: NameCache = new NameCache(() => this.host.config);
   private readonly pools: Pools;
@@ -247,8 +252,10 @@ export class PoolWorker implements WorkerService {
     if (standing.shutdown === 'wait for servers')
       guests.close(({ guest }) => guest.activity().state === 'waiting', ending('server shutting down'));
     const timed = [config, ...config.users.values()].some(({ clientIdleTimeoutMs }) => clientIdleTimeoutMs);
-    if (!timed && !this.pools.primaries().some(({ retired, clients }) => retired && clients > 0)) return;
     const nowMs = this.host.now();
+    const urgent = (pool: Pool): boolean => pool.clients > 0 && (pool.retired || pool.timesIdleSessions);
+    if (!timed && nowMs < this.tendAtMs && !this.pools.primaries().some(urgent)) return;
+    this.tendAtMs = nowMs + TEND_INTERVAL_MS;
     for (const { guest } of [...guests]) guest.tend?.(nowMs);
   }
 }

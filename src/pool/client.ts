@@ -14,6 +14,7 @@ import { catchUp, isDemoted, misreadBy, outdated } from './earlier-clients.js';
 import { isSetUp, replay } from './errands.js';
 import type { Activity, Admission, Guest } from './guest.js';
 import type { Channel } from './host.js';
+import { IDLE_TOO_LONG, IdleSession } from './idle-session.js';
 import type { LinkedClient } from './link.js';
 import type { Newcomer, Word } from './newcomers.js';
 import type { Borrower, Pool } from './pool.js';
@@ -42,6 +43,7 @@ export class Client
   /** What its next statement has been found to need of a server. */
   need: Need = NO_NEED;
   private readonly relay: Relay;
+  private readonly idleSession: IdleSession = new IdleSession(this.session);
   /**
    * 'routed' is with the router, and 'declined' is back from there. 'waiting' is in the pool's queue, and
    * 'replaying' is with a server that is getting its settings.
@@ -128,7 +130,7 @@ export class Client
     };
   }
 
-  /** Applies client_idle_timeout, and follows a pool that has been replaced. */
+  /** Applies client_idle_timeout and idle_session_timeout, and follows a pool that has been replaced. */
   tend(nowMs: number): void {
     const idle = (!this.relay.active || this.relay.dormant) && this.state === 'ready' && !this.listening;
     if (!idle) this.busyAtMs = nowMs;
@@ -140,7 +142,10 @@ export class Client
           nowMs - Math.max(this.activeAtMs, this.busyAtMs),
         )
       : undefined;
+    const serverless = !this.relay.active && this.state === 'ready' && this.status === Status.Idle;
     if (error !== undefined) this.close(error.message, error);
+    else if (this.greeted && this.idleSession.isOver(serverless, this.activeAtMs, this.pool, nowMs))
+      this.close(IDLE_TOO_LONG.message, IDLE_TOO_LONG);
     else if (this.pool.retired && this.relocate()) this.resume();
   }
 

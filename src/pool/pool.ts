@@ -72,6 +72,10 @@ export class Pool implements ServerSetListener {
   source: 'module' | 'probe' | undefined;
   /** Whether that server began with settings that could make the pooler's own statements fail. */
   hindered = false;
+  /** Its newest server's default. */
+  idleSessionTimeout: string | undefined;
+  /** Whether one of its clients has been seen to have an idle_session_timeout. */
+  timesIdleSessions = false;
   /** The time of the last tick, which is exact enough for lifetimes and saves reading the clock. */
   nowMs: number;
   /** Whether it may have something under way. This spares each tick a look at the parts of a pool that is not used. */
@@ -262,6 +266,8 @@ export class Pool implements ServerSetListener {
       this.host.log.info({ ...this.servers.logFields(), source }, 'session facts');
     if (plain) this.source = source;
     if (plain) this.hindered = server.hindered;
+    if (plain && !server.login.has('idle_session_timeout'))
+      this.idleSessionTimeout = server.origin.idleSessionTimeout;
     this.supply.refusal = undefined;
     this.meter.add(PoolCell.ServersOpened);
     server.home = this;

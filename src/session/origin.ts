@@ -10,6 +10,7 @@ export interface Origin {
   readonly context: Settings;
   /** The values of the timeouts and of the default isolation level. */
   readonly limits: Settings;
+  readonly idleSessionTimeout?: string | undefined;
 }
 
 /** Leaves out an identity that the server has anyway, so that sessions which differ only so are equal. */

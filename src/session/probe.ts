@@ -46,7 +46,13 @@ function listOf(names: readonly string[]): string {
 
 export const ORIGIN_SQL: string = valuesOf(
   'value',
-  listOf([...IDENTITY_SETTINGS, 'is_superuser', DEFAULT_ISOLATION, ...UNREPORTED_CONTEXT]),
+  listOf([
+    ...IDENTITY_SETTINGS,
+    'is_superuser',
+    'idle_session_timeout',
+    DEFAULT_ISOLATION,
+    ...UNREPORTED_CONTEXT,
+  ]),
 );
 
 /** Has a row for each of these names that is defined. */
@@ -64,6 +70,7 @@ export function readOrigin(rows: readonly Row[], overridden: Settings): Origin {
     superuser: values.get('is_superuser') === 'on',
     context: only(UNREPORTED_CONTEXT),
     limits: only([DEFAULT_ISOLATION, ...[...overridden.names()].filter(isTimeout)]),
+    idleSessionTimeout: values.get('idle_session_timeout'),
   };
 }
 

@@ -2,9 +2,12 @@ import { expect, test } from 'vitest';
 import { extended, flush, parse, query, sync } from '../support/messages.js';
 import { startTestPooler } from '../support/pooler.js';
 import { usePostgres } from '../support/postgres.js';
+import { RawClient } from '../support/raw-client.js';
 import { errorsOf } from '../support/transcript.js';
 
-const postgres = usePostgres('CREATE TABLE t (n int); CREATE ROLE ann LOGIN');
+const postgres = usePostgres(
+  'CREATE TABLE t (n int); CREATE ROLE ann LOGIN; CREATE ROLE brief LOGIN; ALTER ROLE brief SET idle_session_timeout = 900',
+);
 
 test.each([
   ['query_timeout', 'query timeout', 'INSERT INTO t SELECT 1 FROM pg_sleep(600)'],
@@ -23,6 +26,24 @@ test.each([
   await postgres.untilBackends(0, `state <> 'idle'`);
   expect(await postgres.admin.value('SELECT count(*) FROM t')).toBe('0');
   expect(await other.value('SELECT 1')).toBe('1');
+});
+
+test.each([
+  ['SET', {}, `SET idle_session_timeout = '0.3s'`],
+  ['a start-up parameter', { idle_session_timeout: '900 ms' }, 'SELECT 1'],
+  ["a role's default", { user: 'brief' }, 'SELECT 1'],
+])('idle_session_timeout by %s ends a client that has no server', async (_, startup, sql) => {
+  const pooler = await startTestPooler(postgres, { secrets: { postgres: '', brief: '' } });
+  const other = await pooler.login();
+  const [direct, pooled] = await Promise.all(
+    [RawClient.login(postgres.port, startup), pooler.login(startup)].map(async (login) => {
+      const client = await login;
+      await client.rows(sql);
+      return errorsOf(await client.readToEnd()).map(({ S, C, M }) => [S, C, M]);
+    }),
+  );
+  expect([pooled, direct.length]).toEqual([direct, 1]);
+  expect(await other.value('SHOW idle_session_timeout')).toBe('0');
 });
 
 test('a client that is busy is not idle, in or out of a transaction', async () => {
