@@ -346,7 +346,12 @@ describe('a statement that cannot tell is not refused', () => {
     [`SELECT set_config(name, 'hex', false) FROM pg_settings WHERE name = 'bytea_output'`],
     [VISIT],
   );
-  late('when the name has a default', [`SET shop.currency = 'USD'`], ['SHOW shop.currency']);
+  history('when the name has a default', async ({ visit }) => {
+    for (const stranger of [SIGN_IN, SIGN_IN, SIGN_IN, `SET shop.currency = 'USD'`]) {
+      await visit(stranger);
+      await visit(['BEGIN', 'TABLE stock', stranger === SIGN_IN ? '' : 'SHOW shop.currency', 'COMMIT']);
+    }
+  });
 });
 
 test('a transaction that reads lastval is not moved as a precaution', async () => {
