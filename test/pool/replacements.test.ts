@@ -12,7 +12,6 @@ import { rowsOf } from '../support/transcript.js';
 
 const postgres = usePostgres(`
   CREATE ROLE member LOGIN; CREATE ROLE editor; GRANT editor TO member;
-  ALTER DATABASE postgres SET shop.currency = '';
   CREATE TABLE letters AS SELECT n AS shop FROM generate_series(0, 9) n;
   ALTER TABLE letters ENABLE ROW LEVEL SECURITY;
   CREATE POLICY own ON letters USING (shop = current_setting('shop.id')::int);
@@ -106,6 +105,12 @@ test.each([
 );
 
 test('a replacement is counted by its reason, and none is made twice for a name that every server has', async () => {
+  // Unlike a database's default, one in a file is known only from a fresh server.
+  const { admin } = postgres;
+  await admin.rows(`SET shop.currency = 'EUR'`);
+  await admin.rows(`ALTER SYSTEM SET shop.currency = 'none'`);
+  await admin.rows('RESET shop.currency; SELECT pg_reload_conf()');
+  await expect.poll(() => admin.value('SHOW shop.currency')).toBe('none');
   const pooler = await startTestPooler(postgres, {
     settings: { default_pool_size: 1, workers: 1 },
     secrets: { member: '' },
@@ -113,7 +118,7 @@ test('a replacement is counted by its reason, and none is made twice for a name 
   const [setter, reader] = [await pooler.login({ user: 'member' }), await pooler.login({ user: 'member' })];
   for (let round = 0; round < 3; round++) {
     await setter.rows(`SET shop.currency = 'EUR'`);
-    expect(await reader.value('SHOW shop.currency')).toBe('');
+    expect(await reader.value('SHOW shop.currency')).toBe('none');
   }
   expect(counts(pooler).replacements['custom name']).toBe(1);
   await setter.rows('CREATE TEMP TABLE basket (); DROP TABLE basket');
