@@ -25,18 +25,15 @@ const start = (settings = {}) =>
   startTestPooler(postgres, { settings: { default_pool_size: 4, ...settings } });
 
 test('a shared Parse hides no error that planning a read by itself would raise', async () => {
-  const sql = 'SELECT n FROM items WHERE n = $1 AND (n >= 0 OR 1 / (n * 0 + 1 / ($1 - 31)) > 0)';
-  const crowd = await Crowd.gather(await start(), 'extended', sql);
+  const sql = 'SELECT $1::int WHERE random() < 2 OR 1 / ($1 - 99) > 0';
+  const crowd = await Crowd.gather(await start({ default_pool_size: 1 }), 'extended', sql);
   const direct = await RawClient.login(postgres.port);
-  const expected = transcribe(await direct.exchange(crowd.request(31)));
+  const expected = transcribe(await direct.exchange(crowd.request(99)));
   expect(expected.join()).toContain('22012');
-  await until(async () => {
-    const before = crowd.lanes.reads;
-    await Promise.all(crowd.volley(() => 1));
-    return crowd.lanes.reads - before === CROWD;
+  await crowd.untilRerun('error', async () => {
+    const replies = await Promise.all(crowd.volley((at) => (at === CROWD / 2 ? 99 : at)));
+    expect(transcribe(replies[CROWD / 2])).toEqual(expected);
   });
-  const replies = await Promise.all(crowd.volley());
-  expect(transcribe(replies[31])).toEqual(expected);
 });
 
 describe.each(PROTOCOLS)('%s protocol', (protocol) => {
