@@ -1,9 +1,9 @@
 /** What the console can see and do, beyond what the dashboard can. Lists are of all workers. */
 
-import type { Connection } from '../pool/host.js';
+import type { ConnectionInfo } from '../pool/host.js';
 import type { PinReason } from '../stats/counters.js';
 import type { Role } from '../stats/statistics.js';
-import type { Observatory } from './observatory.js';
+import type { StatusSource } from './observatory.js';
 
 export type Replication = 'none' | 'logical' | 'physical';
 
@@ -14,7 +14,7 @@ interface SocketInfo {
   readonly database: string;
   readonly user: string;
   readonly replication: Replication;
-  readonly connection: Connection;
+  readonly connection: ConnectionInfo;
   /** Milliseconds since the Unix epoch. */
   readonly connectedAt: number;
   readonly requestAt: number;
@@ -59,7 +59,7 @@ export interface Usage {
 export type Shutdown = 'now' | 'wait for servers' | 'wait for clients';
 
 /** What has been ordered from the console or by signals. */
-export interface Standing {
+export interface AdminState {
   readonly allPaused: boolean;
   readonly paused: readonly string[];
   readonly disabled: readonly string[];
@@ -67,8 +67,8 @@ export interface Standing {
 }
 
 /** Without a database, a command is for all. Each rejects with an Error that can be shown to the user. */
-export interface Controls extends Observatory {
-  readonly standing: Standing;
+export interface Controls extends StatusSource {
+  readonly standing: AdminState;
   clients(): Promise<ClientInfo[]>;
   servers(): Promise<ServerInfo[]>;
   usage(): Promise<Usage>;

@@ -4,7 +4,7 @@ import { formatAddress } from '../config/config.js';
 import type { HostStatus, PoolStatus } from '../pool/pool-status.js';
 import { PoolCell } from '../stats/counters.js';
 import type { StatementCounts } from '../stats/snapshot.js';
-import type { Observatory, PinnedClient } from './observatory.js';
+import type { PinnedClient, StatusSource } from './observatory.js';
 
 const MAX_STATEMENTS = 25;
 /** Of each other table. */
@@ -42,7 +42,7 @@ export interface DashboardState {
   readonly pinned: Excerpt<PinnedClient>;
 }
 
-export async function dashboardState(observatory: Observatory): Promise<DashboardState> {
+export async function dashboardState(observatory: StatusSource): Promise<DashboardState> {
   const { workers, workersAnswering, pools, pinned } = await observatory.overview();
   const { total } = observatory.statistics.snapshot();
   const busiest = pools.toSorted((one, other) => other.waiting - one.waiting || other.clients - one.clients);

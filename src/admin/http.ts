@@ -11,7 +11,7 @@ import { dashboardFiles } from './dashboard.js';
 import { dashboardState } from './dashboard-state.js';
 import { METRICS_TYPE } from './exposition.js';
 import { renderMetrics } from './metrics.js';
-import type { Observatory } from './observatory.js';
+import type { StatusSource } from './observatory.js';
 
 /** On each address. */
 export const MAX_CONNECTIONS = 64;
@@ -68,7 +68,7 @@ const REFUSALS = {
   busy: { status: 429, headers: { 'Retry-After': '1' }, body: 'too many passwords are being checked\n' },
 } satisfies Record<string, Reply>;
 
-export async function serveHttp(observatory: Observatory, log: Log): Promise<HttpServer> {
+export async function serveHttp(observatory: StatusSource, log: Log): Promise<HttpServer> {
   const site = new Site(observatory, log);
   const servers: Server[] = [];
   const close = async (): Promise<void> => void (await Promise.all(servers.splice(0).map(closeServer)));
@@ -127,7 +127,7 @@ class Site {
   private readonly routes: ReadonlyMap<string, Route>;
 
   constructor(
-    private readonly observatory: Observatory,
+    private readonly observatory: StatusSource,
     private readonly log: Log,
   ) {
     const { page, scripts } = dashboardFiles();

@@ -28,7 +28,7 @@ export interface Overview {
   readonly pinned: readonly PinnedClient[];
 }
 
-export interface Observatory {
+export interface StatusSource {
   readonly config: Config;
   readonly startedAt: Date;
   /** False from the start of a shutdown. */

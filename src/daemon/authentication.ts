@@ -10,7 +10,7 @@ import { AuthCode, AuthError } from '../auth/request.js';
 import { parseSecret } from '../auth/secret.js';
 import { Verifier } from '../auth/verifier.js';
 import type { Config } from '../config/config.js';
-import type { Connection, Host } from '../pool/host.js';
+import type { ConnectionInfo, Runtime } from '../pool/host.js';
 import { entryOf } from '../pool/pool-spec.js';
 import type { Pools } from '../pool/pools.js';
 import { lookUpSecret, UnfitRows } from '../pool/user-lookup.js';
@@ -32,7 +32,7 @@ export interface Identity {
 }
 
 interface Context {
-  readonly host: Host;
+  readonly runtime: Runtime;
   readonly pools: Pools;
   readonly toConsole: boolean;
 }
@@ -45,7 +45,7 @@ export async function authenticate(handshake: Handshake, login: Login, context: 
 }
 
 async function prove(handshake: Handshake, login: Login, context: Context): Promise<Credentials> {
-  const { config } = context.host;
+  const { config } = context.runtime;
   const { user } = login;
   const { gone } = handshake;
   const connection = handshake.channel.describe();
@@ -90,7 +90,7 @@ function mostHaveVerifiers(config: Config): boolean {
 function methodFor(
   { authType, accessRules }: Config,
   { database, user, replication }: Login,
-  { remote, tls }: Connection,
+  { remote, tls }: ConnectionInfo,
 ): { readonly method: AccessRule['method'] | 'any'; readonly map?: AccessRule['map'] } {
   if (authType !== 'hba') return { method: authType };
   const applicant = {
@@ -108,10 +108,10 @@ function methodFor(
 /** Undefined for a user who is not known. */
 async function secretOf(
   { user, database }: Login,
-  { host, pools, toConsole }: Context,
+  { runtime, pools, toConsole }: Context,
   gone: AbortSignal,
 ): Promise<string | undefined> {
-  const { config, log } = host;
+  const { config, log } = runtime;
   const entry = toConsole ? undefined : entryOf(config, database);
   const {
     authUser = config.authUser,

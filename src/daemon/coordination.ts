@@ -4,9 +4,9 @@ import type { Register } from '../pool/backends/arrangements.js';
 import type { Coordinator } from '../pool/backends/plan.js';
 import type { Target } from '../pool/backends/signal.js';
 import { Client } from '../pool/client.js';
-import type { Guest } from '../pool/guest.js';
-import { Tunnel } from '../pool/tunnel.js';
-import type { GuestList } from './guest-list.js';
+import type { ClientConnection } from '../pool/guest.js';
+import { ReplicationProxy } from '../pool/tunnel.js';
+import type { ClientRegistry } from './guest-list.js';
 import type { SupervisorService } from './services.js';
 
 export function coordinatorOf(supervisor: SupervisorService, worker: number): Coordinator {
@@ -17,18 +17,18 @@ export function coordinatorOf(supervisor: SupervisorService, worker: number): Co
   };
 }
 
-export function registerOf(guests: GuestList): Register {
-  const targets = (): Target[] => Array.from(guests, ({ guest }) => guest).filter(isTarget);
+export function registerOf(registry: ClientRegistry): Register {
+  const targets = (): Target[] => Array.from(registry, ({ connection }) => connection).filter(isTarget);
   return {
     targets,
     targetOf(pid: number): Target | undefined {
-      const guest = guests.withPid(pid);
+      const guest = registry.withPid(pid);
       return isTarget(guest) ? guest : targets().findLast(({ toldPids }) => toldPids?.has(pid));
     },
   };
 }
 
 /** A console is no session of a server's. */
-function isTarget(guest: Guest | undefined): guest is Client | Tunnel {
-  return guest instanceof Client || guest instanceof Tunnel;
+function isTarget(guest: ClientConnection | undefined): guest is Client | ReplicationProxy {
+  return guest instanceof Client || guest instanceof ReplicationProxy;
 }

@@ -3,10 +3,10 @@
 import type { Socket } from 'node:net';
 import { setTimeout as delay } from 'node:timers/promises';
 import type { Log } from '../pool/host.js';
-import { type AccountsMemory, allocateAccounts } from '../stats/accounts.js';
+import { allocateSharedCounters, type SharedCounterMemory } from '../stats/accounts.js';
 import { breakLock } from '../stats/directory.js';
 import { allocateStatistics, type StatisticsMemory } from '../stats/statistics.js';
-import type { Appointment, Orders, SupervisorService, WorkerReport, WorkerService } from './services.js';
+import type { SupervisorService, WorkerConfig, WorkerInit, WorkerReport, WorkerService } from './services.js';
 import { ANSWER_MS, Thread } from './thread.js';
 import { PoolWorker } from './worker.js';
 
@@ -16,35 +16,35 @@ const REPLACEMENT_DELAY_MS = 250;
 /** A worker that has not closed its connections by then is ended as it is. */
 const CLOSE_MS = 5_000;
 
-interface Member {
+interface WorkerHandle {
   readonly service: WorkerService;
   reportNow(): WorkerReport | undefined;
   stop(): Promise<void>;
 }
 
-export interface Employer extends Pick<SupervisorService, 'command'> {
-  orders(): Orders;
+export interface WorkerPoolOwner extends Pick<SupervisorService, 'command'> {
+  orders(): WorkerConfig;
   /** Those of the listening sockets that are open now. */
   descriptors(): readonly number[];
   /** A worker has died and cannot be replaced. */
   onFailure(error: Error): void;
 }
 
-export class Crew {
+export class WorkerPool {
   private readonly workers: number;
   readonly statistics: StatisticsMemory;
-  private readonly accounts: AccountsMemory;
+  private readonly accounts: SharedCounterMemory;
   /** By their numbers. One that is being replaced is missing. */
-  private readonly members = new Map<number, Member>();
+  private readonly members = new Map<number, WorkerHandle>();
   private readonly starting = new Set<Thread>();
   private closing = false;
 
   constructor(
     private readonly log: Log,
-    private readonly employer: Employer,
+    private readonly employer: WorkerPoolOwner,
   ) {
     this.workers = employer.orders().config.workers;
-    this.accounts = allocateAccounts(this.workers);
+    this.accounts = allocateSharedCounters(this.workers);
     this.statistics = allocateStatistics(this.workers);
   }
 
@@ -103,8 +103,13 @@ export class Crew {
     log: (level, fields, message) => this.log[level](fields, message),
   };
 
-  private appointment(worker: number): Appointment {
-    return { worker, orders: this.employer.orders(), accounts: this.accounts, statistics: this.statistics };
+  private appointment(worker: number): WorkerInit {
+    return {
+      worker,
+      workerConfig: this.employer.orders(),
+      accounts: this.accounts,
+      statistics: this.statistics,
+    };
   }
 
   private async launch(worker: number): Promise<void> {
@@ -118,7 +123,7 @@ export class Crew {
     this.starting.delete(thread);
     this.members.set(worker, thread);
     // They may have changed meanwhile.
-    thread.service.obey(this.employer.orders()).catch(() => {});
+    thread.service.configure(this.employer.orders()).catch(() => {});
     void thread.ended.then((reason) => this.replace(worker, reason));
   }
 

@@ -1,7 +1,7 @@
 import { once } from 'node:events';
 import type { Server, Socket } from 'node:net';
-import type { Host } from '../pool/host.js';
-import type { Account } from '../stats/accounts.js';
+import type { Runtime } from '../pool/host.js';
+import type { SharedCounters } from '../stats/accounts.js';
 import { duplicate, type Handle, listenOn, setAccepting } from './descriptors.js';
 import { createListener, isTcp } from './listeners.js';
 
@@ -17,27 +17,27 @@ const LEEWAY = 1 / 8;
  * One worker's way in to the listening sockets that all share. The kernel gives a connection to whichever thread asks
  * first, which is often the same one. So a worker that is ahead stands back.
  */
-export class Doorway {
-  private readonly account: Account;
+export class Acceptor {
+  private readonly counters: SharedCounters;
   private readonly servers = new Map<Handle, Server>();
   private readonly others: { readonly worker: number; heartbeat: number; silentTicks: number }[];
   private accepting = true;
 
-  constructor(private readonly host: Host) {
-    const { accounts } = host;
-    this.account = accounts.open(['doorway']);
-    this.others = Array.from({ length: accounts.workers }, (_, worker) => ({
+  constructor(private readonly runtime: Runtime) {
+    const { counterTable } = runtime;
+    this.counters = counterTable.open(['doorway']);
+    this.others = Array.from({ length: counterTable.workers }, (_, worker) => ({
       worker,
       heartbeat: 0,
       silentTicks: 0,
     }));
-    this.others.splice(accounts.worker, 1);
+    this.others.splice(counterTable.worker, 1);
   }
 
   async open(descriptors: readonly number[], onSocket: (socket: Socket) => void): Promise<void> {
     for (const handle of await duplicate(descriptors)) {
-      const server = createListener(this.host.config, this.host.log, onSocket);
-      await once(listenOn(server, handle, this.host.config.listenBacklog), 'listening');
+      const server = createListener(this.runtime.config, this.runtime.log, onSocket);
+      await once(listenOn(server, handle, this.runtime.config.listenBacklog), 'listening');
       this.servers.set(handle, server);
       setAccepting(handle, this.accepting);
     }
@@ -45,28 +45,28 @@ export class Doorway {
 
   /** To be called whenever the number changes. */
   count(connections: number): void {
-    Atomics.store(this.account.own, Word.Connections, connections);
+    Atomics.store(this.counters.own, Word.Connections, connections);
     this.review();
   }
 
   review(): void {
-    const { account } = this;
-    const own = account.of(account.worker, Word.Connections);
+    const { counters } = this;
+    const own = counters.of(counters.worker, Word.Connections);
     const accepting = this.others.every(
       ({ worker, silentTicks }) =>
-        silentTicks > MAX_SILENT_TICKS || own <= (1 + LEEWAY) * account.of(worker, Word.Connections),
+        silentTicks > MAX_SILENT_TICKS || own <= (1 + LEEWAY) * counters.of(worker, Word.Connections),
     );
     if (accepting === this.accepting) return;
     this.accepting = accepting;
     for (const handle of this.servers.keys()) setAccepting(handle, accepting);
     // The one with the fewest may be standing back still.
-    if (!accepting) this.host.nudge();
+    if (!accepting) this.runtime.nudge();
   }
 
   tick(): void {
-    Atomics.add(this.account.own, Word.Heartbeat, 1);
+    Atomics.add(this.counters.own, Word.Heartbeat, 1);
     for (const other of this.others) {
-      const heartbeat = this.account.of(other.worker, Word.Heartbeat);
+      const heartbeat = this.counters.of(other.worker, Word.Heartbeat);
       other.silentTicks = heartbeat === other.heartbeat ? other.silentTicks + 1 : 0;
       other.heartbeat = heartbeat;
     }

@@ -1,9 +1,9 @@
 import { timingSafeEqual } from 'node:crypto';
 import type { Replication } from '../admin/controls.js';
-import type { Admission, Guest } from '../pool/guest.js';
-import type { Host } from '../pool/host.js';
+import type { Admission, ClientConnection } from '../pool/guest.js';
+import type { Runtime } from '../pool/host.js';
 import { entryOf } from '../pool/pool-spec.js';
-import type { Quota, Quotas } from '../pool/quota.js';
+import type { SharedLimit, SharedLimits } from '../pool/quota.js';
 import { type ErrorResponse, Refusal, SqlState } from '../wire/error-response.js';
 import { newCancelKey } from './cancel-key.js';
 
@@ -21,23 +21,23 @@ export interface Particulars {
 }
 
 export interface Entry extends Omit<Particulars, 'longKey'>, Omit<Admission, 'onClosed'> {
-  readonly guest: Guest;
+  readonly connection: ClientConnection;
   readonly connectedAtMs: number;
 }
 
 /** Every connection of one worker that has logged in, and the caps on them. */
-export class GuestList implements Iterable<Entry> {
+export class ClientRegistry implements Iterable<Entry> {
   /** By the process id in their cancel keys. */
   private readonly entries = new Map<number, Entry>();
-  private readonly everyone: Quota;
+  private readonly everyone: SharedLimit;
   private consoles = 0;
 
   constructor(
-    private readonly host: Host,
-    private readonly quotas: Quotas,
+    private readonly runtime: Runtime,
+    private readonly sharedLimits: SharedLimits,
     private readonly onLeft: () => void,
   ) {
-    this.everyone = quotas.open('clients');
+    this.everyone = sharedLimits.open('clients');
   }
 
   get size(): number {
@@ -55,18 +55,21 @@ export class GuestList implements Iterable<Entry> {
 
   /** Spares a client that cannot be let in from proving who it is. */
   checkRoom(): void {
-    if (this.everyone.used >= this.host.config.maxClientConn) throw tooMany(TOO_MANY_CLIENTS);
+    if (this.everyone.used >= this.runtime.config.maxClientConn) throw tooMany(TOO_MANY_CLIENTS);
   }
 
   /** Throws a Refusal if a cap is reached. `create` must not throw. */
-  admit<Made extends Guest>(particulars: Particulars, create: (admission: Admission) => Made): Made {
-    const { host } = this;
+  admit<Made extends ClientConnection>(
+    particulars: Particulars,
+    create: (admission: Admission) => Made,
+  ): Made {
+    const { runtime } = this;
     const { database, user, replication, from, toConsole } = particulars;
     if (toConsole && this.consoles >= MAX_CONSOLES) throw tooMany('too many console connections');
     const places = toConsole ? [] : this.takePlaces(particulars);
     const cancelKey = this.unusedCancelKey(particulars.longKey);
     const admission: Admission = {
-      id: host.nextId(),
+      id: runtime.nextId(),
       user,
       cancelKey,
       onClosed: (reason, error) => this.remove(cancelKey.readInt32BE(), places, reason, error),
@@ -82,37 +85,37 @@ export class GuestList implements Iterable<Entry> {
       toConsole,
       from,
       cancelKey,
-      guest,
-      connectedAtMs: host.now(),
+      connection: guest,
+      connectedAtMs: runtime.now(),
     });
-    host.log[host.config.logConnections ? 'info' : 'debug'](
+    runtime.log[runtime.config.logConnections ? 'info' : 'debug'](
       { client: admission.id, database, user, from },
       'client connected',
     );
     return guest;
   }
 
-  withPid(pid: number): Guest | undefined {
-    return this.entries.get(pid)?.guest;
+  withPid(pid: number): ClientConnection | undefined {
+    return this.entries.get(pid)?.connection;
   }
 
   /** The key must be of at least four bytes. */
-  find(key: Buffer): Guest | undefined {
+  find(key: Buffer): ClientConnection | undefined {
     const entry = this.entries.get(key.readInt32BE());
     return entry?.cancelKey.length === key.length && timingSafeEqual(key, entry.cancelKey)
-      ? entry.guest
+      ? entry.connection
       : undefined;
   }
 
   /** Those without a server go first, or they would be given the servers of the others. */
   close(wanted: (entry: Entry) => boolean, error: ErrorResponse): void {
-    const guests = [...this].filter(wanted).map(({ guest }) => guest);
+    const guests = [...this].filter(wanted).map(({ connection }) => connection);
     const waiting = guests.filter((guest) => guest.activity().state === 'waiting');
     for (const guest of [...waiting, ...guests]) guest.close(error.message, error);
   }
 
-  private takePlaces({ database, user }: Particulars): Quota[] {
-    const { config } = this.host;
+  private takePlaces({ database, user }: Particulars): SharedLimit[] {
+    const { config } = this.runtime;
     const caps: [name: string[], limit: number, phrase: string][] = [
       [['clients'], config.maxClientConn, TOO_MANY_CLIENTS],
       [
@@ -126,14 +129,14 @@ export class GuestList implements Iterable<Entry> {
         'client connections exceeded (max_user_client_connections)',
       ],
     ];
-    let places: Quota[] = [];
+    let places: SharedLimit[] = [];
     try {
       for (const [name, limit, phrase] of caps) {
-        const quota = this.quotas.open(...name);
+        const sharedLimit = this.sharedLimits.open(...name);
         // `push` would leave room for 17, in every client.
-        if (quota.take(limit || Number.POSITIVE_INFINITY)) places = places.concat(quota);
+        if (sharedLimit.take(limit || Number.POSITIVE_INFINITY)) places = places.concat(sharedLimit);
         else {
-          quota.close();
+          sharedLimit.close();
           throw tooMany(phrase);
         }
       }
@@ -146,11 +149,11 @@ export class GuestList implements Iterable<Entry> {
 
   private remove(
     pid: number,
-    places: readonly Quota[],
+    places: readonly SharedLimit[],
     reason: string,
     error: ErrorResponse | undefined,
   ): void {
-    const { config, log } = this.host;
+    const { config, log } = this.runtime;
     const { id, database, user, toConsole } = this.entries.get(pid) as Entry;
     this.entries.delete(pid);
     giveBack(places);
@@ -165,7 +168,7 @@ export class GuestList implements Iterable<Entry> {
 
   private unusedCancelKey(long: boolean): Buffer {
     for (;;) {
-      const key = newCancelKey(this.host.accounts.worker, this.host.config.peerId, long);
+      const key = newCancelKey(this.runtime.counterTable.worker, this.runtime.config.peerId, long);
       if (!this.entries.has(key.readInt32BE())) return key;
     }
   }
@@ -177,9 +180,9 @@ function tooMany(phrase: string): Refusal {
   return new Refusal(SqlState.TooManyConnections, phrase);
 }
 
-function giveBack(places: readonly Quota[]): void {
-  for (const quota of places) {
-    quota.give();
-    quota.close();
+function giveBack(places: readonly SharedLimit[]): void {
+  for (const sharedLimit of places) {
+    sharedLimit.give();
+    sharedLimit.close();
   }
 }

@@ -2,25 +2,25 @@
 
 import type { ClientInfo, Replication, ServerInfo, Usage } from '../admin/controls.js';
 import type { PinnedClient } from '../admin/observatory.js';
-import type { Host } from '../pool/host.js';
+import type { Runtime } from '../pool/host.js';
 import type { Pool } from '../pool/pool.js';
 import { Server } from '../pool/server.js';
 import type { ServerLogin } from '../pool/server-login.js';
 import type { Settings } from '../session/settings.js';
 import { toText } from '../wire/protocol.js';
-import type { GuestList } from './guest-list.js';
+import type { ClientRegistry } from './guest-list.js';
 
-export function listClients(host: Host, guests: GuestList): ClientInfo[] {
-  const [nowMs, epochMs] = [host.now(), Date.now() - host.now()];
-  return Array.from(guests, ({ id, database, user, replication, guest, connectedAtMs }) => {
-    const { state, requestAtMs, waitingSinceMs = nowMs, serverId, ...rest } = guest.activity();
+export function listClients(runtime: Runtime, registry: ClientRegistry): ClientInfo[] {
+  const [nowMs, epochMs] = [runtime.now(), Date.now() - runtime.now()];
+  return Array.from(registry, ({ id, database, user, replication, connection, connectedAtMs }) => {
+    const { state, requestAtMs, waitingSinceMs = nowMs, serverId, ...rest } = connection.activity();
     return {
       id,
-      worker: host.accounts.worker,
+      worker: runtime.counterTable.worker,
       database,
       user,
       replication,
-      connection: guest.channel.describe(),
+      connection: connection.channel.describe(),
       connectedAt: epochMs + connectedAtMs,
       requestAt: epochMs + Math.max(requestAtMs, connectedAtMs),
       link: serverId,
@@ -28,22 +28,22 @@ export function listClients(host: Host, guests: GuestList): ClientInfo[] {
       preparedStatements: rest.preparedStatements ?? 0,
       state,
       waitMs: nowMs - waitingSinceMs,
-      pins: (guest.pins ?? []).map(({ reason }) => reason),
+      pins: (connection.pins ?? []).map(({ reason }) => reason),
     };
   });
 }
 
-export function listPinned(host: Host, guests: GuestList): PinnedClient[] {
-  const nowMs = host.now();
-  return [...guests]
-    .filter(({ guest }) => guest.pins?.length)
-    .map(({ id, database, user, from, guest }) => ({
+export function listPinned(runtime: Runtime, registry: ClientRegistry): PinnedClient[] {
+  const nowMs = runtime.now();
+  return [...registry]
+    .filter(({ connection }) => connection.pins?.length)
+    .map(({ id, database, user, from, connection }) => ({
       id,
       database,
       user,
       from,
-      applicationName: guest.activity().applicationName ?? '',
-      pins: (guest.pins ?? []).map(({ reason, sinceMs, statement }) => ({
+      applicationName: connection.activity().applicationName ?? '',
+      pins: (connection.pins ?? []).map(({ reason, sinceMs, statement }) => ({
         reason,
         ageMs: nowMs - sinceMs,
         statement,
@@ -51,9 +51,9 @@ export function listPinned(host: Host, guests: GuestList): PinnedClient[] {
     }));
 }
 
-export function countClients(guests: GuestList): Usage['clients'] {
+export function countClients(registry: ClientRegistry): Usage['clients'] {
   const counts = new Map<string, { database: string; user: string; count: number }>();
-  for (const { database, user } of guests) {
+  for (const { database, user } of registry) {
     const key = `${database}\0${user}`;
     counts.set(key, { database, user, count: (counts.get(key)?.count ?? 0) + 1 });
   }
@@ -61,31 +61,34 @@ export function countClients(guests: GuestList): Usage['clients'] {
 }
 
 export function listServers(pool: Pool): ServerInfo[] {
-  const members = [pool.servers, ...pool.hubs.sets].flatMap(({ opening, open }) => [...opening, ...open]);
+  const members = [pool.servers, ...pool.listenConnections.sets].flatMap(({ opening, open }) => [
+    ...opening,
+    ...open,
+  ]);
   return members.map((member) => describeServer(pool, member));
 }
 
 function describeServer(pool: Pool, member: Server | ServerLogin): ServerInfo {
-  const { host, spec } = pool;
-  const epochMs = Date.now() - host.now();
+  const { runtime, spec } = pool;
+  const epochMs = Date.now() - runtime.now();
   const server = member instanceof Server ? member : undefined;
   const [route, openedAtMs] =
     member instanceof Server
-      ? [member.greeting.route, member.openedAtMs]
+      ? [member.loginResult.route, member.openedAtMs]
       : [member.route, member.startedAtMs];
-  const key = server?.greeting.cancelKey;
+  const key = server?.loginResult.cancelKey;
   return {
     id: server?.id ?? 0,
-    worker: host.accounts.worker,
+    worker: runtime.counterTable.worker,
     database: spec.database,
     user: spec.destination.user,
     replication: replicationOf(member.login),
     connection: member.channel.describe(),
     connectedAt: epochMs + openedAtMs,
     requestAt: epochMs + Math.max(openedAtMs, server?.idleSinceMs ?? 0, server?.stopwatch.sinceMs ?? 0),
-    link: server?.tenant?.clientId,
-    applicationName: server?.tenant ? toText(server.reported.get('application_name') ?? '') : '',
-    preparedStatements: (server?.statements.shared.size ?? 0) + (server?.statements.natives.size ?? 0),
+    link: server?.user?.clientId,
+    applicationName: server?.user ? toText(server.reported.get('application_name') ?? '') : '',
+    preparedStatements: (server?.statements.shared.size ?? 0) + (server?.statements.clientNamed.size ?? 0),
     state: server === undefined || pool.servers.opening.has(server) ? 'new' : stateOf(pool, server),
     host: route.host,
     port: route.port,
@@ -97,9 +100,9 @@ function describeServer(pool: Pool, member: Server | ServerLogin): ServerInfo {
   };
 }
 
-function stateOf({ idle, nowMs, host: { config } }: Pool, server: Server): ServerInfo['state'] {
-  if (server.cancelsUnderWay > 0 && server.owed.empty) return 'being_canceled';
-  if (server.tenant !== undefined) return 'active';
+function stateOf({ idle, nowMs, runtime: { config } }: Pool, server: Server): ServerInfo['state'] {
+  if (server.cancelsUnderWay > 0 && server.pending.empty) return 'being_canceled';
+  if (server.user !== undefined) return 'active';
   if (!idle.has(server)) return 'tested';
   return config.serverCheckQuery !== undefined && nowMs - server.idleSinceMs >= config.serverCheckDelayMs
     ? 'used'

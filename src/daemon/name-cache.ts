@@ -50,9 +50,9 @@ export class NameCache {
   /** Calls back when an answer for the name lacks the address. Returns what ends the watch. */
   watch(name: string, address: string, onGone: () => void): () => void {
     const { watchers } = this.entryOf(name);
-    const watcher = { address, onGone };
-    watchers.add(watcher);
-    return () => void watchers.delete(watcher);
+    const handler = { address, onGone };
+    watchers.add(handler);
+    return () => void watchers.delete(handler);
   }
 
   tick(): void {

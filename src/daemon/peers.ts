@@ -1,5 +1,5 @@
 import type { Usage } from '../admin/controls.js';
-import type { Channel, Host } from '../pool/host.js';
+import type { Channel, Runtime } from '../pool/host.js';
 import { writeCancelRequest } from '../wire/startup.js';
 import { MessageWriter } from '../wire/writer.js';
 import { forwarded, peerOf } from './cancel-key.js';
@@ -26,17 +26,17 @@ export class Peers {
   private readonly requests = new Set<Request>();
   private readonly lines = new Map<number, Line>();
 
-  constructor(private readonly host: Host) {}
+  constructor(private readonly runtime: Runtime) {}
 
   /** Calls `done` when the peer has hung up, which it does once the cancel has had its effect. */
   forward(given: Buffer, done: () => void): void {
     const [peerId, key] = [peerOf(given), forwarded(given)];
-    if (key === undefined || !this.host.config.peers.has(peerId) || this.requests.size >= MAX_QUEUED) {
-      this.host.log.warn({ peer: peerId }, 'a cancel request could not be passed on');
+    if (key === undefined || !this.runtime.config.peers.has(peerId) || this.requests.size >= MAX_QUEUED) {
+      this.runtime.log.warn({ peer: peerId }, 'a cancel request could not be passed on');
       done();
       return;
     }
-    const request = { peerId, key, sinceMs: this.host.now(), done };
+    const request = { peerId, key, sinceMs: this.runtime.now(), done };
     this.requests.add(request);
     this.lineOf(peerId).waiting.add(request);
     this.sendNext(peerId);
@@ -47,7 +47,7 @@ export class Peers {
   }
 
   tick(nowMs: number): void {
-    const { cancelWaitTimeoutMs } = this.host.config;
+    const { cancelWaitTimeoutMs } = this.runtime.config;
     if (cancelWaitTimeoutMs === 0 || this.requests.size === 0) return;
     const late = [...this.requests].filter(({ sinceMs }) => nowMs - sinceMs > cancelWaitTimeoutMs);
     this.finishAll(late, 'cancel_wait_timeout');
@@ -64,7 +64,7 @@ export class Peers {
   }
 
   private sendNext(peerId: number): void {
-    const { peers, defaultPoolSize } = this.host.config;
+    const { peers, defaultPoolSize } = this.runtime.config;
     const peer = peers.get(peerId);
     const line = this.lineOf(peerId);
     const [request] = line.waiting;
@@ -72,7 +72,7 @@ export class Peers {
     if (line.underWay >= ((peer.poolSize ?? defaultPoolSize) || Infinity)) return;
     line.waiting.delete(request);
     line.underWay++;
-    const channel = this.host.connect({ host: peer.host, port: peer.port, peer: true });
+    const channel = this.runtime.connect({ host: peer.host, port: peer.port, peer: true });
     const out = new MessageWriter();
     writeCancelRequest(out, request.key);
     request.channel = channel;
@@ -93,7 +93,7 @@ export class Peers {
   private finish(request: Request, cause?: string): void {
     if (!this.requests.delete(request)) return;
     if (cause !== undefined)
-      this.host.log.warn({ peer: request.peerId, cause }, 'a cancel request could not be passed on');
+      this.runtime.log.warn({ peer: request.peerId, cause }, 'a cancel request could not be passed on');
     const line = this.lineOf(request.peerId);
     if (!line.waiting.delete(request)) line.underWay--;
     request.channel?.destroy();

@@ -1,12 +1,12 @@
 import { rightsOf } from '../admin/console/console.js';
 import { ConsoleSession } from '../admin/console/session.js';
-import type { Standing } from '../admin/controls.js';
+import type { AdminState } from '../admin/controls.js';
 import { formatAddress } from '../config/config.js';
 import { Client } from '../pool/client.js';
-import type { Channel, Host } from '../pool/host.js';
+import type { Channel, Runtime } from '../pool/host.js';
 import type { Word } from '../pool/newcomers.js';
 import type { Pools } from '../pool/pools.js';
-import { Tunnel } from '../pool/tunnel.js';
+import { ReplicationProxy } from '../pool/tunnel.js';
 import { Session } from '../session/session.js';
 import { Settings } from '../session/settings.js';
 import { startupSettings } from '../session/startup-settings.js';
@@ -14,7 +14,7 @@ import { Refusal, SqlState } from '../wire/error-response.js';
 import { toText } from '../wire/protocol.js';
 import { authenticate, type Identity } from './authentication.js';
 import { asIssued, peerOf, workerOf } from './cancel-key.js';
-import { GuestList, type Particulars } from './guest-list.js';
+import { ClientRegistry, type Particulars } from './guest-list.js';
 import { Handshake, HungUp, type Login } from './handshake.js';
 import { Peers } from './peers.js';
 import type { Newcomer, SupervisorService } from './services.js';
@@ -26,27 +26,27 @@ import { bestWord, packWord, type SentWord } from './word.js';
 const SPARE_HANDSHAKES = 1_000;
 
 /** Takes in one worker's new connections, and makes each a client, a console, a replication connection or a cancel. */
-export class Reception {
-  readonly guests: GuestList;
+export class LoginHandler {
+  readonly registry: ClientRegistry;
   readonly peers: Peers;
   readonly handshakes = new Set<Handshake>();
 
   constructor(
-    private readonly host: Host,
+    private readonly runtime: Runtime,
     private readonly pools: Pools,
     private readonly supervisor: SupervisorService,
-    private readonly standing: () => Standing,
+    private readonly standing: () => AdminState,
     private readonly onCount: (connections: number) => void,
   ) {
-    this.guests = new GuestList(host, pools.quotas, () => this.recount());
-    this.peers = new Peers(host);
+    this.registry = new ClientRegistry(runtime, pools.sharedLimits, () => this.recount());
+    this.peers = new Peers(runtime);
   }
 
   async receive(channel: SocketChannel): Promise<void> {
-    const { config } = this.host;
+    const { config } = this.runtime;
     const { remote, local } = channel.describe();
     const from = remote ? formatAddress(remote) : local ? 'unknown' : 'unix';
-    const handshake = new Handshake(channel, config, this.host.now());
+    const handshake = new Handshake(channel, config, this.runtime.now());
     const [oldest] = this.handshakes;
     if (oldest !== undefined && this.handshakes.size >= config.maxClientConn + SPARE_HANDSHAKES) {
       this.turnAway(oldest, new Refusal(SqlState.TooManyConnections, 'too many connections are logging in'));
@@ -71,12 +71,13 @@ export class Reception {
 
   /** Calls `done` once the cancel has had its effect, on whichever pooler and worker. */
   cancel(key: Buffer, done: () => void): void {
-    const { accounts, config } = this.host;
+    const { counterTable, config } = this.runtime;
     const worker = workerOf(key);
     if (worker === undefined) done();
     else if (config.peerId !== 0 && peerOf(key) !== config.peerId) this.peers.forward(key, done);
-    else if (worker !== accounts.worker) this.supervisor.cancel(worker, new Uint8Array(key)).then(done, done);
-    else (this.guests.find(config.peerId === 0 ? key : asIssued(key)) ?? NO_ONE).cancel(done);
+    else if (worker !== counterTable.worker)
+      this.supervisor.cancel(worker, new Uint8Array(key)).then(done, done);
+    else (this.registry.find(config.peerId === 0 ? key : asIssued(key)) ?? NO_ONE).cancel(done);
   }
 
   /** For a new client of another worker. */
@@ -85,11 +86,11 @@ export class Reception {
     if (pool === undefined || pool.paused) return undefined;
     const given = startupSettings(parameters);
     const word = await new Promise<Word>((resolve) => pool.newcomers.giveWord(given, resolve));
-    return packWord(word, this.host.now());
+    return packWord(word, this.runtime.now());
   }
 
   tick(nowMs: number): void {
-    const { clientLoginTimeoutMs } = this.host.config;
+    const { clientLoginTimeoutMs } = this.runtime.config;
     this.peers.tick(nowMs);
     for (const handshake of this.handshakes) {
       if (clientLoginTimeoutMs === 0 || nowMs - handshake.startedAtMs < clientLoginTimeoutMs) break;
@@ -100,19 +101,19 @@ export class Reception {
   closeAll(reason: string): void {
     const refusal = new Refusal(SqlState.AdminShutdown, reason);
     for (const handshake of this.handshakes) this.turnAway(handshake, refusal);
-    this.guests.close(() => true, refusal.response);
+    this.registry.close(() => true, refusal.response);
     this.peers.closeAll();
   }
 
   private async logIn(handshake: Handshake, login: Login, from: string): Promise<void> {
-    const { host, pools } = this;
+    const { runtime, pools } = this;
     const { channel } = handshake;
     const { database, replication, longKey } = login;
     const toConsole = this.isConsole(login);
-    if (!toConsole) this.guests.checkRoom();
-    const identity = await authenticate(handshake, login, { host, pools, toConsole });
+    if (!toConsole) this.registry.checkRoom();
+    const identity = await authenticate(handshake, login, { runtime, pools, toConsole });
     const { user } = identity;
-    const parameters = adjustParameters(login.parameters, host.config, () => channel.describe());
+    const parameters = adjustParameters(login.parameters, runtime.config, () => channel.describe());
     const plain = !toConsole && replication === 'none';
     const word = plain ? await this.consultWorkers({ database, user, parameters }) : undefined;
     if (!this.handshakes.has(handshake)) return;
@@ -130,7 +131,7 @@ export class Reception {
 
   /** The name `pgtether` gives way to a database that a client may have meant. */
   private isConsole({ database, user }: Login): boolean {
-    const { config } = this.host;
+    const { config } = this.runtime;
     if (database !== 'pgtether') return database === 'pgbouncer';
     return (
       !config.databases.has(database) && (!config.databases.has('*') || rightsOf(config, user) !== undefined)
@@ -139,15 +140,15 @@ export class Reception {
 
   private admitConsole(channel: Channel, particulars: Particulars, applicationName: string): ConsoleSession {
     const { user } = particulars;
-    if (rightsOf(this.host.config, user) === undefined || particulars.replication !== 'none')
+    if (rightsOf(this.runtime.config, user) === undefined || particulars.replication !== 'none')
       throw new Refusal(SqlState.ProtocolViolation, 'not allowed');
-    return this.guests.admit(
+    return this.registry.admit(
       particulars,
       (admission) =>
         new ConsoleSession(
           channel,
           admission,
-          this.host.now,
+          this.runtime.now,
           (text) => this.supervisor.command(text, user),
           applicationName,
         ),
@@ -159,8 +160,8 @@ export class Reception {
     particulars: Particulars,
     { user, credentials }: Identity,
     parameters: ReadonlyMap<string, string>,
-  ): Client | Tunnel {
-    const { guests, pools } = this;
+  ): Client | ReplicationProxy {
+    const { registry, pools } = this;
     const { database, replication } = particulars;
     const { shutdown, disabled } = this.standing();
     if (shutdown !== undefined) throw new Refusal(SqlState.CannotConnectNow, 'server shutting down');
@@ -172,11 +173,14 @@ export class Reception {
         ...parameters,
         ['replication', replication === 'logical' ? 'database' : 'true'],
       ]);
-      return guests.admit(particulars, (admission) => new Tunnel(channel, admission, pool, login));
+      return registry.admit(
+        particulars,
+        (admission) => new ReplicationProxy(channel, admission, pool, login),
+      );
     }
     const session = new Session(startupSettings(parameters));
     const successor = successorOf(pools, database, user, credentials);
-    return guests.admit(
+    return registry.admit(
       particulars,
       (admission) => new Client(channel, Object.assign(admission, { successor }), pool, session),
     );
@@ -184,16 +188,16 @@ export class Reception {
 
   /** A login must not wait for a server only because all of them belong to other workers. */
   private async consultWorkers(newcomer: Newcomer): Promise<Word | undefined> {
-    const { workers, worker } = this.host.accounts;
+    const { workers, worker } = this.runtime.counterTable;
     const pool = this.pools.find(newcomer.database, newcomer.user);
     if (workers === 1 || pool?.newcomers.canWelcome(startupSettings(newcomer.parameters))) return undefined;
-    const askedAtMs = this.host.now();
+    const askedAtMs = this.runtime.now();
     return bestWord(await this.supervisor.wordsOn(worker, newcomer), askedAtMs);
   }
 
   private turnAway(handshake: Handshake, error: unknown): void {
     if (!this.handshakes.delete(handshake)) return;
-    const { log, config } = this.host;
+    const { log, config } = this.runtime;
     this.recount();
     const reason = handshake.refuse(error);
     log[error instanceof HungUp || !config.logPoolerErrors ? 'debug' : 'warn'](
@@ -203,7 +207,7 @@ export class Reception {
   }
 
   private recount(): void {
-    this.onCount(this.handshakes.size + this.guests.size);
+    this.onCount(this.handshakes.size + this.registry.size);
   }
 }
 

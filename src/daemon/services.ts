@@ -1,35 +1,35 @@
 /** What the supervisor and its workers ask of each other. It may cross threads, so all of it is plain data. */
 
 import type { Outcome } from '../admin/console/console.js';
-import type { ClientInfo, ServerInfo, Standing, Usage } from '../admin/controls.js';
+import type { AdminState, ClientInfo, ServerInfo, Usage } from '../admin/controls.js';
 import type { PinnedClient } from '../admin/observatory.js';
 import type { Config } from '../config/config.js';
 import type { Plan, Preparation } from '../pool/backends/plan.js';
 import type { Log } from '../pool/host.js';
 import type { PoolState } from '../pool/pool-status.js';
-import type { AccountsMemory } from '../stats/accounts.js';
+import type { SharedCounterMemory } from '../stats/accounts.js';
 import type { StatisticsMemory } from '../stats/statistics.js';
 import type { SentWord } from './word.js';
 
 /** All that a worker must know of how it is to behave. */
-export interface Orders {
+export interface WorkerConfig {
   readonly config: Config;
-  readonly standing: Standing;
+  readonly standing: AdminState;
   /** Whether the log takes debugging detail. */
   readonly debug: boolean;
 }
 
 /** What a command may have to wait for. */
-export interface Census {
+export interface ConnectionCounts {
   readonly clients: number;
   readonly servers: number;
   readonly closeNeeded: number;
 }
 
-export interface Appointment {
+export interface WorkerInit {
   readonly worker: number;
-  readonly orders: Orders;
-  readonly accounts: AccountsMemory;
+  readonly workerConfig: WorkerConfig;
+  readonly accounts: SharedCounterMemory;
   readonly statistics: StatisticsMemory;
 }
 
@@ -48,13 +48,13 @@ export interface Newcomer {
 export interface WorkerService {
   /** Begins to accept on the listening sockets that have these descriptors. */
   listen(descriptors: readonly number[]): Promise<void>;
-  obey(orders: Orders): Promise<void>;
+  configure(workerConfig: WorkerConfig): Promise<void>;
   report(): Promise<WorkerReport>;
   clients(): Promise<ClientInfo[]>;
   servers(): Promise<ServerInfo[]>;
   usage(): Promise<Usage>;
   /** Without a database, these are for all. */
-  census(database?: string): Promise<Census>;
+  countConnections(database?: string): Promise<ConnectionCounts>;
   reconnect(database?: string): Promise<void>;
   kill(database?: string): Promise<void>;
   /** Returns whether it had the client. */

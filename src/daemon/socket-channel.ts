@@ -8,7 +8,7 @@
 import { writeSync } from 'node:fs';
 import { Socket } from 'node:net';
 import { TLSSocket } from 'node:tls';
-import type { Channel, ChannelListener, Connection } from '../pool/host.js';
+import type { Channel, ChannelListener, ConnectionInfo } from '../pool/host.js';
 import { type BatchedWriter, writeBatch } from './write-batch.js';
 
 const CHUNK_BYTES = 64 * 1024;
@@ -17,7 +17,7 @@ const MAX_SPARE_CHUNKS = 64;
 const LINGER_MS = 5_000;
 /** Under TLS every write is queued, so the writer is held back only beyond this. */
 const MAX_TLS_QUEUED_BYTES = CHUNK_BYTES;
-const UNCONNECTED: Connection = { remote: undefined, local: undefined, tls: undefined };
+const UNCONNECTED: ConnectionInfo = { remote: undefined, local: undefined, tls: undefined };
 
 const readBuffer = Buffer.allocUnsafeSlow(CHUNK_BYTES);
 /** Reused for queued writes. As garbage, they would pile up by the tens of megabytes between collections. */
@@ -30,7 +30,7 @@ interface WithHandle {
 /** A connected socket that is not flowing. Without TLS, it has nothing unread. */
 export interface Transport {
   readonly socket: Socket;
-  readonly tls?: Connection['tls'];
+  readonly tls?: ConnectionInfo['tls'];
 }
 
 export class SocketChannel implements Channel, BatchedWriter {
@@ -119,7 +119,7 @@ export class SocketChannel implements Channel, BatchedWriter {
     return this.queuedChunks > 0;
   }
 
-  describe(): Connection {
+  describe(): ConnectionInfo {
     return this.connection;
   }
 
@@ -251,7 +251,7 @@ function endsOf({
   remotePort = 0,
   localAddress,
   localPort = 0,
-}: Socket): Omit<Connection, 'tls'> {
+}: Socket): Omit<ConnectionInfo, 'tls'> {
   return {
     remote: remoteAddress === undefined ? undefined : { host: remoteAddress, port: remotePort },
     local: localAddress === undefined ? undefined : { host: localAddress, port: localPort },

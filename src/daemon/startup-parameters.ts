@@ -1,5 +1,5 @@
 import { type Config, formatAddress } from '../config/config.js';
-import type { Connection } from '../pool/host.js';
+import type { ConnectionInfo } from '../pool/host.js';
 import { parseOptions, RESERVED_NAMES } from '../session/startup-settings.js';
 import { foldName } from '../sql/setting-names.js';
 
@@ -16,7 +16,7 @@ const TRACKED = [
 export function adjustParameters(
   given: ReadonlyMap<string, string>,
   { ignoreStartupParameters: ignored, trackExtraParameters, applicationNameAddHost }: Config,
-  describe: () => Connection,
+  describe: () => ConnectionInfo,
 ): ReadonlyMap<string, string> {
   if (ignored.length === 0 && !applicationNameAddHost) return given;
   const tracked = (name: string): boolean =>

@@ -1,6 +1,6 @@
 import { setTimeout as delay } from 'node:timers/promises';
 import { Console } from '../admin/console/console.js';
-import type { ClientInfo, Controls, ServerInfo, Shutdown, Standing, Usage } from '../admin/controls.js';
+import type { AdminState, ClientInfo, Controls, ServerInfo, Shutdown, Usage } from '../admin/controls.js';
 import type { HttpServer } from '../admin/http.js';
 import type { Overview } from '../admin/observatory.js';
 import { changeSetting, reloadConfig } from '../config/changes.js';
@@ -10,9 +10,9 @@ import type { Log } from '../pool/host.js';
 import { entryOf } from '../pool/pool-spec.js';
 import { type PoolStatus, poolStatuses } from '../pool/pool-status.js';
 import { StatisticsReader } from '../stats/snapshot.js';
-import { Crew } from './crew.js';
+import { WorkerPool } from './crew.js';
 import { Listeners } from './listeners.js';
-import type { Census, Orders, WorkerReport } from './services.js';
+import type { ConnectionCounts, WorkerConfig, WorkerReport } from './services.js';
 
 /** How often the workers are asked, while a command waits for connections to end. */
 const POLL_MS = 10;
@@ -30,8 +30,8 @@ export class Supervisor implements Controls {
   readonly startedAt = new Date();
   readonly statistics: StatisticsReader;
   readonly closed: Promise<void>;
-  standing: Standing = { allPaused: false, paused: [], disabled: [], shutdown: undefined };
-  private readonly crew: Crew;
+  standing: AdminState = { allPaused: false, paused: [], disabled: [], shutdown: undefined };
+  private readonly workerPool: WorkerPool;
   private readonly console: Console;
   private listeners: Listeners | undefined;
   private http: HttpServer | undefined;
@@ -42,13 +42,13 @@ export class Supervisor implements Controls {
     public config: Config,
     private readonly log: SupervisedLog,
   ) {
-    this.crew = new Crew(log, {
-      orders: () => this.orders,
+    this.workerPool = new WorkerPool(log, {
+      orders: () => this.workerConfig,
       descriptors: () => this.listeners?.descriptors ?? [],
       command: (text, user) => this.console.run(text, user),
       onFailure: (failure) => void this.close(failure),
     });
-    this.statistics = new StatisticsReader(this.crew.statistics);
+    this.statistics = new StatisticsReader(this.workerPool.statistics);
     this.console = new Console(this, log);
     this.closed = new Promise((resolve, reject) => {
       this.onClosed = (failure) => (failure === undefined ? resolve() : reject(failure));
@@ -83,11 +83,11 @@ export class Supervisor implements Controls {
   }
 
   pools(): PoolStatus[] {
-    return this.statusesOf(this.crew.reportsNow());
+    return this.statusesOf(this.workerPool.reportsNow());
   }
 
   async overview(): Promise<Overview> {
-    const reports = await this.crew.ask((worker) => worker.report());
+    const reports = await this.workerPool.ask((worker) => worker.report());
     return {
       workers: this.config.workers,
       workersAnswering: reports.length,
@@ -97,15 +97,15 @@ export class Supervisor implements Controls {
   }
 
   async clients(): Promise<ClientInfo[]> {
-    return (await this.crew.tell((worker) => worker.clients())).flat();
+    return (await this.workerPool.tell((worker) => worker.clients())).flat();
   }
 
   async servers(): Promise<ServerInfo[]> {
-    return (await this.crew.tell((worker) => worker.servers())).flat();
+    return (await this.workerPool.tell((worker) => worker.servers())).flat();
   }
 
   async usage(): Promise<Usage> {
-    const parts = await this.crew.tell((worker) => worker.usage());
+    const parts = await this.workerPool.tell((worker) => worker.usage());
     return {
       clients: parts.flatMap(({ clients }) => clients),
       loggingIn: parts.reduce((sum, { loggingIn }) => sum + loggingIn, 0),
@@ -146,7 +146,7 @@ export class Supervisor implements Controls {
 
   async reconnect(database?: string): Promise<void> {
     if (database !== undefined) this.known(database);
-    await this.crew.tell((worker) => worker.reconnect(database));
+    await this.workerPool.tell((worker) => worker.reconnect(database));
   }
 
   async waitClose(database?: string): Promise<void> {
@@ -156,11 +156,11 @@ export class Supervisor implements Controls {
 
   async kill(database?: string): Promise<void> {
     await this.setPaused(database, true);
-    await this.crew.tell((worker) => worker.kill(database));
+    await this.workerPool.tell((worker) => worker.kill(database));
   }
 
   async killClient(id: number): Promise<void> {
-    if (!(await this.crew.tell((worker) => worker.killClient(id))).includes(true))
+    if (!(await this.workerPool.tell((worker) => worker.killClient(id))).includes(true))
       throw new Error('client not found');
   }
 
@@ -179,14 +179,14 @@ export class Supervisor implements Controls {
     this.closing ??= (async () => {
       this.console.close();
       this.listeners?.close();
-      await this.crew.close();
+      await this.workerPool.close();
       await this.http?.close();
       this.onClosed(failure);
     })();
     return this.closing;
   }
 
-  private get orders(): Orders {
+  private get workerConfig(): WorkerConfig {
     return {
       config: this.config,
       standing: this.standing,
@@ -195,11 +195,15 @@ export class Supervisor implements Controls {
   }
 
   private async open(): Promise<void> {
-    const { config, crew, log } = this;
-    const listeners = new Listeners(config, log, config.workers === 1 ? await crew.startHere() : undefined);
+    const { config, workerPool, log } = this;
+    const listeners = new Listeners(
+      config,
+      log,
+      config.workers === 1 ? await workerPool.startHere() : undefined,
+    );
     this.listeners = listeners;
     await listeners.open();
-    if (config.workers > 1) await crew.startThreads();
+    if (config.workers > 1) await workerPool.startThreads();
     if (config.httpPort !== undefined) {
       const { serveHttp } = await import('../admin/http.js');
       this.http = await serveHttp(this, log);
@@ -224,10 +228,10 @@ export class Supervisor implements Controls {
     return loaded.warnings;
   }
 
-  private async direct(change: Partial<Standing>): Promise<void> {
+  private async direct(change: Partial<AdminState>): Promise<void> {
     this.standing = { ...this.standing, ...change };
-    const { orders } = this;
-    await this.crew.tell((worker) => worker.obey(orders));
+    const { workerConfig } = this;
+    await this.workerPool.tell((worker) => worker.configure(workerConfig));
   }
 
   private setPaused(database: string | undefined, paused: boolean): Promise<void> {
@@ -256,12 +260,16 @@ export class Supervisor implements Controls {
   }
 
   private async untilNo(
-    what: keyof Census,
+    what: keyof ConnectionCounts,
     database: string | undefined,
     wanted = (): boolean => true,
   ): Promise<void> {
     while (wanted() && this.closing === undefined) {
-      if ((await this.crew.tell((worker) => worker.census(database))).every((census) => census[what] === 0))
+      if (
+        (await this.workerPool.tell((worker) => worker.countConnections(database))).every(
+          (census) => census[what] === 0,
+        )
+      )
         return;
       await delay(POLL_MS);
     }

@@ -1,4 +1,4 @@
-import type { Host } from '../pool/host.js';
+import type { Runtime } from '../pool/host.js';
 import { beginTurn, endTurn } from '../pool/outbox.js';
 import { dial } from './dialer.js';
 import type { NameCache } from './name-cache.js';
@@ -6,11 +6,11 @@ import { writeBatch } from './write-batch.js';
 
 /** Real sockets and the real clock. */
 export function systemHost(
-  given: Pick<Host, 'config' | 'log' | 'accounts' | 'statistics' | 'nudge' | 'coordinator'>,
+  given: Pick<Runtime, 'config' | 'log' | 'counterTable' | 'statistics' | 'nudge' | 'coordinator'>,
   names: NameCache,
-): Host {
-  const { log, accounts } = given;
-  const ids = accounts.open(['ids'], true).shared;
+): Runtime {
+  const { log, counterTable } = given;
+  const ids = counterTable.open(['ids'], true).shared;
   const defer = (callback: () => void): void =>
     writeBatch.beforeSending(() => {
       beginTurn();
@@ -21,14 +21,14 @@ export function systemHost(
       }
       endTurn();
     });
-  const host: Host = {
+  const runtime: Runtime = {
     ...given,
     nextId: () => (Atomics.add(ids, 0, 1) >>> 0) + 1,
     now: () => performance.now(),
-    connect: (route) => dial(route, host.config, names),
+    connect: (route) => dial(route, runtime.config, names),
     defer,
     hurry: () => writeBatch.hurry(),
     schedule: (delayMs, callback) => void setTimeout(defer, delayMs, callback).unref(),
   };
-  return host;
+  return runtime;
 }

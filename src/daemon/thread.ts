@@ -1,6 +1,6 @@
 import { MessageChannel, type MessagePort, receiveMessageOnPort, Worker } from 'node:worker_threads';
 import { createBirpc } from 'birpc';
-import type { Appointment, SupervisorService, WorkerReport, WorkerService } from './services.js';
+import type { SupervisorService, WorkerInit, WorkerReport, WorkerService } from './services.js';
 
 /** Through dist/, so that it holds when this file is run from its source. */
 const ENTRY = new URL('../../dist/daemon/worker-thread.js', import.meta.url);
@@ -9,7 +9,7 @@ const ENTRY = new URL('../../dist/daemon/worker-thread.js', import.meta.url);
 export const ANSWER_MS = 1_000;
 
 export interface ThreadData {
-  readonly appointment: Appointment;
+  readonly init: WorkerInit;
   /** For questions whose asker blocks, and the number of the last that was answered. */
   readonly hotline: MessagePort;
   readonly answered: Int32Array;
@@ -25,9 +25,9 @@ export class Thread {
   private readonly answered = new Int32Array(new SharedArrayBuffer(4));
   private questions = 0;
 
-  constructor(appointment: Appointment, supervisor: SupervisorService) {
+  constructor(init: WorkerInit, supervisor: SupervisorService) {
     const { port1, port2 } = new MessageChannel();
-    const workerData: ThreadData = { appointment, hotline: port2, answered: this.answered };
+    const workerData: ThreadData = { init, hotline: port2, answered: this.answered };
     // The program's own flags, such as --input-type, may not suit a worker.
     const worker = new Worker(ENTRY, { workerData, transferList: [port2], execArgv: [] });
     const service = createBirpc<WorkerService, SupervisorService>(supervisor, {

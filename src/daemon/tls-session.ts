@@ -2,7 +2,7 @@
 
 import type { SecureContextOptions, TLSSocket } from 'node:tls';
 import type { TlsConfig } from '../config/config.js';
-import type { Connection } from '../pool/host.js';
+import type { ConnectionInfo } from '../pool/host.js';
 
 export function verifies({ mode }: TlsConfig): boolean {
   return mode === 'verify-ca' || mode === 'verify-full';
@@ -16,7 +16,10 @@ export function contextOptions({ mode: _, ...options }: TlsConfig): SecureContex
   return Object.fromEntries(Object.entries(options).filter(([, value]) => value !== undefined));
 }
 
-export function describeTls(socket: TLSSocket, binding: Buffer | undefined): NonNullable<Connection['tls']> {
+export function describeTls(
+  socket: TLSSocket,
+  binding: Buffer | undefined,
+): NonNullable<ConnectionInfo['tls']> {
   // A subject with several common names gives an array, and names no one.
   const name: unknown = socket.authorized ? socket.getPeerCertificate().subject?.CN : undefined;
   return {

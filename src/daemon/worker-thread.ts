@@ -7,7 +7,7 @@ import type { SupervisorService, WorkerService } from './services.js';
 import type { ThreadData } from './thread.js';
 import { PoolWorker } from './worker.js';
 
-const { appointment, hotline, answered } = workerData as ThreadData;
+const { init, hotline, answered } = workerData as ThreadData;
 const port = parentPort as MessagePort;
 
 const supervisor = createBirpc<SupervisorService, Partial<WorkerService>>(
@@ -26,11 +26,11 @@ const supervisor = createBirpc<SupervisorService, Partial<WorkerService>>(
 );
 
 function logAs(level: keyof Log): Log[keyof Log] {
-  return (fields, message) => void supervisor.log(level, { ...fields, worker: appointment.worker }, message);
+  return (fields, message) => void supervisor.log(level, { ...fields, worker: init.worker }, message);
 }
 
 const log = { debug: logAs('debug'), info: logAs('info'), warn: logAs('warn'), error: logAs('error') };
-const started: Promise<PoolWorker> = PoolWorker.start(appointment, log, supervisor);
+const started: Promise<PoolWorker> = PoolWorker.start(init, log, supervisor);
 const worker = await started;
 
 hotline.on('message', (question: number) => {

@@ -1,30 +1,30 @@
 import type { Socket } from 'node:net';
 import { setTimeout as delay } from 'node:timers/promises';
 import { isDeepStrictEqual } from 'node:util';
-import type { ClientInfo, ServerInfo, Standing, Usage } from '../admin/controls.js';
+import type { AdminState, ClientInfo, ServerInfo, Usage } from '../admin/controls.js';
 import { Arrangements } from '../pool/backends/arrangements.js';
 import type { Plan, Preparation } from '../pool/backends/plan.js';
 import { Signallers } from '../pool/backends/signallers.js';
-import type { Host, Log } from '../pool/host.js';
+import type { Log, Runtime } from '../pool/host.js';
 import type { Pool } from '../pool/pool.js';
 import { stateOf } from '../pool/pool-status.js';
 import { Pools } from '../pool/pools.js';
 import { readRouters } from '../routing/read-router.js';
 import { loadParser } from '../sql/shapes.js';
-import { Accounts } from '../stats/accounts.js';
+import { SharedCounterTable } from '../stats/accounts.js';
 import { Statistics } from '../stats/statistics.js';
 import { ErrorResponse, SqlState } from '../wire/error-response.js';
 import { coordinatorOf, registerOf } from './coordination.js';
-import { Doorway } from './doorway.js';
+import { Acceptor } from './doorway.js';
 import { countClients, listClients, listPinned, listServers } from './inventory.js';
 import { NameCache } from './name-cache.js';
-import { Reception } from './reception.js';
+import { LoginHandler } from './reception.js';
 import type {
-  Appointment,
-  Census,
+  ConnectionCounts,
   Newcomer,
-  Orders,
   SupervisorService,
+  WorkerConfig,
+  WorkerInit,
   WorkerReport,
   WorkerService,
 } from './services.js';
@@ -45,76 +45,76 @@ const TEND_INTERVAL_MS = 1_000;
 /** Serves some of the clients, with pools and servers of its own. It has a thread to itself unless it is the only one. */
 export class PoolWorker implements WorkerService {
   private tendAtMs = 0;
-  private readonly host: Host;
-  private readonly names: NameCache = new NameCache(() => this.host.config);
+  private readonly runtime: Runtime;
+  private readonly names: NameCache = new NameCache(() => this.runtime.config);
   private readonly pools: Pools;
-  private readonly reception: Reception;
+  private readonly loginHandler: LoginHandler;
   private readonly arrangements: Arrangements;
   private readonly signallers = new Signallers();
-  private readonly doorway: Doorway;
+  private readonly acceptor: Acceptor;
   private readonly timer: NodeJS.Timeout;
   private readonly log: Log;
-  private orders: Orders;
+  private workerConfig: WorkerConfig;
   private ticks = 0;
 
   private constructor(
-    { worker, orders, accounts, statistics }: Appointment,
+    { worker, workerConfig, accounts, statistics }: WorkerInit,
     log: Log,
     supervisor: SupervisorService,
   ) {
-    this.orders = orders;
+    this.workerConfig = workerConfig;
     this.log = {
-      debug: (fields, message) => this.orders.debug && log.debug(fields, message),
+      debug: (fields, message) => this.workerConfig.debug && log.debug(fields, message),
       info: (fields, message) => log.info(fields, message),
       warn: (fields, message) => log.warn(fields, message),
       error: (fields, message) => log.error(fields, message),
     };
-    this.host = systemHost(
+    this.runtime = systemHost(
       {
-        config: orders.config,
+        config: workerConfig.config,
         log: this.log,
-        accounts: new Accounts(accounts, worker),
+        counterTable: new SharedCounterTable(accounts, worker),
         statistics: new Statistics(statistics, worker),
         coordinator: coordinatorOf(supervisor, worker),
         nudge: () => {
-          this.host.defer(() => this.pools.onNudge());
+          this.runtime.defer(() => this.pools.onNudge());
           supervisor.nudge(worker);
         },
       },
       this.names,
     );
-    this.pools = new Pools(this.host, readRouters());
-    this.doorway = new Doorway(this.host);
-    const standing = (): Standing => this.orders.standing;
-    this.reception = new Reception(this.host, this.pools, supervisor, standing, (count) =>
-      this.doorway.count(count),
+    this.pools = new Pools(this.runtime, readRouters());
+    this.acceptor = new Acceptor(this.runtime);
+    const standing = (): AdminState => this.workerConfig.standing;
+    this.loginHandler = new LoginHandler(this.runtime, this.pools, supervisor, standing, (count) =>
+      this.acceptor.count(count),
     );
-    this.arrangements = new Arrangements(this.host, this.pools, registerOf(this.reception.guests));
+    this.arrangements = new Arrangements(this.runtime, this.pools, registerOf(this.loginHandler.registry));
     this.timer = setInterval(() => this.tick(), TICK_MS);
   }
 
-  static async start(appointment: Appointment, log: Log, supervisor: SupervisorService): Promise<PoolWorker> {
+  static async start(init: WorkerInit, log: Log, supervisor: SupervisorService): Promise<PoolWorker> {
     await loadParser();
-    const worker = new PoolWorker(appointment, log, supervisor);
-    await worker.obey(appointment.orders);
+    const worker = new PoolWorker(init, log, supervisor);
+    await worker.configure(init.workerConfig);
     return worker;
   }
 
   readonly receive = (socket: Socket): void => {
-    void this.reception.receive(SocketChannel.adopt(socket));
+    void this.loginHandler.receive(SocketChannel.adopt(socket));
   };
 
   listen(descriptors: readonly number[]): Promise<void> {
-    return this.doorway.open(descriptors, this.receive);
+    return this.acceptor.open(descriptors, this.receive);
   }
 
-  async obey(orders: Orders): Promise<void> {
-    const { config, standing } = orders;
+  async configure(workerConfig: WorkerConfig): Promise<void> {
+    const { config, standing } = workerConfig;
     const { allPaused, paused, shutdown } = standing;
-    const sameTls = isDeepStrictEqual(config.serverTls, this.host.config.serverTls);
-    this.orders = orders;
-    this.host.config = config;
-    if (shutdown !== undefined) this.doorway.closeTcp();
+    const sameTls = isDeepStrictEqual(config.serverTls, this.runtime.config.serverTls);
+    this.workerConfig = workerConfig;
+    this.runtime.config = config;
+    if (shutdown !== undefined) this.acceptor.closeTcp();
     if (!sameTls) for (const pool of this.pools.all()) pool.reconnect();
     this.pools.review(
       (database) => allPaused || paused.includes(database) || shutdown === 'wait for servers',
@@ -129,12 +129,12 @@ export class PoolWorker implements WorkerService {
   reportNow(): WorkerReport {
     return {
       pools: this.pools.primaries().map(stateOf),
-      pinned: listPinned(this.host, this.reception.guests),
+      pinned: listPinned(this.runtime, this.loginHandler.registry),
     };
   }
 
   async clients(): Promise<ClientInfo[]> {
-    return listClients(this.host, this.reception.guests);
+    return listClients(this.runtime, this.loginHandler.registry);
   }
 
   async servers(): Promise<ServerInfo[]> {
@@ -142,27 +142,29 @@ export class PoolWorker implements WorkerService {
   }
 
   async usage(): Promise<Usage> {
-    const { guests, handshakes, peers } = this.reception;
+    const { registry, handshakes, peers } = this.loginHandler;
     return {
-      clients: countClients(guests),
+      clients: countClients(registry),
       loggingIn: handshakes.size,
       cancelsToPeers: peers.usage(),
       dnsHosts: this.names.list(),
     };
   }
 
-  async census(database?: string): Promise<Census> {
+  async countConnections(database?: string): Promise<ConnectionCounts> {
     const sets = this.pools.all(database).map(({ servers }) => servers);
     const stale = sets.flatMap(({ opening, open }) => [
       ...[...opening].filter((member) => member.stale),
       ...[...open].filter((server) => server.closeNeeded),
     ]);
-    const { guests } = this.reception;
+    const { registry } = this.loginHandler;
     // A server is freed before the end of its reply has left, which a shutdown would cut off.
-    const leaving = this.orders.standing.shutdown === 'wait for servers' ? [...guests] : [];
-    const unsent = leaving.filter(({ guest, toConsole }) => !toConsole && guest.channel.sending).length;
+    const leaving = this.workerConfig.standing.shutdown === 'wait for servers' ? [...registry] : [];
+    const unsent = leaving.filter(
+      ({ connection, toConsole }) => !toConsole && connection.channel.sending,
+    ).length;
     return {
-      clients: guests.clients,
+      clients: registry.clients,
       servers: sets.reduce((sum, { size }) => sum + size, unsent),
       closeNeeded: stale.length,
     };
@@ -171,13 +173,13 @@ export class PoolWorker implements WorkerService {
   async reconnect(database?: string): Promise<void> {
     for (const pool of this.pools.all(database)) {
       pool.reconnect();
-      pool.hubs.dropAll('RECONNECT');
+      pool.listenConnections.dropAll('RECONNECT');
     }
   }
 
   async kill(database?: string): Promise<void> {
     const error = ending('database killed');
-    this.reception.guests.close(
+    this.loginHandler.registry.close(
       (entry) => !entry.toConsole && entry.database === (database ?? entry.database),
       error,
     );
@@ -186,18 +188,18 @@ export class PoolWorker implements WorkerService {
   }
 
   async killClient(id: number): Promise<boolean> {
-    const { guests } = this.reception;
-    const { size } = guests;
-    guests.close((entry) => entry.id === id, ending('admin forced disconnect'));
-    return guests.size < size;
+    const { registry } = this.loginHandler;
+    const { size } = registry;
+    registry.close((entry) => entry.id === id, ending('admin forced disconnect'));
+    return registry.size < size;
   }
 
   cancel(key: Uint8Array): Promise<void> {
-    return new Promise((resolve) => this.reception.cancel(Buffer.from(key), resolve));
+    return new Promise((resolve) => this.loginHandler.cancel(Buffer.from(key), resolve));
   }
 
   wordOn(newcomer: Newcomer): Promise<SentWord | undefined> {
-    return this.reception.wordOn(newcomer);
+    return this.loginHandler.wordOn(newcomer);
   }
 
   prepare(worker: number, id: number, plan: Plan): Promise<Preparation> {
@@ -217,14 +219,14 @@ export class PoolWorker implements WorkerService {
   }
 
   nudge(): void {
-    this.doorway.review();
+    this.acceptor.review();
     this.pools.onNudge();
   }
 
   async close(): Promise<void> {
     const reason = 'the pooler is shutting down';
-    this.doorway.close();
-    this.reception.closeAll(reason);
+    this.acceptor.close();
+    this.loginHandler.closeAll(reason);
     this.arrangements.close();
     this.pools.closeAll(reason);
     while (!this.pools.empty) await delay(1);
@@ -232,11 +234,11 @@ export class PoolWorker implements WorkerService {
   }
 
   private tick(): void {
-    const nowMs = this.host.now();
+    const nowMs = this.runtime.now();
     try {
-      this.doorway.tick();
+      this.acceptor.tick();
       this.names.tick();
-      this.reception.tick(nowMs);
+      this.loginHandler.tick(nowMs);
       this.arrangements.tick(nowMs);
       this.pools.tick(nowMs);
       this.signallers.tick(this.pools.primaries(), nowMs);
@@ -247,15 +249,18 @@ export class PoolWorker implements WorkerService {
   }
 
   private tendClients(): void {
-    const { config, standing } = this.orders;
-    const { guests } = this.reception;
+    const { config, standing } = this.workerConfig;
+    const { registry } = this.loginHandler;
     if (standing.shutdown === 'wait for servers')
-      guests.close(({ guest }) => guest.activity().state === 'waiting', ending('server shutting down'));
+      registry.close(
+        ({ connection }) => connection.activity().state === 'waiting',
+        ending('server shutting down'),
+      );
     const timed = [config, ...config.users.values()].some(({ clientIdleTimeoutMs }) => clientIdleTimeoutMs);
-    const nowMs = this.host.now();
+    const nowMs = this.runtime.now();
     const urgent = (pool: Pool): boolean => pool.clients > 0 && (pool.retired || pool.timesIdleSessions);
     if (!timed && nowMs < this.tendAtMs && !this.pools.primaries().some(urgent)) return;
     this.tendAtMs = nowMs + TEND_INTERVAL_MS;
-    for (const { guest } of [...guests]) guest.tend?.(nowMs);
+    for (const { connection } of [...registry]) connection.tick?.(nowMs);
   }
 }

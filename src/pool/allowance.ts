@@ -1,35 +1,35 @@
 import type { PoolLimits, PoolSpec } from './pool-spec.js';
-import type { Quota, Quotas } from './quota.js';
+import type { SharedLimit, SharedLimits } from './quota.js';
 
 /** One pool's places under the three caps on servers: its own, its database's and its user's. Each host has its own. */
-export class Allowance {
+export class ConnectionLimits {
   /** That of the pool itself, on all workers. */
-  readonly quota: Quota;
+  readonly sharedLimit: SharedLimit;
   held = 0;
   vacating = 0;
   private readonly limits: PoolLimits;
-  private readonly database: Quota;
-  private readonly user: Quota;
+  private readonly database: SharedLimit;
+  private readonly user: SharedLimit;
   /** The one that refused last. */
-  private refuser: Quota;
-  private claimed: Quota | undefined;
+  private refuser: SharedLimit;
+  private claimed: SharedLimit | undefined;
 
   /** Under another `name`, it is no part of the pool's size. */
   constructor(
-    quotas: Quotas,
+    sharedLimits: SharedLimits,
     { database, destination: { user, address }, standby, limits }: PoolSpec,
     name = 'pool',
   ) {
     const host = standby ? `${address.host}:${address.port}` : '';
     this.limits = limits;
-    this.quota = this.refuser = quotas.open(name, database, user, host);
-    this.database = quotas.open('database', database, host);
-    this.user = quotas.open('user', user, host);
+    this.sharedLimit = this.refuser = sharedLimits.open(name, database, user, host);
+    this.database = sharedLimits.open('database', database, host);
+    this.user = sharedLimits.open('user', user, host);
   }
 
   /** How many more the pool's own size allows. */
   get room(): number {
-    return this.limits.size - this.quota.used;
+    return this.limits.size - this.sharedLimit.used;
   }
 
   /** Whether its database or its user has more servers than a reload has left room for. */
@@ -44,7 +44,7 @@ export class Allowance {
   get rivalry(): number {
     const { databaseCap, userCap, size } = this.limits;
     return Math.max(
-      this.rivalryFor(this.quota, size),
+      this.rivalryFor(this.sharedLimit, size),
       databaseCap > 0 ? this.rivalryFor(this.database, databaseCap) : 0,
       userCap > 0 ? this.rivalryFor(this.user, userCap) : 0,
     );
@@ -54,14 +54,14 @@ export class Allowance {
   take(size: number, urgency: number): boolean {
     const { databaseCap, userCap } = this.limits;
     const caps = [
-      [this.quota, this.quota.lowered(size)],
+      [this.sharedLimit, this.sharedLimit.lowered(size)],
       [this.database, databaseCap || Number.POSITIVE_INFINITY],
       [this.user, userCap || Number.POSITIVE_INFINITY],
     ] as const;
-    for (const [at, [quota, limit]] of caps.entries()) {
-      if (quota.take(limit, quota.rivalry(this) > urgency ? 1 : 0)) continue;
+    for (const [at, [sharedLimit, limit]] of caps.entries()) {
+      if (sharedLimit.take(limit, sharedLimit.rivalry(this) > urgency ? 1 : 0)) continue;
       for (const [taken] of caps.slice(0, at)) taken.give();
-      this.refuser = quota;
+      this.refuser = sharedLimit;
       return false;
     }
     this.held++;
@@ -71,9 +71,9 @@ export class Allowance {
 
   /** Gives back the places that are no longer filled. */
   settle(held: number, vacating: number): void {
-    for (const quota of [this.quota, this.database, this.user]) {
-      quota.addVacating(vacating - this.vacating);
-      quota.give(this.held - held);
+    for (const sharedLimit of [this.sharedLimit, this.database, this.user]) {
+      sharedLimit.addVacating(vacating - this.vacating);
+      sharedLimit.give(this.held - held);
     }
     [this.held, this.vacating] = [held, vacating];
   }
@@ -93,14 +93,14 @@ export class Allowance {
   }
 
   close(): void {
-    this.quota.setCeiling(0);
+    this.sharedLimit.setCeiling(0);
     this.withdraw();
-    for (const quota of [this.quota, this.database, this.user]) quota.close();
+    for (const sharedLimit of [this.sharedLimit, this.database, this.user]) sharedLimit.close();
   }
 
   /** A claim does not count while a place for it is free or about to be. */
-  private rivalryFor(quota: Quota, limit: number): number {
-    const rivalry = quota.rivalry(this);
-    return rivalry > 0 && quota.staying >= quota.lowered(limit) ? rivalry : 0;
+  private rivalryFor(sharedLimit: SharedLimit, limit: number): number {
+    const rivalry = sharedLimit.rivalry(this);
+    return rivalry > 0 && sharedLimit.staying >= sharedLimit.lowered(limit) ? rivalry : 0;
   }
 }

@@ -1,12 +1,12 @@
 /** What login triggers and connect_query leave on a new server, before any client has used it. */
 
 import { NO_CUSTOM_NAMES } from '../session/custom-names.js';
-import { type Facts, pinReasons } from '../session/facts.js';
+import { pinReasons, type SessionState } from '../session/facts.js';
 import { TEMP_SCHEMA } from '../session/history.js';
 import { ORIGIN_SQL, readOrigin } from '../session/probe.js';
 import { literal } from '../session/replay.js';
 import { Settings } from '../session/settings.js';
-import { Suspicion } from '../session/suspicion.js';
+import { DirtyFlags } from '../session/suspicion.js';
 import { Effect, type Effects } from '../sql/analysis.js';
 import { ErrorResponse, SqlState } from '../wire/error-response.js';
 import { Status, toBytes } from '../wire/protocol.js';
@@ -85,7 +85,7 @@ export function runConnectQuery(server: Server, text: string, log: Log, done: ()
   const { starting } = server;
   const refuse = (cause: string): void =>
     server.close(cause, ErrorResponse.of('FATAL', SqlState.FeatureNotSupported, `connect_query ${cause}`));
-  const keep = (facts: Facts): void => {
+  const keep = (facts: SessionState): void => {
     const left = pinReasons(facts.held & ~(starting?.held ?? 0));
     if (left.length > 0) {
       refuse(`left what clients cannot share: ${left.join(', ')}`);
@@ -111,23 +111,27 @@ export function runConnectQuery(server: Server, text: string, log: Log, done: ()
 }
 
 /** `sql` has just run, and may name custom settings. Nothing is called for a server that is lost. */
-function readLeftovers(server: Server, sql: string, done: (facts: Facts | ErrorResponse) => void): void {
+function readLeftovers(
+  server: Server,
+  sql: string,
+  done: (facts: SessionState | ErrorResponse) => void,
+): void {
   if (server.failure !== undefined) return;
   if (server.facts !== undefined) {
     done(server.facts.toFacts(Settings.NONE, server.origin));
     return;
   }
-  const suspicion = new Suspicion();
-  suspicion.addEverything();
-  suspicion.guessNames(sql);
+  const dirty = new DirtyFlags();
+  dirty.addEverything();
+  dirty.guessNames(sql);
   const subject = {
-    suspicion,
+    dirty,
     settings: Settings.NONE,
     startup: Settings.NONE,
     held: 0,
     unnamedSettings: false,
   };
-  probe(server, suspicion.effects, subject, NO_CUSTOM_NAMES, (outcome) => {
+  probe(server, dirty.effects, subject, NO_CUSTOM_NAMES, (outcome) => {
     if (server.failure === undefined) done(outcome);
   });
 }

@@ -17,7 +17,7 @@ export class CancelRequest implements ChannelListener {
     server.cancelsUnderWay++;
     channel.listener = this;
     const packet = new MessageWriter();
-    writeCancelRequest(packet, server.greeting.cancelKey);
+    writeCancelRequest(packet, server.loginResult.cancelKey);
     const bytes = packet.toBuffer();
     channel.write(bytes, 0, bytes.length);
   }
@@ -38,7 +38,7 @@ export class CancelRequest implements ChannelListener {
 
   onClose(): void {
     this.server.cancelsUnderWay--;
-    this.server.tenant?.onProgress();
+    this.server.user?.onProgress();
     this.onDone();
   }
 }

@@ -7,10 +7,10 @@ import {
 import type { Analysis, Shape } from '../sql/analysis.js';
 import { type RunQuery, refreshPicture } from '../sql/catalog-queries.js';
 import { Picture } from '../sql/picture.js';
-import type { Account } from '../stats/accounts.js';
+import type { SharedCounters } from '../stats/accounts.js';
 import type { Row } from '../wire/backend.js';
 import { Refusal, SqlState } from '../wire/error-response.js';
-import type { Host } from './host.js';
+import type { Runtime } from './host.js';
 
 /** How often the whole picture is checked for DDL that was made elsewhere, while statements use it. */
 const REFRESH_INTERVAL_MS = 5_000;
@@ -51,11 +51,11 @@ export class Catalog {
   private restUntilMs = 0;
 
   constructor(
-    private readonly host: Host,
+    private readonly runtime: Runtime,
     private readonly database: string,
-    private readonly account: Account,
+    private readonly counters: SharedCounters,
   ) {
-    this.shared = account.shared;
+    this.shared = counters.shared;
   }
 
   /**
@@ -78,7 +78,7 @@ export class Catalog {
 
   /** Whether a client has been seen to use currval or lastval, or the settings say that one will. */
   get readsSequences(): boolean {
-    const expected = this.host.config.sequenceLingerMs !== undefined;
+    const expected = this.runtime.config.sequenceLingerMs !== undefined;
     return expected || Atomics.load(this.shared, Shared.ReadsSequences) !== 0;
   }
 
@@ -109,7 +109,7 @@ export class Catalog {
   /** Returns what the epoch was just before. */
   beginDdl(): number {
     this.wantsRefresh = false;
-    Atomics.add(this.account.own, DDL_UNDER_WAY, 1);
+    Atomics.add(this.counters.own, DDL_UNDER_WAY, 1);
     return Atomics.add(this.shared, Shared.Epoch, 1);
   }
 
@@ -133,7 +133,7 @@ export class Catalog {
     if (onStandby || this.knows(rows)) return;
     // One that is under way may have begun too early.
     await this.refreshing;
-    const resting = this.tookMs > BRIEF_REFRESH_MS && this.host.now() < this.restUntilMs;
+    const resting = this.tookMs > BRIEF_REFRESH_MS && this.runtime.now() < this.restUntilMs;
     if (this.knows(rows) || resting) return;
     this.outdated = true;
     await this.refresh(run);
@@ -141,8 +141,8 @@ export class Catalog {
 
   /** The transaction that `beginDdl` was called for is over, one way or the other. */
   endDdl(): void {
-    Atomics.sub(this.account.own, DDL_UNDER_WAY, 1);
-    this.tick(this.host.now());
+    Atomics.sub(this.counters.own, DDL_UNDER_WAY, 1);
+    this.tick(this.runtime.now());
   }
 
   tick(nowMs: number): void {
@@ -154,7 +154,7 @@ export class Catalog {
   }
 
   close(): void {
-    this.account.close();
+    this.counters.close();
   }
 
   /** Resolves to false if the user may not read the catalog. Never rejects: without a picture, every statement is probed. */
@@ -162,7 +162,7 @@ export class Catalog {
     this.wantsRefresh = false;
     this.refreshing ??= this.read(run).finally(() => {
       this.refreshing = undefined;
-      this.tick(this.host.now());
+      this.tick(this.runtime.now());
     });
     return this.refreshing;
   }
@@ -170,7 +170,7 @@ export class Catalog {
   private async read(run: RunQuery): Promise<boolean> {
     // In this order: DDL that is not yet under way has yet to change the epoch.
     const { epoch, ddlUnderWay, outdated } = this;
-    const startedAtMs = this.host.now();
+    const startedAtMs = this.runtime.now();
     this.used = this.outdated = false;
     try {
       const picture = await refreshPicture(outdated ? Picture.EMPTY : this.picture, run);
@@ -179,11 +179,11 @@ export class Catalog {
       this.picture = picture;
       this.checkedAtMs = startedAtMs;
       this.trustedEpoch = this.triedEpoch = ddlUnderWay ? undefined : epoch;
-      this.tookMs = this.host.now() - startedAtMs;
-      this.restUntilMs = this.tookMs > FREE_REFRESH_MS ? this.host.now() + REST_FACTOR * this.tookMs : 0;
+      this.tookMs = this.runtime.now() - startedAtMs;
+      this.restUntilMs = this.tookMs > FREE_REFRESH_MS ? this.runtime.now() + REST_FACTOR * this.tookMs : 0;
     } catch (error) {
       const cause = error instanceof Error ? error.message : String(error);
-      this.host.log.warn({ database: this.database, cause }, 'could not read the catalog');
+      this.runtime.log.warn({ database: this.database, cause }, 'could not read the catalog');
       this.outdated ||= outdated;
       if (error instanceof Refusal && error.response.code === SqlState.InsufficientPrivilege) {
         // The pool of another user may do better, and need not wait.
@@ -192,7 +192,7 @@ export class Catalog {
         return false;
       }
       this.triedEpoch = epoch;
-      this.restUntilMs = this.host.now() + REFRESH_INTERVAL_MS;
+      this.restUntilMs = this.runtime.now() + REFRESH_INTERVAL_MS;
     }
     return true;
   }
@@ -206,7 +206,7 @@ export class Catalog {
   }
 
   private get ddlUnderWay(): boolean {
-    return this.account.sum(DDL_UNDER_WAY) > 0;
+    return this.counters.sum(DDL_UNDER_WAY) > 0;
   }
 
   private onStale(): void {

@@ -9,7 +9,7 @@ import { checkFrontendHeader, isCopyMessage } from '../wire/frontend.js';
 import { Frontend, HEADER_BYTES, ProtocolError, Status } from '../wire/protocol.js';
 import type { Admission } from './guest.js';
 import type { Channel } from './host.js';
-import { MAX_GATHERED_BYTES, Peer } from './peer.js';
+import { Connection, MAX_GATHERED_BYTES } from './peer.js';
 import type { Pool } from './pool.js';
 import { endsSegment } from './reply-queue.js';
 import { RichReporter } from './rich-reporter.js';
@@ -25,7 +25,7 @@ const KEPT_WAITING = ErrorResponse.of(
 );
 
 /** A client's end of the protocol: what the pooler says to it without a server, and how its connection ends. */
-export abstract class ClientPeer<Admitted extends Admission> extends Peer {
+export abstract class ClientPeer<Admitted extends Admission> extends Connection {
   readonly id: number;
   readonly user: string;
   readonly reporter: RichReporter | undefined;
@@ -99,7 +99,7 @@ export abstract class ClientPeer<Admitted extends Admission> extends Peer {
     }
     const hangUp = (): void => this.close('it closed the connection');
     this.halfClosed = true;
-    if (this.answering) this.pool.host.schedule(HALF_CLOSE_GRACE_MS, hangUp);
+    if (this.answering) this.pool.runtime.schedule(HALF_CLOSE_GRACE_MS, hangUp);
     else hangUp();
   }
 
@@ -118,7 +118,7 @@ export abstract class ClientPeer<Admitted extends Admission> extends Peer {
   }
 
   gather(type: number, size: number): number {
-    const { disablePqexec, maxPacketSize } = this.pool.host.config;
+    const { disablePqexec, maxPacketSize } = this.pool.runtime.config;
     checkFrontendHeader(type, size);
     if (size > maxPacketSize) throw new ProtocolError(`a message of ${size} bytes is over max_packet_size`);
     if (disablePqexec && type === Frontend.Query) throw new ProtocolError('PQexec disallowed');
@@ -132,7 +132,7 @@ export abstract class ClientPeer<Admitted extends Admission> extends Peer {
     } else if (error instanceof ProtocolError) {
       this.close(error.message, ErrorResponse.of('FATAL', SqlState.ProtocolViolation, error.message));
     } else {
-      this.pool.host.log.error({ client: this.id, err: error }, 'internal error');
+      this.pool.runtime.log.error({ client: this.id, err: error }, 'internal error');
       this.partner?.onClose(undefined);
       this.close(
         'internal error',
@@ -143,7 +143,7 @@ export abstract class ClientPeer<Admitted extends Admission> extends Peer {
 
   /** A client that is gone is not kept for the sake of a WAIT FOR. */
   private closeIfOnlyWaiting(): void {
-    this.pool.host.schedule(HALF_CLOSE_GRACE_MS, () => {
+    this.pool.runtime.schedule(HALF_CLOSE_GRACE_MS, () => {
       if (this.awaitsCommand) this.close('it said goodbye');
       else if (!this.closed) this.closeIfOnlyWaiting();
     });

@@ -11,20 +11,20 @@ import { beginsStatement } from '../wire/frontend.js';
 import { Frontend, Status, toText } from '../wire/protocol.js';
 import { ClientPeer } from './client-peer.js';
 import { catchUp, isDemoted, misreadBy, outdated } from './earlier-clients.js';
-import { isSetUp, replay } from './errands.js';
-import type { Activity, Admission, Guest } from './guest.js';
+import { applySettings, isSetUp } from './errands.js';
+import type { Activity, Admission, ClientConnection } from './guest.js';
 import type { Channel } from './host.js';
 import { IDLE_TOO_LONG, IdleSession } from './idle-session.js';
 import type { LinkedClient } from './link.js';
 import type { Newcomer, Word } from './newcomers.js';
-import type { Borrower, Pool } from './pool.js';
+import type { Pool, Waiter } from './pool.js';
 import { Relay } from './relay.js';
 import { tellReported } from './reported.js';
 import type { RoutedClient, RoutedRequest } from './router.js';
 import type { Server } from './server.js';
 import { overdue } from './timeouts.js';
 import type { UnnamedStatement } from './unnamed-statement.js';
-import { Ticket } from './wait-queue.js';
+import { WaitNode } from './wait-queue.js';
 
 /** A replay that fails through no fault of the client's is tried on this many servers. */
 const MAX_REPLAY_ATTEMPTS = 3;
@@ -37,9 +37,9 @@ export interface ClientAdmission extends Admission {
 /** A client that has logged in. It gets a server when it has something to say, and its relay does the rest. */
 export class Client
   extends ClientPeer<ClientAdmission>
-  implements Newcomer, LinkedClient, RoutedClient, Guest
+  implements Newcomer, LinkedClient, RoutedClient, ClientConnection
 {
-  readonly ticket: Ticket<Borrower> = new Ticket<Borrower>(this);
+  readonly waitNode: WaitNode<Waiter> = new WaitNode<Waiter>(this);
   /** What its next statement has been found to need of a server. */
   need: Need = NO_NEED;
   private readonly relay: Relay;
@@ -63,7 +63,7 @@ export class Client
     this.enter(pool);
   }
 
-  get pins(): Guest['pins'] {
+  get pins(): ClientConnection['pins'] {
     return this.relay.pins;
   }
 
@@ -89,7 +89,7 @@ export class Client
   welcome(greeting: Settings | undefined, sure: boolean): void {
     if (this.greeted || this.state !== 'waiting') return;
     if (greeting === undefined || this.session.rich) {
-      if (!this.ticket.queued) this.acquire();
+      if (!this.waitNode.queued) this.acquire();
     } else {
       this.withdraw();
       this.state = 'ready';
@@ -118,12 +118,12 @@ export class Client
   }
 
   activity(): Activity {
-    const { relay, session, ticket } = this;
+    const { relay, session, waitNode } = this;
     const waiting = this.state === 'waiting' || this.routed?.queued === true;
     return {
       state: waiting ? 'waiting' : relay.active || this.state !== 'ready' ? 'active' : 'idle',
       requestAtMs: this.activeAtMs,
-      waitingSinceMs: ticket.queued ? ticket.sinceMs : waiting ? this.activeAtMs : undefined,
+      waitingSinceMs: waitNode.queued ? waitNode.sinceMs : waiting ? this.activeAtMs : undefined,
       serverId: relay.server?.id,
       applicationName: toText(session.reported.get('application_name') ?? ''),
       preparedStatements: session.statements.size,
@@ -131,12 +131,12 @@ export class Client
   }
 
   /** Applies client_idle_timeout and idle_session_timeout, and follows a pool that has been replaced. */
-  tend(nowMs: number): void {
+  tick(nowMs: number): void {
     const idle = (!this.relay.active || this.relay.dormant) && this.state === 'ready' && !this.listening;
     if (!idle) this.busyAtMs = nowMs;
     const error = idle
       ? overdue(
-          this.pool.host.config,
+          this.pool.runtime.config,
           this.user,
           'clientIdleTimeoutMs',
           nowMs - Math.max(this.activeAtMs, this.busyAtMs),
@@ -323,9 +323,9 @@ export class Client
   }
 
   private beginEarly(frame: Frame): boolean {
-    const { pool, ticket } = this;
+    const { pool, waitNode } = this;
     if (
-      !ticket.queued ||
+      !waitNode.queued ||
       this.need !== NO_NEED ||
       pool.mode !== 'transaction' ||
       this.session.rich ||
@@ -333,7 +333,7 @@ export class Client
       // A timeout could hit the BEGIN after it has been answered.
       pool.hindered ||
       hinders(this.session.settings) ||
-      !pool.handover.isBrisk(ticket)
+      !pool.checkIn.isBrisk(waitNode)
     )
       return false;
     if (!this.relay.answerBegin(frame)) return false;
@@ -370,7 +370,7 @@ export class Client
     }
     // The client's statement is not sent until this has succeeded, so it can never run under other settings.
     this.state = 'replaying';
-    replay(server, this.session, ({ error }) => {
+    applySettings(server, this.session, ({ error }) => {
       if (error !== undefined) this.onReplayFailed(server, error);
       else if (this.state === 'closed') server.home.release(server);
       else this.use(server);
@@ -417,9 +417,9 @@ export class Client
   private greetFrom(server: Server): void {
     const { pool, session, reporter } = this;
     pool.greetings.learn(
-      { login: session.login, travelling: session.startup },
+      { login: session.login, portable: session.startup },
       server.reported,
-      server.greeting.reported.get('application_name') ?? '',
+      server.loginResult.reported.get('application_name') ?? '',
     );
     if (reporter === undefined) {
       this.greet(server.reported);

@@ -12,7 +12,7 @@ import { CANCELED, ErrorResponse, SqlState } from '../wire/error-response.js';
 import type { Frame } from '../wire/frame.js';
 import { Backend, Status } from '../wire/protocol.js';
 import type { MessageWriter } from '../wire/writer.js';
-import { fail, flush, interject, sync } from './exchange.js';
+import { fail, flush, injectStatement, sync } from './exchange.js';
 import type { Link } from './link.js';
 import type { CommandOutcome } from './router.js';
 
@@ -61,8 +61,8 @@ export class CommandRelay {
   /** Whether all before a command has been answered, so that the state of its transaction is known. */
   catchUp(): boolean {
     const { server, segmentOpen } = this.link;
-    if (!server.owed.empty && segmentOpen) flush(server);
-    return server.owed.empty;
+    if (!server.pending.empty && segmentOpen) flush(server);
+    return server.pending.empty;
   }
 
   get failed(): boolean {
@@ -97,11 +97,11 @@ export class CommandRelay {
   /** A transaction that keeps its snapshot would not see the position. Parsing the stand-in is enough to take one. */
   private concludeWait(command: Command, status: string, simple: boolean): void {
     const { server, controlSegment } = this.link;
-    if (server.status === Status.Idle && controlSegment !== server.owed.segment) {
+    if (server.status === Status.Idle && controlSegment !== server.pending.segment) {
       this.conclude(command, status, simple);
       return;
     }
-    interject(server, ISOLATION_CHECK, {
+    injectStatement(server, ISOLATION_CHECK, {
       onReply: ({ type }: Frame): void => {
         if (type === Backend.DataRow) this.conclude(command, status, simple);
       },
@@ -113,7 +113,7 @@ export class CommandRelay {
   /** The pooler learns of a SET only after its transaction, and in session mode perhaps never. The server knows. */
   private showConsistency(command: Command, simple: boolean): void {
     const { server, pool } = this.link;
-    interject(server, `SELECT pg_catalog.current_setting('${CONSISTENCY_SETTING}', true)`, {
+    injectStatement(server, `SELECT pg_catalog.current_setting('${CONSISTENCY_SETTING}', true)`, {
       onReply: (frame: Frame): void => {
         if (frame.type !== Backend.DataRow) return;
         const [value] = readDataRow(frame);
@@ -129,7 +129,7 @@ export class CommandRelay {
     const placed =
       command.kind === 'wait' && standby ? { ...command, replica: destination.address } : command;
     // A COMMIT earlier in the segment has had no ReadyForQuery yet.
-    if (this.link.controlSegment === server.owed.segment && this.link.effects & Effect.Write)
+    if (this.link.controlSegment === server.pending.segment && this.link.effects & Effect.Write)
       pool.router.onCommitSeen(session);
     if (this.outcome === undefined)
       this.abort ??= pool.router.run(session, placed, (outcome) => this.finish(outcome));

@@ -26,7 +26,7 @@ export class CopyIn {
 
   /** Whether the client's messages belong to `request`. */
   get active(): boolean {
-    if (this.state !== 'off' && this.link.server.owed.empty) this.state = 'off';
+    if (this.state !== 'off' && this.link.server.pending.empty) this.state = 'off';
     return this.state !== 'off';
   }
 

@@ -13,10 +13,10 @@ import { TEMP_SCHEMA } from '../session/history.js';
 import { type Analysis, Effect, type Shape } from '../sql/analysis.js';
 import { ErrorResponse, SqlState } from '../wire/error-response.js';
 import { Status } from '../wire/protocol.js';
-import { interject } from './exchange.js';
+import { injectStatement } from './exchange.js';
 import { ServerHistory } from './history.js';
 import type { Link } from './link.js';
-import type { Watcher } from './reply-queue.js';
+import type { ReplyHandler } from './reply-queue.js';
 import type { Server } from './server.js';
 
 type Discard = 'SEQUENCES' | 'PLANS';
@@ -29,7 +29,7 @@ export function discardsBefore(link: Link, shape: Shape, analysis: Analysis): re
   const { sequences, plans } = server.history;
   if (sequences === 'none' && plans === 'none') return NONE;
   // In a failed transaction the client's statement has its own error coming, unless it begins with a ROLLBACK.
-  if (server.status === Status.Failed && !server.owed.awaitsReady && !segmentBound)
+  if (server.status === Status.Failed && !server.pending.awaitsReady && !segmentBound)
     return sequences === 'foreign' && analysis.namesSequenceRead && shape.controlsTransaction
       ? ['SEQUENCES']
       : NONE;
@@ -52,23 +52,27 @@ export function discard(link: Link, discards: readonly Discard[], joinable: bool
   const apart = !joinable && betweenTransactions(link);
   let begun = false;
   if (apart) {
-    interject(server, 'BEGIN', {
+    injectStatement(server, 'BEGIN', {
       onSettled: (outcome) => {
         begun = outcome === 'done';
       },
     });
   }
   for (const what of discards)
-    interject(server, `DISCARD ${what}`, what === 'PLANS' ? forgetPlans(link) : forgetSequences(server));
+    injectStatement(
+      server,
+      `DISCARD ${what}`,
+      what === 'PLANS' ? forgetPlans(link) : forgetSequences(server),
+    );
   if (!apart) return;
-  interject(server, 'COMMIT', {
+  injectStatement(server, 'COMMIT', {
     onSettled: (outcome) => {
       if (outcome === 'done' || server.failure !== undefined || !begun) return;
       const reason = 'could not discard what another client left';
       server.close(reason, ErrorResponse.of('FATAL', SqlState.InternalError, reason));
     },
   });
-  server.interjectedSegment = -1;
+  server.injectedSegment = -1;
 }
 
 /** The client may draw from a sequence, or with `sets`, set one. That outdates what its other servers have cached. */
@@ -105,7 +109,7 @@ function sequencesInTheWay(link: Link, shape: Shape, { effects, traces, dependen
   if (sequences !== 'foreign') return sequences === 'own' && outdated;
   if (effects & Effect.SequenceRead || outdated || traces?.setsSequence) return true;
   // Inside a transaction block it could take the snapshot too early, so it goes before the block begins.
-  const begins = shape.controlsTransaction && (server.owed.awaitsReady || betweenTransactions(link));
+  const begins = shape.controlsTransaction && (server.pending.awaitsReady || betweenTransactions(link));
   // Whatever it names may have been given code that reads, of which the picture has yet to learn.
   if (dependencies?.userCode && !draws) return true;
   return (draws || begins || dependencies !== undefined) && discardsEagerly(link);
@@ -123,20 +127,20 @@ function plansInTheWay({ server: { history }, session, plansInDoubt }: Link, ana
   return changing || !history.plansSuit(session.settings);
 }
 
-function forgetSequences({ history, journal }: Server): Watcher {
+function forgetSequences({ history, journal }: Server): ReplyHandler {
   const { sequences, drawnAt } = history;
   history.sequences = 'none';
   return journal.record(() => Object.assign(history, { sequences, drawnAt }));
 }
 
-function forgetPlans({ server, session }: Link): Watcher {
+function forgetPlans({ server, session }: Link): ReplyHandler {
   const { history, statements, journal } = server;
   onPlansDiscarded(server);
   // The client's own statements would change their meaning too, so from now on it uses copies.
-  for (const [name, native] of statements.natives) {
+  for (const [name, native] of statements.clientNamed) {
     const statement = session.statements.get(name);
     if (native === 'original' && statement?.repeatable && statement.rowType !== undefined)
-      statements.natives.set(name, 'copy');
+      statements.clientNamed.set(name, 'copy');
   }
   return journal.record(() => {
     history.plans = 'inherited';
@@ -144,5 +148,5 @@ function forgetPlans({ server, session }: Link): Watcher {
 }
 
 function betweenTransactions({ server, segmentBound }: Link): boolean {
-  return server.status === Status.Idle && !server.owed.awaitsReady && !segmentBound;
+  return server.status === Status.Idle && !server.pending.awaitsReady && !segmentBound;
 }

@@ -11,7 +11,7 @@ import { Statement } from '../session/statement.js';
 import { shapeOf } from '../sql/shapes.js';
 import { writeCommandComplete, writeReadyForQuery } from '../wire/backend.js';
 import { ErrorResponse, SqlState } from '../wire/error-response.js';
-import { Flight } from '../wire/flight.js';
+import { CompleteRequest } from '../wire/flight.js';
 import type { Frame } from '../wire/frame.js';
 import { NO_PARAMETER_TYPES, writeBind, writeExecute, writeParse } from '../wire/frontend.js';
 import { Backend, Frontend, Status } from '../wire/protocol.js';
@@ -24,7 +24,7 @@ import { UnnamedStatement } from './unnamed-statement.js';
 const PLAIN_BEGIN = /^(?:begin(?: transaction| work)?|start transaction);?$/i;
 const MAX_TEXT_BYTES = 'start transaction;'.length;
 
-const flight = new Flight();
+const flight = new CompleteRequest();
 
 /** If the flight that `frame` begins is a plain BEGIN, answers it, and extends the frame over it. */
 export function answerBegin(link: Link, frame: Frame): boolean {
@@ -54,9 +54,9 @@ export function answerBegin(link: Link, frame: Frame): boolean {
   }
   writeCommandComplete(out, /^b/i.test(text) ? 'BEGIN' : 'START TRANSACTION');
   writeReadyForQuery(out, Status.InTransaction);
-  const statement = link.pool.ledger.of(shape);
+  const statement = link.pool.statementStats.of(shape);
   statement.call(0, false, false);
-  statement.obstacle('not a single SELECT');
+  statement.notBatched('not a single SELECT');
   link.pool.meter.queries(1, 0);
   frame.end = flight.end;
   return true;
@@ -68,19 +68,19 @@ export function answerBegin(link: Link, frame: Frame): boolean {
  */
 export function beginOnServer(link: Link, status: number, followed: boolean): void {
   const { server } = link;
-  const { out, owed, journal } = server;
+  const { out, pending, journal } = server;
   discardBeforeBegin(link);
-  link.prologue.noteBegin(owed.segment);
-  const watcher = journal.record(() => {
+  link.prologue.noteBegin(pending.segment);
+  const handler = journal.record(() => {
     const reason = 'could not begin the transaction';
     server.close(reason, ErrorResponse.of('FATAL', SqlState.ConnectionFailure, reason));
   });
   writeParse(out, '', 'BEGIN', NO_PARAMETER_TYPES);
   writeBind(out, '', '');
   writeExecute(out, '');
-  owed.push(Frontend.Parse, 'pooler');
-  owed.push(Frontend.Bind, 'pooler');
-  owed.push(Frontend.Execute, 'pooler', watcher);
+  pending.push(Frontend.Parse, 'pooler');
+  pending.push(Frontend.Bind, 'pooler');
+  pending.push(Frontend.Execute, 'pooler', handler);
   server.statements.unnamed = undefined;
   server.status = status;
   server.stopwatch.beginTransaction();

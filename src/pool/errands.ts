@@ -2,7 +2,7 @@
 
 import { libraryOf } from '../session/history.js';
 import { ORIGIN_SQL, readOrigin } from '../session/probe.js';
-import { defineStatement, mayNeedRole, replayStatements } from '../session/replay.js';
+import { applyStatements, defineStatement, mayNeedRole } from '../session/replay.js';
 import type { Session } from '../session/session.js';
 import { Settings } from '../session/settings.js';
 import { DEFAULT_ISOLATION, hinders, timeoutsOf } from '../session/timeouts.js';
@@ -40,7 +40,7 @@ function discardsSequencesNow({ history, home }: Server, hindered: boolean): boo
  * Gives a server exactly these settings, defines the session's custom names, and discards plans that a stranger made
  * otherwise. Or it reports an error, and leaves the server with unknown settings.
  */
-export function replay(server: Server, setup: Setup, onAnswer: OnAnswer): void {
+export function applySettings(server: Server, setup: Setup, onAnswer: OnAnswer): void {
   const { settings, traces } = setup;
   const { history, statements, baseline } = server;
   const asRole = needingRole.has(settings);
@@ -56,7 +56,7 @@ export function replay(server: Server, setup: Setup, onAnswer: OnAnswer): void {
     const all = baseline === Settings.NONE ? settings : Settings.of([...baseline, ...settings]);
     const needed = baseline === Settings.NONE ? startupNotIn(server.login, all) : all;
     // Before all else, so that no leftover role or timeout bears on the rest.
-    sql.unshift(...replayStatements(needed, asRole, hindered ? timeoutsOf(server.reported) : []));
+    sql.unshift(...applyStatements(needed, asRole, hindered ? timeoutsOf(server.reported) : []));
     server.hiddenSettings = false;
   }
   if (statements.needsDeallocating) {
@@ -72,7 +72,7 @@ export function replay(server: Server, setup: Setup, onAnswer: OnAnswer): void {
     server.newlyReported.clear();
     if (answer.error?.code === SqlState.InsufficientPrivilege && !asRole && mayNeedRole(settings)) {
       needingRole.add(settings);
-      replay(server, setup, (second) => {
+      applySettings(server, setup, (second) => {
         if (second.error !== undefined) needingRole.delete(settings);
         onAnswer(second);
       });
@@ -142,8 +142,8 @@ export function cleanUp(server: Server, done: () => void, tries = 1): void {
 }
 
 /** Runs server_reset_query at the end of a session. Whatever that is, nothing is left for the next client. */
-export function resetSession(server: Server, done: () => void): void {
-  const { config, log } = server.home.host;
+export function resetServer(server: Server, done: () => void): void {
+  const { config, log } = server.home.runtime;
   if (!/^\s*(discard\s+all)?[\s;]*$/i.test(config.serverResetQuery)) {
     if (server.status !== Status.Idle) query(server, 'ROLLBACK', () => {});
     query(server, toBytes(config.serverResetQuery), ({ error }) => {
@@ -153,7 +153,7 @@ export function resetSession(server: Server, done: () => void): void {
   } else cleanUp(server, done);
 }
 
-export function check(server: Server, sql: string, done: () => void): void {
+export function checkServer(server: Server, sql: string, done: () => void): void {
   query(server, toBytes(sql), ({ error }) => {
     // A server that can say that the last client's timeout has passed is alive.
     const timedOut = server.hindered && error?.code === SqlState.QueryCanceled;
@@ -172,7 +172,7 @@ export function refreshCatalog(server: Server, catalog: Catalog, done: () => voi
   const run: RunQuery = async (sql) => {
     // Its last client's session authorization may have fewer privileges than the user.
     if (server.settings !== Settings.NONE)
-      await answerOf(server, (onAnswer) => replay(server, NO_SETUP, onAnswer));
+      await answerOf(server, (onAnswer) => applySettings(server, NO_SETUP, onAnswer));
     return catalogQueries(server)(sql);
   };
   void catalog.refresh(run).then((permitted) => {

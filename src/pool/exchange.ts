@@ -14,7 +14,7 @@ import {
   writeSync,
 } from '../wire/frontend.js';
 import { Backend, Frontend, Target } from '../wire/protocol.js';
-import type { Audience, Outcome, Watcher } from './reply-queue.js';
+import type { Outcome, ReplyHandler, ReplyTarget } from './reply-queue.js';
 import type { Server } from './server.js';
 import { NO_SUCH_STATEMENT, OWN_NAME } from './server-statements.js';
 
@@ -36,7 +36,7 @@ export interface Answer {
 /** Called once, even if the server is lost. */
 export type OnAnswer = (answer: Answer) => void;
 
-export class Collector implements Watcher, Answer {
+export class Collector implements ReplyHandler, Answer {
   readonly rows: Row[] = [];
   error: ErrorResponse | undefined;
   private bytes = 0;
@@ -57,8 +57,8 @@ export class Collector implements Watcher, Answer {
     return error;
   }
 
-  /** A watcher for the request that ends the exchange. */
-  last(server: Server, onAnswer: OnAnswer): Watcher {
+  /** A handler for the request that ends the exchange. */
+  last(server: Server, onAnswer: OnAnswer): ReplyHandler {
     return {
       onReply: (frame) => this.onReply(frame),
       onError: (error) => this.onError(error),
@@ -77,7 +77,7 @@ export class Collector implements Watcher, Answer {
 export function query(server: Server, sql: string, onAnswer: OnAnswer): void {
   writeQuery(server.out, sql);
   server.statements.unnamed = undefined;
-  server.owed.push(Frontend.Query, 'pooler', new Collector().last(server, onAnswer));
+  server.pending.push(Frontend.Query, 'pooler', new Collector().last(server, onAnswer));
 }
 
 /** Sends statements with no Sync, in a way that leaves the client's statements and portals alone. */
@@ -87,7 +87,7 @@ export function runAll(server: Server, statements: readonly string[], collector:
 
 /** Runs a statement that has one parameter, as the unnamed one. */
 export function askWith(server: Server, sql: string, value: string, onAnswer: OnAnswer): void {
-  const { out, owed } = server;
+  const { out, pending } = server;
   const collector = new Collector();
   server.statements.unnamed = undefined;
   writeParse(out, '', sql, NO_PARAMETER_TYPES);
@@ -95,22 +95,22 @@ export function askWith(server: Server, sql: string, value: string, onAnswer: On
   // A second row is enough to show that there are too many.
   writeExecute(out, '', 2);
   for (const request of [Frontend.Parse, Frontend.Bind, Frontend.Execute])
-    owed.push(request, 'pooler', collector);
+    pending.push(request, 'pooler', collector);
   sync(server, 'pooler', collector.last(server, onAnswer));
 }
 
 /** Runs a statement that is kept prepared under this name, after parsing it if `sql` is given. */
 export function askPrepared(server: Server, name: string, sql: string | undefined, onAnswer: OnAnswer): void {
-  const { out, owed } = server;
+  const { out, pending } = server;
   const collector = new Collector();
   if (sql !== undefined) {
     writeParse(out, name, sql, NO_PARAMETER_TYPES);
-    owed.push(Frontend.Parse, 'pooler', collector);
+    pending.push(Frontend.Parse, 'pooler', collector);
   }
   writeBind(out, '', name);
-  owed.push(Frontend.Bind, 'pooler', collector);
+  pending.push(Frontend.Bind, 'pooler', collector);
   writeExecute(out, '');
-  owed.push(Frontend.Execute, 'pooler', collector);
+  pending.push(Frontend.Execute, 'pooler', collector);
   sync(server, 'pooler', collector.last(server, onAnswer));
 }
 
@@ -123,19 +123,19 @@ export function askShared(
   queries: readonly { readonly sql: string; readonly values: readonly string[] }[],
   onAnswer: OnAnswer,
 ): void {
-  const { out, owed, statements } = server;
+  const { out, pending, statements } = server;
   const collector = new Collector();
   for (const { sql, values } of queries) {
     let shared = statements.use(sql);
     if (shared === undefined) {
       shared = statements.add(sql);
       writeParse(out, shared.name, sql, NO_PARAMETER_TYPES);
-      owed.push(Frontend.Parse, 'pooler', collector);
+      pending.push(Frontend.Parse, 'pooler', collector);
     }
     writeBind(out, '', shared.name, values);
-    owed.push(Frontend.Bind, 'pooler', collector);
+    pending.push(Frontend.Bind, 'pooler', collector);
     writeExecute(out, '');
-    owed.push(Frontend.Execute, 'pooler', collector);
+    pending.push(Frontend.Execute, 'pooler', collector);
   }
   const onAnswered: OnAnswer = (answer) => {
     // They may not have been parsed.
@@ -146,63 +146,69 @@ export function askShared(
 }
 
 /**
- * Runs a statement inside the open segment. `watcher` learns whether it ran. Outside a transaction block, a Query
+ * Runs a statement inside the open segment. `handler` learns whether it ran. Outside a transaction block, a Query
  * must not come next: PostgreSQL 18 takes an Execute to open a block that only a Sync ends.
  */
-export function interject(
+export function injectStatement(
   server: Server,
   sql: string,
-  watcher?: Watcher,
-  audience: Audience = 'errors',
+  handler?: ReplyHandler,
+  replyTo: ReplyTarget = 'errors',
 ): void {
-  server.interjectedSegment = server.owed.segment;
-  run(server, sql, audience, watcher, undefined);
+  server.injectedSegment = server.pending.segment;
+  run(server, sql, replyTo, handler, undefined);
 }
 
-function run(server: Server, sql: string, audience: Audience, last?: Watcher, others?: Watcher): void {
-  const { out, owed } = server;
+function run(
+  server: Server,
+  sql: string,
+  replyTo: ReplyTarget,
+  last?: ReplyHandler,
+  others?: ReplyHandler,
+): void {
+  const { out, pending } = server;
   // An error may have kept an earlier statement of this name from being closed.
-  close(server, Target.Statement, OWN_NAME, audience, others);
+  close(server, Target.Statement, OWN_NAME, replyTo, others);
   writeParse(out, OWN_NAME, sql, NO_PARAMETER_TYPES);
-  owed.push(Frontend.Parse, audience, others);
+  pending.push(Frontend.Parse, replyTo, others);
   writeBind(out, OWN_NAME, OWN_NAME);
-  owed.push(Frontend.Bind, audience, others);
-  close(server, Target.Statement, OWN_NAME, audience, others);
+  pending.push(Frontend.Bind, replyTo, others);
+  close(server, Target.Statement, OWN_NAME, replyTo, others);
   writeExecute(out, OWN_NAME);
-  owed.push(Frontend.Execute, audience, last);
-  close(server, Target.Portal, OWN_NAME, audience, others);
+  pending.push(Frontend.Execute, replyTo, last);
+  close(server, Target.Portal, OWN_NAME, replyTo, others);
 }
 
 export function close(
   server: Server,
   target: number,
   name: string,
-  audience: Audience,
-  watcher?: Watcher,
+  replyTo: ReplyTarget,
+  handler?: ReplyHandler,
 ): void {
   writeClose(server.out, target, name);
-  server.owed.push(Frontend.Close, audience, watcher);
+  server.pending.push(Frontend.Close, replyTo, handler);
 }
 
 /** Has the server fail, so that its transaction and segment do, and gives the client this error instead. */
 export function fail(server: Server, error: ErrorResponse): void {
   writeBind(server.out, '', NO_SUCH_STATEMENT);
-  server.owed.push(Frontend.Bind, 'errors', { onError: () => error });
+  server.pending.push(Frontend.Bind, 'errors', { onError: () => error });
 }
 
 /** Has the server's transaction fail, of which the client knows already. */
 export function failQuietly(server: Server): void {
   writeBind(server.out, '', NO_SUCH_STATEMENT);
-  server.owed.push(Frontend.Bind, 'pooler');
+  server.pending.push(Frontend.Bind, 'pooler');
 }
 
-export function sync(server: Server, audience: Audience, watcher?: Watcher): void {
+export function sync(server: Server, replyTo: ReplyTarget, handler?: ReplyHandler): void {
   writeSync(server.out);
-  server.owed.push(Frontend.Sync, audience, watcher);
+  server.pending.push(Frontend.Sync, replyTo, handler);
   server.skipping = false;
 }
 
 export function flush(server: Server): void {
   writeFlush(server.out);
-  server.owed.onFlush();
+  server.pending.onFlush();
 }

@@ -1,4 +1,4 @@
-import type { Facts } from '../session/facts.js';
+import type { SessionState } from '../session/facts.js';
 import { TEMP_SCHEMA } from '../session/history.js';
 import type { ModuleFacts } from '../session/module-facts.js';
 import { restoreStatements } from '../session/replay.js';
@@ -25,7 +25,7 @@ const TOO_MANY_SETTINGS = ErrorResponse.of(
 );
 
 /** Learns what an idle session holds, from the module or by probes, and repairs what a function has reset. */
-export class FactFinder {
+export class SessionStateReader {
   /** Whether it is waiting for the server. */
   busy = false;
   /** Whether the last probe failed. */
@@ -65,7 +65,7 @@ export class FactFinder {
   private consult(facts: ModuleFacts): boolean {
     const { link } = this;
     const { server, session } = link;
-    if (session.suspicion.effects !== 0) session.suspicion.clear(ANY_EFFECT);
+    if (session.dirty.effects !== 0) session.dirty.clear(ANY_EFFECT);
     if (!facts.sequences) {
       server.history.sequences = 'none';
       link.effects &= ~Effect.SequenceWrite;
@@ -84,25 +84,25 @@ export class FactFinder {
   private kindsInQuestion(): Effects {
     const { link } = this;
     const { session, pool } = link;
-    const { suspicion } = session;
+    const { dirty } = session;
     if (pool.mode === 'session' && !session.rich) return 0;
     if (link.catalogEpoch !== pool.catalog.epoch) {
       // A statement may have waited for that DDL, and then run code that was not there when it was sent.
       link.catalogEpoch = pool.catalog.epoch;
-      suspicion.addEverything();
+      dirty.addEverything();
       noteDraw(link, false);
     }
     // While one pin is sure to remain, the other kinds can wait. Settings cannot, where they bear on statements.
     const pins = session.held & PINNING;
-    if (pins === 0 || suspicion.namesSettings || link.resetSent || session.rich) return suspicion.effects;
-    const statements = session.statements.size > 0 ? suspicion.effects & Effect.SqlPrepared : 0;
-    return statements | ((pins & ~suspicion.effects) === 0 ? pins : 0);
+    if (pins === 0 || dirty.namesSettings || link.resetSent || session.rich) return dirty.effects;
+    const statements = session.statements.size > 0 ? dirty.effects & Effect.SqlPrepared : 0;
+    return statements | ((pins & ~dirty.effects) === 0 ? pins : 0);
   }
 
   private probe(kinds: Effects): void {
     const { link } = this;
     const { server, session, pool } = link;
-    session.unnamedSettings ||= session.suspicion.namesDropped;
+    session.unnamedSettings ||= session.dirty.namesDropped;
     this.busy = true;
     pool.meter.add(PoolCell.Probes);
     probe(server, kinds, session, pool.catalog.customNames, (outcome) => {
@@ -110,7 +110,7 @@ export class FactFinder {
       this.busy = false;
       this.failed = outcome instanceof ErrorResponse;
       if (outcome instanceof ErrorResponse) {
-        pool.host.log.warn(
+        pool.runtime.log.warn(
           { client: link.client.id, cause: outcome.message },
           'a probe failed, so the client is pinned',
         );
@@ -121,7 +121,7 @@ export class FactFinder {
     });
   }
 
-  private learn(facts: Facts): void {
+  private learn(facts: SessionState): void {
     const { link } = this;
     const { server, session } = link;
     const { settings } = facts;
@@ -136,7 +136,7 @@ export class FactFinder {
     }
     // The client may have reset what connect_query set, and the next must have it again.
     if (settings !== undefined)
-      server.hiddenSettings ||= session.suspicion.otherSettings || server.baseline !== Settings.NONE;
+      server.hiddenSettings ||= session.dirty.otherSettings || server.baseline !== Settings.NONE;
     // A session's first temp object makes its plans stale, but not where a stranger has made the schema already.
     const hadSchema = server.history.has(TEMP_SCHEMA);
     const stalePlans =
@@ -148,7 +148,7 @@ export class FactFinder {
 
     const next = (): void => {
       server.setSettings(session.settings);
-      const remaining = session.held & PINNING ? 0 : session.suspicion.effects;
+      const remaining = session.held & PINNING ? 0 : session.dirty.effects;
       if (remaining === 0) this.finish();
       else this.probe(remaining);
     };

@@ -1,7 +1,7 @@
 import type { Settings } from '../session/settings.js';
 import type { StartupSettings } from '../session/startup-settings.js';
 
-export type Given = Pick<StartupSettings, 'login' | 'travelling'>;
+export type Given = Pick<StartupSettings, 'login' | 'portable'>;
 
 const MAX_GREETINGS = 256;
 
@@ -12,7 +12,7 @@ const VERBATIM_NAME = /^[ -~]{0,63}$/;
  * What servers reported to clients with given start-up settings. Only a server can check those settings and
  * spell their values, so the first such client waits for one. Later ones are greeted at once.
  */
-export class Greetings {
+export class ParameterStatusCache {
   private readonly byStartup = new Map<string, Settings>();
 
   /** It lacks the client's own application_name: see `personalize`. */
@@ -43,13 +43,13 @@ export function personalize(greeting: Settings, given: Given): Settings {
   return name === undefined ? greeting : greeting.with('application_name', name);
 }
 
-function verbatimName({ travelling }: Given): string | undefined {
-  const name = travelling.get('application_name');
+function verbatimName({ portable }: Given): string | undefined {
+  const name = portable.get('application_name');
   return name !== undefined && VERBATIM_NAME.test(name) ? name : undefined;
 }
 
 function keyOf(given: Given): string {
-  const { login, travelling } = given;
-  const rest = verbatimName(given) === undefined ? travelling : travelling.without('application_name');
+  const { login, portable } = given;
+  const rest = verbatimName(given) === undefined ? portable : portable.without('application_name');
   return `${login.key}\0${rest.key}`;
 }

@@ -14,12 +14,12 @@ export interface Activity {
 }
 
 /** A connection that has logged in: a client, a replication connection or a console. */
-export interface Guest {
+export interface ClientConnection {
   readonly channel: Channel;
   readonly pins?: readonly Pin[];
   activity(): Activity;
   /** Called a few times a second while there may be something to do. */
-  tend?(nowMs: number): void;
+  tick?(nowMs: number): void;
   /** Calls `done` once the cancel has had its effect. */
   cancel(done: () => void): void;
   /** The other side will send no more. */

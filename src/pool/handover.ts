@@ -1,17 +1,17 @@
 import { cleanUp, refreshCatalog } from './errands.js';
 import { suits } from './history.js';
-import type { Borrower, Pool } from './pool.js';
+import type { Pool, Waiter } from './pool.js';
 import { spent, superfluous, unwanted } from './retirement.js';
 import type { Server } from './server.js';
 import { isReplication } from './server-set.js';
-import type { Ticket } from './wait-queue.js';
+import type { WaitNode } from './wait-queue.js';
 
 /** A queue is brisk while no one has waited this long, and a waiter was served this recently. */
 const BRISK_WAIT_MS = 50;
 const BRISK_GAP_MS = 2;
 
 /** What becomes of a server that no one is using: it is tidied, read for the catalog, given to a waiter, or closed. */
-export class Handover {
+export class CheckIn {
   /** The servers that are being handed on. */
   private readonly freed: Server[] = [];
   private lastGrantAtMs = Number.NEGATIVE_INFINITY;
@@ -19,16 +19,16 @@ export class Handover {
   constructor(private readonly pool: Pool) {}
 
   /** Whether a client that has just joined the queue can expect a server within moments. */
-  isBrisk(ticket: Ticket<Borrower>): boolean {
-    const head = this.pool.waiters.first ?? ticket;
+  isBrisk(waitNode: WaitNode<Waiter>): boolean {
+    const head = this.pool.waiters.first ?? waitNode;
     return (
-      ticket.sinceMs - head.sinceMs < BRISK_WAIT_MS && ticket.sinceMs - this.lastGrantAtMs < BRISK_GAP_MS
+      waitNode.sinceMs - head.sinceMs < BRISK_WAIT_MS && waitNode.sinceMs - this.lastGrantAtMs < BRISK_GAP_MS
     );
   }
 
   tendIdle(): void {
     const { idle } = this.pool;
-    const { serverConnectTimeoutMs } = this.pool.host.config;
+    const { serverConnectTimeoutMs } = this.pool.runtime.config;
     for (const server of idle.list()) {
       if (!idle.has(server)) continue;
       const reason =
@@ -65,7 +65,7 @@ export class Handover {
         if (reason !== undefined) next.close(reason);
         if (next.failure === undefined && !this.pool.newcomers.check(next)) this.assign(next);
       } catch (error) {
-        this.pool.host.log.error({ err: error }, 'internal error');
+        this.pool.runtime.log.error({ err: error }, 'internal error');
         next.close('internal error in the pooler');
       }
       this.freed.shift();
@@ -73,28 +73,28 @@ export class Handover {
   }
 
   private assign(server: Server): void {
-    let ticket = this.pool.waiters.first;
-    if (ticket !== undefined && !suits(server, ticket.item)) {
+    let waitNode = this.pool.waiters.first;
+    if (waitNode !== undefined && !suits(server, waitNode.item)) {
       // The first in line cannot use it. It may be closed to make room, before anyone behind gets it.
-      server.idleSinceMs = this.pool.host.now();
+      server.idleSinceMs = this.pool.runtime.now();
       this.pool.idle.add(server);
-      this.pool.supply.provide();
+      this.pool.connector.provide();
       if (server.failure !== undefined) return;
       this.pool.idle.remove(server);
-      ticket = this.pool.waiters.first;
-      while (ticket !== undefined && !suits(server, ticket.item)) ticket = ticket.next;
+      waitNode = this.pool.waiters.first;
+      while (waitNode !== undefined && !suits(server, waitNode.item)) waitNode = waitNode.next;
     }
-    if (ticket === undefined && isReplication(server.login)) {
+    if (waitNode === undefined && isReplication(server.login)) {
       server.close('its client has left');
-    } else if (ticket === undefined) {
+    } else if (waitNode === undefined) {
       this.pool.idle.add(server);
-      this.pool.supply.offerIdle();
+      this.pool.connector.offerIdle();
     } else {
-      this.pool.waiters.remove(ticket);
-      this.lastGrantAtMs = this.pool.host.now();
-      this.pool.meter.waits(ticket.item.clients ?? 1, this.lastGrantAtMs - ticket.sinceMs);
-      this.pool.countGrant(ticket.item);
-      ticket.item.onGranted(server);
+      this.pool.waiters.remove(waitNode);
+      this.lastGrantAtMs = this.pool.runtime.now();
+      this.pool.meter.waits(waitNode.item.clients ?? 1, this.lastGrantAtMs - waitNode.sinceMs);
+      this.pool.countGrant(waitNode.item);
+      waitNode.item.onGranted(server);
     }
   }
 

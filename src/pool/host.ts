@@ -1,7 +1,7 @@
 /** What the pool needs of the world around it. The daemon gives it sockets and a clock; a test need not. */
 
 import type { Address, Config } from '../config/config.js';
-import type { Accounts } from '../stats/accounts.js';
+import type { SharedCounterTable } from '../stats/accounts.js';
 import type { Statistics } from '../stats/statistics.js';
 import type { Coordinator } from './backends/plan.js';
 
@@ -29,7 +29,7 @@ export interface Route extends Address {
 }
 
 /** The two ends of a channel. They are undefined for a Unix socket, and before it has connected. */
-export interface Connection {
+export interface ConnectionInfo {
   readonly remote: Address | undefined;
   readonly local: Address | undefined;
   readonly tls:
@@ -51,7 +51,7 @@ export interface Channel {
   readonly outdated: boolean;
   /** Whether some of what was written is still queued here, and would be lost if the process ended. */
   readonly sending: boolean;
-  describe(): Connection;
+  describe(): ConnectionInfo;
   /** Keeps no reference to `bytes`. Returns false when some had to be queued; `onDrain` then follows. */
   write(bytes: Buffer, start: number, end: number): boolean;
   pause(): void;
@@ -70,11 +70,11 @@ export interface Log {
   readonly error: LogMethod;
 }
 
-export interface Host {
+export interface Runtime {
   /** A reload replaces it. */
   config: Config;
   readonly log: Log;
-  readonly accounts: Accounts;
+  readonly counterTable: SharedCounterTable;
   readonly statistics: Statistics;
   /** Without one, statements that act on other sessions go to the server as they are. */
   readonly coordinator?: Coordinator;

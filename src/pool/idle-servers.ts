@@ -1,7 +1,7 @@
 import type { Settings } from '../session/settings.js';
-import { check } from './errands.js';
+import { checkServer } from './errands.js';
 import { suits } from './history.js';
-import type { Borrower } from './pool.js';
+import type { Waiter } from './pool.js';
 import type { Server } from './server.js';
 
 /** The servers of a pool that no one is using. */
@@ -46,14 +46,14 @@ export class IdleServers {
   }
 
   /** Of those that suit, it prefers the one that the borrower had last, then one that has its settings, or in turn the oldest. */
-  take(borrower: Borrower, inTurn: boolean): Server | undefined {
-    const { id, session } = borrower;
+  take(waiter: Waiter, inTurn: boolean): Server | undefined {
+    const { id, session } = waiter;
     const { servers } = this;
     let best = -1;
     let bestRank = 0;
     for (let at = servers.length - 1; at >= 0 && bestRank < 3; at--) {
       const server = servers[at] as Server;
-      if (!suits(server, borrower)) continue;
+      if (!suits(server, waiter)) continue;
       const rank = inTurn ? 0 : server.lastClientId === id ? 3 : server.settings === session.settings ? 2 : 1;
       if (inTurn || rank > bestRank) {
         best = at;
@@ -67,7 +67,7 @@ export class IdleServers {
   /** Calls `done` if a server that has been taken answers. */
   check(server: Server, sql: string, nowMs: number, done: () => void): void {
     this.checking.set(server, nowMs);
-    check(server, sql, () => {
+    checkServer(server, sql, () => {
       this.checking.delete(server);
       done();
     });

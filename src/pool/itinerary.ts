@@ -5,7 +5,7 @@ import type { Destination } from './pool-spec.js';
 import type { ServerLogin } from './server-login.js';
 
 /** Says where the next server connection goes, and what else to try when one has failed. */
-export class Itinerary {
+export class HostRotation {
   private cursor = 0;
 
   next({ address, hosts, sticky }: Destination): Route {

@@ -1,4 +1,4 @@
-import type { Outcome, ReplyQueue, Watcher } from './reply-queue.js';
+import type { Outcome, ReplyHandler, ReplyQueue } from './reply-queue.js';
 
 /**
  * Lets bookkeeping run ahead of the server.
@@ -7,7 +7,7 @@ import type { Outcome, ReplyQueue, Watcher } from './reply-queue.js';
  * of the same segment may rely on it, since they would be skipped too. Those of later segments may not: they
  * wait while the journal is `blocking`. So all that is recorded belongs to one segment, and fails together.
  */
-export class Journal implements Watcher {
+export class Journal implements ReplyHandler {
   /** Of the requests that are unanswered, oldest first. */
   private readonly undos: (() => void)[] = [];
   private segment = 0;
@@ -18,8 +18,8 @@ export class Journal implements Watcher {
     return this.undos.length > 0 && this.segment !== this.owed.segment;
   }
 
-  /** Returns the watcher to give the request that makes the change. */
-  record(undo: () => void): Watcher {
+  /** Returns the handler to give the request that makes the change. */
+  record(undo: () => void): ReplyHandler {
     this.undos.push(undo);
     this.segment = this.owed.segment;
     return this;

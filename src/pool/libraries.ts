@@ -5,7 +5,7 @@ import { literal } from '../session/replay.js';
 import type { Session } from '../session/session.js';
 import type { Traces } from '../sql/analysis.js';
 import { AROUND_LIBRARY_NAME } from '../sql/compiled.js';
-import { flush, interject } from './exchange.js';
+import { flush, injectStatement } from './exchange.js';
 import type { Link } from './link.js';
 import { ask } from './own-transaction.js';
 
@@ -38,7 +38,7 @@ export function loadLibraries(link: Link, libraries: readonly string[]): void {
     ask(server, statements, () => {});
     return;
   }
-  for (const sql of statements) interject(server, sql);
+  for (const sql of statements) injectStatement(server, sql);
   flush(server);
 }
 

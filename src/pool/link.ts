@@ -10,17 +10,17 @@ import { Status } from '../wire/protocol.js';
 import type { BackendRelay } from './backends/backend-relay.js';
 import { startupNotIn } from './history.js';
 import type { Subscription } from './listen/subscription.js';
-import type { Peer } from './peer.js';
+import type { Connection } from './peer.js';
 import type { Pool } from './pool.js';
 import { Prologue } from './prologue.js';
-import type { Owed, Watcher } from './reply-queue.js';
+import type { PendingRequest, ReplyHandler } from './reply-queue.js';
 import type { RichReporter } from './rich-reporter.js';
 import { SegmentWork } from './segment-work.js';
 import type { Server } from './server.js';
 import type { UnnamedStatement } from './unnamed-statement.js';
 
 /** The client, as its relay sees it. */
-export interface LinkedClient extends Peer {
+export interface LinkedClient extends Connection {
   readonly id: number;
   /** The name that it logged in by. */
   readonly user: string;
@@ -104,7 +104,7 @@ export class Link {
 
   /** Whether a change to the parse context may be on its way. */
   get contextInDoubt(): boolean {
-    return this.contextSegment >= this.server.owed.oldestSegment;
+    return this.contextSegment >= this.server.pending.oldestSegment;
   }
 
   /** Whether a plan that was made now might differ from one made under the session's recorded settings. */
@@ -114,13 +114,13 @@ export class Link {
 
   /** Whether the server has nothing to do, and no transaction. */
   get idle(): boolean {
-    return this.server.status === Status.Idle && this.server.owed.empty && !this.segmentOpen;
+    return this.server.status === Status.Idle && this.server.pending.empty && !this.segmentOpen;
   }
 
   /** Whether the segment that has just ended may have committed a write, for all that its text tells. */
   get mayHaveCommitted(): boolean {
     const { server } = this;
-    const ended = server.status === Status.Idle || this.controlSegment >= server.owed.oldestSegment - 1;
+    const ended = server.status === Status.Idle || this.controlSegment >= server.pending.oldestSegment - 1;
     return (
       ended &&
       ((this.effects & (Effect.Write | Effect.Ddl)) !== 0 || this.catalogEpoch !== this.pool.catalog.epoch)
@@ -129,14 +129,14 @@ export class Link {
 
   /** Whether the segment that has just ended may have shown data that is newer than its commit. */
   get mayHaveReadSince(): boolean {
-    return this.lateReadSegment >= this.server.owed.oldestSegment - 1;
+    return this.lateReadSegment >= this.server.pending.oldestSegment - 1;
   }
 
   /** Sends the client's message as it is. */
-  forward(frame: Frame, watcher?: Watcher): Owed {
+  forward(frame: Frame, handler?: ReplyHandler): PendingRequest {
     this.server.out.forward(frame.bytes, frame.start, frame.end);
     this.forwardingRest = true;
-    return this.server.owed.push(frame.type, 'client', watcher);
+    return this.server.pending.push(frame.type, 'client', handler);
   }
 
   countParse({ text = '', parameterTypes }: Statement): void {

@@ -22,7 +22,7 @@ export class LoginReader {
 
   /** After an error, the reading says that nothing is known. `done` is called even if the server is lost. */
   read(server: Server, fresh: boolean, done: (reading: LoginReading, error?: ErrorResponse) => void): void {
-    const { greeting, origin, settings } = server;
+    const { loginResult, origin, settings } = server;
     this.readable ??= new Set(LOGIN_SOURCES.filter((source) => source !== 'pg_authid' || origin.superuser));
     // SET LOCAL is not safe for this one: some minor releases lose the role when it ends.
     const reset = !fresh && (settings === undefined || settings.has('session_authorization'));
@@ -33,8 +33,8 @@ export class LoginReader {
       const question: LoginQuestion = {
         user: toBytes(this.user),
         readable: this.readable ?? new Set(),
-        password: greeting.password,
-        version: Number.parseInt(greeting.reported.get('server_version') ?? '0', 10),
+        password: loginResult.password,
+        version: Number.parseInt(loginResult.reported.get('server_version') ?? '0', 10),
         fresh,
       };
       ask(server, prefix + loginSql(question), ({ rows, error }) => {

@@ -11,7 +11,7 @@ import { type Generation, interchangeable } from '../session/generation.js';
 import type { LoginReading } from '../session/login-query.js';
 import { Settings } from '../session/settings.js';
 import { Effect, type Effects } from '../sql/analysis.js';
-import type { Account } from '../stats/accounts.js';
+import type { SharedCounters } from '../stats/accounts.js';
 import { SqlState } from '../wire/error-response.js';
 import { readStartingState } from './baseline.js';
 import { LoginReader } from './login-reader.js';
@@ -54,12 +54,12 @@ export class Logins {
   private readonly hosts = new Map<string, { stamp: string; loadedAt?: string }>();
   private readonly readings = new WeakMap<Server, LoginReading>();
   private readonly reader: LoginReader;
-  private readonly account: Account;
+  private readonly counters: SharedCounters;
 
   constructor(private readonly pool: Pool) {
     // One cluster can go by many addresses, so every pool hears of every commit.
-    this.account = pool.host.accounts.open(['logins']);
-    this.heard = [Shared.Logins, Shared.Ddl].map((word) => Atomics.load(this.account.shared, word));
+    this.counters = pool.runtime.counterTable.open(['logins']);
+    this.heard = [Shared.Logins, Shared.Ddl].map((word) => Atomics.load(this.counters.shared, word));
     this.reader = new LoginReader(pool.spec.destination.user);
   }
 
@@ -69,14 +69,14 @@ export class Logins {
 
   /** To be called before a client hears that statements with these effects have been committed. */
   announce(effects: Effects): void {
-    Atomics.add(this.account.shared, effects & Effect.Logins ? Shared.Logins : Shared.Ddl, 1);
+    Atomics.add(this.counters.shared, effects & Effect.Logins ? Shared.Logins : Shared.Ddl, 1);
   }
 
   /** For a client that connects now. */
   arrive(): Arrival {
-    const nowMs = this.pool.host.now();
+    const nowMs = this.pool.runtime.now();
     for (const word of [Shared.Logins, Shared.Ddl]) {
-      const count = Atomics.load(this.account.shared, word);
+      const count = Atomics.load(this.counters.shared, word);
       if (count !== this.heard[word]) [this.heard[word], this.heardAtMs[word]] = [count, nowMs];
     }
     const [loginSinceMs = NEVER, ddlAtMs = NEVER] = this.heardAtMs;
@@ -96,8 +96,8 @@ export class Logins {
   }
 
   /** Whether this server's login, triggers and all, can stand for that client's. */
-  standsFor({ generation, greeting }: Server, { checkSinceMs, loginSinceMs }: Arrival): boolean {
-    const recent = greeting.startedAtMs >= Math.max(checkSinceMs, loginSinceMs, this.changedAtMs);
+  standsFor({ generation, loginResult }: Server, { checkSinceMs, loginSinceMs }: Arrival): boolean {
+    const recent = loginResult.startedAtMs >= Math.max(checkSinceMs, loginSinceMs, this.changedAtMs);
     return recent && !this.isOutdated(generation);
   }
 
@@ -108,7 +108,7 @@ export class Logins {
   }
 
   doubt(): void {
-    this.changedAtMs = this.pool.host.now();
+    this.changedAtMs = this.pool.runtime.now();
   }
 
   /** Another worker has vouched for a client that arrived here, by a check that began at `checkedAtMs`. */
@@ -128,7 +128,7 @@ export class Logins {
 
   /** `done` is not called for a server that is lost. */
   check(server: Server, done: () => void): void {
-    const startedAtMs = this.pool.host.now();
+    const startedAtMs = this.pool.runtime.now();
     this.reader.read(server, false, (reading) => {
       if (server.failure !== undefined) return;
       // A reload may have changed pg_hba.conf, or what clients are greeted with.
@@ -164,10 +164,10 @@ export class Logins {
 
   /** Takes note of a server that is ready, and returns whether it may be used. */
   onOpened(server: Server): boolean {
-    const { generation, greeting } = server;
+    const { generation, loginResult } = server;
     const reading = this.readings.get(server) as LoginReading;
-    const host = this.note(server, reading, greeting.startedAtMs);
-    const overtaken = greeting.startedAtMs < this.changedAtMs;
+    const host = this.note(server, reading, loginResult.startedAtMs);
+    const overtaken = loginResult.startedAtMs < this.changedAtMs;
     if (overtaken && this.isOutdated(generation)) {
       // It has told of a change, but may have logged in just before it.
       server.close('it logged in while its role or defaults were changing');
@@ -185,16 +185,16 @@ export class Logins {
     if (this.current?.key !== generation?.key || this.current?.cluster !== generation?.cluster)
       this.current = generation;
     this.triggers = server.starting !== undefined;
-    this.provenAtMs = Math.max(this.provenAtMs, greeting.startedAtMs);
+    this.provenAtMs = Math.max(this.provenAtMs, loginResult.startedAtMs);
     return true;
   }
 
   dispose(): void {
-    this.account.close();
+    this.counters.close();
   }
 
   private note(server: Server, reading: LoginReading, startedAtMs: number): { loadedAt?: string } {
-    const { route } = server.greeting;
+    const { route } = server.loginResult;
     const address = `${formatAddress(route)} ${route.ip}`;
     if (this.hosts.size >= MAX_HOSTS && !this.hosts.has(address)) this.hosts.clear();
     const host = this.hosts.get(address) ?? { stamp: reading.stamp };
@@ -207,10 +207,10 @@ export class Logins {
     return host;
   }
 
-  private generationOf({ greeting }: Server, reading: LoginReading): Generation {
+  private generationOf({ loginResult }: Server, reading: LoginReading): Generation {
     const { role, superuser, defaults } = reading;
     const key = [role, superuser, defaults?.key].join('\0');
-    const cluster = reading.cluster || (this.pool.spec.destination.hosts ? greeting.route.host : '');
+    const cluster = reading.cluster || (this.pool.spec.destination.hosts ? loginResult.route.host : '');
     if (this.current?.key === key && this.current.cluster === cluster) return this.current;
     return { key, cluster, role, defaults, resetValues: Settings.NONE };
   }

@@ -3,12 +3,12 @@
  * one, it is put on the server under the client's name; afterwards, what SQL removed is forgotten.
  */
 
-import type { Facts } from '../session/facts.js';
+import type { SessionState } from '../session/facts.js';
 import { type Analysis, Effect } from '../sql/analysis.js';
 import { NO_PARAMETER_TYPES, writeDescribe, writeParse } from '../wire/frontend.js';
 import { Frontend, isAscii, Status, Target } from '../wire/protocol.js';
 import type { Deallocations } from '../wire/rich.js';
-import { close, interject, sync } from './exchange.js';
+import { close, injectStatement, sync } from './exchange.js';
 import type { Link } from './link.js';
 import { reparse } from './reparse.js';
 import type { Server } from './server.js';
@@ -17,17 +17,17 @@ import { CANARY_NAME, OWN_NAME } from './server-statements.js';
 /** Closes what an earlier client left under its own names. Those are ASCII, so a Close cannot fail. */
 export function closeForeignNatives(server: Server): void {
   const { statements } = server;
-  for (const name of statements.natives.keys()) close(server, Target.Statement, name, 'errors');
-  statements.natives.clear();
-  statements.nativesForeign = false;
+  for (const name of statements.clientNamed.keys()) close(server, Target.Statement, name, 'errors');
+  statements.clientNamed.clear();
+  statements.clientNamedForeign = false;
 }
 
 /** Makes the name of one of the client's statements be taken on the server. */
 export function occupyName({ server }: Link, name: string): void {
-  const { natives } = server.statements;
-  if (natives.has(name)) return;
-  natives.set(name, 'blank');
-  parseEmpty(server, name, () => natives.delete(name));
+  const { clientNamed } = server.statements;
+  if (clientNamed.has(name)) return;
+  clientNamed.set(name, 'blank');
+  parseEmpty(server, name, () => clientNamed.delete(name));
 }
 
 /**
@@ -35,10 +35,12 @@ export function occupyName({ server }: Link, name: string): void {
  * fail as it would for the client's own. DEALLOCATE ALL removes a `shared` statement too, which then says so itself.
  */
 export function checkNotDeallocated(server: Server, name: string, shared: boolean): void {
-  const { natives, hasCanary } = server.statements;
-  if (!natives.has(name) && (shared || !hasCanary)) return;
-  writeDescribe(server.out, Target.Statement, natives.has(name) ? name : CANARY_NAME);
-  server.owed.push(Frontend.Describe, 'errors', { onError: (error) => error.replaceAll(CANARY_NAME, name) });
+  const { clientNamed, hasCanary } = server.statements;
+  if (!clientNamed.has(name) && (shared || !hasCanary)) return;
+  writeDescribe(server.out, Target.Statement, clientNamed.has(name) ? name : CANARY_NAME);
+  server.pending.push(Frontend.Describe, 'errors', {
+    onError: (error) => error.replaceAll(CANARY_NAME, name),
+  });
 }
 
 export function touchesNamespace(analysis: Analysis): boolean {
@@ -60,7 +62,7 @@ export function prepareNamespace(link: Link, analysis: Analysis): void {
   }
   if (analysis.listsPrepared) {
     for (const [name] of session.statements.entries()) {
-      if (server.status === Status.Failed || statements.natives.get(name) === 'broken')
+      if (server.status === Status.Failed || statements.clientNamed.get(name) === 'broken')
         occupyName(link, name);
       else copyStatement(link, name);
     }
@@ -79,31 +81,31 @@ export function prepareNamespace(link: Link, analysis: Analysis): void {
  */
 export function publishStatements(link: Link, { listsPrepared, preparedUses }: Analysis): boolean {
   const { server, session } = link;
-  const { natives } = server.statements;
+  const { clientNamed } = server.statements;
   const inBlock = server.status === Status.InTransaction && listsPrepared;
-  if ((server.status !== Status.Idle && !inBlock) || server.owed.awaitsReady || link.segmentOpen)
+  if ((server.status !== Status.Idle && !inBlock) || server.pending.awaitsReady || link.segmentOpen)
     return false;
   const executed = preparedUses.filter(({ verb }) => verb === 'execute').map(({ name }) => name);
   const missing = [...session.statements.entries()].filter(
-    ([name]) => (listsPrepared || executed.includes(name)) && (natives.get(name) ?? 'blank') === 'blank',
+    ([name]) => (listsPrepared || executed.includes(name)) && (clientNamed.get(name) ?? 'blank') === 'blank',
   );
   const savepoint = (verb: string): void => {
-    interject(server, `${verb} ${OWN_NAME}`, undefined, 'pooler');
+    injectStatement(server, `${verb} ${OWN_NAME}`, undefined, 'pooler');
     sync(server, 'pooler');
   };
   if (missing.length === 0) return false;
   if (inBlock) savepoint('SAVEPOINT');
   for (const [name, statement] of missing) {
-    if (natives.has(name)) close(server, Target.Statement, name, 'pooler');
-    natives.set(name, 'copy');
+    if (clientNamed.has(name)) close(server, Target.Statement, name, 'pooler');
+    clientNamed.set(name, 'copy');
     reparse(link, name, statement, {
-      audience: 'pooler',
-      watcher: {
+      replyTo: 'pooler',
+      handler: {
         onSettled: (outcome) => {
           if (outcome === 'done' || server.failure !== undefined) return;
-          natives.set(name, 'broken');
+          clientNamed.set(name, 'broken');
           writeParse(server.out, name, '', NO_PARAMETER_TYPES);
-          server.owed.push(Frontend.Parse, 'pooler');
+          server.pending.push(Frontend.Parse, 'pooler');
           sync(server, 'pooler');
         },
       },
@@ -131,7 +133,7 @@ export function watchDeallocations({ server, session }: Link, analysis: Analysis
     const name = tag === 'DEALLOCATE' ? targets.shift()?.name : undefined;
     if (name !== undefined) {
       session.statements.delete(name);
-      server.statements.natives.delete(name);
+      server.statements.clientNamed.delete(name);
     } else if (tag === 'DEALLOCATE ALL' || tag === 'DISCARD ALL') {
       session.statements.clear();
       server.statements.clear();
@@ -141,36 +143,36 @@ export function watchDeallocations({ server, session }: Link, analysis: Analysis
 
 /** Forgets the statements that the module saw SQL deallocate in the segment that has just ended. */
 export function forgetDeallocated({ server, session }: Link, { all, names }: Deallocations): void {
-  const { natives, shared, parsedAhead } = server.statements;
+  const { clientNamed, shared, parsedAhead } = server.statements;
   const respelled = server.reported.get('client_encoding') !== server.reported.get('server_encoding');
   for (const [name] of [...session.statements.entries()]) {
-    if ((parsedAhead.get(name) ?? -1) >= server.owed.oldestSegment) continue;
+    if ((parsedAhead.get(name) ?? -1) >= server.pending.oldestSegment) continue;
     // The client's own Parse, if it is not listed, came after the DEALLOCATE.
-    const parsedSince = natives.get(name) === 'original' && (!respelled || isAscii(name));
+    const parsedSince = clientNamed.get(name) === 'original' && (!respelled || isAscii(name));
     if (!names.has(name) && (parsedSince || !all)) continue;
     session.statements.delete(name);
-    if (names.has(name)) natives.delete(name);
+    if (names.has(name)) clientNamed.delete(name);
   }
   for (const [key, { name }] of shared) if (names.has(name)) shared.delete(key);
   if (names.has(CANARY_NAME)) server.statements.hasCanary = false;
 }
 
 /** Forgets the statements that a probe did not find, because a function has deallocated them. */
-export function reconcileNamespace({ server, session }: Link, { statementNames }: Facts): void {
+export function reconcileNamespace({ server, session }: Link, { statementNames }: SessionState): void {
   if (statementNames === undefined) return;
   const { statements } = server;
   const allRemoved = statements.hasCanary && !statementNames.has(CANARY_NAME);
   for (const [name] of [...session.statements.entries()]) {
     // The server lists names in its own encoding, which may spell others differently.
-    const comparable = statements.natives.has(name) && isAscii(name);
+    const comparable = statements.clientNamed.has(name) && isAscii(name);
     if (statementNames.has(name) || !(allRemoved || comparable)) continue;
     session.statements.delete(name);
-    statements.natives.delete(name);
+    statements.clientNamed.delete(name);
   }
   if (!allRemoved) return;
   statements.hasCanary = false;
   // Some may have been parsed since.
-  for (const { name } of statements.shared.values()) statements.natives.set(name, 'blank');
+  for (const { name } of statements.shared.values()) statements.clientNamed.set(name, 'blank');
   statements.shared.clear();
 }
 
@@ -180,16 +182,16 @@ function mayDeallocateUnseen(analysis: Analysis): boolean {
 
 function copyStatement(link: Link, name: string): void {
   const { server, session } = link;
-  const { natives } = server.statements;
+  const { clientNamed } = server.statements;
   const statement = session.statements.get(name);
-  const native = natives.get(name);
+  const native = clientNamed.get(name);
   if (statement === undefined || native === 'original' || native === 'copy') return;
   if (native !== undefined) {
-    const watcher = server.journal.record(() => natives.set(name, native));
-    close(server, Target.Statement, name, 'errors', watcher);
+    const handler = server.journal.record(() => clientNamed.set(name, native));
+    close(server, Target.Statement, name, 'errors', handler);
   }
-  natives.set(name, 'copy');
-  reparse(link, name, statement, { watcher: server.journal.record(() => natives.delete(name)) });
+  clientNamed.set(name, 'copy');
+  reparse(link, name, statement, { handler: server.journal.record(() => clientNamed.delete(name)) });
 }
 
 /**
@@ -199,8 +201,8 @@ function copyStatement(link: Link, name: string): void {
 export function closePoolersStatements(server: Server): void {
   const { statements, journal } = server;
   for (const [key, statement] of statements.shared) {
-    const watcher = journal.record(() => statements.shared.set(key, statement));
-    close(server, Target.Statement, statement.name, 'errors', watcher);
+    const handler = journal.record(() => statements.shared.set(key, statement));
+    close(server, Target.Statement, statement.name, 'errors', handler);
   }
   statements.shared.clear();
   if (!statements.hasCanary) return;
@@ -213,5 +215,5 @@ export function closePoolersStatements(server: Server): void {
 
 function parseEmpty(server: Server, name: string, undo: () => void): void {
   writeParse(server.out, name, '', NO_PARAMETER_TYPES);
-  server.owed.push(Frontend.Parse, 'errors', server.journal.record(undo));
+  server.pending.push(Frontend.Parse, 'errors', server.journal.record(undo));
 }

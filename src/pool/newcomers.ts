@@ -17,7 +17,7 @@ import { cleanUp } from './errands.js';
 import { type Given, personalize } from './greetings.js';
 import { packetFor } from './history.js';
 import type { Arrival } from './logins.js';
-import type { Borrower, Pool } from './pool.js';
+import type { Pool, Waiter } from './pool.js';
 import type { Server } from './server.js';
 import { isReplication } from './server-set.js';
 
@@ -30,7 +30,7 @@ const UNSHAREABLE = ErrorResponse.of(
   'a login trigger leaves state that cannot be undone, so only a new client can use a new server connection',
 );
 
-export interface Newcomer extends Borrower {
+export interface Newcomer extends Waiter {
   readonly session: Session;
   /** Unless it has been greeted. Without a greeting it must ask for a server. One that is not `sure` may be out of date. */
   welcome(greeting: Settings | undefined, sure: boolean): void;
@@ -72,15 +72,15 @@ export class Newcomers {
 
   /** Whether a server may be opened beyond the pool's size, so that none is closed for a login that is then refused. */
   get mayTry(): boolean {
-    const { logins, idle, clients, supply } = this.pool;
+    const { logins, idle, clients, connector } = this.pool;
     if (this.invited) return true;
-    const othersCount = clients > this.entries.size || supply.shared;
+    const othersCount = clients > this.entries.size || connector.shared;
     return (logins.inDoubt || (logins.triggers && this.size > 0)) && idle.size > 0 && othersCount;
   }
 
   enter(newcomer: Newcomer, word?: Word): void {
-    const { logins, greetings, host } = this.pool;
-    const entry = { ...logins.arrive(), atMs: host.now(), hearsay: word?.greeting };
+    const { logins, greetings, runtime } = this.pool;
+    const entry = { ...logins.arrive(), atMs: runtime.now(), hearsay: word?.greeting };
     this.invited ||= word?.worthTrying === true;
     if (
       word?.generation !== undefined &&
@@ -101,11 +101,11 @@ export class Newcomers {
   }
 
   /** Whether a new server could serve this waiter, and nothing that is under way will let it in first. */
-  mayOpenFor(waiter: Borrower): boolean {
-    const { servers, supply, logins, spec } = this.pool;
+  mayOpenFor(waiter: Waiter): boolean {
+    const { servers, connector, logins, spec } = this.pool;
     const { generation } = waiter.session;
     if (generation !== undefined) return spec.standby || !logins.isOutdated(generation);
-    return this.checking === undefined && (servers.opening.size === 0 || supply.allowance.room > 0);
+    return this.checking === undefined && (servers.opening.size === 0 || connector.connectionLimits.room > 0);
   }
 
   /** Checks on a server that no one is using, if a newcomer waits for that. Returns whether it has taken the server. */
@@ -145,7 +145,7 @@ export class Newcomers {
       if (this.entries.size === 0) pool.refuse(UNSHAREABLE, server.login);
       server.close(UNSHAREABLE.message);
     } else {
-      cleanUp(server, () => pool.handover.offer(server));
+      cleanUp(server, () => pool.checkIn.offer(server));
     }
     return false;
   }
@@ -153,9 +153,9 @@ export class Newcomers {
   /** Turns away those whose login this one stood for. Returns whether that is all that there is to do. */
   onRefused(login: Settings, error: ErrorResponse): boolean {
     const { pool } = this;
-    const { logins, idle, supply } = pool;
+    const { logins, idle, connector } = pool;
     const full = error.code === SqlState.TooManyConnections && !logins.closed;
-    const waiting = [...this.entries].filter(([{ ticket }]) => ticket.queued);
+    const waiting = [...this.entries].filter(([{ waitNode }]) => waitNode.queued);
     this.invited = false;
     if (waiting.length === 0 || pool.gate?.isPassing(error)) return false;
     if (error.field('W') !== undefined && !logins.triggers) {
@@ -165,7 +165,7 @@ export class Newcomers {
       return true;
     }
     if (full && idle.oldest !== undefined) {
-      supply.holdOff();
+      connector.holdOff();
       idle.oldest.close('making room for a new client to log in');
       return true;
     }
@@ -179,7 +179,7 @@ export class Newcomers {
   onServerGone(server: Server): void {
     if (server !== this.checking) return;
     // Whoever closed it may be in the midst of the queue.
-    this.pool.host.defer(() => this.endCheck());
+    this.pool.runtime.defer(() => this.endCheck());
   }
 
   /** To be called when more has become known. */
@@ -196,8 +196,8 @@ export class Newcomers {
 
   /** For another worker's new client. */
   giveWord(given: Given, done: (word: Word) => void): void {
-    const { logins, greetings, idle, host } = this.pool;
-    const askedAtMs = host.now();
+    const { logins, greetings, idle, runtime } = this.pool;
+    const askedAtMs = runtime.now();
     const arrival = logins.arrive();
     const answer = (): void =>
       done({
@@ -230,7 +230,7 @@ export class Newcomers {
     if (model !== undefined || logins.vouchesFor(entry)) {
       this.entries.delete(newcomer);
       session.begin(logins.current, model?.starting?.settings);
-      if (model !== undefined && model.baseline.size === 0) greeting = model.greeting.reported;
+      if (model !== undefined && model.baseline.size === 0) greeting = model.loginResult.reported;
       sure = model === undefined ? known !== undefined : model.baseline.size === 0;
     } else if (this.awaitsCheck(entry) && this.checkOnIdle()) {
       return;
@@ -240,9 +240,9 @@ export class Newcomers {
 
   /** A login does not wait for other clients' transactions, if there is anything to greet it with. */
   private canWait({ atMs }: Entry): boolean {
-    const { idle, servers, spare, host } = this.pool;
+    const { idle, servers, spare, runtime } = this.pool;
     if (idle.size + servers.opening.size + servers.closingCount > 0) return true;
-    return (spare > 0 || this.invited) && host.now() - atMs < PLACE_WAIT_MS;
+    return (spare > 0 || this.invited) && runtime.now() - atMs < PLACE_WAIT_MS;
   }
 
   private startsFrom(server: Server, newcomer: Newcomer, entry: Entry): boolean {
@@ -265,14 +265,14 @@ export class Newcomers {
   }
 
   private startCheck(server: Server): void {
-    const { idle, logins, handover, nowMs } = this.pool;
+    const { idle, logins, checkIn, nowMs } = this.pool;
     this.checking = server;
     idle.checking.set(server, nowMs);
     logins.check(server, () => {
       idle.checking.delete(server);
       idle.add(server);
       this.endCheck();
-      if (idle.remove(server)) handover.offer(server);
+      if (idle.remove(server)) checkIn.offer(server);
     });
   }
 
@@ -284,5 +284,5 @@ export class Newcomers {
 }
 
 function givenBy({ session }: Newcomer): Given {
-  return { login: session.login, travelling: session.startup };
+  return { login: session.login, portable: session.startup };
 }

@@ -1,14 +1,14 @@
 import { ANY_EFFECT, type Analysis, Effect, type Shape } from '../sql/analysis.js';
-import type { Obstacle } from '../stats/counters.js';
+import type { NotBatchedReason } from '../stats/counters.js';
 import { Status } from '../wire/protocol.js';
 import type { Link } from './link.js';
 
 /** Why a statement that is about to be relayed is no plain read. The statement's own faults come first. */
-export function obstacleOf(
+export function notBatchedReason(
   { pool, server, session, segmentBound }: Link,
   shape: Shape,
   analysis: Analysis,
-): Obstacle | undefined {
+): NotBatchedReason | undefined {
   const { effects } = analysis;
   if (analysis.read === 'no') {
     if ((effects & ANY_EFFECT) === ANY_EFFECT) return 'reaches code or a catalog that is not known';
@@ -19,5 +19,5 @@ export function obstacleOf(
   if (pool.mode === 'session') return 'session mode';
   if (server.status !== Status.Idle) return server.home === pool ? 'in a transaction' : undefined;
   if (session.held !== 0) return 'its client is pinned';
-  return segmentBound || server.owed.awaitsReady ? 'pipelined' : undefined;
+  return segmentBound || server.pending.awaitsReady ? 'pipelined' : undefined;
 }

@@ -9,7 +9,7 @@ const MAX_SPARE_BUFFERS = 256;
 
 /** An outbox has a buffer only between a write and the next flush, so idle connections share these. */
 const spareBuffers: Buffer[] = [];
-const unflushed: Outbox[] = [];
+const unflushed: SendBuffer[] = [];
 let inTurn = false;
 
 /** Begins the handling of one event. What it writes is sent by `endTurn`, in one write for each channel. */
@@ -23,7 +23,7 @@ export function endTurn(): void {
 }
 
 /** What is waiting to be written to one channel. */
-export class Outbox extends MessageWriter {
+export class SendBuffer extends MessageWriter {
   /** Whether the channel has more than it can send at once. Its owner clears this when it drains. */
   backedUp = false;
   /** Counts what is sent. */

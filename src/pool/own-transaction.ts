@@ -107,7 +107,7 @@ class OwnTransaction {
   }
 
   private get mayTry(): boolean {
-    return this.server.failure === undefined && this.server.owed.empty;
+    return this.server.failure === undefined && this.server.pending.empty;
   }
 
   private tryInBlock(): void {

@@ -1,7 +1,7 @@
 import type { Frame } from '../wire/frame.js';
 import { Framer, type FrameSink } from '../wire/framer.js';
 import type { Channel, ChannelListener } from './host.js';
-import { beginTurn, endTurn, Outbox } from './outbox.js';
+import { beginTurn, endTurn, SendBuffer } from './outbox.js';
 
 /** Reading goes on behind a held message up to this much, which spares system calls and shows a hang-up. */
 const MAX_HELD_BYTES = 64 * 1024;
@@ -10,15 +10,15 @@ const MAX_HELD_BYTES = 64 * 1024;
 export const MAX_GATHERED_BYTES = 1024 * 1024;
 
 /** What clients and servers have in common: framing, back-pressure, and keeping a fault to themselves. */
-export abstract class Peer implements ChannelListener, FrameSink {
-  readonly out: Outbox;
+export abstract class Connection implements ChannelListener, FrameSink {
+  readonly out: SendBuffer;
   /** Where this peer's messages go. It is read from only as fast as its partner is written to. */
-  partner: Peer | undefined;
+  partner: Connection | undefined;
   protected readonly framer: Framer = new Framer(this);
   private paused = false;
 
   constructor(readonly channel: Channel) {
-    this.out = new Outbox(channel, () => this.partner?.regulate());
+    this.out = new SendBuffer(channel, () => this.partner?.regulate());
     channel.listener = this;
   }
 
@@ -71,7 +71,7 @@ export abstract class Peer implements ChannelListener, FrameSink {
     this.regulate();
   }
 
-  pair(partner: Peer): void {
+  pair(partner: Connection): void {
     this.partner = partner;
     partner.partner = this;
   }

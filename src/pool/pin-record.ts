@@ -50,7 +50,7 @@ export class PinRecord {
   update(reasons: readonly PinReason[] = NONE): void {
     const { pins } = this;
     if (reasons.length !== pins.length || pins.some(({ reason }, at) => reason !== reasons[at])) {
-      this.link.server.home.supply.allowance.quota.notePins(
+      this.link.server.home.connector.connectionLimits.sharedLimit.notePins(
         pins.map(({ reason }) => reason),
         reasons,
       );
@@ -60,7 +60,7 @@ export class PinRecord {
   }
 
   private begin(reason: PinReason): Pin {
-    const { meter, host } = this.link.pool;
+    const { meter, runtime } = this.link.pool;
     const able = this.suspects?.filter(({ effects }) => pinReasons(effects).includes(reason)) ?? [];
     // One that is seen to do it is more likely than one that might do anything.
     const culprit =
@@ -68,6 +68,6 @@ export class PinRecord {
       this.last;
     meter.pin(reason);
     culprit?.pin(reason);
-    return { reason, sinceMs: host.now(), statement: culprit?.text || undefined };
+    return { reason, sinceMs: runtime.now(), statement: culprit?.text || undefined };
   }
 }

@@ -22,7 +22,7 @@ import { failQuietly, flush, sync } from './exchange.js';
 import { type Candidate, describeTrace, misfit, spoils, startupNotIn, tracesInTheWay } from './history.js';
 import { loadLibraries, ownLibrariesRead } from './libraries.js';
 import type { Link } from './link.js';
-import type { Settlement } from './settlement.js';
+import type { TransactionEnd } from './settlement.js';
 
 /** 'held' is for a request that is to be tried again, on this server or on another. */
 export type Verdict = 'fits' | 'held' | ErrorResponse;
@@ -33,7 +33,7 @@ export class Placement {
 
   constructor(
     private readonly link: Link,
-    private readonly settlement: Settlement,
+    private readonly transactionEnd: TransactionEnd,
   ) {}
 
   /** `traces` are those of the analysis, with the names that a Bind gives. */
@@ -68,7 +68,7 @@ export class Placement {
     // The statement has an error of its own coming.
     if (
       server.status === Status.Failed &&
-      server.owed.empty &&
+      server.pending.empty &&
       !link.segmentBound &&
       !shape.controlsTransaction
     )
@@ -101,7 +101,7 @@ export class Placement {
     const { server, client, prologue, segmentOpen, segmentBound } = link;
     link.segmentBound = false;
     discardBeforeBegin(link);
-    if (!server.owed.empty) sync(server, 'pooler');
+    if (!server.pending.empty) sync(server, 'pooler');
     link.subscription?.lend();
     prologue.send(server, {
       onError: (error) => {
@@ -125,7 +125,7 @@ export class Placement {
     const { link } = this;
     const { server } = link;
     if (server.cancelsUnderWay > 0) return false;
-    if (server.owed.empty) return true;
+    if (server.pending.empty) return true;
     flush(server);
     link.draining = true;
     return false;
@@ -138,9 +138,9 @@ export class Placement {
     return (
       prologue.whole &&
       server.status !== Status.Failed &&
-      !this.settlement.pinned &&
-      !this.settlement.traces.inDoubt &&
-      session.suspicion.effects === 0 &&
+      !this.transactionEnd.pinned &&
+      !this.transactionEnd.traces.inDoubt &&
+      session.dirty.effects === 0 &&
       (effects & Effect.Ddl) === 0 &&
       held === 0 &&
       !server.facts?.settingsChanged
@@ -151,7 +151,7 @@ export class Placement {
     const { session, effects } = this.link;
     const need = session.history.needOf(this.movable ? withPossibleResets(traces) : traces, session.startup);
     // The temp schema may be of the client's own making, and too new to have been recorded.
-    if (((effects | session.suspicion.effects | session.held) & Effect.TempObjects) === 0) return need;
+    if (((effects | session.dirty.effects | session.held) & Effect.TempObjects) === 0) return need;
     return { ...need, absent: need.absent.filter((trace) => trace !== TEMP_SCHEMA) };
   }
 
@@ -163,7 +163,7 @@ export class Placement {
     traces: Traces | undefined,
   ): Precaution | undefined {
     const { server, session, pool, prologue } = this.link;
-    const { history, login, greeting } = server;
+    const { history, login, loginResult } = server;
     const { mayTakePrecaution, watchedTraces, watchedValues } = pool.replacements;
     if (history.traces.size === 0 && session.startup.size === 0) return undefined;
     if (shape.prologue || (shape.controlsTransaction && !shape.showsData)) return undefined;
@@ -177,7 +177,7 @@ export class Placement {
     const values: [string, string][] = [];
     for (const [name, value] of session.startup) {
       const harmless =
-        name === 'application_name' || value === (login.get(name) ?? greeting.reported.get(name));
+        name === 'application_name' || value === (login.get(name) ?? loginResult.reported.get(name));
       if (!harmless && (mayTakePrecaution || watchedValues.has(name))) values.push([name, value]);
     }
     if (found.length + values.length === 0) return undefined;
@@ -203,8 +203,8 @@ export class Placement {
     const release = (): void => server.home.release(server);
     const used = link.segmentOpen || opensBlock;
     this.placed = true;
-    this.settlement.traces.confirm();
-    this.settlement.detach();
+    this.transactionEnd.traces.confirm();
+    this.transactionEnd.detach();
     if (prologue.empty) link.segmentOpen = link.segmentBound = false;
     else Object.assign(link, { effects: effects & Effect.ParseContext, contextTainted, foldingChanged });
     client.requeue(need, opensBlock ? Status.InTransaction : Status.Idle);
@@ -220,7 +220,7 @@ export class Placement {
     const values = [...startupNotIn(server.login, candidate.need.startup)].filter(
       ([name, value]) =>
         (name !== 'application_name' || traces?.resetNames.includes(name)) &&
-        value !== (server.login.get(name) ?? server.greeting.reported.get(name)),
+        value !== (server.login.get(name) ?? server.loginResult.reported.get(name)),
     );
     const names = values.map(([name]) => name);
     const [trace] = found;
@@ -231,7 +231,7 @@ export class Placement {
       trace === undefined
         ? `It would see another reset value of ${names[0]} than the one that this session began with.`
         : `It would see ${describeTrace(trace)}, which another session left there.`;
-    const lasting = this.settlement.pinned || pool.mode === 'session';
+    const lasting = this.transactionEnd.pinned || pool.mode === 'session';
     return ErrorResponse.of(
       'ERROR',
       lasting ? SqlState.ObjectNotInPrerequisiteState : SqlState.SerializationFailure,

@@ -7,7 +7,7 @@ import { clipName } from '../stats/statistics.js';
 import { ErrorResponse, SqlState } from '../wire/error-response.js';
 import type { Pool } from './pool.js';
 import type { HostState } from './router.js';
-import type { Supply } from './supply.js';
+import type { Connector } from './supply.js';
 
 export interface PoolState {
   readonly database: string;
@@ -50,25 +50,25 @@ export function stateOf({
   waiters,
   servers,
   idle,
-  supply,
+  connector,
   router,
   clients,
   source,
-  host,
+  runtime,
 }: Pool): PoolState {
-  const nowMs = host.now();
+  const nowMs = runtime.now();
   return {
     database: spec.database,
     user: spec.destination.user,
     mode: spec.mode,
     // A pool without a limit has no use for more servers than there can be clients.
-    size: Number.isFinite(spec.limits.size) ? spec.limits.size : host.config.maxClientConn,
+    size: Number.isFinite(spec.limits.size) ? spec.limits.size : runtime.config.maxClientConn,
     clients,
     waiting: [...waiters].reduce((sum, { clients = 1 }) => sum + clients, 0),
     longestWaitMs: nowMs - (waiters.first?.sinceMs ?? nowMs),
     servers: servers.open.size,
     idle: idle.size,
-    ...supply.allowance.quota.pins(),
+    ...connector.connectionLimits.sharedLimit.pins(),
     facts: source,
     hosts: router.hosts(),
   };
@@ -127,11 +127,11 @@ function withCounts(state: PoolState, rows: readonly HostCounts[]): PoolStatus {
 }
 
 /** Tells a client that has waited in vain where the servers are. */
-export function timeoutError({ allowance: { quota }, refusal }: Supply): ErrorResponse {
-  const { pinned, pins } = quota.pins();
+export function timeoutError({ connectionLimits: { sharedLimit }, refusal }: Connector): ErrorResponse {
+  const { pinned, pins } = sharedLimit.pins();
   const causes = Object.entries(pins).map(([reason, count]) => `${count} by ${reason}`);
   const detail =
-    `${pinned} of ${quota.used} servers are pinned${pinned > 0 ? `: ${causes.join(', ')}` : ''}.` +
+    `${pinned} of ${sharedLimit.used} servers are pinned${pinned > 0 ? `: ${causes.join(', ')}` : ''}.` +
     (refusal === undefined ? '' : ` No more could be opened: ${refusal.message}`);
   return ErrorResponse.of('FATAL', SqlState.ProtocolViolation, 'query_wait_timeout', detail);
 }

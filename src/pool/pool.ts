@@ -2,34 +2,34 @@ import { formatAddress, type PoolMode } from '../config/config.js';
 import type { Settings } from '../session/settings.js';
 import type { Shape } from '../sql/analysis.js';
 import { PoolCell } from '../stats/counters.js';
-import type { Ledger } from '../stats/ledger.js';
+import type { StatementStats } from '../stats/ledger.js';
 import type { Meter } from '../stats/meter.js';
 import { type ErrorResponse, SqlState } from '../wire/error-response.js';
-import { Allowance } from './allowance.js';
+import { ConnectionLimits } from './allowance.js';
 import { terminate } from './backends/signal.js';
 import type { Catalog } from './catalog.js';
-import { Greetings } from './greetings.js';
-import { Handover } from './handover.js';
+import { ParameterStatusCache } from './greetings.js';
+import { CheckIn } from './handover.js';
 import { type Candidate, misfit, packetFor, suits } from './history.js';
-import type { Host } from './host.js';
+import type { Runtime } from './host.js';
 import { IdleServers } from './idle-servers.js';
-import { Hubs } from './listen/hubs.js';
+import { ListenConnections } from './listen/hubs.js';
 import { Logins } from './logins.js';
 import { Newcomers } from './newcomers.js';
 import type { PoolSpec } from './pool-spec.js';
 import { timeoutError } from './pool-status.js';
-import type { Quotas } from './quota.js';
+import type { SharedLimits } from './quota.js';
 import { Replacements } from './replacements.js';
 import { spent } from './retirement.js';
 import type { Gate, Router } from './router.js';
 import type { Server } from './server.js';
 import { isReplication, ServerSet, type ServerSetListener } from './server-set.js';
-import { Supply } from './supply.js';
+import { Connector } from './supply.js';
 import { VersionChecks } from './version-checks.js';
-import { type Ticket, WaitQueue } from './wait-queue.js';
+import { type WaitNode, WaitQueue } from './wait-queue.js';
 
-export interface Borrower extends Candidate {
-  readonly ticket: Ticket<Borrower>;
+export interface Waiter extends Candidate {
+  readonly waitNode: WaitNode<Waiter>;
   /** How many clients it stands for, if not one. */
   readonly clients?: number;
   onGranted(server: Server): void;
@@ -46,20 +46,20 @@ const LOGIN_DENIED = /^(?:28|3D|42501|55000)/;
 /** Decides who has which of the servers of one database and user. */
 export class Pool implements ServerSetListener {
   readonly servers: ServerSet;
-  readonly greetings = new Greetings();
+  readonly greetings = new ParameterStatusCache();
   readonly logins: Logins;
   readonly newcomers: Newcomers = new Newcomers(this);
   readonly mode: PoolMode;
   readonly router: Router;
-  readonly supply: Supply;
+  readonly connector: Connector;
   readonly meter: Meter;
-  readonly ledger: Ledger;
-  readonly handover: Handover = new Handover(this);
+  readonly statementStats: StatementStats;
+  readonly checkIn: CheckIn = new CheckIn(this);
   readonly replacements: Replacements = new Replacements(this);
-  readonly hubs: Hubs = new Hubs(this);
+  readonly listenConnections: ListenConnections = new ListenConnections(this);
   readonly versionChecks: VersionChecks = new VersionChecks(this);
   readonly idle = new IdleServers();
-  readonly waiters = new WaitQueue<Borrower>();
+  readonly waiters = new WaitQueue<Waiter>();
   gate: Gate | undefined;
   clients = 0;
   /** Whether it gives out no servers, and closes those that come back. */
@@ -84,22 +84,27 @@ export class Pool implements ServerSetListener {
   private surprises = 0;
 
   constructor(
-    readonly host: Host,
+    readonly runtime: Runtime,
     readonly spec: PoolSpec,
     readonly catalog: Catalog,
-    readonly quotas: Quotas,
+    readonly sharedLimits: SharedLimits,
     createRouter: (pool: Pool) => Router,
   ) {
     const { database, destination, standby } = spec;
     const role = standby ? 'replica' : 'primary';
-    this.servers = new ServerSet(host, destination, this);
+    this.servers = new ServerSet(runtime, destination, this);
     this.logins = new Logins(this);
-    this.supply = new Supply(this, new Allowance(quotas, spec), this.idle, this.waiters);
-    this.meter = host.statistics.meter(database, destination.user, role, host.config.databases.has(database));
+    this.connector = new Connector(this, new ConnectionLimits(sharedLimits, spec), this.idle, this.waiters);
+    this.meter = runtime.statistics.meter(
+      database,
+      destination.user,
+      role,
+      runtime.config.databases.has(database),
+    );
     this.meter.follow(formatAddress(destination.address));
-    this.ledger = host.statistics.ledger(database);
+    this.statementStats = runtime.statistics.ledger(database);
     this.mode = spec.mode;
-    this.nowMs = host.now();
+    this.nowMs = runtime.now();
     this.router = createRouter(this);
   }
 
@@ -109,12 +114,12 @@ export class Pool implements ServerSetListener {
 
   /** Whether a server that was given back would be put to use, here or elsewhere. */
   get inDemand(): boolean {
-    return this.hasWaiters || this.paused || this.supply.allowance.rivalry > 0;
+    return this.hasWaiters || this.paused || this.connector.connectionLimits.rivalry > 0;
   }
 
   /** How many more servers could be put to work without waiting for one to be given back. */
   get spare(): number {
-    return Math.max(0, this.idle.size + this.supply.allowance.room - this.waiters.size);
+    return Math.max(0, this.idle.size + this.connector.connectionLimits.room - this.waiters.size);
   }
 
   /** How many servers are in use, and how many more are waited for. */
@@ -129,7 +134,7 @@ export class Pool implements ServerSetListener {
 
   /** Whether a tick may be put off: it could only find a server that is too old, or one too few. */
   get resting(): boolean {
-    this.stirred &&= !this.quiet || this.hubs.size > 0 || this.router.standbys.length > 0;
+    this.stirred &&= !this.quiet || this.listenConnections.size > 0 || this.router.standbys.length > 0;
     return !this.stirred && this.surprises === this.catalog.surprises;
   }
 
@@ -140,31 +145,31 @@ export class Pool implements ServerSetListener {
   }
 
   /** Returns a server at once, or later calls the borrower. `again` is for one whose last server did not fit. */
-  acquire(borrower: Borrower, again = false): Server | undefined {
-    const { serverRoundRobin, serverCheckQuery, serverCheckDelayMs } = this.host.config;
-    const server = this.idle.take(borrower, serverRoundRobin);
+  acquire(waiter: Waiter, again = false): Server | undefined {
+    const { serverRoundRobin, serverCheckQuery, serverCheckDelayMs } = this.runtime.config;
+    const server = this.idle.take(waiter, serverRoundRobin);
     this.stirred = true;
     if (server !== undefined) {
       if (serverCheckQuery === undefined || this.nowMs - server.idleSinceMs < serverCheckDelayMs) {
-        this.countGrant(borrower);
+        this.countGrant(waiter);
         return server;
       }
       server.idleSinceMs = this.nowMs;
-      this.idle.check(server, serverCheckQuery, this.nowMs, () => this.handover.offer(server));
+      this.idle.check(server, serverCheckQuery, this.nowMs, () => this.checkIn.offer(server));
     }
-    if (again) this.waiters.unshift(borrower.ticket, this.host.now());
-    else this.waiters.push(borrower.ticket, this.host.now());
-    this.supply.provide();
+    if (again) this.waiters.unshift(waiter.waitNode, this.runtime.now());
+    else this.waiters.push(waiter.waitNode, this.runtime.now());
+    this.connector.provide();
     return undefined;
   }
 
-  countGrant({ clients = 1 }: Borrower): void {
+  countGrant({ clients = 1 }: Waiter): void {
     this.meter.add(PoolCell.Assignments, clients);
     this.replacements.onGranted(clients);
   }
 
-  withdraw(borrower: Borrower): void {
-    this.waiters.remove(borrower.ticket);
+  withdraw(waiter: Waiter): void {
+    this.waiters.remove(waiter.waitNode);
   }
 
   /** Takes back a server that owes nothing, is idle, and holds nothing of its last client's. */
@@ -175,31 +180,31 @@ export class Pool implements ServerSetListener {
     server.idleSinceMs = this.nowMs;
     const reason = spent(this, server);
     if (reason !== undefined) server.close(reason);
-    else if (!this.supply.yields(server)) this.handover.offer(server);
+    else if (!this.connector.yields(server)) this.checkIn.offer(server);
   }
 
   /** Turns away the waiters, or those of them that need a new server with these start-up parameters. */
   refuse(error: ErrorResponse, login?: Settings): void {
-    for (const borrower of [...this.waiters]) {
-      if (login !== undefined && (packetFor(borrower).key !== login.key || this.canServe(borrower))) continue;
-      this.withdraw(borrower);
-      borrower.onRefused(error);
+    for (const waiter of [...this.waiters]) {
+      if (login !== undefined && (packetFor(waiter).key !== login.key || this.canServe(waiter))) continue;
+      this.withdraw(waiter);
+      waiter.onRefused(error);
     }
   }
 
   tick(nowMs: number): void {
     this.stirred = true;
     this.surprises = this.catalog.surprises;
-    this.overfull = this.supply.allowance.room < 0;
+    this.overfull = this.connector.connectionLimits.room < 0;
     this.expireWaiters(nowMs);
     this.nowMs = nowMs;
     this.servers.tick(nowMs);
-    this.hubs.tick(nowMs);
-    this.handover.tendIdle();
+    this.listenConnections.tick(nowMs);
+    this.checkIn.tendIdle();
     this.review();
-    this.supply.tick(nowMs);
+    this.connector.tick(nowMs);
     if (this.servers.size === 0 && !this.hasWaiters) this.checkGreetings();
-    this.ledger.tick(nowMs);
+    this.statementStats.tick(nowMs);
   }
 
   /** Sees to the clients that wait on what is known of logins, or on servers of an earlier generation. */
@@ -211,39 +216,39 @@ export class Pool implements ServerSetListener {
     if (!this.spec.standby) this.tellOutdated();
     for (const server of idle.list()) {
       if ([...waiters].some((waiter) => suits(server, waiter)) && idle.remove(server))
-        this.handover.handOn(server);
+        this.checkIn.handOn(server);
     }
-    this.supply.provide();
+    this.connector.provide();
   }
 
   /** Replaces every server, each when it is next free. */
   reconnect(): void {
     this.servers.markStale();
-    this.supply.forgetFailure();
+    this.connector.forgetFailure();
     this.greetings.clear();
-    this.handover.tendIdle();
+    this.checkIn.tendIdle();
   }
 
   setPaused(paused: boolean): void {
     this.paused = paused;
-    this.supply.forgetFailure();
-    this.handover.tendIdle();
-    this.supply.provide();
+    this.connector.forgetFailure();
+    this.checkIn.tendIdle();
+    this.connector.provide();
   }
 
   /** Counts a statement that was a transaction by itself, and did not go through a relay. */
   countAlone(shape: Shape, elapsedMs: number): void {
-    this.ledger.of(shape).call(elapsedMs, false, this.spec.standby);
+    this.statementStats.of(shape).call(elapsedMs, false, this.spec.standby);
     this.meter.queries(1, elapsedMs);
     this.meter.transactions(1, elapsedMs);
   }
 
   /** Gives back its share of what the workers have in common. It must have no clients and no servers. */
   dispose(): void {
-    this.supply.allowance.close();
+    this.connector.connectionLimits.close();
     this.logins.dispose();
     this.meter.close();
-    this.ledger.close();
+    this.statementStats.close();
   }
 
   identify(server: Server, done: () => void): void {
@@ -263,40 +268,40 @@ export class Pool implements ServerSetListener {
     const source = server.facts === undefined ? 'probe' : 'module';
     const plain = !isReplication(server.login);
     if (plain && source !== this.source)
-      this.host.log.info({ ...this.servers.logFields(), source }, 'session facts');
+      this.runtime.log.info({ ...this.servers.logFields(), source }, 'session facts');
     if (plain) this.source = source;
     if (plain) this.hindered = server.hindered;
     if (plain && !server.login.has('idle_session_timeout'))
       this.idleSessionTimeout = server.origin.idleSessionTimeout;
-    this.supply.refusal = undefined;
+    this.connector.refusal = undefined;
     this.meter.add(PoolCell.ServersOpened);
     server.home = this;
     server.surprises = this.catalog.surprises;
     server.idleSinceMs = this.nowMs;
-    if (!plain) this.handover.handOn(server);
+    if (!plain) this.checkIn.handOn(server);
     else if (this.logins.onOpened(server)) this.putToUse(server);
   }
 
   onServerRefused(login: Settings, error: ErrorResponse): void {
-    this.host.log.warn({ ...this.servers.logFields(), cause: error.message }, 'could not open a server');
-    this.supply.refusal = error;
+    this.runtime.log.warn({ ...this.servers.logFields(), cause: error.message }, 'could not open a server');
+    this.connector.refusal = error;
     if (LOGIN_DENIED.test(error.code)) this.logins.doubt();
     if (this.newcomers.onRefused(login, error)) return;
-    if (error.code === SqlState.TooManyConnections && this.supply.makeDo()) return;
+    if (error.code === SqlState.TooManyConnections && this.connector.makeDo()) return;
     const open = [...this.servers.open].filter(({ generation }) => !this.logins.isOutdated(generation));
     const others = [...open.map((server) => server.login), ...this.servers.expected()];
     // A read that no open server of a replica fits is better off on the primary.
     const patient = !this.spec.standby || [...this.waiters].every((waiter) => this.canServe(waiter));
     if ((patient && others.some(({ key }) => key === login.key)) || this.gate?.isPassing(error)) {
-      this.supply.holdOff();
+      this.connector.holdOff();
       return;
     }
     // With no one to tell, nothing else would keep the next attempt from following at once.
-    if (this.hasWaiters) this.supply.allow();
-    else if (this.keepsMinimum && this.spec.limits.minSize > 0) this.supply.holdOff();
-    if (this.gate === undefined) this.supply.rememberFailure(login, error);
+    if (this.hasWaiters) this.connector.allow();
+    else if (this.keepsMinimum && this.spec.limits.minSize > 0) this.connector.holdOff();
+    if (this.gate === undefined) this.connector.rememberFailure(login, error);
     this.refuse(error, login);
-    if ([...this.waiters].some((waiter) => packetFor(waiter).key === login.key)) this.supply.holdOff();
+    if ([...this.waiters].some((waiter) => packetFor(waiter).key === login.key)) this.connector.holdOff();
   }
 
   onServerGone(server: Server): void {
@@ -304,59 +309,59 @@ export class Pool implements ServerSetListener {
     this.idle.remove(server);
     if (failure?.code === SqlState.AdminShutdown) {
       if (toldTo !== undefined) terminate(toldTo, failure);
-      else if (this.servers.open.size === 0) this.host.coordinator?.onSweep();
+      else if (this.servers.open.size === 0) this.runtime.coordinator?.onSweep();
     }
-    this.supply.settle();
+    this.connector.settle();
     this.newcomers.onServerGone(server);
     if (this.servers.open.size > 0) return;
     this.checkGreetings();
-    this.supply.allow();
+    this.connector.allow();
   }
 
   onRoom(): void {
-    this.supply.settle();
-    this.supply.provide();
+    this.connector.settle();
+    this.connector.provide();
   }
 
   private putToUse(server: Server): void {
-    this.supply.endTrial();
+    this.connector.endTrial();
     const free = this.newcomers.onOpened(server);
     this.newcomers.attend();
     this.tellOutdated();
-    if (free) this.handover.offer(server);
-    if (this.hasWaiters && this.idle.size + this.newcomers.size > 0) this.host.defer(() => this.review());
+    if (free) this.checkIn.offer(server);
+    if (this.hasWaiters && this.idle.size + this.newcomers.size > 0) this.runtime.defer(() => this.review());
   }
 
-  private canServe(borrower: Borrower): boolean {
+  private canServe(waiter: Waiter): boolean {
     return [...this.servers.open].some(
-      (server) => !server.closeNeeded && misfit(server, borrower) === undefined,
+      (server) => !server.closeNeeded && misfit(server, waiter) === undefined,
     );
   }
 
   private tellOutdated(): void {
     for (const waiter of [...this.waiters]) {
-      if (waiter.ticket.queued && this.logins.isOutdated(waiter.session.generation)) waiter.onOutdated?.();
+      if (waiter.waitNode.queued && this.logins.isOutdated(waiter.session.generation)) waiter.onOutdated?.();
     }
   }
 
   /** With no server to vouch for them, here or on another worker, greetings would welcome clients to a database that may be down. */
   private checkGreetings(): void {
-    if (!this.supply.shared) this.greetings.clear();
+    if (!this.connector.shared) this.greetings.clear();
   }
 
   private expireWaiters(nowMs: number): void {
-    const { queryWaitTimeoutMs, queryWaitNotifyMs } = this.host.config;
-    for (let ticket = this.waiters.first; ticket !== undefined; ticket = this.waiters.first) {
-      if (queryWaitTimeoutMs === 0 || nowMs - ticket.sinceMs < queryWaitTimeoutMs) break;
-      this.waiters.remove(ticket);
-      this.meter.waits(ticket.item.clients ?? 1, nowMs - ticket.sinceMs);
-      ticket.item.onRefused(timeoutError(this.supply));
+    const { queryWaitTimeoutMs, queryWaitNotifyMs } = this.runtime.config;
+    for (let waitNode = this.waiters.first; waitNode !== undefined; waitNode = this.waiters.first) {
+      if (queryWaitTimeoutMs === 0 || nowMs - waitNode.sinceMs < queryWaitTimeoutMs) break;
+      this.waiters.remove(waitNode);
+      this.meter.waits(waitNode.item.clients ?? 1, nowMs - waitNode.sinceMs);
+      waitNode.item.onRefused(timeoutError(this.connector));
     }
     if (queryWaitNotifyMs === 0) return;
-    for (const borrower of this.waiters) {
-      const dueAtMs = borrower.ticket.sinceMs + queryWaitNotifyMs;
+    for (const waiter of this.waiters) {
+      const dueAtMs = waiter.waitNode.sinceMs + queryWaitNotifyMs;
       if (dueAtMs > nowMs) break;
-      if (dueAtMs > this.nowMs) borrower.onKeptWaiting?.();
+      if (dueAtMs > this.nowMs) waiter.onKeptWaiting?.();
     }
   }
 }

@@ -3,10 +3,10 @@ import { type Credentials, credentialsFromSecret } from '../auth/credentials.js'
 import type { DatabaseConfig } from '../config/config.js';
 import { Refusal, SqlState } from '../wire/error-response.js';
 import { Catalog } from './catalog.js';
-import type { Host } from './host.js';
+import type { Runtime } from './host.js';
 import { Pool } from './pool.js';
 import { entryOf, type PoolSpec, specOf } from './pool-spec.js';
-import { Quotas } from './quota.js';
+import { SharedLimits } from './quota.js';
 import type { Router } from './router.js';
 
 /** Enough for several workers to make a pool with the most replicas at the same moment. */
@@ -19,7 +19,7 @@ const NO_CREDENTIALS: Credentials = { kind: 'none' };
 
 /** Every pool. One is made when a client first asks for it, and goes when it has no clients and no servers. */
 export class Pools {
-  readonly quotas: Quotas;
+  readonly sharedLimits: SharedLimits;
   /** Those that have been replaced are among these too, until they are empty. */
   private readonly pools = new Set<Pool>();
   private readonly current = new Map<string, Pool>();
@@ -29,16 +29,16 @@ export class Pools {
   private ticks = 0;
 
   constructor(
-    private readonly host: Host,
+    private readonly runtime: Runtime,
     private readonly createRouter: (pool: Pool) => Router,
   ) {
-    this.quotas = new Quotas(host.accounts);
+    this.sharedLimits = new SharedLimits(runtime.counterTable);
   }
 
   get empty(): boolean {
     return [...this.pools].every(
-      ({ servers, hubs, router }) =>
-        router.connections === 0 && [servers, ...hubs.sets].every(({ size }) => size === 0),
+      ({ servers, listenConnections, router }) =>
+        router.connections === 0 && [servers, ...listenConnections.sets].every(({ size }) => size === 0),
     );
   }
 
@@ -56,15 +56,15 @@ export class Pools {
 
   /** Makes none. */
   find(database: string, user: string): Pool | undefined {
-    return this.current.get(keyOf(database, entryOf(this.host.config, database)?.user ?? user));
+    return this.current.get(keyOf(database, entryOf(this.runtime.config, database)?.user ?? user));
   }
 
   /** `credentials` are those with which the client has just proved to be `user`. */
   get(database: string, user: string, credentials: Credentials = NO_CREDENTIALS): Pool {
-    const entry = entryOf(this.host.config, database);
+    const entry = entryOf(this.runtime.config, database);
     if (entry === undefined) throw new Refusal(SqlState.InvalidCatalogName, `no such database: ${database}`);
     const pool =
-      this.find(database, user) ?? this.create(specOf(this.host.config, entry, database, user), entry);
+      this.find(database, user) ?? this.create(specOf(this.runtime.config, entry, database, user), entry);
     if (entry.password === undefined && pool.spec.destination.user === user && credentials.kind !== 'none')
       pool.servers.credentials = credentials;
     return pool;
@@ -72,7 +72,7 @@ export class Pools {
 
   /** The pool of this very user, even where the database's clients all become another. */
   ofUser(database: string, user: string): Pool | undefined {
-    const entry = entryOf(this.host.config, database);
+    const entry = entryOf(this.runtime.config, database);
     if (entry === undefined) return undefined;
     const own =
       entry.user === undefined || entry.user === user
@@ -80,7 +80,7 @@ export class Pools {
         : { ...entry, user: undefined, password: undefined };
     return (
       this.current.get(keyOf(database, user)) ??
-      this.create(specOf(this.host.config, own, database, user), own)
+      this.create(specOf(this.runtime.config, own, database, user), own)
     );
   }
 
@@ -95,7 +95,7 @@ export class Pools {
 
   /** To be called when the host's configuration has changed, and when a database is paused or resumed. */
   review(isPaused: (database: string) => boolean): void {
-    const { config } = this.host;
+    const { config } = this.runtime;
     this.isPaused = isPaused;
     for (const pool of [...this.pools]) {
       const { database, destination, limits } = pool.spec;
@@ -112,8 +112,8 @@ export class Pools {
 
   /** Makes the pools that keep min_pool_size with no client. */
   openMinimums(): void {
-    const { config, accounts } = this.host;
-    if (accounts.worker !== 0) return;
+    const { config, counterTable } = this.runtime;
+    if (counterTable.worker !== 0) return;
     for (const [database, { user, minPoolSize = config.minPoolSize }] of config.databases) {
       if (user !== undefined && minPoolSize > 0 && database !== '*') this.get(database, user);
     }
@@ -121,7 +121,7 @@ export class Pools {
 
   /** Another worker or pool may want a server's place. */
   onNudge(): void {
-    for (const { supply } of this.all()) supply.offerIdle();
+    for (const { connector } of this.all()) connector.offerIdle();
   }
 
   tick(nowMs: number): void {
@@ -150,7 +150,7 @@ export class Pools {
     for (const pool of this.pools) {
       pool.paused = true;
       pool.router.close(reason);
-      pool.hubs.dropAll(reason);
+      pool.listenConnections.dropAll(reason);
       pool.servers.closeAll(reason);
     }
   }
@@ -161,21 +161,21 @@ export class Pools {
     this.current.delete(keyOf(pool.spec.database, pool.spec.destination.user));
     for (const each of [pool, ...pool.router.standbys]) {
       each.retired = true;
-      each.hubs.dropAll('its database has been reconfigured');
+      each.listenConnections.dropAll('its database has been reconfigured');
       each.reconnect();
     }
   }
 
   private create(spec: PoolSpec, entry: DatabaseConfig): Pool {
-    const { host } = this;
+    const { runtime } = this;
     const { address, hosts = [address.host], database, user } = spec.destination;
     const key = [hosts.join(), address.port, database].join('\0');
-    if (host.accounts.free < SPARE_ACCOUNTS)
+    if (runtime.counterTable.free < SPARE_ACCOUNTS)
       throw new Refusal(SqlState.TooManyConnections, 'no more pools can be opened');
     const catalog =
-      this.catalogs.get(key) ?? new Catalog(host, database, host.accounts.open(['catalog', key]));
+      this.catalogs.get(key) ?? new Catalog(runtime, database, runtime.counterTable.open(['catalog', key]));
     this.catalogs.set(key, catalog);
-    const pool = new Pool(host, spec, catalog, this.quotas, this.createRouter);
+    const pool = new Pool(runtime, spec, catalog, this.sharedLimits, this.createRouter);
     for (const each of [pool, ...pool.router.standbys]) each.paused = this.isPaused(spec.database);
     this.giveCredentials(pool, entry);
     this.pools.add(pool);
@@ -185,7 +185,7 @@ export class Pools {
 
   /** Keeps what was learned from a client's login, where the configuration has nothing better. */
   private giveCredentials({ servers, spec }: Pool, { password }: DatabaseConfig): void {
-    const known = credentialsFromSecret(password ?? this.host.config.secrets.get(spec.destination.user));
+    const known = credentialsFromSecret(password ?? this.runtime.config.secrets.get(spec.destination.user));
     const weaker = known.kind === 'none' || (known.kind === 'md5' && servers.credentials.kind === 'password');
     if (password !== undefined || !weaker) servers.credentials = known;
   }
@@ -205,11 +205,11 @@ function keyOf(database: string, serverUser: string): string {
 }
 
 function isNeeded(pool: Pool): boolean {
-  const { clients, servers, hasWaiters, supply, keepsMinimum, spec } = pool;
+  const { clients, servers, hasWaiters, connector, keepsMinimum, spec } = pool;
   return (
-    clients + servers.size + pool.hubs.size > 0 ||
+    clients + servers.size + pool.listenConnections.size > 0 ||
     hasWaiters ||
-    supply.failing ||
+    connector.failing ||
     (keepsMinimum && spec.limits.minSize > 0)
   );
 }

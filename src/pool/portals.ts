@@ -7,7 +7,7 @@ import type { Frame } from '../wire/frame.js';
 import { Backend } from '../wire/protocol.js';
 import type { Link } from './link.js';
 import { watchDeallocations } from './namespace.js';
-import type { Watcher } from './reply-queue.js';
+import type { ReplyHandler } from './reply-queue.js';
 
 /** Of one transaction. A portal keeps its statement, which its client may have closed. */
 const MAX_FOLLOWED_PORTALS = 1_000;
@@ -73,7 +73,12 @@ export function reportsOn({ session }: Link, shape: Shape): boolean {
 }
 
 /** `text` is needed only where `reportsOn` holds. */
-export function watchTags(link: Link, shape: Shape, analysis: Analysis, text: string): Watcher | undefined {
+export function watchTags(
+  link: Link,
+  shape: Shape,
+  analysis: Analysis,
+  text: string,
+): ReplyHandler | undefined {
   const twoPhase = reportsOn(link, shape) ? link.client.reporter?.watchTwoPhase(text) : undefined;
   const deallocations = mayDeallocate(shape, analysis) ? watchDeallocations(link, analysis) : undefined;
   if (twoPhase === undefined && deallocations === undefined) return undefined;

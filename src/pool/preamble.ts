@@ -3,7 +3,7 @@ import { type Analysis, Effect, type Shape } from '../sql/analysis.js';
 import type { Frame } from '../wire/frame.js';
 import { Frontend, Status } from '../wire/protocol.js';
 import { discard, discardsBefore } from './discards.js';
-import { fail, flush, interject, sync } from './exchange.js';
+import { fail, flush, injectStatement, sync } from './exchange.js';
 import type { Link } from './link.js';
 import {
   closePoolersStatements,
@@ -13,7 +13,7 @@ import {
   touchesNamespace,
 } from './namespace.js';
 import type { Placement } from './placement.js';
-import type { Settlement } from './settlement.js';
+import type { TransactionEnd } from './settlement.js';
 
 /** Does what must come before a client's statement. Where a method returns false, the request is held and tried again. */
 export class Preamble {
@@ -24,7 +24,7 @@ export class Preamble {
 
   constructor(
     private readonly link: Link,
-    private readonly settlement: Settlement,
+    private readonly transactionEnd: TransactionEnd,
     private readonly placement: Placement,
   ) {}
 
@@ -80,7 +80,7 @@ export class Preamble {
     // A portal that was never executed would end with the Query's transaction, unless that becomes a block.
     const keepsPortals = link.work.portals && shape.controlsTransaction && !shape.showsData;
     if (!keepsPortals && !this.clearInterjections(true)) return false;
-    if (this.preparedSegment === link.server.owed.segment) this.syncOwedOnError = link.draining = true;
+    if (this.preparedSegment === link.server.pending.segment) this.syncOwedOnError = link.draining = true;
     link.server.stale ||= this.mayStrandTransaction();
     return true;
   }
@@ -88,7 +88,7 @@ export class Preamble {
   /** A request is dropped after an error. If that was the pooler's, its Query is still owed a ReadyForQuery. */
   onSkipped(): void {
     const { link } = this;
-    if (this.preparedSegment !== link.server.owed.segment) return;
+    if (this.preparedSegment !== link.server.pending.segment) return;
     link.unnamed = link.server.statements.unnamed = undefined;
     sync(link.server, 'client');
     link.endSegment();
@@ -97,12 +97,12 @@ export class Preamble {
   /** What must happen before the first message that carries a statement, while no segment is open. */
   private admit(shape: Shape, analysis: Analysis): boolean {
     const { link } = this;
-    if (shape.listens && this.settlement.makeRoomForHub()) return false;
+    if (shape.listens && this.transactionEnd.makeRoomForHub()) return false;
     // PDO may deallocate an INSERT before it asks for the id.
     const sparesSequences = analysis.namesSequenceRead || onlyDeallocates(analysis);
     const renewsLinger = (analysis.effects & Effect.SequenceWrite) !== 0;
-    if ((renewsLinger || !sparesSequences) && this.settlement.yieldServer(sparesSequences)) return false;
-    if (analysis.listsPrepared && link.server.owed.awaitsReady && link.session.statements.size > 0)
+    if ((renewsLinger || !sparesSequences) && this.transactionEnd.yieldServer(sparesSequences)) return false;
+    if (analysis.listsPrepared && link.server.pending.awaitsReady && link.session.statements.size > 0)
       return false;
     if (touchesNamespace(analysis) && publishStatements(link, analysis)) link.draining = true;
     return !link.draining;
@@ -115,17 +115,17 @@ export class Preamble {
   private clearInterjections(beforeQuery: boolean): boolean {
     const { link } = this;
     const { server, work } = link;
-    const { owed } = server;
-    if (server.interjectedSegment !== owed.segment || work.executed === 'something') return true;
-    if (work.executed === 'nothing' && server.status !== Status.Idle && !owed.awaitsReady) return true;
-    if (owed.empty && work.executed === 'ended') {
+    const { pending } = server;
+    if (server.injectedSegment !== pending.segment || work.executed === 'something') return true;
+    if (work.executed === 'nothing' && server.status !== Status.Idle && !pending.awaitsReady) return true;
+    if (pending.empty && work.executed === 'ended') {
       // The ReadyForQuery of a Sync would bring the facts of the client's commit, which must come with its own.
-      interject(server, 'COMMIT');
-      server.interjectedSegment = -1;
-      if (beforeQuery) this.preparedSegment = owed.segment;
+      injectStatement(server, 'COMMIT');
+      server.injectedSegment = -1;
+      if (beforeQuery) this.preparedSegment = pending.segment;
       return true;
     }
-    if (owed.empty) sync(server, 'pooler');
+    if (pending.empty) sync(server, 'pooler');
     else flush(server);
     link.draining = true;
     return false;
@@ -137,8 +137,8 @@ export class Preamble {
    */
   private mayStrandTransaction(): boolean {
     const { server, pool, work, controlSegment } = this.link;
-    const inBlock = server.status !== Status.Idle && controlSegment < server.owed.oldestSegment;
-    const executed = work.executed === 'something' || server.interjectedSegment === server.owed.segment;
+    const inBlock = server.status !== Status.Idle && controlSegment < server.pending.oldestSegment;
+    const executed = work.executed === 'something' || server.injectedSegment === server.pending.segment;
     if (!executed || inBlock || pool.mode === 'session') return false;
     return Number.parseInt(server.reported.get('server_version') ?? '', 10) >= 18;
   }
@@ -146,14 +146,14 @@ export class Preamble {
   /** Sends what must precede the statement's execution. */
   private prepare(shape: Shape, analysis: Analysis, beforeQuery: boolean): boolean {
     const { link } = this;
-    const { owed } = link.server;
+    const { pending } = link.server;
     const discards = discardsBefore(link, shape, analysis);
     const discarding = discards.length > 0;
     const namespace = touchesNamespace(analysis);
     if (!discarding && !namespace) return true;
     const beforeLoneQuery = beforeQuery && !link.segmentOpen;
-    if (owed.awaitsReady && (discarding || beforeLoneQuery)) return false;
-    if (beforeQuery && link.segmentOpen && !owed.empty) {
+    if (pending.awaitsReady && (discarding || beforeLoneQuery)) return false;
+    if (beforeQuery && link.segmentOpen && !pending.empty) {
       // An error of the client's has the Query skipped, and one of the pooler's must answer it.
       flush(link.server);
       link.draining = true;
@@ -162,9 +162,9 @@ export class Preamble {
     if (discarding) discard(link, discards, shape.plannable && !beforeQuery);
     if (namespace) prepareNamespace(link, analysis);
     if (beforeQuery && analysis.listsPrepared) closePoolersStatements(link.server);
-    if (!beforeQuery || owed.empty) return true;
+    if (!beforeQuery || pending.empty) return true;
     if (beforeLoneQuery) this.syncOwedOnError = link.draining = true;
-    else this.preparedSegment = owed.segment;
+    else this.preparedSegment = pending.segment;
     return true;
   }
 }

@@ -1,7 +1,7 @@
 /** Runs a probe, by whatever means the user has the privileges for. */
 
 import { type CustomNames, unhex } from '../session/custom-names.js';
-import type { Facts } from '../session/facts.js';
+import type { SessionState } from '../session/facts.js';
 import { definedSql, listsSettings, Probe, type Subject } from '../session/probe.js';
 import { literal } from '../session/replay.js';
 import { DEFAULT_ISOLATION, isTimeout, lift, timeoutsOf } from '../session/timeouts.js';
@@ -19,7 +19,7 @@ const DENIED_SQL = `SELECT name FROM (VALUES
   ('pg_settings', pg_catalog.has_function_privilege('pg_catalog.pg_show_all_settings()', 'EXECUTE'))
   ) privileges (name, granted) WHERE NOT granted`;
 
-type OnFacts = (outcome: Facts | ErrorResponse) => void;
+type OnFacts = (outcome: SessionState | ErrorResponse) => void;
 
 /** The server must be idle. */
 export function probe(
@@ -71,9 +71,9 @@ export function askDefined(
 }
 
 /** Whether statements that have yet to be probed for may have set what would be in the way. */
-export function mayBeHindered({ suspicion }: Pick<Subject, 'suspicion'>): boolean {
-  if (suspicion.otherSettings) return true;
-  return [...suspicion.settingNames].some((name) => isTimeout(name) || name === DEFAULT_ISOLATION);
+export function mayBeHindered({ dirty }: Pick<Subject, 'dirty'>): boolean {
+  if (dirty.otherSettings) return true;
+  return [...dirty.settingNames].some((name) => isTimeout(name) || name === DEFAULT_ISOLATION);
 }
 
 /**
@@ -88,7 +88,7 @@ function withChangedSettings(
   fail: OnFacts,
   next: (changed: { names: readonly string[]; settable: boolean } | undefined) => void,
 ): void {
-  if (!denied.includes('pg_settings') || !(kinds & Effect.Settings) || !listsSettings(subject.suspicion)) {
+  if (!denied.includes('pg_settings') || !(kinds & Effect.Settings) || !listsSettings(subject.dirty)) {
     next(undefined);
     return;
   }

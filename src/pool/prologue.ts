@@ -3,7 +3,7 @@ import type { Shape } from '../sql/analysis.js';
 import type { Frame } from '../wire/frame.js';
 import { writeExecute, writeParse, writeQuery } from '../wire/frontend.js';
 import { Frontend, HEADER_BYTES } from '../wire/protocol.js';
-import type { Watcher } from './reply-queue.js';
+import type { ReplyHandler } from './reply-queue.js';
 import type { Server } from './server.js';
 
 /** A transaction with more than this before its first real statement cannot move. */
@@ -87,19 +87,19 @@ export class Prologue {
   }
 
   /** Sends the steps again, with no Sync. The client has had their replies. */
-  send({ out, owed, statements }: Server, watcher: Watcher): void {
+  send({ out, pending, statements }: Server, handler: ReplyHandler): void {
     statements.unnamed = undefined;
     for (const { text, bind } of this.steps) {
       if (bind === undefined) {
         writeQuery(out, text);
-        owed.push(Frontend.Query, 'pooler', watcher);
+        pending.push(Frontend.Query, 'pooler', handler);
         continue;
       }
       writeParse(out, '', text, bind.types);
       out.begin(Frontend.Bind).string('').string('').raw(bind.rest).end();
       writeExecute(out, '');
       for (const request of [Frontend.Parse, Frontend.Bind, Frontend.Execute])
-        owed.push(request, 'pooler', watcher);
+        pending.push(request, 'pooler', handler);
     }
   }
 }

@@ -1,26 +1,26 @@
-import type { Account, Accounts } from '../stats/accounts.js';
+import type { SharedCounters, SharedCounterTable } from '../stats/accounts.js';
 import { PIN_REASONS, type PinReason } from '../stats/counters.js';
 
 /** Of each worker's own. `Claim` is how urgently it wants one more, or 0. */
 const Word = { Held: 0, Vacating: 1, Claim: 2, Ceiling: 3, Pinned: 4, Pins: 5 } as const;
 
 /** A count that is held under a cap across the workers, and this worker's share of it. */
-export class Quota {
+export class SharedLimit {
   /** How urgently each of this worker's pools wants one more. */
   private readonly claims = new Map<object, number>();
 
   constructor(
-    private readonly account: Account,
-    private readonly onClose: () => void = () => account.close(),
+    private readonly counters: SharedCounters,
+    private readonly onClose: () => void = () => counters.close(),
   ) {}
 
   get used(): number {
-    return this.account.sum(Word.Held);
+    return this.counters.sum(Word.Held);
   }
 
   /** How many will be used once those that are closing have closed. */
   get staying(): number {
-    return this.used - this.account.sum(Word.Vacating);
+    return this.used - this.counters.sum(Word.Vacating);
   }
 
   /**
@@ -29,7 +29,7 @@ export class Quota {
    */
   take(limit: number, reserved = 0): boolean {
     if (this.used + reserved >= limit) return false;
-    Atomics.add(this.account.own, Word.Held, 1);
+    Atomics.add(this.counters.own, Word.Held, 1);
     if (this.used <= limit) return true;
     this.give();
     return false;
@@ -37,22 +37,22 @@ export class Quota {
 
   /** Lowers the cap for all workers, until it is called with 0. */
   setCeiling(ceiling: number): void {
-    Atomics.store(this.account.own, Word.Ceiling, ceiling);
+    Atomics.store(this.counters.own, Word.Ceiling, ceiling);
   }
 
   lowered(limit: number): number {
     let least = limit;
-    for (let worker = 0; worker < this.account.workers; worker++)
-      least = Math.min(least, this.account.of(worker, Word.Ceiling) || least);
+    for (let worker = 0; worker < this.counters.workers; worker++)
+      least = Math.min(least, this.counters.of(worker, Word.Ceiling) || least);
     return least;
   }
 
   give(count = 1): void {
-    Atomics.sub(this.account.own, Word.Held, count);
+    Atomics.sub(this.counters.own, Word.Held, count);
   }
 
   addVacating(count: number): void {
-    Atomics.add(this.account.own, Word.Vacating, count);
+    Atomics.add(this.counters.own, Word.Vacating, count);
   }
 
   /** An urgency of 0 withdraws the claim. */
@@ -60,7 +60,7 @@ export class Quota {
     if (urgency > 0) this.claims.set(claimant, urgency);
     else if (!this.claims.delete(claimant)) return;
     Atomics.store(
-      this.account.own,
+      this.counters.own,
       Word.Claim,
       Math.min(Math.ceil(Math.max(0, ...this.claims.values())), 2 ** 30),
     );
@@ -68,10 +68,10 @@ export class Quota {
 
   /** The most urgent claim of anyone else, or 0. */
   rivalry(claimant: object): number {
-    const { account, claims } = this;
+    const { counters, claims } = this;
     let most = 0;
-    for (let worker = 0; worker < account.workers; worker++)
-      if (worker !== account.worker) most = Math.max(most, account.of(worker, Word.Claim));
+    for (let worker = 0; worker < counters.workers; worker++)
+      if (worker !== counters.worker) most = Math.max(most, counters.of(worker, Word.Claim));
     if (claims.size > 0)
       for (const [other, urgency] of claims) if (other !== claimant) most = Math.max(most, urgency);
     return most;
@@ -79,7 +79,7 @@ export class Quota {
 
   /** One of the servers was pinned for these reasons, and is now for those. */
   notePins(before: readonly PinReason[], after: readonly PinReason[]): void {
-    const { own } = this.account;
+    const { own } = this.counters;
     Atomics.add(own, Word.Pinned, Math.sign(after.length) - Math.sign(before.length));
     for (const reason of before) Atomics.sub(own, Word.Pins + PIN_REASONS.indexOf(reason), 1);
     for (const reason of after) Atomics.add(own, Word.Pins + PIN_REASONS.indexOf(reason), 1);
@@ -87,9 +87,9 @@ export class Quota {
 
   /** How many servers are pinned, and how many for each reason. One server may have several. */
   pins(): { readonly pinned: number; readonly pins: Readonly<Record<string, number>> } {
-    const counts = PIN_REASONS.map((reason, at) => [reason, this.account.sum(Word.Pins + at)] as const);
+    const counts = PIN_REASONS.map((reason, at) => [reason, this.counters.sum(Word.Pins + at)] as const);
     return {
-      pinned: this.account.sum(Word.Pinned),
+      pinned: this.counters.sum(Word.Pinned),
       pins: Object.fromEntries(counts.filter(([, n]) => n > 0)),
     };
   }
@@ -100,26 +100,29 @@ export class Quota {
 }
 
 /** A worker's quotas, by name. Each `open` must have its `close`. */
-export class Quotas {
-  private readonly opened = new Map<string, { readonly quota: Quota; users: number }>();
+export class SharedLimits {
+  private readonly opened = new Map<string, { readonly sharedLimit: SharedLimit; users: number }>();
 
-  constructor(private readonly accounts: Accounts) {}
+  constructor(private readonly counterTable: SharedCounterTable) {}
 
-  open(...name: string[]): Quota {
+  open(...name: string[]): SharedLimit {
     const key = name.join('\0');
-    const entry = this.opened.get(key) ?? this.create(key, this.accounts.open(name));
+    const entry = this.opened.get(key) ?? this.create(key, this.counterTable.open(name));
     this.opened.set(key, entry);
     entry.users++;
-    return entry.quota;
+    return entry.sharedLimit;
   }
 
-  private create(key: string, account: Account): { readonly quota: Quota; users: number } {
+  private create(
+    key: string,
+    counters: SharedCounters,
+  ): { readonly sharedLimit: SharedLimit; users: number } {
     const entry = {
       users: 0,
-      quota: new Quota(account, () => {
+      sharedLimit: new SharedLimit(counters, () => {
         if (--entry.users > 0) return;
         this.opened.delete(key);
-        account.close();
+        counters.close();
       }),
     };
     return entry;

@@ -40,7 +40,7 @@ export class ReachedCode {
     if (reached.size === 0) return true;
     const { server, session, pool } = link;
     const { versionChecks } = server.home;
-    const nowMs = pool.host.now();
+    const nowMs = pool.runtime.now();
     const due: Dependencies[] = [];
     const shapes: Shape[] = [];
     for (const [dependencies, shape] of reached) {
@@ -76,7 +76,7 @@ export class ReachedCode {
   private suspectEverything(): void {
     const { link } = this;
     const { server, session, pool } = link;
-    session.suspicion.addEverything();
+    session.dirty.addEverything();
     if (server.home.spec.standby) return;
     noteDraw(link, false);
     pool.router.onCommitSeen(session);
@@ -88,7 +88,7 @@ export class ReachedCode {
     const { server, session, pool } = link;
     const { effects, traces } = analysis;
     link.effects |= effects & Effect.SequenceWrite;
-    session.suspicion.add(analysis, effects);
+    session.dirty.add(analysis, effects);
     session.unnamedSettings ||= analysis.computesSettingName;
     session.held |= effects & Effect.Indelible;
     if (analysis.namesSequenceRead) pool.catalog.onSequenceRead();

@@ -18,7 +18,7 @@ import { CommandRelay } from './command-relay.js';
 import { CopyIn } from './copy-in.js';
 import { showsSequenceRead } from './discards.js';
 import { answerBegin, beginOnServer } from './early-begin.js';
-import { cleanUp, resetSession } from './errands.js';
+import { cleanUp, resetServer } from './errands.js';
 import { fail, flush, sync } from './exchange.js';
 import { Link, type LinkedClient } from './link.js';
 import type { Subscription } from './listen/subscription.js';
@@ -28,8 +28,8 @@ import { Placement } from './placement.js';
 import { Preamble } from './preamble.js';
 import { endsSegment } from './reply-queue.js';
 import { Requests } from './requests.js';
-import type { Server, Tenant } from './server.js';
-import { Settlement } from './settlement.js';
+import type { Server, ServerUser } from './server.js';
+import { TransactionEnd } from './settlement.js';
 import { StatementRelay } from './statement-relay.js';
 import { overdueOn } from './timeouts.js';
 import type { UnnamedStatement } from './unnamed-statement.js';
@@ -48,11 +48,11 @@ const NO_TRANSACTION_BLOCKS = ErrorResponse.of(
   'transaction blocks not allowed in statement pooling mode',
 );
 
-export class Relay implements Tenant {
+export class Relay implements ServerUser {
   private readonly link: Link;
   private readonly copy: CopyIn;
   private readonly statements: StatementRelay;
-  private readonly settlement: Settlement;
+  private readonly transactionEnd: TransactionEnd;
   private readonly commands: CommandRelay;
   private readonly placement: Placement;
   private readonly preamble: Preamble;
@@ -68,15 +68,15 @@ export class Relay implements Tenant {
     this.link = new Link(client);
     this.copy = new CopyIn(this.link);
     this.statements = new StatementRelay(this.link);
-    this.settlement = new Settlement(this.link, this.statements);
+    this.transactionEnd = new TransactionEnd(this.link, this.statements);
     this.commands = new CommandRelay(this.link);
-    this.placement = new Placement(this.link, this.settlement);
-    this.preamble = new Preamble(this.link, this.settlement, this.placement);
+    this.placement = new Placement(this.link, this.transactionEnd);
+    this.preamble = new Preamble(this.link, this.transactionEnd, this.placement);
     this.requests = new Requests(
       this.link,
       this.statements,
       this.copy,
-      this.settlement,
+      this.transactionEnd,
       this.commands,
       this.preamble,
     );
@@ -90,14 +90,14 @@ export class Relay implements Tenant {
   /** Whether replies are on their way that need nothing more from the client. */
   get answering(): boolean {
     const { link } = this;
-    return link.active && !this.copy.on && (this.settlement.busy || link.server.owed.awaitsReady);
+    return link.active && !this.copy.on && (this.transactionEnd.busy || link.server.pending.awaitsReady);
   }
 
   /** Whether the client has a server only because it is pinned by something other than LISTEN, and is not using it. */
   get dormant(): boolean {
-    const { link, settlement } = this;
+    const { link, transactionEnd } = this;
     const listens = (link.session.held & Effect.Listen) !== 0;
-    return link.active && link.idle && link.pool.mode !== 'session' && !settlement.busy && !listens;
+    return link.active && link.idle && link.pool.mode !== 'session' && !transactionEnd.busy && !listens;
   }
 
   get clientId(): number {
@@ -117,7 +117,7 @@ export class Relay implements Tenant {
   }
 
   get pins(): readonly Pin[] {
-    return this.settlement.pins.pins;
+    return this.transactionEnd.pins.pins;
   }
 
   get awaitsCommand(): boolean {
@@ -156,21 +156,21 @@ export class Relay implements Tenant {
     this.copy.reset();
     this.preamble.reset();
     server.stopwatch.reset();
-    server.tenant = this;
+    server.user = this;
     server.pair(this.client);
-    if (server.statements.nativesForeign) closeForeignNatives(server);
+    if (server.statements.clientNamedForeign) closeForeignNatives(server);
     link.catalogEpoch = link.pool.catalog.epoch;
-    link.prologue.restart(server.owed.segment);
+    link.prologue.restart(server.pending.segment);
     if (!link.prologue.empty) this.placement.resume(status);
     else if (status !== Status.Idle) beginOnServer(link, status, followed);
-    this.beginSegment = link.draining ? server.owed.segment - 1 : -1;
+    this.beginSegment = link.draining ? server.pending.segment - 1 : -1;
   }
 
   request(frame: Frame): boolean {
     const { link, copy } = this;
-    const { owed, journal, skipping } = link.server;
+    const { pending, journal, skipping } = link.server;
     link.forwardingRest = false;
-    if (this.settlement.busy) return false;
+    if (this.transactionEnd.busy) return false;
     if (copy.active) return copy.request(frame);
     // A server ignores these too.
     if (isCopyMessage(frame.type)) return true;
@@ -179,7 +179,7 @@ export class Relay implements Tenant {
       return true;
     }
 
-    if (owed.empty) {
+    if (pending.empty) {
       link.draining = false;
       link.parsedBytes = 0;
     } else if (link.parsedBytes >= MAX_UNANSWERED_PARSE_BYTES && !link.draining) {
@@ -187,17 +187,22 @@ export class Relay implements Tenant {
       link.draining = true;
     }
     if (frame.type !== Frontend.Flush && link.subscription?.lend()) link.draining = true;
-    if (link.draining || journal.blocking || owed.full) return false;
+    if (link.draining || journal.blocking || pending.full) return false;
     if (this.cancelDue && this.failAsCancelled(frame)) return true;
-    if (!owed.awaitsReady) this.turnSegment = owed.segment;
+    if (!pending.awaitsReady) this.turnSegment = pending.segment;
     else if (
-      owed.segment - this.turnSegment >= SEGMENTS_PER_TURN &&
+      pending.segment - this.turnSegment >= SEGMENTS_PER_TURN &&
       !link.segmentOpen &&
-      this.settlement.serverWanted
+      this.transactionEnd.serverWanted
     ) {
       return false;
     }
-    if (link.effects === 0 && !link.segmentOpen && !owed.awaitsReady && link.server.status === Status.Idle) {
+    if (
+      link.effects === 0 &&
+      !link.segmentOpen &&
+      !pending.awaitsReady &&
+      link.server.status === Status.Idle
+    ) {
       link.catalogEpoch = link.pool.catalog.epoch;
     }
     return this.requests.request(frame);
@@ -212,10 +217,10 @@ export class Relay implements Tenant {
   /** Cancels the client's running statement, if it has one. */
   cancel(done: () => void): void {
     const { server, subscription } = this.link;
-    const beginning = this.beginSegment >= server.owed.oldestSegment;
+    const beginning = this.beginSegment >= server.pending.oldestSegment;
     this.cancelDue =
       subscription?.lending === true || (beginning && beginsStatement(this.client.input.heldType));
-    const running = !this.cancelDue && !beginning && !this.settlement.busy && !server.owed.empty;
+    const running = !this.cancelDue && !beginning && !this.transactionEnd.busy && !server.pending.empty;
     this.commands.cancel();
     if (running) server.home.servers.cancel(server, done);
     else done();
@@ -230,28 +235,28 @@ export class Relay implements Tenant {
     this.commands.cancel();
     const { server, session, pool } = link;
     const quiet =
-      server.owed.empty && !link.segmentOpen && !this.settlement.busy && server.cancelsUnderWay === 0;
+      server.pending.empty && !link.segmentOpen && !this.transactionEnd.busy && server.cancelsUnderWay === 0;
     const clean =
       link.idle &&
-      !this.settlement.pinned &&
+      !this.transactionEnd.pinned &&
       !link.subscription?.lent &&
       pool.mode !== 'session' &&
-      session.suspicion.effects === 0;
+      session.dirty.effects === 0;
     // A direct connection would finish what was sent. That is cut short only where nothing of it could last.
     const uncommitted =
       (link.effects & ~Effect.Settings) === 0 || (server.status !== Status.Idle && !this.commitSent());
     const futile =
       uncommitted && (link.effects & OUTLASTS_ROLLBACK) === 0 && link.catalogEpoch === pool.catalog.epoch;
     const indelible = session.held & Effect.Indelible;
-    if (session.suspicion.effects & Effect.TempObjects) server.history.add(TEMP_SCHEMA);
-    this.settlement.detach();
+    if (session.dirty.effects & Effect.TempObjects) server.history.add(TEMP_SCHEMA);
+    this.transactionEnd.detach();
 
     if (server.failure !== undefined) return;
-    if (!quiet && futile && !server.owed.empty) server.home.servers.cancel(server, () => {});
+    if (!quiet && futile && !server.pending.empty) server.home.servers.cancel(server, () => {});
     if (!quiet) server.close('its client left before it had answered');
     else if (indelible) server.close('its client left state that cannot be undone');
     else if (clean) server.home.release(server);
-    else (pool.mode === 'session' ? resetSession : cleanUp)(server, () => server.home.release(server));
+    else (pool.mode === 'session' ? resetServer : cleanUp)(server, () => server.home.release(server));
   }
 
   onReady(frame: Frame): void {
@@ -265,16 +270,16 @@ export class Relay implements Tenant {
     if (link.effects & Effect.Logins || (link.effects & Effect.Ddl && link.mayHaveCommitted))
       link.pool.logins.announce(link.effects);
     link.pool.router.onReady(link.session, link.server, link);
-    link.server.statements.onSegmentEnd(link.server.owed.oldestSegment);
+    link.server.statements.onSegmentEnd(link.server.pending.oldestSegment);
     this.preamble.syncOwedOnError = false;
     if (link.server.status === Status.Idle)
-      link.prologue.onIdle(link.server.owed.oldestSegment, link.pool.mode === 'session');
+      link.prologue.onIdle(link.server.pending.oldestSegment, link.pool.mode === 'session');
     if (link.idle) this.requests.onIdle();
     link.backends?.onReady();
     if (link.pool.mode === 'statement' && link.server.status !== Status.Idle) {
       this.client.close(NO_TRANSACTION_BLOCKS.message, NO_TRANSACTION_BLOCKS);
     } else {
-      this.settlement.onReady(frame);
+      this.transactionEnd.onReady(frame);
     }
   }
 
@@ -283,7 +288,7 @@ export class Relay implements Tenant {
     const { server } = link;
     if (showsSequenceRead(error)) link.pool.catalog.onSequenceRead();
     server.home.meter.add(PoolCell.Errors);
-    this.settlement.onError();
+    this.transactionEnd.onError();
     link.backends?.onError();
     if (server.skipping && this.preamble.syncOwedOnError) {
       if (this.client.streaming)
@@ -310,7 +315,7 @@ export class Relay implements Tenant {
   }
 
   onProgress(): void {
-    this.settlement.onProgress();
+    this.transactionEnd.onProgress();
     this.client.resume();
   }
 
@@ -319,17 +324,20 @@ export class Relay implements Tenant {
     const { server } = link;
     const error = overdueOn(server, client.user, nowMs);
     const outdated =
-      link.pool.host.config.serverFastClose && server.closeNeeded && link.idle && !this.settlement.busy;
+      link.pool.runtime.config.serverFastClose &&
+      server.closeNeeded &&
+      link.idle &&
+      !this.transactionEnd.busy;
     if (error !== undefined) {
-      if (!server.owed.empty) server.home.servers.cancel(server, () => {});
+      if (!server.pending.empty) server.home.servers.cancel(server, () => {});
       client.close(error.message, error);
     } else if (outdated) server.close('it is to be replaced (server_fast_close)');
-    else this.settlement.onTick(nowMs);
+    else this.transactionEnd.onTick(nowMs);
   }
 
   onLost(error: ErrorResponse): void {
-    if (this.settlement.lingering) {
-      this.settlement.detach();
+    if (this.transactionEnd.lingering) {
+      this.transactionEnd.detach();
       this.client.resume();
     } else {
       this.client.close(`its server was lost: ${error.message}`, error);
@@ -353,6 +361,6 @@ export class Relay implements Tenant {
   }
 
   private commitSent(): boolean {
-    return this.link.controlSegment >= this.link.server.owed.oldestSegment;
+    return this.link.controlSegment >= this.link.server.pending.oldestSegment;
   }
 }

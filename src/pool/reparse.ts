@@ -1,6 +1,6 @@
 /** Makes a client's statement again on a server that has not seen it. */
 
-import { detour } from '../session/parse-context.js';
+import { temporarySettings } from '../session/parse-context.js';
 import { Settings } from '../session/settings.js';
 import type { Statement } from '../session/statement.js';
 import { Effect, PARSE_CONTEXT_SETTINGS } from '../sql/analysis.js';
@@ -9,9 +9,9 @@ import { readDataRow, readRowType } from '../wire/backend.js';
 import { ErrorResponse, SqlState } from '../wire/error-response.js';
 import { writeDescribe, writeParse } from '../wire/frontend.js';
 import { Backend, Frontend, Target } from '../wire/protocol.js';
-import { fail, flush, interject } from './exchange.js';
+import { fail, flush, injectStatement } from './exchange.js';
 import type { Link } from './link.js';
-import type { Audience, Outcome, Watcher } from './reply-queue.js';
+import type { Outcome, ReplyHandler, ReplyTarget } from './reply-queue.js';
 import type { Server } from './server.js';
 
 /** Drivers recognise this error by its routine, and prepare the statement anew. */
@@ -27,9 +27,9 @@ const MOMENT_SQL = `SELECT pg_catalog.to_char(pg_catalog.now(), 'YYYY-MM-DD HH24
 const CONTEXT_SQL = `SELECT ${PARSE_CONTEXT_SETTINGS.map((name) => `pg_catalog.current_setting('${name}')`).join(', ')}`;
 
 /** Asks how the server reads a statement that was just parsed. */
-function describe(server: Server, name: string, watcher: Watcher): void {
+function describe(server: Server, name: string, handler: ReplyHandler): void {
   writeDescribe(server.out, Target.Statement, name);
-  server.owed.push(Frontend.Describe, 'errors', watcher);
+  server.pending.push(Frontend.Describe, 'errors', handler);
 }
 
 /** Records what the server made of the client's own Parse, which every later one must equal. */
@@ -52,7 +52,7 @@ export function recordMeaning(link: Link, name: string, statement: Statement): v
   if (!statement.fixedAtParse) return;
   if (link.effects & Effect.ParseContext) recordContext(server, statement, onSettled);
   if (!statement.shape.plannable || statement.repeatable) return;
-  interject(server, MOMENT_SQL, {
+  injectStatement(server, MOMENT_SQL, {
     onReply: (frame) => {
       if (frame.type !== Backend.DataRow) return;
       statement.fixMoment(readDataRow(frame)[0] ?? '');
@@ -63,7 +63,7 @@ export function recordMeaning(link: Link, name: string, statement: Statement): v
 
 /** A server reports only some changes, only at ReadyForQuery, and not at all if they have been undone by then. */
 function recordContext(server: Server, statement: Statement, onSettled: (outcome: Outcome) => void): void {
-  interject(server, CONTEXT_SQL, {
+  injectStatement(server, CONTEXT_SQL, {
     onSettled,
     onReply: (frame) => {
       if (frame.type !== Backend.DataRow) return;
@@ -95,9 +95,9 @@ export interface RowTypeCheck {
 }
 
 export interface ReparseOptions {
-  readonly audience?: Audience;
+  readonly replyTo?: ReplyTarget;
   /** Learns whether the Parse succeeded. */
-  readonly watcher: Watcher;
+  readonly handler: ReplyHandler;
   /** Asks for the row type to be checked. The client's messages then wait for the answer. */
   readonly check?: RowTypeCheck;
 }
@@ -105,14 +105,14 @@ export interface ReparseOptions {
 /** Parses under the settings of the client's own Parse, whatever it has set since. */
 export function reparse(link: Link, name: string, statement: Statement, options: ReparseOptions): void {
   const { server, session } = link;
-  const { audience = 'errors', watcher, check } = options;
+  const { replyTo = 'errors', handler, check } = options;
   const { fixedAtParse } = statement;
   const current = link.contextTainted ? undefined : session.context;
-  const way = fixedAtParse ? detour(statement.context, current, server.baseline) : undefined;
+  const way = fixedAtParse ? temporarySettings(statement.context, current, server.baseline) : undefined;
 
-  if (way !== undefined) interject(server, way.enter, undefined, audience);
+  if (way !== undefined) injectStatement(server, way.enter, undefined, replyTo);
   writeParse(server.out, name, statement.text ?? '', statement.parameterTypes);
-  server.owed.push(Frontend.Parse, audience, watcher);
+  server.pending.push(Frontend.Parse, replyTo, handler);
   link.countParse(statement);
   if (name !== '') server.home.meter.add(PoolCell.ServerParses);
   const checked = check !== undefined && fixedAtParse && Boolean(statement.rowType);
@@ -127,7 +127,7 @@ export function reparse(link: Link, name: string, statement: Statement, options:
       },
     });
   }
-  if (way !== undefined) interject(server, way.leave, undefined, audience);
+  if (way !== undefined) injectStatement(server, way.leave, undefined, replyTo);
   if (checked) {
     flush(server);
     link.draining = true;

@@ -9,7 +9,7 @@
 import type { Generation } from '../session/generation.js';
 import { isName, MAX_TRACES } from '../session/history.js';
 import { misfit } from './history.js';
-import type { Borrower, Pool } from './pool.js';
+import type { Pool, Waiter } from './pool.js';
 import { askDefined } from './probing.js';
 import type { Server } from './server.js';
 
@@ -69,7 +69,7 @@ export class Replacements {
   }
 
   /** A server is about to be opened for this waiter. */
-  onOpening({ need }: Borrower): void {
+  onOpening({ need }: Waiter): void {
     for (const trace of need.absent) if (isName(trace)) remember(this.contested, trace);
   }
 
@@ -98,16 +98,16 @@ export class Replacements {
   }
 
   /** For a waiter that no idle server suits, in a pool that may open no more. Returns whether it has closed one. */
-  makeRoom(waiter: Borrower): boolean {
-    const { idle, host, servers, meter } = this.pool;
+  makeRoom(waiter: Waiter): boolean {
+    const { idle, runtime, servers, meter } = this.pool;
     const { oldest } = idle;
     if (oldest === undefined) return false;
-    const nowMs = host.now();
+    const nowMs = runtime.now();
     const fits = (server: Server): boolean => misfit(server, waiter) === undefined;
     const server = idle.list().find(fits) ?? oldest;
     const served = [...servers.open].some((other) => !idle.has(other) && fits(other));
     const { paidMs, unusedMs, unpaidMs } = served ? WITH_A_SERVER : WITHOUT_A_SERVER;
-    const waitedMs = nowMs - waiter.ticket.sinceMs;
+    const waitedMs = nowMs - waiter.waitNode.sinceMs;
     // Or waiters that each need a fresh server could come faster than they are served.
     const overdue = !served && waitedMs >= unpaidMs && servers.opening.size + servers.closingCount === 0;
     const paid = this.grants >= GRANTS_PER_REPLACEMENT || nowMs - this.lastAtMs >= unpaidMs || overdue;
@@ -123,7 +123,7 @@ export class Replacements {
     if (reason === undefined) {
       // It was only being kept for another kind of client, which now loses it.
       server.history.keptClear.clear();
-      host.defer(() => idle.remove(server) && this.pool.handover.handOn(server));
+      runtime.defer(() => idle.remove(server) && this.pool.checkIn.handOn(server));
       return false;
     }
     meter.replacement(reason);
@@ -134,9 +134,9 @@ export class Replacements {
   private reviewSoon(): void {
     if (this.reviewing) return;
     this.reviewing = true;
-    this.pool.host.schedule(REVIEW_INTERVAL_MS, () => {
+    this.pool.runtime.schedule(REVIEW_INTERVAL_MS, () => {
       this.reviewing = false;
-      this.pool.supply.provide();
+      this.pool.connector.provide();
     });
   }
 }

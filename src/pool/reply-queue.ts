@@ -11,12 +11,12 @@ const MAX_OWED_REPLIES = 16 * 1024;
  * - 'errors': the pooler put the request among the client's, so an error there is the client's too.
  * - 'pooler': the client learns nothing of it.
  */
-export type Audience = 'client' | 'errors' | 'pooler';
+export type ReplyTarget = 'client' | 'errors' | 'pooler';
 
 /** 'skipped' is for a request that the server passed over, after an error or by closing. */
 export type Outcome = 'done' | 'failed' | 'skipped';
 
-export interface Watcher {
+export interface ReplyHandler {
   /** Sees each message of the reply, errors and notices aside. */
   onReply?(frame: Frame): void;
   /** Sees an error, and returns the one to pass on. */
@@ -25,10 +25,10 @@ export interface Watcher {
 }
 
 /** One request that awaits its reply. Entries are reused, so none may be kept. */
-export class Owed {
+export class PendingRequest {
   request = 0;
-  audience: Audience = 'client';
-  watcher: Watcher | undefined = undefined;
+  replyTo: ReplyTarget = 'client';
+  handler: ReplyHandler | undefined = undefined;
   /** The client's name for the shared statement that the request refers to. */
   statementName: string | undefined = undefined;
 }
@@ -66,7 +66,7 @@ export class ReplyQueue {
   segment = 0;
   /** The number of the oldest segment that has not ended. */
   oldestSegment = 0;
-  private ring: Owed[] = Array.from({ length: 8 }, () => new Owed());
+  private ring: PendingRequest[] = Array.from({ length: 8 }, () => new PendingRequest());
   private head = 0;
   private count = 0;
   /** How many of the requests a Flush has followed. */
@@ -90,16 +90,16 @@ export class ReplyQueue {
     return this.awaitsReady || this.flushed > 0 || this.full;
   }
 
-  get first(): Owed | undefined {
+  get first(): PendingRequest | undefined {
     return this.count === 0 ? undefined : this.ring[this.head];
   }
 
-  push(request: number, audience: Audience, watcher?: Watcher): Owed {
+  push(request: number, replyTo: ReplyTarget, handler?: ReplyHandler): PendingRequest {
     if (this.count === this.ring.length) this.grow();
-    const entry = this.ring[(this.head + this.count++) & (this.ring.length - 1)] as Owed;
+    const entry = this.ring[(this.head + this.count++) & (this.ring.length - 1)] as PendingRequest;
     entry.request = request;
-    entry.audience = audience;
-    entry.watcher = watcher;
+    entry.replyTo = replyTo;
+    entry.handler = handler;
     entry.statementName = undefined;
     if (endsSegment(request)) this.segment++;
     return entry;
@@ -110,14 +110,14 @@ export class ReplyQueue {
   }
 
   shift(outcome: Outcome): void {
-    const entry = this.ring[this.head] as Owed;
-    const { watcher } = entry;
-    entry.watcher = undefined;
+    const entry = this.ring[this.head] as PendingRequest;
+    const { handler } = entry;
+    entry.handler = undefined;
     this.head = (this.head + 1) & (this.ring.length - 1);
     this.count--;
     if (this.flushed > 0) this.flushed--;
     if (endsSegment(entry.request)) this.oldestSegment++;
-    watcher?.onSettled?.(outcome);
+    handler?.onSettled?.(outcome);
   }
 
   /** After an error a server skips all up to a Sync, even a Query. Returns whether there was a Sync. */
@@ -132,7 +132,7 @@ export class ReplyQueue {
 
   private grow(): void {
     const { ring, head } = this;
-    this.ring = [...ring.slice(head), ...ring.slice(0, head), ...ring.map(() => new Owed())];
+    this.ring = [...ring.slice(head), ...ring.slice(0, head), ...ring.map(() => new PendingRequest())];
     this.head = 0;
   }
 }

@@ -22,14 +22,14 @@ import { BackendRelay } from './backends/backend-relay.js';
 import { type CommandRelay, standInFor } from './command-relay.js';
 import type { CopyIn } from './copy-in.js';
 import { noteDraw } from './discards.js';
-import { fail, flush, interject, sync } from './exchange.js';
+import { fail, flush, injectStatement, sync } from './exchange.js';
 import type { Link } from './link.js';
 import { closePoolersStatements, onlyDeallocates, prepareNamespace } from './namespace.js';
-import { obstacleOf } from './obstacle.js';
+import { notBatchedReason } from './obstacle.js';
 import { needsFollowing, Portals, reportsOn, watchTags } from './portals.js';
 import type { Preamble } from './preamble.js';
-import type { Settlement } from './settlement.js';
-import { readShape, type StatementRelay, type Whereabouts } from './statement-relay.js';
+import type { TransactionEnd } from './settlement.js';
+import { readShape, type StatementLocation, type StatementRelay } from './statement-relay.js';
 import { tracesOf } from './trace-recorder.js';
 import { UnseenStateFinder } from './unseen-state.js';
 
@@ -47,7 +47,7 @@ export class Requests {
     private readonly link: Link,
     private readonly statements: StatementRelay,
     private readonly copy: CopyIn,
-    private readonly settlement: Settlement,
+    private readonly transactionEnd: TransactionEnd,
     private readonly commands: CommandRelay,
     private readonly preamble: Preamble,
   ) {}
@@ -96,10 +96,10 @@ export class Requests {
     if (command === undefined) return this.call(frame, shape);
     if (!commands.catchUp()) return false;
     // Its server is idle while it waits, but must not be taken from under it.
-    this.settlement.endLinger();
+    this.transactionEnd.endLinger();
     if (commands.failed) return this.query(frameOf((out) => writeQuery(out, standInFor(command))));
     if (!commands.query(command)) return false;
-    link.server.stopwatch.start(link.pool.ledger.of(shape), link.server.owed.segment - 1);
+    link.server.stopwatch.start(link.pool.statementStats.of(shape), link.server.pending.segment - 1);
     link.unnamed = link.server.statements.unnamed = undefined;
     link.endSegment();
     return true;
@@ -129,7 +129,7 @@ export class Requests {
   }
 
   private get backends(): BackendRelay {
-    this.link.backends ??= new BackendRelay(this.link, this.settlement);
+    this.link.backends ??= new BackendRelay(this.link, this.transactionEnd);
     return this.link.backends;
   }
 
@@ -155,7 +155,7 @@ export class Requests {
       const text = reportsOn(link, shape) ? frame.rewind().take(frame.unread).slice(0, -1) : '';
       link.forward(frame, watchTags(link, shape, analysis, text));
       if (shape.copyIn) this.copy.expect();
-      if (shape.resets !== undefined && this.settlement.restoreAfterQuery(shape)) link.draining = true;
+      if (shape.resets !== undefined && this.transactionEnd.restoreAfterQuery(shape)) link.draining = true;
     }
     link.endSegment();
     return true;
@@ -166,7 +166,7 @@ export class Requests {
     const { link, statements } = this;
     const name = readName(frame);
     // Whether the name is still taken depends on what earlier segments deallocate.
-    if (name !== '' && link.server.owed.awaitsReady && statements.find(name) !== undefined) return false;
+    if (name !== '' && link.server.pending.awaitsReady && statements.find(name) !== undefined) return false;
     const textStart = frame.position;
     const shape = readShape(link, frame);
     const found = shape.command ? this.commandIn(frame, textStart) : undefined;
@@ -210,12 +210,12 @@ export class Requests {
     const other = use && statement && this.backends.prepareBind(use, statement, frame);
     if (other === 'pending') return false;
     if (!this.preamble.beforeBind(shape, analysis)) return false;
-    const whereabouts =
+    const location =
       other === undefined
         ? statements.locate(name, statement, analysis)
         : statements.replace(other, analysis);
-    if (whereabouts === 'pending') return false;
-    if (whereabouts !== 'refused' && !this.preamble.beforePortal(shape)) return false;
+    if (location === 'pending') return false;
+    if (location !== 'refused' && !this.preamble.beforePortal(shape)) return false;
     if (use !== undefined && this.backends.onSent(use)) link.drainAfterSegment = true;
 
     this.note(shape, analysis);
@@ -226,7 +226,7 @@ export class Requests {
     if (name === '') statements.onUnnamedBound();
     if (portal === '') this.undescribed = other || statement?.rowType !== undefined ? undefined : statement;
     if (name !== '') link.server.home.meter.add(PoolCell.Binds);
-    this.send(frame, whereabouts, name, nameStart, nameEnd);
+    this.send(frame, location, name, nameStart, nameEnd);
     const followed = needsFollowing(link, shape, analysis) || statement?.command !== undefined;
     this.portals.bind(portal, followed ? { shape, analysis, statement } : undefined);
     return true;
@@ -242,9 +242,9 @@ export class Requests {
       link.forward(frame, name === '' ? this.undescribed : undefined);
       return true;
     }
-    const whereabouts = statements.locate(name, statements.find(name), undefined);
-    if (whereabouts === 'pending') return false;
-    this.send(frame, whereabouts, name, frame.start + HEADER_BYTES + 1, frame.end);
+    const location = statements.locate(name, statements.find(name), undefined);
+    if (location === 'pending') return false;
+    this.send(frame, location, name, frame.start + HEADER_BYTES + 1, frame.end);
     return true;
   }
 
@@ -256,7 +256,7 @@ export class Requests {
     frame.expectEnd();
     link.segmentOpen = link.segmentBound = true;
     link.prologue.onExecute();
-    if (link.work.onExecute(name)) link.server.interjectedSegment = -1;
+    if (link.work.onExecute(name)) link.server.injectedSegment = -1;
     if (portal === undefined) {
       link.forward(frame, link.backends?.watch(name));
       return true;
@@ -269,7 +269,7 @@ export class Requests {
     for (const sql of shape.resets === undefined
       ? []
       : restoreStatements(link.displacedStartup, shape.resets)) {
-      interject(link.server, sql);
+      injectStatement(link.server, sql);
       // DISCARD ALL commits by itself, so a later error could undo this and not the reset. A probe will tell.
       link.drainAfterSegment = true;
     }
@@ -281,35 +281,35 @@ export class Requests {
     const { link } = this;
     // A write may follow in the same segment, where it is too late to give way.
     const followed = frame.end < frame.limit && frame.bytes[frame.end] !== Frontend.Sync;
-    if (followed && this.settlement.yieldServer(true)) return false;
+    if (followed && this.transactionEnd.yieldServer(true)) return false;
     link.segmentOpen = true;
     if (readTarget(frame) === Target.Portal) this.portals.bind(readName(frame), undefined);
     this.statements.close(frame.rewind());
-    link.session.suspicion.effects |= link.session.held & (Effect.SqlPrepared | Effect.HeldCursors);
+    link.session.dirty.effects |= link.session.held & (Effect.SqlPrepared | Effect.HeldCursors);
     return true;
   }
 
   /** Sends a Bind or Describe, with the statement's name at the given place changed as need be. */
   private send(
     frame: Frame,
-    whereabouts: Whereabouts,
+    location: StatementLocation,
     name: string,
     nameStart: number,
     nameEnd: number,
   ): void {
     const { link } = this;
-    if (whereabouts === 'as named') {
+    if (location === 'as named') {
       link.forward(frame);
-    } else if (typeof whereabouts === 'object') {
-      const { out, owed } = link.server;
+    } else if (typeof location === 'object') {
+      const { out, pending } = link.server;
       out
         .begin(frame.type)
         .bytes(frame.bytes, frame.start + HEADER_BYTES, nameStart)
-        .string(whereabouts.name);
+        .string(location.name);
       out.end(frame.end - nameEnd + frame.remaining);
       out.forward(frame.bytes, nameEnd, frame.end);
       link.forwardingRest = true;
-      owed.push(frame.type, 'client').statementName = name;
+      pending.push(frame.type, 'client').statementName = name;
     }
   }
 
@@ -318,9 +318,9 @@ export class Requests {
     const { effects } = analysis;
     const fresh = effects & ~link.effects;
     this.count(shape, analysis);
-    this.settlement.code.note(shape, analysis);
+    this.transactionEnd.code.note(shape, analysis);
     link.effects |= effects;
-    const { segment } = link.server.owed;
+    const { segment } = link.server.pending;
     if (shape.showsData) {
       link.mayHaveRead = true;
       // A utility statement may commit by itself, and so may a text with several statements.
@@ -331,14 +331,14 @@ export class Requests {
 
     const { server, session, pool } = link;
     const harmless = (session.held & Effect.SqlPrepared) === 0 && onlyDeallocates(analysis);
-    session.suspicion.add(analysis, harmless ? 0 : effects);
+    session.dirty.add(analysis, harmless ? 0 : effects);
     this.unseen.note(session, analysis);
     if (shape.resets?.all && !analysis.computesSettingName && link.idle) session.unnamedSettings = false;
     link.resetSent ||= shape.resets !== undefined;
     if (analysis.namesSequenceRead) pool.catalog.onSequenceRead();
     if (effects & Effect.SequenceWrite) noteDraw(link, analysis.traces?.setsSequence === true);
     if (effects & Effect.ParseContext) {
-      link.contextSegment = server.owed.segment;
+      link.contextSegment = server.pending.segment;
       link.contextTainted ||= (effects & ANY_EFFECT) !== ANY_EFFECT;
     }
     if (fresh & Effect.Ddl) {
@@ -356,27 +356,27 @@ export class Requests {
   ): void {
     const { prologue, server } = this.link;
     this.preamble.onSent();
-    prologue.note(frame, shape, statement, server.owed.segment);
-    if (traces !== undefined) this.settlement.traces.note(frame, traces, shape.prologue);
+    prologue.note(frame, shape, statement, server.pending.segment);
+    if (traces !== undefined) this.transactionEnd.traces.note(frame, traces, shape.prologue);
   }
 
   private count(shape: Shape, analysis: Analysis): void {
     const { link } = this;
-    const meter = link.pool.ledger.of(shape);
-    const obstacle = obstacleOf(link, shape, analysis);
-    if (obstacle !== undefined) meter.obstacle(obstacle);
+    const meter = link.pool.statementStats.of(shape);
+    const obstacle = notBatchedReason(link, shape, analysis);
+    if (obstacle !== undefined) meter.notBatched(obstacle);
     link.server.stopwatch.start(meter);
-    this.settlement.pins.suspect(meter, analysis.effects);
+    this.transactionEnd.pins.suspect(meter, analysis.effects);
   }
 
   /** Finds the names that the text alone does not give. `boundText` is the statement's, for a Bind. */
   private noteSettingNames(frame: Frame, analysis: Analysis, boundText: string | undefined): void {
     if ((analysis.effects & Effect.Settings) === 0) return;
-    const { suspicion } = this.link.session;
+    const { dirty } = this.link.session;
     const positions = analysis.settingNameParameters;
     const values =
       boundText !== undefined && positions.length > 0 && frame.remaining === 0 ? readBindValues(frame) : [];
-    for (const position of positions) suspicion.addSettingName(values[position] ?? undefined);
+    for (const position of positions) dirty.addSettingName(values[position] ?? undefined);
     if (!analysis.otherSettings) return;
     const start = frame.start + HEADER_BYTES;
     const message = frame.bytes.toString(
@@ -385,7 +385,7 @@ export class Requests {
       Math.min(frame.end, start + MAX_GUESSED_TEXT_BYTES),
     );
     const texts = [message, boundText?.slice(0, MAX_GUESSED_TEXT_BYTES) ?? ''];
-    for (const text of texts) suspicion.guessNames(text);
+    for (const text of texts) dirty.guessNames(text);
     this.unseen.search(this.link.session, this.link.pool.catalog, analysis, texts);
   }
 }

@@ -13,18 +13,18 @@ export function unwanted(pool: Pool, server: Server): string | undefined {
 export function spent(pool: Pool, server: Server): string | undefined {
   const { size, reserveSize, serverLifetimeMs } = pool.spec.limits;
   if (serverLifetimeMs === 0 || pool.nowMs - server.openedAtMs >= serverLifetimeMs) return 'server_lifetime';
-  if (pool.supply.allowance.overCap) return 'too many servers for its database or user';
-  return pool.overfull && pool.supply.allowance.quota.staying > size + reserveSize
+  if (pool.connector.connectionLimits.overCap) return 'too many servers for its database or user';
+  return pool.overfull && pool.connector.connectionLimits.sharedLimit.staying > size + reserveSize
     ? 'too many servers in the pool'
     : undefined;
 }
 
 export function superfluous(pool: Pool, server: Server): string | undefined {
-  const { serverIdleTimeoutMs } = pool.host.config;
+  const { serverIdleTimeoutMs } = pool.runtime.config;
   const { size, minSize } = pool.spec.limits;
-  const { quota } = pool.supply.allowance;
+  const { sharedLimit } = pool.connector.connectionLimits;
   if (pool.retired) return 'its pool has been replaced';
-  if (pool.overfull && quota.staying > size) return 'too many servers in the pool';
+  if (pool.overfull && sharedLimit.staying > size) return 'too many servers in the pool';
   if (serverIdleTimeoutMs === 0 || pool.nowMs - server.idleSinceMs <= serverIdleTimeoutMs) return undefined;
-  return pool.keepsMinimum && quota.staying <= minSize ? undefined : 'server_idle_timeout';
+  return pool.keepsMinimum && sharedLimit.staying <= minSize ? undefined : 'server_idle_timeout';
 }

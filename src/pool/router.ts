@@ -5,13 +5,13 @@ import type { Command } from '../sql/command.js';
 import type { ErrorResponse } from '../wire/error-response.js';
 import type { Frame } from '../wire/frame.js';
 import type { HeldInput } from '../wire/framer.js';
-import type { Peer } from './peer.js';
+import type { Connection } from './peer.js';
 import type { Pool } from './pool.js';
 import type { Server } from './server.js';
 import type { UnnamedStatement } from './unnamed-statement.js';
 
 /** Unless its request is withdrawn, exactly one of the methods is called, and never from within `Router.take`. */
-export interface RoutedClient extends Peer {
+export interface RoutedClient extends Connection {
   readonly user: string;
   /** Whether the pool listens for it. */
   readonly listening: boolean;

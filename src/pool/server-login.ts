@@ -11,21 +11,21 @@ import { writePassword } from '../wire/frontend.js';
 import { ProtocolError, toBytes } from '../wire/protocol.js';
 import { RELAYED_KEY, RICH_PARAMETER, readRichPairs } from '../wire/rich.js';
 import { writeStartupMessage } from '../wire/startup.js';
-import type { Channel, Host, Route } from './host.js';
-import { Peer } from './peer.js';
+import type { Channel, Route, Runtime } from './host.js';
+import { Connection } from './peer.js';
 import type { Destination } from './pool-spec.js';
-import { checkReported, type Greeting } from './server.js';
+import { checkReported, type LoginResult } from './server.js';
 
 const MAX_LOGIN_MESSAGE_BYTES = 64 * 1024;
 
 export interface LoginListener {
   /** The channel is the listener's from now on. */
-  onLoggedIn(attempt: ServerLogin, channel: Channel, greeting: Greeting): void;
+  onLoggedIn(attempt: ServerLogin, channel: Channel, greeting: LoginResult): void;
   onLoginFailed(attempt: ServerLogin, error: ErrorResponse): void;
 }
 
 /** One attempt to open a server connection, up to its first ReadyForQuery. */
-export class ServerLogin extends Peer {
+export class ServerLogin extends Connection {
   readonly startedAtMs: number;
   /** Whether the connection was encrypted, once the server has answered. */
   encrypted = false;
@@ -39,7 +39,7 @@ export class ServerLogin extends Peer {
   private over = false;
 
   constructor(
-    host: Host,
+    runtime: Runtime,
     destination: Destination,
     readonly route: Route,
     credentials: Credentials,
@@ -47,8 +47,8 @@ export class ServerLogin extends Peer {
     readonly source: FactsSource,
     private readonly listener: LoginListener,
   ) {
-    super(host.connect(route));
-    this.startedAtMs = host.now();
+    super(runtime.connect(route));
+    this.startedAtMs = runtime.now();
     this.prover = new Prover(destination.user, credentials);
     this.flow = new StartupFlow(this.prover);
     const own = [...destination.parameters];

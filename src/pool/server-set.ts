@@ -6,10 +6,10 @@ import { RICH_PARAMETER } from '../wire/rich.js';
 import { runConnectQuery } from './baseline.js';
 import { CancelRequest } from './cancel-request.js';
 import { learnOrigin } from './errands.js';
-import type { Channel, Host, Route } from './host.js';
-import { Itinerary } from './itinerary.js';
+import type { Channel, Route, Runtime } from './host.js';
+import { HostRotation } from './itinerary.js';
 import type { Destination } from './pool-spec.js';
-import { type Greeting, Server, type ServerOwner } from './server.js';
+import { type LoginResult, Server, type ServerOwner } from './server.js';
 import { type LoginListener, ServerLogin } from './server-login.js';
 import { closeIfSilent } from './timeouts.js';
 
@@ -51,14 +51,14 @@ export class ServerSet implements LoginListener, ServerOwner {
   private readonly cancels = new Map<CancelRequest, number>();
   /** Those that were opening when they ceased to be wanted. No one is turned away for their failure. */
   private readonly abandoned = new WeakSet<ServerLogin | Server>();
-  private readonly itinerary = new Itinerary();
+  private readonly rotation = new HostRotation();
   /** For an attempt that follows others for the same server, why they failed. */
   private readonly failures = new WeakMap<ServerLogin, readonly ErrorResponse[]>();
   /** Whether something before the server, such as another pooler, refuses to be asked for rich messages. */
   private richRefused = false;
 
   constructor(
-    private readonly host: Host,
+    private readonly runtime: Runtime,
     public destination: Destination,
     private readonly listener: ServerSetListener,
     private readonly own: Partial<Pick<Config, 'sessionFacts' | 'serverConnectTimeoutMs'>> = {},
@@ -82,11 +82,11 @@ export class ServerSet implements LoginListener, ServerOwner {
     return Array.from(this.opening, ({ login }) => login);
   }
 
-  add(login: Settings, route: Route = this.itinerary.next(this.destination)): ServerLogin {
-    const { sessionFacts = this.host.config.sessionFacts } = this.own;
+  add(login: Settings, route: Route = this.rotation.next(this.destination)): ServerLogin {
+    const { sessionFacts = this.runtime.config.sessionFacts } = this.own;
     const source = this.richRefused || isReplication(login) ? 'probe' : sessionFacts;
     const attempt = new ServerLogin(
-      this.host,
+      this.runtime,
       this.destination,
       route,
       this.credentials,
@@ -103,8 +103,8 @@ export class ServerSet implements LoginListener, ServerOwner {
       done();
       return;
     }
-    const channel = this.host.connect(server.greeting.route);
-    const request: CancelRequest = new CancelRequest(channel, server, this.host.now(), () => {
+    const channel = this.runtime.connect(server.loginResult.route);
+    const request: CancelRequest = new CancelRequest(channel, server, this.runtime.now(), () => {
       this.cancels.delete(request);
       done();
     });
@@ -112,7 +112,7 @@ export class ServerSet implements LoginListener, ServerOwner {
   }
 
   tick(nowMs: number): void {
-    const { config } = this.host;
+    const { config } = this.runtime;
     const { serverConnectTimeoutMs = config.serverConnectTimeoutMs } = this.own;
     const late = (sinceMs: number, limitMs = serverConnectTimeoutMs): boolean =>
       limitMs > 0 && nowMs - sinceMs > limitMs;
@@ -130,8 +130,8 @@ export class ServerSet implements LoginListener, ServerOwner {
     }
     for (const [server, sinceMs] of this.closing) if (nowMs - sinceMs > EXIT_GRACE_MS) server.destroy();
     for (const server of this.open) {
-      if (server.tenant === undefined) closeIfSilent(server, config, nowMs);
-      else server.tenant.onTick(nowMs);
+      if (server.user === undefined) closeIfSilent(server, config, nowMs);
+      else server.user.onTick(nowMs);
     }
   }
 
@@ -165,10 +165,10 @@ export class ServerSet implements LoginListener, ServerOwner {
     for (const server of this.closing.keys()) server.destroy();
   }
 
-  onLoggedIn(attempt: ServerLogin, channel: Channel, greeting: Greeting): void {
-    const { host, listener } = this;
+  onLoggedIn(attempt: ServerLogin, channel: Channel, greeting: LoginResult): void {
+    const { runtime, listener } = this;
     const { connectQuery } = this.destination;
-    const server = new Server(host.nextId(), channel, this, attempt.login, host.now(), greeting);
+    const server = new Server(runtime.nextId(), channel, this, attempt.login, runtime.now(), greeting);
     server.stale = attempt.stale;
     if (this.abandoned.has(attempt)) this.abandoned.add(server);
     this.opening.delete(attempt);
@@ -176,12 +176,12 @@ export class ServerSet implements LoginListener, ServerOwner {
     const accept = (): void => {
       this.opening.delete(server);
       this.open.add(server);
-      host.log[host.config.logConnections ? 'info' : 'debug'](this.logFields(server), 'server opened');
+      runtime.log[runtime.config.logConnections ? 'info' : 'debug'](this.logFields(server), 'server opened');
       listener.onServerReady(server);
     };
     const examine = (): void => (listener.examine ? listener.examine(server, accept) : accept());
     const prepare = connectQuery
-      ? (): void => runConnectQuery(server, connectQuery, host.log, examine)
+      ? (): void => runConnectQuery(server, connectQuery, runtime.log, examine)
       : examine;
     const vet = (): void => listener.vet(server, prepare);
     if (isReplication(attempt.login)) accept();
@@ -190,13 +190,13 @@ export class ServerSet implements LoginListener, ServerOwner {
 
   onLoginFailed(attempt: ServerLogin, error: ErrorResponse): void {
     const errors = [...(this.failures.get(attempt) ?? []), error];
-    const { mode } = this.host.config.serverTls;
+    const { mode } = this.runtime.config.serverTls;
     const route = attempt.stale
       ? undefined
-      : this.itinerary.after(attempt, error, errors.length, this.destination, mode);
+      : this.rotation.after(attempt, error, errors.length, this.destination, mode);
     this.opening.delete(attempt);
     if (route !== undefined) {
-      this.host.log.debug(
+      this.runtime.log.debug(
         { server: formatAddress(attempt.route), cause: error.message },
         'trying another way',
       );
@@ -211,12 +211,12 @@ export class ServerSet implements LoginListener, ServerOwner {
   }
 
   onServerClosing(server: Server, reason: string): void {
-    const { log, config } = this.host;
-    this.closing.set(server, this.host.now());
+    const { log, config } = this.runtime;
+    this.closing.set(server, this.runtime.now());
     if (this.opening.delete(server) && server.failure !== undefined && !this.abandoned.has(server))
       this.listener.onServerRefused(server.login, server.failure);
     if (!this.open.delete(server)) return;
-    const level = server.tenant ? 'warn' : config.logDisconnections ? 'info' : 'debug';
+    const level = server.user ? 'warn' : config.logDisconnections ? 'info' : 'debug';
     log[level]({ ...this.logFields(server), reason }, 'server closed');
     this.listener.onServerGone(server);
   }
@@ -228,6 +228,6 @@ export class ServerSet implements LoginListener, ServerOwner {
 
   logFields(server?: Server): object {
     const { address, database, user } = this.destination;
-    return { database, user, server: formatAddress(server?.greeting.route ?? address) };
+    return { database, user, server: formatAddress(server?.loginResult.route ?? address) };
   }
 }

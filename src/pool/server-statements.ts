@@ -38,11 +38,11 @@ export type Native = 'original' | 'copy' | 'blank' | 'broken';
 export class ServerStatements {
   /** By `Statement.key`. */
   readonly shared = new Map<string, SharedStatement>();
-  readonly natives = new Map<string, Native>();
+  readonly clientNamed = new Map<string, Native>();
   /** The segments of the natives that were parsed while an earlier segment was unanswered. */
   readonly parsedAhead = new Map<string, number>();
   /** Whether the natives are those of an earlier client, and must go before the next one starts. */
-  nativesForeign = false;
+  clientNamedForeign = false;
   hasCanary = false;
   /** The client's statement that the server's unnamed one is known to be. */
   unnamed: UnnamedStatement | undefined;
@@ -51,7 +51,7 @@ export class ServerStatements {
 
   /** Whether a Close might fail or miss: a server reads a name in the client_encoding of the moment. */
   get needsDeallocating(): boolean {
-    return this.nativesForeign && [...this.natives.keys()].some((name) => !isAscii(name));
+    return this.clientNamedForeign && [...this.clientNamed.keys()].some((name) => !isAscii(name));
   }
 
   use(key: Statement['key']): SharedStatement | undefined {
@@ -98,7 +98,7 @@ export class ServerStatements {
   /** Records a DEALLOCATE ALL. */
   clear(): void {
     this.shared.clear();
-    this.natives.clear();
-    this.hasCanary = this.nativesForeign = false;
+    this.clientNamed.clear();
+    this.hasCanary = this.clientNamedForeign = false;
   }
 }

@@ -12,9 +12,9 @@ import type { StartingState } from './baseline.js';
 import { ServerHistory } from './history.js';
 import type { Channel, Route } from './host.js';
 import { Journal } from './journal.js';
-import { MAX_GATHERED_BYTES, Peer } from './peer.js';
+import { Connection, MAX_GATHERED_BYTES } from './peer.js';
 import type { Pool } from './pool.js';
-import { completes, endsSegment, type Owed, ReplyQueue } from './reply-queue.js';
+import { completes, endsSegment, type PendingRequest, ReplyQueue } from './reply-queue.js';
 import { ServerStatements, SHARED_PREFIX } from './server-statements.js';
 import { Stopwatch } from './stopwatch.js';
 
@@ -32,7 +32,7 @@ export function checkReported({ size }: { readonly size: number }): void {
 const SHARED_NAME = new RegExp(`${SHARED_PREFIX}\\d+`);
 
 /** Who has the use of a server, and hears what happens on it. */
-export interface Tenant {
+export interface ServerUser {
   /** Undefined if it serves several. */
   readonly clientId?: number;
   /** A ReadyForQuery that the client is owed. It is the tenant's to pass on. */
@@ -61,7 +61,7 @@ export interface ServerOwner {
 }
 
 /** What logging in told of a server. */
-export interface Greeting {
+export interface LoginResult {
   /** It leads to the very same server. */
   readonly route: Route;
   /** When the attempt began. */
@@ -75,9 +75,9 @@ export interface Greeting {
 }
 
 /** One connection to PostgreSQL that has logged in: what it owes, and what state it is in. */
-export class Server extends Peer {
-  readonly owed = new ReplyQueue();
-  readonly journal = new Journal(this.owed);
+export class Server extends Connection {
+  readonly pending = new ReplyQueue();
+  readonly journal = new Journal(this.pending);
   readonly statements = new ServerStatements();
   readonly history = new ServerHistory();
   readonly stopwatch: Stopwatch = new Stopwatch(this);
@@ -94,7 +94,7 @@ export class Server extends Peer {
   starting: StartingState | undefined = undefined;
   /** The pool that it is given back to. */
   home!: Pool;
-  tenant: Tenant | undefined;
+  user: ServerUser | undefined;
   reader: ReplyReader | undefined;
   /** Called once, when it is next given back to the pool. */
   onReleased: (() => void) | undefined;
@@ -117,7 +117,7 @@ export class Server extends Peer {
   /** Whether it is discarding requests until a Sync that has yet to be sent. */
   skipping = false;
   /** The segment in whose current transaction the pooler has run a statement among the client's requests. */
-  interjectedSegment = -1;
+  injectedSegment = -1;
   /** What has been set on it, or undefined when that is not known. */
   settings: Settings | undefined = Settings.NONE;
   /** Whether it may have settings besides, which a probe could not see. */
@@ -154,11 +154,11 @@ export class Server extends Peer {
     /** The start-up parameters that it was opened with on its clients' behalf. */
     readonly login: Settings,
     readonly openedAtMs: number,
-    readonly greeting: Greeting,
+    readonly loginResult: LoginResult,
   ) {
     super(channel);
-    this.reported = greeting.reported;
-    this.facts = greeting.facts;
+    this.reported = loginResult.reported;
+    this.facts = loginResult.facts;
   }
 
   get closeNeeded(): boolean {
@@ -175,7 +175,7 @@ export class Server extends Peer {
    */
   silenceMs(nowMs: number): number {
     if (this.silentAtBytes !== this.bytesReceived) this.silentSinceMs = nowMs;
-    this.silentAtBytes = this.owed.due || this.out.backedUp ? this.bytesReceived : -1;
+    this.silentAtBytes = this.pending.due || this.out.backedUp ? this.bytesReceived : -1;
     return nowMs - this.silentSinceMs;
   }
 
@@ -189,7 +189,7 @@ export class Server extends Peer {
 
   /** Marks all that its last client left as a stranger's. The next has these settings. */
   disown(settings: Settings): void {
-    this.statements.nativesForeign = this.statements.natives.size > 0;
+    this.statements.clientNamedForeign = this.statements.clientNamed.size > 0;
     this.statements.unnamed = undefined;
     this.history.handTo(settings);
     if (this.hiddenSettings || this.statements.needsDeallocating) this.settings = undefined;
@@ -199,15 +199,15 @@ export class Server extends Peer {
   close(reason: string, error?: ErrorResponse): void {
     if (this.failure !== undefined) return;
     this.failure = error ?? ErrorResponse.of('FATAL', SqlState.ConnectionFailure, reason);
-    if (this.owed.empty && !this.transparent) writeTerminate(this.out);
+    if (this.pending.empty && !this.transparent) writeTerminate(this.out);
     this.out.flush();
     this.channel.end();
     this.owner.onServerClosing(this, reason);
-    this.tenant?.onLost(this.failure);
-    this.tenant = undefined;
+    this.user?.onLost(this.failure);
+    this.user = undefined;
     this.framer.stop();
     this.unpair();
-    this.owed.skipAll();
+    this.pending.skipAll();
   }
 
   destroy(): void {
@@ -227,7 +227,7 @@ export class Server extends Peer {
     if (this.transparent) return HEADER_BYTES;
     if (type === Backend.DataRow || type === Backend.CopyData) {
       if (this.reader !== undefined) return Math.min(size, MAX_GATHERED_BYTES);
-      if (this.owed.first?.audience === 'client') return HEADER_BYTES;
+      if (this.pending.first?.replyTo === 'client') return HEADER_BYTES;
     } else if (type !== Backend.ReadyForQuery) {
       return Math.min(size, MAX_GATHERED_BYTES);
     }
@@ -242,17 +242,17 @@ export class Server extends Peer {
     }
     this.forwardingRest = false;
     this.bytesReceived += frame.end - frame.start + frame.remaining;
-    const owed = this.owed.first;
-    if (this.reader !== undefined && owed?.audience !== 'pooler' && this.reader.onReply(frame)) return true;
+    const owed = this.pending.first;
+    if (this.reader !== undefined && owed?.replyTo !== 'pooler' && this.reader.onReply(frame)) return true;
     switch (frame.type) {
       case Backend.ErrorResponse:
         this.onErrorResponse(frame, owed);
         break;
       case Backend.NoticeResponse:
-        if (owed === undefined || owed.audience === 'client') this.forward(frame);
+        if (owed === undefined || owed.replyTo === 'client') this.forward(frame);
         break;
       case Backend.NotificationResponse:
-        if (!this.tenant?.onNotification?.(frame)) this.forward(frame);
+        if (!this.user?.onNotification?.(frame)) this.forward(frame);
         break;
       case Backend.ParameterStatus:
         this.onParameterStatus(frame.string(), frame.string());
@@ -262,10 +262,10 @@ export class Server extends Peer {
         break;
       default:
         if (owed === undefined) throw new ProtocolError(`unexpected message type ${frame.type}`);
-        owed.watcher?.onReply?.(frame);
-        if (owed.audience === 'client') this.forward(frame);
-        if (completes(owed.request, frame.type)) this.owed.shift('done');
-        else if (frame.type === Backend.CopyInResponse) this.tenant?.onCopyIn();
+        owed.handler?.onReply?.(frame);
+        if (owed.replyTo === 'client') this.forward(frame);
+        if (completes(owed.request, frame.type)) this.pending.shift('done');
+        else if (frame.type === Backend.CopyInResponse) this.user?.onCopyIn();
     }
     return true;
   }
@@ -275,7 +275,7 @@ export class Server extends Peer {
   }
 
   protected override onInput(): void {
-    if (!this.streaming) this.tenant?.onProgress();
+    if (!this.streaming) this.user?.onProgress();
   }
 
   protected onFault(error: unknown): void {
@@ -297,34 +297,34 @@ export class Server extends Peer {
     this.newlyReported.add(name);
   }
 
-  private onReadyForQuery(frame: Frame, owed: Owed | undefined): void {
+  private onReadyForQuery(frame: Frame, owed: PendingRequest | undefined): void {
     if (owed === undefined || !endsSegment(owed.request)) throw new ProtocolError('unexpected ReadyForQuery');
-    const { audience } = owed;
+    const { replyTo } = owed;
     this.status = frame.byte();
     this.facts?.read(frame);
-    this.owed.shift('done');
-    if (audience === 'client') this.tenant?.onReady(frame);
+    this.pending.shift('done');
+    if (replyTo === 'client') this.user?.onReady(frame);
   }
 
-  private onErrorResponse(frame: Frame, owed: Owed | undefined): void {
+  private onErrorResponse(frame: Frame, owed: PendingRequest | undefined): void {
     const sent = ErrorResponse.read(frame);
     if (sent.fatal || owed === undefined) {
       this.close(`server said: ${sent.message}`, sent.asFatal());
       return;
     }
-    let error = owed.watcher?.onError?.(sent) ?? sent;
+    let error = owed.handler?.onError?.(sent) ?? sent;
     const sharedName = SHARED_NAME.exec(error.field('M') ?? '')?.[0];
     if (sharedName !== undefined && owed.statementName !== undefined) {
       error = error.replaceAll(sharedName, owed.statementName);
     }
-    const passedOn = owed.audience !== 'pooler';
+    const passedOn = owed.replyTo !== 'pooler';
     if (passedOn && error === sent) this.forward(frame);
     else if (passedOn && this.partner !== undefined) error.write(this.partner.out);
 
     if (!endsSegment(owed.request)) {
-      this.owed.shift('failed');
-      this.skipping = !this.owed.skipToSync();
+      this.pending.shift('failed');
+      this.skipping = !this.pending.skipToSync();
     }
-    if (passedOn) this.tenant?.onError(error);
+    if (passedOn) this.user?.onError(error);
   }
 }

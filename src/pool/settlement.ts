@@ -6,7 +6,7 @@ import type { Frame } from '../wire/frame.js';
 import { Status } from '../wire/protocol.js';
 import { makePlain } from '../wire/rich.js';
 import { sync } from './exchange.js';
-import { FactFinder } from './fact-finder.js';
+import { SessionStateReader } from './fact-finder.js';
 import type { Link } from './link.js';
 import { Subscription } from './listen/subscription.js';
 import { PinRecord } from './pin-record.js';
@@ -25,11 +25,11 @@ const MAX_OVERSTAY_MS = 1_000;
  * What happens at each ReadyForQuery: start-up settings are put back, facts are learned, the client is told, and
  * the server is given up if the client has left nothing on it. The client hears nothing until all that is done.
  */
-export class Settlement {
+export class TransactionEnd {
   readonly pins: PinRecord;
   readonly traces: TraceRecorder;
   readonly code: ReachedCode;
-  private readonly finder: FactFinder;
+  private readonly stateReader: SessionStateReader;
   private awaitingCancels = false;
   private lingerUntilMs = 0;
   /** When a request first kept a server that was wanted, or 0. */
@@ -50,14 +50,14 @@ export class Settlement {
     this.pins = new PinRecord(link);
     this.traces = new TraceRecorder(link, () => this.onReady(undefined));
     this.code = new ReachedCode(link, () => this.onReady(undefined));
-    this.finder = new FactFinder(link, () => this.conclude(undefined));
+    this.stateReader = new SessionStateReader(link, () => this.conclude(undefined));
   }
 
   /** Whether the pooler has the floor. The client's messages wait meanwhile. */
   get busy(): boolean {
     return (
       this.awaitingCancels ||
-      this.finder.busy ||
+      this.stateReader.busy ||
       this.traces.busy ||
       this.code.busy ||
       this.link.subscription?.busy === true
@@ -66,7 +66,7 @@ export class Settlement {
 
   /** Whether the client has left something on its server. */
   get pinned(): boolean {
-    return this.link.session.held !== 0 || this.finder.failed || this.statements.anchored;
+    return this.link.session.held !== 0 || this.stateReader.failed || this.statements.anchored;
   }
 
   /** Whether the client has its server only in case it goes on to call currval or lastval. */
@@ -95,19 +95,19 @@ export class Settlement {
   }
 
   onError(): void {
-    const { suspicion } = this.link.session;
-    if (suspicion.effects & Effect.Settings) suspicion.failures = true;
+    const { dirty } = this.link.session;
+    if (dirty.effects & Effect.Settings) dirty.failures = true;
     this.traces.onError();
     // Nothing is sent behind that Query, so the error is its own when no other segment is left.
-    const { owed } = this.link.server;
-    if (owed.segment - owed.oldestSegment <= 1) this.resetting = undefined;
+    const { pending } = this.link.server;
+    if (pending.segment - pending.oldestSegment <= 1) this.resetting = undefined;
   }
 
   /** `frame` is the server's message, which is passed on as it is where that can be done at once. */
   onReady(frame: Frame | undefined): void {
     const { link } = this;
     const { server } = link;
-    if (!server.owed.empty || link.segmentOpen) {
+    if (!server.pending.empty || link.segmentOpen) {
       this.announce(frame);
     } else if (server.cancelsUnderWay > 0) {
       this.awaitingCancels = true;
@@ -119,7 +119,7 @@ export class Settlement {
       return;
     } else if (link.subscription?.lent) {
       this.shareChannels();
-    } else if (this.traces.confirm() && this.finder.find()) {
+    } else if (this.traces.confirm() && this.stateReader.find()) {
       this.conclude(frame);
     }
   }
@@ -135,7 +135,7 @@ export class Settlement {
     if (this.lingering && nowMs >= this.lingerUntilMs) this.release();
     else this.endAbandonedSegment();
     if (!link.subscription?.stranded || !link.active || !link.idle || this.busy) return;
-    if (link.session.held & Effect.Listen && link.pool.hubs.open(link.server)?.connected) {
+    if (link.session.held & Effect.Listen && link.pool.listenConnections.open(link.server)?.connected) {
       this.unprompted = true;
       this.shareChannels();
     }
@@ -147,9 +147,9 @@ export class Settlement {
    */
   makeRoomForHub(): boolean {
     const { pool, server } = this.link;
-    const { allowance } = pool.supply;
-    if (!this.sharesChannels || pool.hubs.open(server) !== undefined) return false;
-    if (allowance.rivalry === 0 || allowance.quota.staying < 2) return false;
+    const { connectionLimits } = pool.connector;
+    if (!this.sharesChannels || pool.listenConnections.open(server) !== undefined) return false;
+    if (connectionLimits.rivalry === 0 || connectionLimits.sharedLimit.staying < 2) return false;
     return this.exchangeServer('its place is needed to listen on');
   }
 
@@ -170,7 +170,7 @@ export class Settlement {
       this.overstayingSinceMs = 0;
       if (reluctant || spent(link.pool, link.server) === undefined) return false;
     } else if (reluctant) {
-      const nowMs = link.pool.host.now();
+      const nowMs = link.pool.runtime.now();
       this.overstayingSinceMs ||= nowMs;
       if (nowMs - this.overstayingSinceMs < MAX_OVERSTAY_MS) return false;
     }
@@ -182,7 +182,7 @@ export class Settlement {
   exchangeServer(reason: string): boolean {
     const { link } = this;
     const { server } = link;
-    if (link.effects !== 0 || link.segmentOpen || server.owed.awaitsReady || server.status !== Status.Idle)
+    if (link.effects !== 0 || link.segmentOpen || server.pending.awaitsReady || server.status !== Status.Idle)
       return false;
     if (this.pinned) return false;
     this.detach();
@@ -197,7 +197,7 @@ export class Settlement {
     this.pins.update();
     if (link.subscription !== undefined) link.subscription.lent = false;
     link.active = false;
-    link.server.tenant = undefined;
+    link.server.user = undefined;
     link.server.unpair();
     this.lingerUntilMs = this.overstayingSinceMs = 0;
   }
@@ -210,7 +210,7 @@ export class Settlement {
     const { link } = this;
     const { server, pool, session, client } = link;
     if (!link.segmentOpen || link.segmentBound || server.status !== Status.Idle) return;
-    const silent = server.owed.empty && server.bytesReceived === this.bytesAtTick;
+    const silent = server.pending.empty && server.bytesReceived === this.bytesAtTick;
     this.bytesAtTick = server.bytesReceived;
     if (!silent || server.skipping || client.input.held || !this.serverWanted) return;
     if (this.busy || this.pinned || pool.mode === 'session' || session.rich) return;
@@ -238,7 +238,7 @@ export class Settlement {
     const lasting = idle
       ? { ...resets, names: resets.names.filter((name) => !resets.local.includes(name)) }
       : resets;
-    this.finder.putBack(restoreStatements(displacedStartup, lasting), () => this.onReady(undefined));
+    this.stateReader.putBack(restoreStatements(displacedStartup, lasting), () => this.onReady(undefined));
   }
 
   /** The session is idle, and its facts are as well known as they can be. */
@@ -261,17 +261,17 @@ export class Settlement {
     } else if (
       link.effects & Effect.SequenceWrite &&
       pool.catalog.readsSequences &&
-      pool.host.config.sequenceLingerMs !== 0 &&
+      pool.runtime.config.sequenceLingerMs !== 0 &&
       link.server.home === pool &&
       // A listener cannot give way before a statement, so it must here.
       !(this.lingerUntilMs > 0 && link.subscription?.listening && pool.inDemand)
     ) {
       link.endTransactions();
-      this.lingerUntilMs = pool.host.now() + (pool.host.config.sequenceLingerMs ?? SEQUENCE_LINGER_MS);
+      this.lingerUntilMs = pool.runtime.now() + (pool.runtime.config.sequenceLingerMs ?? SEQUENCE_LINGER_MS);
     } else if (
       this.lingerUntilMs > 0 &&
       (link.effects & Effect.SequenceRead || !link.mayHaveRead) &&
-      pool.host.now() < this.lingerUntilMs
+      pool.runtime.now() < this.lingerUntilMs
     ) {
       link.endTransactions();
     } else if (link.server.signalsUnderWay > 0) {
@@ -286,7 +286,7 @@ export class Settlement {
   /** A rich client is told what its server holds, and one in session mode has its server anyway. */
   private get sharesChannels(): boolean {
     const { pool, session } = this.link;
-    return pool.host.config.sharedListen && pool.mode !== 'session' && !session.rich;
+    return pool.runtime.config.sharedListen && pool.mode !== 'session' && !session.rich;
   }
 
   private mayShareChannels(): boolean {
@@ -310,7 +310,7 @@ export class Settlement {
   private pinReasons(): PinReason[] {
     const reasons = pinReasons(this.link.session.held);
     if (this.statements.anchored) reasons.push('statements that cannot be parsed again');
-    if (this.finder.failed) reasons.push('a failed probe');
+    if (this.stateReader.failed) reasons.push('a failed probe');
     return reasons;
   }
 

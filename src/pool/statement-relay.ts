@@ -35,7 +35,7 @@ const UNNAMED_LOST = ErrorResponse.of(
 ).with('H', 'Send its Parse again, or give it a name.');
 
 /** Where a client's statement is on its server. */
-export type Whereabouts =
+export type StatementLocation =
   /** Under a shared name. */
   | { readonly name: string }
   /** Under the client's name, or nowhere, which the server will say itself. */
@@ -106,7 +106,7 @@ export class StatementRelay {
         if (outcome !== 'done') return;
         session.statements.delete(name);
         session.statements.add(name, statement);
-        server.statements.natives.set(name, 'original');
+        server.statements.clientNamed.set(name, 'original');
       };
       link.forward(frame, { onSettled });
       link.drainAfterSegment = true;
@@ -114,11 +114,11 @@ export class StatementRelay {
     } else {
       session.statements.checkRoom();
       session.statements.add(name, statement);
-      server.statements.natives.set(name, 'original');
-      if (server.owed.awaitsReady) server.statements.parsedAhead.set(name, server.owed.segment);
+      server.statements.clientNamed.set(name, 'original');
+      if (server.pending.awaitsReady) server.statements.parsedAhead.set(name, server.pending.segment);
       const undo = (): void => {
         session.statements.delete(name);
-        server.statements.natives.delete(name);
+        server.statements.clientNamed.delete(name);
       };
       link.forward(frame, server.journal.record(undo));
       if (frame.remaining === 0) recordMeaning(link, name, statement);
@@ -138,12 +138,12 @@ export class StatementRelay {
     } else if (statement === undefined) {
       link.forward(frame, this.replaceUnnamed(undefined));
     } else {
-      const native = server.statements.natives.get(name);
+      const native = server.statements.clientNamed.get(name);
       session.statements.delete(name);
-      server.statements.natives.delete(name);
+      server.statements.clientNamed.delete(name);
       const undo = (): void => {
         session.statements.add(name, statement);
-        if (native !== undefined) server.statements.natives.set(name, native);
+        if (native !== undefined) server.statements.clientNamed.set(name, native);
       };
       link.forward(frame, server.journal.record(undo));
     }
@@ -164,11 +164,11 @@ export class StatementRelay {
   }
 
   /** Sees to it that the server has the statement for a Describe, or with its `analysis`, for a Bind. */
-  locate(name: string, statement: Statement | undefined, analysis: Analysis | undefined): Whereabouts {
+  locate(name: string, statement: Statement | undefined, analysis: Analysis | undefined): StatementLocation {
     if (name === '') return this.locateUnnamed(analysis !== undefined);
     const { link } = this;
     const { server } = link;
-    if (statement === undefined || server.statements.natives.get(name) === 'original') return 'as named';
+    if (statement === undefined || server.statements.clientNamed.get(name) === 'original') return 'as named';
 
     // A server parses a statement again when it must, under the settings of whoever is using it. So one that
     // is used under other settings than it was parsed with is not shared.
@@ -176,7 +176,7 @@ export class StatementRelay {
     const key = shareable ? statement.key : `${link.client.id}\0${statement.key}`;
     const shared = server.statements.use(key);
     // An earlier segment may yet fail the transaction.
-    if (shared === undefined && server.owed.awaitsReady) return 'pending';
+    if (shared === undefined && server.pending.awaitsReady) return 'pending';
     if (shared === undefined && this.cannotParse(statement, analysis !== undefined))
       return this.standIn(statement);
     if (link.effects & Effect.SqlPrepared) checkNotDeallocated(server, name, shared !== undefined);
@@ -188,7 +188,7 @@ export class StatementRelay {
   }
 
   /** As `locate`, for a Bind that is to run another statement than the one it names, or to fail. */
-  replace(statement: Statement | ErrorResponse, analysis: Analysis): Whereabouts {
+  replace(statement: Statement | ErrorResponse, analysis: Analysis): StatementLocation {
     if (statement instanceof Statement) return this.locate(NO_SUCH_STATEMENT, statement, analysis);
     fail(this.link.server, statement);
     return 'refused';
@@ -224,20 +224,20 @@ export class StatementRelay {
   /** Whether the transaction has failed, so that a Parse would raise 25P02 where the client's message might not. */
   private cannotParse({ shape, rowType }: Statement, binding: boolean): boolean {
     const { server, segmentBound } = this.link;
-    if (server.status !== Status.Failed || server.owed.awaitsReady || segmentBound) return false;
+    if (server.status !== Status.Failed || server.pending.awaitsReady || segmentBound) return false;
     return (binding || rowType === '') && (shape.plannable || !shape.controlsTransaction);
   }
 
   /** An empty statement can be parsed there. With the same parameters, it is described and refused just the same. */
-  private standIn({ parameterTypes }: Statement): Whereabouts {
-    const { out, owed, statements, journal } = this.link.server;
+  private standIn({ parameterTypes }: Statement): StatementLocation {
+    const { out, pending, statements, journal } = this.link.server;
     const key = `\0${parameterTypes}`;
     let shared = statements.use(key);
     if (shared === undefined) {
       this.makeRoom();
       shared = statements.add(key);
       writeParse(out, shared.name, '', parameterTypes);
-      owed.push(
+      pending.push(
         Frontend.Parse,
         'errors',
         journal.record(() => statements.shared.delete(key)),
@@ -248,18 +248,18 @@ export class StatementRelay {
 
   private makeRoom(): void {
     const { server, pool } = this.link;
-    if (server.statements.shared.size >= pool.host.config.maxPreparedStatements)
+    if (server.statements.shared.size >= pool.runtime.config.maxPreparedStatements)
       this.closeShared(server.statements.leastRecentlyUsed());
   }
 
-  private share(key: string, statement: Statement): Whereabouts {
+  private share(key: string, statement: Statement): StatementLocation {
     const { link } = this;
     const { statements, journal } = link.server;
     this.makeRoom();
     const shared = statements.add(key);
     shared.displaced = key !== statement.key;
     reparse(link, shared.name, statement, {
-      watcher: journal.record(() => statements.shared.delete(key)),
+      handler: journal.record(() => statements.shared.delete(key)),
       check: {
         onAltered: () => {
           shared.altered = true;
@@ -276,23 +276,23 @@ export class StatementRelay {
     const statement = key === undefined ? undefined : shared.get(key);
     if (key === undefined || statement === undefined) return;
     shared.delete(key);
-    const watcher = server.journal.record(() => shared.set(key, statement));
-    close(server, Target.Statement, statement.name, 'errors', watcher);
+    const handler = server.journal.record(() => shared.set(key, statement));
+    close(server, Target.Statement, statement.name, 'errors', handler);
   }
 
-  private locateUnnamed(binding: boolean): Whereabouts {
+  private locateUnnamed(binding: boolean): StatementLocation {
     const { link } = this;
     const { server } = link;
     const unnamed = UnnamedStatement.ofClient(link.unnamed);
     if (unnamed !== undefined && unnamed.outcome === undefined) {
-      if (unnamed.segment !== server.owed.segment) return 'pending';
+      if (unnamed.segment !== server.pending.segment) return 'pending';
     } else if (unnamed !== undefined && unnamed === this.alteredUnnamed) {
       this.alteredUnnamed = server.statements.unnamed = undefined;
       refuseAltered(server);
       return 'refused';
     } else if (unnamed === undefined || unnamed !== UnnamedStatement.ofServer(server.statements.unnamed)) {
       const statement = unnamed?.statement;
-      if (statement !== undefined && server.owed.awaitsReady) return 'pending';
+      if (statement !== undefined && server.pending.awaitsReady) return 'pending';
       if (statement !== undefined && this.cannotParse(statement, binding)) return this.standIn(statement);
       if (statement?.repeatable === false && (statement.text === undefined || statement.fixedAtParse)) {
         fail(server, UNNAMED_LOST);
@@ -315,7 +315,7 @@ export class StatementRelay {
       server.statements.unnamed = undefined;
     };
     reparse(this.link, '', unnamed.statement, {
-      watcher: server.journal.record(forget),
+      handler: server.journal.record(forget),
       check: {
         onAltered: () => {
           this.alteredUnnamed = unnamed;
@@ -327,8 +327,8 @@ export class StatementRelay {
 
   private replaceUnnamed(statement: Statement | undefined): UnnamedStatement {
     const { link } = this;
-    const { statements, owed } = link.server;
-    const unnamed = new UnnamedStatement(statement, owed.segment, link.unnamed, statements.unnamed);
+    const { statements, pending } = link.server;
+    const unnamed = new UnnamedStatement(statement, pending.segment, link.unnamed, statements.unnamed);
     link.unnamed = statements.unnamed = unnamed;
     return unnamed;
   }

@@ -53,12 +53,12 @@ export class Stopwatch {
 
   /** For a transaction whose BEGIN was answered before there was a server. */
   beginTransaction(): void {
-    this.sinceMs = this.transactionSinceMs = this.server.home.host.now();
+    this.sinceMs = this.transactionSinceMs = this.server.home.runtime.now();
   }
 
-  start(meter: StatementMeter, segment = this.server.owed.segment): void {
+  start(meter: StatementMeter, segment = this.server.pending.segment): void {
     if (this.tail >= MAX_RUNNING) this.makeRoom();
-    if (this.head === this.tail) this.sinceMs = this.server.home.host.now();
+    if (this.head === this.tail) this.sinceMs = this.server.home.runtime.now();
     if (Number.isNaN(this.transactionSinceMs)) this.transactionSinceMs = this.sinceMs;
     this.meters[this.tail] = meter;
     this.segments[this.tail++] = segment;
@@ -66,9 +66,9 @@ export class Stopwatch {
 
   /** To be called at each ReadyForQuery that the client is owed, before it is passed on. */
   onReady(): void {
-    const { owed, status, home } = this.server;
+    const { pending, status, home } = this.server;
     let end = this.head;
-    while (end < this.tail && (this.segments[end] as number) < owed.oldestSegment) end++;
+    while (end < this.tail && (this.segments[end] as number) < pending.oldestSegment) end++;
     if (end === this.head) return;
     this.finish(end);
     if (status !== Status.Idle) return;
@@ -77,8 +77,8 @@ export class Stopwatch {
   }
 
   private finish(end: number): void {
-    const { host, meter, spec } = this.server.home;
-    const nowMs = host.now();
+    const { runtime, meter, spec } = this.server.home;
+    const nowMs = runtime.now();
     const count = end - this.head;
     meter.queries(count, nowMs - this.sinceMs);
     for (; this.head < end; this.head++)

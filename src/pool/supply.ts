@@ -9,10 +9,10 @@
 import { Settings } from '../session/settings.js';
 import type { ErrorResponse } from '../wire/error-response.js';
 import { toBytes } from '../wire/protocol.js';
-import type { Allowance } from './allowance.js';
+import type { ConnectionLimits } from './allowance.js';
 import { packetFits, packetFor } from './history.js';
 import type { IdleServers } from './idle-servers.js';
-import type { Borrower, Pool } from './pool.js';
+import type { Pool, Waiter } from './pool.js';
 import type { Server } from './server.js';
 import type { WaitQueue } from './wait-queue.js';
 
@@ -30,7 +30,7 @@ const UNUSED_MS = 2;
 
 const YIELDED = 'its place is needed elsewhere';
 
-export class Supply {
+export class Connector {
   /** Why the last server could not be opened, if none has been since. */
   refusal: ErrorResponse | undefined;
   /** For server_login_retry: what clients with these start-up parameters are told without trying. */
@@ -47,15 +47,15 @@ export class Supply {
 
   constructor(
     private readonly pool: Pool,
-    readonly allowance: Allowance,
+    readonly connectionLimits: ConnectionLimits,
     private readonly idle: IdleServers,
-    private readonly waiters: WaitQueue<Borrower>,
+    private readonly waiters: WaitQueue<Waiter>,
   ) {}
 
   /** Whether another worker has a server, or is about to. */
   get shared(): boolean {
-    const { quota, held } = this.allowance;
-    return quota.used > held || quota.rivalry(this.allowance) > 0;
+    const { sharedLimit, held } = this.connectionLimits;
+    return sharedLimit.used > held || sharedLimit.rivalry(this.connectionLimits) > 0;
   }
 
   /** Whether a failure is being remembered. */
@@ -65,7 +65,7 @@ export class Supply {
 
   /** Opens no server for a while, unless `allow` is called. */
   holdOff(): void {
-    this.retryAtMs = this.pool.host.now() + RETRY_DELAY_MS;
+    this.retryAtMs = this.pool.runtime.now() + RETRY_DELAY_MS;
   }
 
   allow(): void {
@@ -74,23 +74,23 @@ export class Supply {
 
   /** PostgreSQL has no room for one more. Returns whether other workers have servers, whose places must then do. */
   makeDo(): boolean {
-    const { allowance } = this;
-    if (allowance.quota.used === allowance.held) return false;
+    const { connectionLimits } = this;
+    if (connectionLimits.sharedLimit.used === connectionLimits.held) return false;
     this.settle();
-    allowance.quota.setCeiling(allowance.quota.used);
-    this.ceilingUntilMs = this.pool.host.now() + RETRY_DELAY_MS;
+    connectionLimits.sharedLimit.setCeiling(connectionLimits.sharedLimit.used);
+    this.ceilingUntilMs = this.pool.runtime.now() + RETRY_DELAY_MS;
     return true;
   }
 
   /** Turns away, for server_login_retry, whoever would need the same login. */
   rememberFailure(login: Settings, error: ErrorResponse): void {
-    const { host } = this.pool;
-    if (host.config.serverLoginRetryMs === 0) return;
+    const { runtime } = this.pool;
+    if (runtime.config.serverLoginRetryMs === 0) return;
     const message = `server login has been failing, cached error: ${error.message} (server_login_retry)`;
     this.failure = {
       login,
       error: error.with('M', toBytes(message)),
-      untilMs: host.now() + host.config.serverLoginRetryMs,
+      untilMs: runtime.now() + runtime.config.serverLoginRetryMs,
     };
   }
 
@@ -101,21 +101,21 @@ export class Supply {
   /** Opens servers for the waiters that none is on its way to, and makes room by closing unsuitable ones. */
   provide(): void {
     const { idle, failure, pool } = this;
-    const { servers, host } = pool;
+    const { servers, runtime } = pool;
     if (this.waiters.size === 0 || pool.paused) return;
-    if (failure !== undefined) host.defer(() => pool.refuse(failure.error, failure.login));
+    if (failure !== undefined) runtime.defer(() => pool.refuse(failure.error, failure.login));
     const size = this.size + (pool.newcomers.mayTry ? 1 : 0);
-    if (idle.size === 0 && (this.pressing || this.allowance.held >= size)) return;
-    if (this.retryAtMs > 0 && host.now() < this.retryAtMs) return;
+    if (idle.size === 0 && (this.pressing || this.connectionLimits.held >= size)) return;
+    if (this.retryAtMs > 0 && runtime.now() < this.retryAtMs) return;
     const expected = [...servers.expected(), ...idle.expected()];
     let vacating = servers.closingCount;
     for (const waiter of this.waiters) {
-      const { sinceMs } = waiter.ticket;
+      const { sinceMs } = waiter.waitNode;
       if (!pool.newcomers.mayOpenFor(waiter)) continue;
       const coming = expected.findIndex((packet) => packetFits(packet, waiter));
       if (coming >= 0) expected.splice(coming, 1);
       else if (failure?.login.key === packetFor(waiter).key) continue;
-      else if (this.allowance.take(size, this.urgency(sinceMs))) {
+      else if (this.connectionLimits.take(size, this.urgency(sinceMs))) {
         pool.replacements.onOpening(waiter);
         this.open(packetFor(waiter));
       } else if (vacating > 0) vacating--;
@@ -128,11 +128,11 @@ export class Supply {
 
   /** A server has logged in. If that was a trial, it takes the place of an idle one, or of the next that is freed. */
   endTrial(): void {
-    const { pool, idle, allowance } = this;
+    const { pool, idle, connectionLimits } = this;
     if (!this.trying) return;
     this.trying = false;
     this.settle();
-    if (allowance.quota.staying <= this.size) return;
+    if (connectionLimits.sharedLimit.staying <= this.size) return;
     pool.meter.replacement('login generation');
     pool.overfull = true;
     const spare = idle.list().find(({ generation }) => pool.logins.isOutdated(generation)) ?? idle.oldest;
@@ -142,19 +142,19 @@ export class Supply {
   /** Has a new server opened soon, though no one waits for one. Returns whether it could. */
   renew(): boolean {
     const { pool, idle } = this;
-    if (pool.paused || pool.retired || !this.allowance.take(this.size + (idle.size > 0 ? 1 : 0), 0))
+    if (pool.paused || pool.retired || !this.connectionLimits.take(this.size + (idle.size > 0 ? 1 : 0), 0))
       return false;
     this.open(Settings.NONE);
     return true;
   }
 
   tick(nowMs: number): void {
-    const { host, paused, retired, servers } = this.pool;
-    const { reservePoolTimeoutMs } = host.config;
+    const { runtime, paused, retired, servers } = this.pool;
+    const { reservePoolTimeoutMs } = runtime.config;
     const waitedMs = nowMs - (this.waiters.first?.sinceMs ?? nowMs);
     if (paused || (retired && this.waiters.size === 0)) servers.abandonOpening();
     if (this.failure !== undefined && nowMs >= this.failure.untilMs) this.forgetFailure();
-    if (nowMs >= this.ceilingUntilMs) this.allowance.quota.setCeiling(0);
+    if (nowMs >= this.ceilingUntilMs) this.connectionLimits.sharedLimit.setCeiling(0);
     this.reserveOpen = reservePoolTimeoutMs > 0 && waitedMs >= reservePoolTimeoutMs;
     this.provide();
     this.reserveOpen = false;
@@ -167,14 +167,14 @@ export class Supply {
     const { size, closingCount, opening } = this.pool.servers;
     this.trying &&= opening.size > 0;
     // A trial counts as leaving, so that no worker closes a server on its account.
-    this.allowance.settle(size, closingCount + (this.trying ? 1 : 0));
+    this.connectionLimits.settle(size, closingCount + (this.trying ? 1 : 0));
   }
 
   /** Closes a server that has just been freed, if others need its place more. Returns whether it did. */
   yields(server: Server): boolean {
-    const { rivalry } = this.allowance;
+    const { rivalry } = this.connectionLimits;
     if (rivalry === 0) return false;
-    const nowMs = this.pool.host.now();
+    const nowMs = this.pool.runtime.now();
     const waitedMs = nowMs - (this.waiters.first?.sinceMs ?? nowMs);
     if (nowMs - server.openedAtMs < TENURE_MS || rivalry < 2 * waitedMs + PATIENCE_MS) return false;
     server.close(YIELDED);
@@ -184,13 +184,13 @@ export class Supply {
   /** Gives up an idle server, if others need its place and it stays unused. */
   offerIdle(): void {
     const server = this.idle.oldest;
-    if (server === undefined || this.watching || this.allowance.rivalry === 0) return;
-    const { segment } = server.owed;
+    if (server === undefined || this.watching || this.connectionLimits.rivalry === 0) return;
+    const { segment } = server.pending;
     this.watching = true;
-    this.pool.host.schedule(UNUSED_MS, () => {
+    this.pool.runtime.schedule(UNUSED_MS, () => {
       this.watching = false;
-      if (server.owed.segment !== segment || !this.idle.has(server)) this.offerIdle();
-      else if (this.allowance.rivalry > 0) server.close(YIELDED);
+      if (server.pending.segment !== segment || !this.idle.has(server)) this.offerIdle();
+      else if (this.connectionLimits.rivalry > 0) server.close(YIELDED);
     });
   }
 
@@ -202,39 +202,41 @@ export class Supply {
   /** Its place has been taken. */
   private open(packet: Settings): void {
     this.pool.servers.add(packet);
-    if (this.allowance.quota.staying <= this.size) return;
+    if (this.connectionLimits.sharedLimit.staying <= this.size) return;
     this.trying = true;
     this.settle();
   }
 
   /** One at a time, and never at the cost of a client that waits elsewhere. */
   private keepMinimum(nowMs: number): void {
-    const { pool, allowance } = this;
+    const { pool, connectionLimits } = this;
     const { size, minSize } = pool.spec.limits;
     if (minSize === 0 || !pool.keepsMinimum || pool.servers.opening.size > 0) return;
     if (this.failing || nowMs < this.retryAtMs) return;
-    if (allowance.take(Math.min(size, minSize), 0)) pool.servers.add(Settings.NONE);
+    if (connectionLimits.take(Math.min(size, minSize), 0)) pool.servers.add(Settings.NONE);
   }
 
   private press(sinceMs: number): void {
-    const { host } = this.pool;
-    if (this.pressing || this.allowance.held >= this.pool.spec.limits.size) return;
+    const { runtime } = this.pool;
+    if (this.pressing || this.connectionLimits.held >= this.pool.spec.limits.size) return;
     const urgency = this.urgency(sinceMs);
     this.pressing = true;
-    host.schedule(PRESS_INTERVAL_MS, this.onPressAgain);
-    if (urgency < PATIENCE_MS) this.allowance.withdraw();
-    else if (this.allowance.claim(urgency)) host.nudge();
+    runtime.schedule(PRESS_INTERVAL_MS, this.onPressAgain);
+    if (urgency < PATIENCE_MS) this.connectionLimits.withdraw();
+    else if (this.connectionLimits.claim(urgency)) runtime.nudge();
   }
 
   private readonly onPressAgain = (): void => {
     this.pressing = false;
     this.provide();
-    if (!this.pressing) this.allowance.withdraw();
+    if (!this.pressing) this.connectionLimits.withdraw();
   };
 
   /** With no server at all, waiting does not help. */
   private urgency(sinceMs: number): number {
-    const waitedMs = this.pool.host.now() - sinceMs;
-    return this.allowance.held === this.allowance.vacating ? 2 * waitedMs + PATIENCE_MS : waitedMs;
+    const waitedMs = this.pool.runtime.now() - sinceMs;
+    return this.connectionLimits.held === this.connectionLimits.vacating
+      ? 2 * waitedMs + PATIENCE_MS
+      : waitedMs;
   }
 }

@@ -27,14 +27,14 @@ export function overdue(
 
 /** For the client that has this server. To be called at every tick. */
 export function overdueOn(server: Server, user: string, nowMs: number): ErrorResponse | undefined {
-  const { stopwatch, status, owed, home } = server;
-  const { config } = home.host;
+  const { stopwatch, status, pending, home } = server;
+  const { config } = home.runtime;
   const latestMs = stopwatch.latestMs(nowMs);
   const quietMs = stopwatch.quietMs(nowMs);
-  const idleInTransaction = owed.empty && status !== Status.Idle && !stopwatch.running;
+  const idleInTransaction = pending.empty && status !== Status.Idle && !stopwatch.running;
   return (
     overdue(config, user, 'transactionTimeoutMs', nowMs - stopwatch.transactionSinceMs) ??
-    (stopwatch.running && !owed.empty ? overdue(config, user, 'queryTimeoutMs', latestMs) : undefined) ??
+    (stopwatch.running && !pending.empty ? overdue(config, user, 'queryTimeoutMs', latestMs) : undefined) ??
     // The stopwatch does not run for a lone Parse, a replay or a probe.
     overdue(config, user, 'queryTimeoutMs', server.silenceMs(nowMs)) ??
     (idleInTransaction ? overdue(config, user, 'idleTransactionTimeoutMs', quietMs) : undefined)

@@ -74,7 +74,7 @@ export class TraceRecorder {
       history.add(trace);
       session.history.add(trace);
     }
-    if (server.status === Status.Failed && server.owed.empty && !this.link.segmentBound) return;
+    if (server.status === Status.Failed && server.pending.empty && !this.link.segmentBound) return;
     if (traces.makesTempSchema) session.history.add(TEMP_SCHEMA);
     for (const name of traces.definedNames) this.define(name, certain || traces.certainNames.includes(name));
     if (traces.definesAnyName) this.define(UNKNOWN_NAME, true);

@@ -6,19 +6,19 @@ import { writeBackendKeyData, writeParameterStatus, writeReadyForQuery } from '.
 import { ErrorResponse, SqlState } from '../wire/error-response.js';
 import type { Frame } from '../wire/frame.js';
 import { HEADER_BYTES, Status, toText } from '../wire/protocol.js';
-import type { Activity, Admission, Guest } from './guest.js';
+import type { Activity, Admission, ClientConnection } from './guest.js';
 import type { Channel } from './host.js';
-import { Peer } from './peer.js';
-import type { Borrower, Pool } from './pool.js';
-import type { Server, Tenant } from './server.js';
-import { Ticket } from './wait-queue.js';
+import { Connection } from './peer.js';
+import type { Pool, Waiter } from './pool.js';
+import type { Server, ServerUser } from './server.js';
+import { WaitNode } from './wait-queue.js';
 
 /** A replication connection. It has a server of its own, which counts toward the pool, and nothing it says is read. */
-export class Tunnel extends Peer implements Borrower, Tenant, Guest {
+export class ReplicationProxy extends Connection implements Waiter, ServerUser, ClientConnection {
   readonly id: number;
-  readonly session: Borrower['session'];
+  readonly session: Waiter['session'];
   readonly need = NO_NEED;
-  readonly ticket: Ticket<Borrower> = new Ticket<Borrower>(this);
+  readonly waitNode: WaitNode<Waiter> = new WaitNode<Waiter>(this);
   server: Server | undefined;
   private requestAtMs: number;
   private closed = false;
@@ -58,7 +58,7 @@ export class Tunnel extends Peer implements Borrower, Tenant, Guest {
     return {
       state: this.server === undefined ? 'waiting' : 'active',
       requestAtMs: this.requestAtMs,
-      waitingSinceMs: this.ticket.queued ? this.ticket.sinceMs : undefined,
+      waitingSinceMs: this.waitNode.queued ? this.waitNode.sinceMs : undefined,
       serverId: this.server?.id,
       applicationName: toText(this.session.login.get('application_name') ?? ''),
     };
@@ -79,7 +79,7 @@ export class Tunnel extends Peer implements Borrower, Tenant, Guest {
     this.channel.end();
     pool.withdraw(this);
     pool.clients--;
-    if (server !== undefined) server.tenant = undefined;
+    if (server !== undefined) server.user = undefined;
     server?.close('its replication connection has ended');
     this.regulate();
     this.admission.onClosed(reason, error);
@@ -87,7 +87,7 @@ export class Tunnel extends Peer implements Borrower, Tenant, Guest {
 
   onGranted(server: Server): void {
     this.server = server;
-    server.tenant = this;
+    server.user = this;
     server.transparent = true;
     server.pair(this);
     for (const [name, value] of server.reported) writeParameterStatus(this.out, name, value);

@@ -1,5 +1,5 @@
 import type { Statement } from '../session/statement.js';
-import type { Outcome, Watcher } from './reply-queue.js';
+import type { Outcome, ReplyHandler } from './reply-queue.js';
 
 /**
  * One replacement of the unnamed statement.
@@ -7,7 +7,7 @@ import type { Outcome, Watcher } from './reply-queue.js';
  * Pipelines replace it in every segment, so it cannot wait for a journal. Instead each replacement remembers
  * what it displaced, for the client and on the server, until the server has said whether it took place.
  */
-export class UnnamedStatement implements Watcher {
+export class UnnamedStatement implements ReplyHandler {
   outcome: Outcome | undefined = undefined;
   /** Whether it has been bound. Most are bound once and never used again. */
   bound = false;

@@ -5,12 +5,12 @@ import { shapeOf } from '../sql/shapes.js';
 import type { Row } from '../wire/backend.js';
 import { type ErrorResponse, Refusal } from '../wire/error-response.js';
 import { Status, toBytes, toText } from '../wire/protocol.js';
-import { cleanUp, isSetUp, NO_SETUP, replay } from './errands.js';
+import { applySettings, cleanUp, isSetUp, NO_SETUP } from './errands.js';
 import { type Answer, askWith } from './exchange.js';
-import type { Borrower, Pool } from './pool.js';
-import type { Server, Tenant } from './server.js';
+import type { Pool, Waiter } from './pool.js';
+import type { Server, ServerUser } from './server.js';
 import { closeIfSilent } from './timeouts.js';
-import { Ticket } from './wait-queue.js';
+import { WaitNode } from './wait-queue.js';
 
 const DIALECT = { encoding: undefined, standardStrings: undefined };
 
@@ -53,7 +53,7 @@ function secretIn([row, another]: readonly Row[], user: string): string | undefi
   return toText(row[1] ?? '');
 }
 
-class UserLookup implements Borrower, Tenant {
+class UserLookup implements Waiter, ServerUser {
   /** No client has this one. */
   readonly id = -1;
   readonly session = {
@@ -64,7 +64,7 @@ class UserLookup implements Borrower, Tenant {
     wholePacket: false,
   };
   readonly need = NO_NEED;
-  readonly ticket: Ticket<Borrower> = new Ticket<Borrower>(this);
+  readonly waitNode: WaitNode<Waiter> = new WaitNode<Waiter>(this);
   private server: Server | undefined;
   private grantedAtMs = 0;
 
@@ -78,13 +78,15 @@ class UserLookup implements Borrower, Tenant {
   /** The server may have been a client's, whose role and search_path must not bear on the answer. */
   onGranted(server: Server): void {
     this.server = server;
-    this.grantedAtMs = this.pool.host.now();
-    server.tenant = this;
+    this.grantedAtMs = this.pool.runtime.now();
+    server.user = this;
     server.disown(Settings.NONE);
     server.lastClientId = 0;
     if (isSetUp(server, NO_SETUP)) this.run(server);
     else
-      replay(server, NO_SETUP, (answer) => (answer.error ? this.finish(server, answer) : this.run(server)));
+      applySettings(server, NO_SETUP, (answer) =>
+        answer.error ? this.finish(server, answer) : this.run(server),
+      );
   }
 
   onRefused(error: ErrorResponse): void {
@@ -94,7 +96,7 @@ class UserLookup implements Borrower, Tenant {
   /** A query that hangs would keep its server for good, and enough of them every server of the pool. */
   onTick(nowMs: number): void {
     const { server, pool } = this;
-    const { config } = pool.host;
+    const { config } = pool.runtime;
     if (server === undefined) return;
     if (config.clientLoginTimeoutMs > 0 && nowMs - this.grantedAtMs > config.clientLoginTimeoutMs) {
       pool.servers.cancel(server, () => {});
@@ -124,7 +126,7 @@ class UserLookup implements Borrower, Tenant {
     const clean =
       server.status === Status.Idle &&
       (server.facts === undefined ? effects === 0 : !server.facts.leftSomething);
-    server.tenant = undefined;
+    server.user = undefined;
     if (clean || server.failure !== undefined) pool.release(server);
     else cleanUp(server, () => pool.release(server));
     this.onAnswer(answer);

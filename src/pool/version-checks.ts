@@ -31,11 +31,11 @@ export class VersionChecks {
 
   /** Whether the pool's user has lately been refused the catalog. */
   get denied(): boolean {
-    return this.deniedUntilMs > 0 && this.pool.host.now() < this.deniedUntilMs;
+    return this.deniedUntilMs > 0 && this.pool.runtime.now() < this.deniedUntilMs;
   }
 
   onDenied(): void {
-    this.deniedUntilMs = this.pool.host.now() + DENIED_MS;
+    this.deniedUntilMs = this.pool.runtime.now() + DENIED_MS;
   }
 
   /** Whether they need a check that cannot be made. */
@@ -56,7 +56,7 @@ export class VersionChecks {
     inBlock: boolean,
     done: (verdict: Verdict) => void,
   ): void {
-    const startedAtMs = this.pool.host.now();
+    const startedAtMs = this.pool.runtime.now();
     const queries = queriesFor(due);
     const send = (onAnswer: OnAnswer): void => askShared(server, queries, onAnswer);
     this.pool.meter.add(PoolCell.VersionChecks);

@@ -1,7 +1,7 @@
 /** A place in a `WaitQueue`. An item keeps one for life, so that waiting allocates nothing. */
-export class Ticket<Item> {
-  previous: Ticket<Item> | undefined = undefined;
-  next: Ticket<Item> | undefined = undefined;
+export class WaitNode<Item> {
+  previous: WaitNode<Item> | undefined = undefined;
+  next: WaitNode<Item> | undefined = undefined;
   queued = false;
   sinceMs = 0;
 
@@ -10,44 +10,44 @@ export class Ticket<Item> {
 
 /** First in, first out, and anyone may leave at any time. */
 export class WaitQueue<Item> {
-  first: Ticket<Item> | undefined = undefined;
+  first: WaitNode<Item> | undefined = undefined;
   size = 0;
-  private last: Ticket<Item> | undefined = undefined;
+  private last: WaitNode<Item> | undefined = undefined;
 
-  push(ticket: Ticket<Item>, nowMs: number): void {
-    ticket.previous = this.last;
-    ticket.queued = true;
-    ticket.sinceMs = nowMs;
-    if (this.last === undefined) this.first = ticket;
-    else this.last.next = ticket;
-    this.last = ticket;
+  push(waitNode: WaitNode<Item>, nowMs: number): void {
+    waitNode.previous = this.last;
+    waitNode.queued = true;
+    waitNode.sinceMs = nowMs;
+    if (this.last === undefined) this.first = waitNode;
+    else this.last.next = waitNode;
+    this.last = waitNode;
     this.size++;
   }
 
   /** For one that has had its turn, and could not use what it was given. */
-  unshift(ticket: Ticket<Item>, nowMs: number): void {
-    ticket.next = this.first;
-    ticket.queued = true;
-    ticket.sinceMs = nowMs;
-    if (this.first === undefined) this.last = ticket;
-    else this.first.previous = ticket;
-    this.first = ticket;
+  unshift(waitNode: WaitNode<Item>, nowMs: number): void {
+    waitNode.next = this.first;
+    waitNode.queued = true;
+    waitNode.sinceMs = nowMs;
+    if (this.first === undefined) this.last = waitNode;
+    else this.first.previous = waitNode;
+    this.first = waitNode;
     this.size++;
   }
 
-  remove(ticket: Ticket<Item>): void {
-    if (!ticket.queued) return;
-    const { previous, next } = ticket;
+  remove(waitNode: WaitNode<Item>): void {
+    if (!waitNode.queued) return;
+    const { previous, next } = waitNode;
     if (previous === undefined) this.first = next;
     else previous.next = next;
     if (next === undefined) this.last = previous;
     else next.previous = previous;
-    ticket.previous = ticket.next = undefined;
-    ticket.queued = false;
+    waitNode.previous = waitNode.next = undefined;
+    waitNode.queued = false;
     this.size--;
   }
 
   *[Symbol.iterator](): Iterator<Item> {
-    for (let ticket = this.first; ticket !== undefined; ticket = ticket.next) yield ticket.item;
+    for (let waitNode = this.first; waitNode !== undefined; waitNode = waitNode.next) yield waitNode.item;
   }
 }

@@ -1,6 +1,6 @@
-import type { Borrower } from '../pool/pool.js';
+import type { Waiter } from '../pool/pool.js';
 import type { Server } from '../pool/server.js';
-import { Ticket } from '../pool/wait-queue.js';
+import { WaitNode } from '../pool/wait-queue.js';
 import { type Need, NO_NEED } from '../session/history.js';
 import { LANE_SIZES } from '../stats/counters.js';
 import type { ErrorResponse } from '../wire/error-response.js';
@@ -19,10 +19,10 @@ export interface Dispatcher {
 }
 
 /** Reads of clients with equal settings, which stand in the pool's queue as one. */
-export class Batch implements Borrower, Runner {
+export class Batch implements Waiter, Runner {
   /** No client has this one. */
   readonly id = -1;
-  readonly ticket: Ticket<Borrower> = new Ticket<Borrower>(this);
+  readonly waitNode: WaitNode<Waiter> = new WaitNode<Waiter>(this);
   readonly reads: Read[] = [];
   /** How many of them are still waited for. */
   clients = 0;
@@ -33,7 +33,7 @@ export class Batch implements Borrower, Runner {
 
   constructor(
     private readonly dispatcher: Dispatcher,
-    readonly session: Borrower['session'],
+    readonly session: Waiter['session'],
     /** Undefined for a read that must run alone. */
     readonly openedAtMs: number | undefined,
   ) {}

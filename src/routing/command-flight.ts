@@ -8,11 +8,11 @@ import { type Command, parseCommand } from '../sql/command.js';
 import { shapeOf } from '../sql/shapes.js';
 import { PoolCell } from '../stats/counters.js';
 import { writeReadyForQuery, writeTextColumn } from '../wire/backend.js';
-import { Flight } from '../wire/flight.js';
+import { CompleteRequest } from '../wire/flight.js';
 import type { Frame } from '../wire/frame.js';
 import { Backend, Status } from '../wire/protocol.js';
 
-const flight = new Flight();
+const flight = new CompleteRequest();
 
 /** Answers a command that a client with no server has sent whole. Returns undefined for anything else. */
 export function takeCommand(client: RoutedClient, frame: Frame, pool: Pool): RoutedRequest | undefined {
@@ -33,9 +33,9 @@ export function takeCommand(client: RoutedClient, frame: Frame, pool: Pool): Rou
 
   const size = flight.end - flight.start;
   const shape = statement?.shape ?? shapeOf(bytes, textStart, textEnd, session.dialect);
-  const startedAtMs = pool.host.now();
+  const startedAtMs = pool.runtime.now();
   const withdraw = pool.router.run(session, command, (outcome) => {
-    pool.countAlone(shape, pool.host.now() - startedAtMs);
+    pool.countAlone(shape, pool.runtime.now() - startedAtMs);
     if (typeof outcome !== 'string') pool.meter.add(PoolCell.Errors);
     if (bound && !named) out.begin(Backend.ParseComplete).end();
     if (bound) out.begin(Backend.BindComplete).end();

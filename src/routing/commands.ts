@@ -2,14 +2,14 @@
 
 import type { ReadConsistency } from '../config/config.js';
 import type { CommandOutcome } from '../pool/router.js';
-import type { Mark } from '../session/marks.js';
+import type { RequiredLsn } from '../session/marks.js';
 import type { Session } from '../session/session.js';
 import type { Command, WaitFor } from '../sql/command.js';
 import { ErrorResponse, SqlState } from '../wire/error-response.js';
 import { formatLsn, type Lsn, laterLsn } from '../wire/lsn.js';
 import type { Monitor } from './monitor.js';
 import type { Topology } from './topology.js';
-import type { Waiter } from './waitlist.js';
+import type { LsnWaiter } from './waitlist.js';
 
 const NOT_IN_RECOVERY = ErrorResponse.of(
   'ERROR',
@@ -25,7 +25,7 @@ export interface CommandContext {
   readonly session: Session;
   readonly consistency: ReadConsistency;
   /** What the client's next read would have to see. */
-  readonly mark: Mark;
+  readonly mark: RequiredLsn;
   /** How long a SHOW may wait for the primary. 0 is for ever. */
   readonly patienceMs: number;
 }
@@ -40,7 +40,7 @@ export function runCommand(
   const { lone, primary } = context.topology;
   const earlierRefusal = primary.refusal;
   let stopped = false;
-  const waiter: Waiter = {
+  const waiter: LsnWaiter = {
     timeoutMs: (command.kind === 'wait' ? command.timeoutMs : context.patienceMs) || Number.POSITIVE_INFINITY,
     attempt(expired: boolean, wanted: Set<Monitor>): boolean {
       // With no replicas there is no failover to wait for.
@@ -85,9 +85,7 @@ function waitFor({ lsn, noThrow, replica }: WaitFor, { topology, session }: Comm
   const monitors = topology.monitors.filter(({ address }) => replica === undefined || address === replica);
   const { awaited } = session.marks;
   return (expired, wanted) => {
-    const positions = monitors.flatMap(({ standing }) =>
-      topology.follows(standing) ? [standing.position] : [],
-    );
+    const positions = monitors.flatMap(({ status }) => (topology.follows(status) ? [status.position] : []));
     const best = positions.reduce(laterLsn, 0n);
     if (positions.length > 0 && best >= lsn) {
       clock.raise(awaited, lsn);
@@ -96,8 +94,8 @@ function waitFor({ lsn, noThrow, replica }: WaitFor, { topology, session }: Comm
     // A replica that is down may come back. But once the last one has been promoted, there is none to wait for.
     const [home] = topology.monitors;
     const others = monitors.filter((monitor) => monitor !== home || topology.primary === home);
-    if (!expired && others.some(({ standing }) => standing?.standby !== false)) {
-      for (const monitor of monitors) if (monitor.standing?.standby !== false) wanted.add(monitor);
+    if (!expired && others.some(({ status }) => status?.standby !== false)) {
+      for (const monitor of monitors) if (monitor.status?.standby !== false) wanted.add(monitor);
       return undefined;
     }
     // Whatever the client has in mind is on the primary by now, if it is anywhere.

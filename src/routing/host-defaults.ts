@@ -35,7 +35,7 @@ export class HostDefaults {
     if (complete && settings !== undefined) return settings;
     for (const name of names) if (this.names.size < MAX_NAMED_SETTINGS) this.names.add(name);
     if (!names.every((name) => this.names.has(name))) return 'unknown';
-    if (monitor.standing === undefined) return monitor.heard ? 'unknown' : 'awaited';
+    if (monitor.status === undefined) return monitor.heard ? 'unknown' : 'awaited';
     if (!this.survey.underWay && nowMs >= this.dueAtMs) this.read(nowMs);
     return this.failed ? 'unknown' : 'awaited';
   }
@@ -46,7 +46,7 @@ export class HostDefaults {
   }
 
   private read(nowMs: number): void {
-    const { host, spec } = this.pool;
+    const { runtime, spec } = this.pool;
     const { reconfigurations, address } = this.monitor;
     this.dueAtMs = nowMs + SURVEY_INTERVAL_MS;
     this.survey.start([...this.names], (outcome) => {
@@ -59,8 +59,11 @@ export class HostDefaults {
           server: formatAddress(address),
         };
         if (!this.failed && !this.pool.router.closed)
-          host.log.warn({ ...fields, cause: outcome }, "could not read a host's settings, to compare them");
-        this.dueAtMs = host.now() + RETRY_MS;
+          runtime.log.warn(
+            { ...fields, cause: outcome },
+            "could not read a host's settings, to compare them",
+          );
+        this.dueAtMs = runtime.now() + RETRY_MS;
       }
       this.failed = typeof outcome === 'string';
       this.onNews();

@@ -1,5 +1,5 @@
 import type { Lsn } from '../wire/lsn.js';
-import type { Standing } from './standing.js';
+import type { RecoveryStatus } from './standing.js';
 
 /** Further positions are not noted until some have been reached, which can only make the lag seem less for a while. */
 const MAX_POSITIONS = 4_096;
@@ -15,14 +15,14 @@ export class Lag {
   /** What it lacked from the start is older than the pooler can know. Its last commit says how old at most. */
   private lackedAtFirst: Lsn | undefined;
 
-  onPrimary({ flushed }: Standing, nowMs: number): void {
+  onPrimary({ flushed }: RecoveryStatus, nowMs: number): void {
     const last = this.ahead.at(-1);
     this.lackedAtFirst ??= flushed;
     if (last !== undefined && (flushed <= last.lsn || nowMs - last.atMs < MIN_SPACING_MS)) return;
     if (this.ahead.length < MAX_POSITIONS) this.ahead.push({ lsn: flushed, atMs: nowMs });
   }
 
-  onReplica({ position, replayAgeMs }: Standing, askedAtMs: number): void {
+  onReplica({ position, replayAgeMs }: RecoveryStatus, askedAtMs: number): void {
     if (this.lackedAtFirst === undefined) return;
     while (this.ahead[0] !== undefined && this.ahead[0].lsn <= position) this.ahead.shift();
     const seenMs = Math.max(0, askedAtMs - (this.ahead[0]?.atMs ?? askedAtMs));

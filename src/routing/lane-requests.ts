@@ -21,7 +21,7 @@ import {
 } from '../wire/frontend.js';
 import { Frontend, HEADER_BYTES, Target } from '../wire/protocol.js';
 import type { Read } from './read.js';
-import { Slot } from './slot.js';
+import { BatchEntry } from './slot.js';
 
 const LOCK_TIMEOUT = `'10ms'`;
 const READ_ONLY = `pg_catalog.set_config('transaction_read_only', 'on', true)`;
@@ -44,18 +44,18 @@ export function sendBatch(
   reads: readonly Read[],
   maxStatements: number,
   nowMs: number,
-): Slot[] {
-  const slots: Slot[] = [];
+): BatchEntry[] {
+  const entries: BatchEntry[] = [];
   const joined: Read[] = [];
   const shared: Read[] = [];
   server.statements.unnamed = undefined;
   for (const read of reads)
     if (read.builtin)
       (read.simple && read.record?.joins(nowMs) && isJoinable(read) ? joined : shared).push(read);
-  if (joined.length > 0) sendJoined(server, joined, slots);
-  if (shared.length > 0) sendSegment(server, byParse(shared), slots, maxStatements);
-  for (const read of reads) if (!read.builtin) sendSegment(server, [read], slots, maxStatements);
-  return slots;
+  if (joined.length > 0) sendJoined(server, joined, entries);
+  if (shared.length > 0) sendSegment(server, byParse(shared), entries, maxStatements);
+  for (const read of reads) if (!read.builtin) sendSegment(server, [read], entries, maxStatements);
+  return entries;
 }
 
 /**
@@ -70,21 +70,21 @@ function isJoinable({ bytes, at, textStart, textEnd }: Read): boolean {
   return true;
 }
 
-function sendJoined({ out, owed }: Server, reads: readonly Read[], slots: Slot[]): void {
-  const guard = new Slot(undefined);
+function sendJoined({ out, pending }: Server, reads: readonly Read[], entries: BatchEntry[]): void {
+  const guard = new BatchEntry(undefined);
   guard.hidden = 1;
   guard.opensText = true;
-  slots.push(guard);
+  entries.push(guard);
   out.begin(Frontend.Query).raw(QUERY_GUARD);
   for (const read of reads) {
     const { bytes, at } = read;
     // The newline ends a comment.
     out.raw('\n;').bytes(bytes, at + read.textStart, at + read.textEnd);
-    slots.push(new Slot(read));
+    entries.push(new BatchEntry(read));
   }
   out.byte(0).end();
-  (slots.at(-1) as Slot).endsSegment = true;
-  owed.push(Frontend.Query, 'client');
+  (entries.at(-1) as BatchEntry).endsSegment = true;
+  pending.push(Frontend.Query, 'client');
 }
 
 /** Brings together the reads that may have the same Parse. */
@@ -100,22 +100,27 @@ function byParse(reads: Read[]): Read[] {
   return [...groups.values()].flat();
 }
 
-function sendSegment(server: Server, reads: readonly Read[], slots: Slot[], maxStatements: number): void {
-  let slot = sendGuard(server, reads[0]?.builtin ? SHARED_GUARD : OWN_GUARD, maxStatements);
+function sendSegment(
+  server: Server,
+  reads: readonly Read[],
+  entries: BatchEntry[],
+  maxStatements: number,
+): void {
+  let entry = sendGuard(server, reads[0]?.builtin ? SHARED_GUARD : OWN_GUARD, maxStatements);
   let lastParsed: Read | undefined;
   let binds = 0;
-  slots.push(slot);
+  entries.push(entry);
   for (const read of reads) {
     const usedUp = binds >= CUSTOM_PLANS && read.shape.computesWithParameters;
-    slot = sendRead(server, read, usedUp ? undefined : lastParsed);
-    slots.push(slot);
+    entry = sendRead(server, read, usedUp ? undefined : lastParsed);
+    entries.push(entry);
     if (read.statement !== undefined) continue;
     lastParsed = read;
-    binds = slot.sharesParse ? binds + 1 : 1;
+    binds = entry.sharesParse ? binds + 1 : 1;
   }
-  slot.endsSegment = true;
+  entry.endsSegment = true;
   writeSync(server.out);
-  server.owed.push(Frontend.Sync, 'client');
+  server.pending.push(Frontend.Sync, 'client');
 }
 
 /** At the start of a segment, no error can have the server skip a Close. */
@@ -130,25 +135,25 @@ export function closeSpareStatements({ out, statements }: Server, maxStatements:
 }
 
 /** A guard is kept under its text, since no client's statement has a key without a zero byte. */
-function sendGuard(server: Server, sql: string, maxStatements: number): Slot {
+function sendGuard(server: Server, sql: string, maxStatements: number): BatchEntry {
   const { out, statements } = server;
-  const slot = new Slot(undefined);
-  slot.hidden = closeSpareStatements(server, maxStatements);
+  const entry = new BatchEntry(undefined);
+  entry.hidden = closeSpareStatements(server, maxStatements);
   let shared = statements.use(sql);
   if (shared === undefined) {
     shared = statements.add(sql);
-    slot.parsing = { key: sql, shared };
-    slot.hidden++;
+    entry.parsing = { key: sql, shared };
+    entry.hidden++;
     writeParse(out, shared.name, sql, NO_PARAMETER_TYPES);
   }
   writeBind(out, '', shared.name);
   writeExecute(out, '');
-  return slot;
+  return entry;
 }
 
 /** Sends a read in the extended protocol, with no Sync. `lastParsed` made the segment's unnamed statement. */
-export function sendRead({ out, statements, home }: Server, read: Read, lastParsed?: Read): Slot {
-  const slot = new Slot(read);
+export function sendRead({ out, statements, home }: Server, read: Read, lastParsed?: Read): BatchEntry {
+  const entry = new BatchEntry(read);
   const { bytes, at, statement } = read;
   if (read.simple) {
     out.begin(Frontend.Parse).byte(0);
@@ -157,11 +162,11 @@ export function sendRead({ out, statements, home }: Server, read: Read, lastPars
     writeBind(out, '', '');
     writeDescribe(out, Target.Portal, '');
     writeExecute(out, '');
-    slot.hidden = 2;
+    entry.hidden = 2;
   } else if (statement === undefined) {
     // The server has just checked these very bytes, in this transaction.
-    slot.sharesParse = lastParsed !== undefined && haveSameParse(read, lastParsed);
-    out.bytes(bytes, at + (slot.sharesParse ? read.bindStart : 0), at + read.size - SYNC_BYTES);
+    entry.sharesParse = lastParsed !== undefined && haveSameParse(read, lastParsed);
+    out.bytes(bytes, at + (entry.sharesParse ? read.bindStart : 0), at + read.size - SYNC_BYTES);
   } else {
     const { key } = statement;
     let shared = statements.use(key);
@@ -169,8 +174,8 @@ export function sendRead({ out, statements, home }: Server, read: Read, lastPars
     if (shared === undefined) {
       home.meter.add(PoolCell.ServerParses);
       shared = statements.add(key);
-      slot.parsing = { key, shared };
-      slot.hidden = 3;
+      entry.parsing = { key, shared };
+      entry.hidden = 3;
       writeParse(out, shared.name, statement.text ?? '', statement.parameterTypes);
       writeDescribe(out, Target.Statement, shared.name);
     }
@@ -178,7 +183,7 @@ export function sendRead({ out, statements, home }: Server, read: Read, lastPars
     out.end(read.bindEnd - read.bindRestStart);
     out.bytes(bytes, at + read.bindRestStart, at + read.size - SYNC_BYTES);
   }
-  return slot;
+  return entry;
 }
 
 function haveSameParse(one: Read, other: Read): boolean {

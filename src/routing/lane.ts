@@ -8,7 +8,7 @@
 
 import type { Pool } from '../pool/pool.js';
 import { tellReported } from '../pool/reported.js';
-import type { ReplyReader, Server, Tenant } from '../pool/server.js';
+import type { ReplyReader, Server, ServerUser } from '../pool/server.js';
 import { closeIfSilent } from '../pool/timeouts.js';
 import type { RerunCause } from '../stats/counters.js';
 import { writeReadyForQuery } from '../wire/backend.js';
@@ -19,7 +19,7 @@ import { MessageWriter } from '../wire/writer.js';
 import { sendBatch } from './lane-requests.js';
 import type { Read } from './read.js';
 import { checkVersions } from './read-versions.js';
-import type { Slot } from './slot.js';
+import type { BatchEntry } from './slot.js';
 
 const USUAL_REPLY_BYTES = 96;
 const MAX_REPLY_BYTES = 64 * 1024;
@@ -33,13 +33,13 @@ export interface LaneListener {
   onLaneEnd(lane: Lane, outcome: 'clean' | 'in doubt' | 'lost'): void;
 }
 
-export class Lane implements Tenant, ReplyReader {
+export class Lane implements ServerUser, ReplyReader {
   readonly startedAtMs: number;
   /** Whether every read was answered, so that its time says what they cost. */
   flawless = true;
   /** Whether some read was found to be at fault. */
   blamed = false;
-  readonly slots: readonly Slot[];
+  readonly entries: readonly BatchEntry[];
   private readonly replies: MessageWriter;
   private readonly epoch: number;
   /** The slot whose reply is arriving, and the bounds of its segment. */
@@ -61,11 +61,11 @@ export class Lane implements Tenant, ReplyReader {
     reads: readonly Read[],
     private readonly listener: LaneListener,
   ) {
-    this.startedAtMs = pool.host.now();
+    this.startedAtMs = pool.runtime.now();
     this.epoch = (reads[0] as Read).epoch;
     this.replies = new MessageWriter(reads.length * USUAL_REPLY_BYTES);
-    server.tenant = server.reader = this;
-    this.slots = sendBatch(server, reads, pool.host.config.maxPreparedStatements, this.startedAtMs);
+    server.user = server.reader = this;
+    this.entries = sendBatch(server, reads, pool.runtime.config.maxPreparedStatements, this.startedAtMs);
     if (checkVersions(pool, server, reads, (current) => this.onChecked(current))) this.unchecked = [];
     this.beginSegment(0);
   }
@@ -78,32 +78,32 @@ export class Lane implements Tenant, ReplyReader {
       this.inDoubt = this.server.facts === undefined;
       this.cancel();
     }
-    this.rerun(0, this.slots.length, cause);
+    this.rerun(0, this.entries.length, cause);
   }
 
   onReply(frame: Frame): boolean {
     const { type } = frame;
-    if (this.server.owed.first?.audience === 'pooler') return false;
+    if (this.server.pending.first?.replyTo === 'pooler') return false;
     if (type === Backend.ReadyForQuery || type === Backend.ParameterStatus) return false;
     if (type === Backend.ErrorResponse) return this.onErrorResponse(ErrorResponse.read(frame));
-    const slot = this.slots[this.cursor];
+    const entry = this.entries[this.cursor];
     if (type === Backend.NoticeResponse || type === Backend.NotificationResponse) {
       // A notice may be about the way that the read was sent.
-      if (slot?.read !== undefined || slot?.opensText) this.spoil(slot);
+      if (entry?.read !== undefined || entry?.opensText) this.spoil(entry);
       return true;
     }
-    if (slot === undefined || this.cursor >= this.segmentEnd)
+    if (entry === undefined || this.cursor >= this.segmentEnd)
       throw new ProtocolError(`unexpected message type ${type}`);
 
-    const kind = slot.classify(frame);
+    const kind = entry.classify(frame);
     if (kind === 'altered') {
       this.inDoubt = true;
       this.abandon('error');
     }
     if (kind !== 'reply') return true;
-    if (slot.read !== undefined && !this.abandoned) this.keep(slot, frame);
+    if (entry.read !== undefined && !this.abandoned) this.keep(entry, frame);
     if (type === Backend.CommandComplete) {
-      this.replyStart = slot.replyEnd = this.replies.size;
+      this.replyStart = entry.replyEnd = this.replies.size;
       this.cursor++;
     }
     return true;
@@ -135,19 +135,19 @@ export class Lane implements Tenant, ReplyReader {
   onProgress(): void {
     const { server } = this;
     if (server.cancelsUnderWay > 0) return;
-    if (!server.owed.empty) {
-      if (this.cancelledAtMs !== undefined) this.cancelAgain(this.pool.host.now());
+    if (!server.pending.empty) {
+      if (this.cancelledAtMs !== undefined) this.cancelAgain(this.pool.runtime.now());
       return;
     }
-    for (const { parsing } of this.slots)
+    for (const { parsing } of this.entries)
       if (parsing !== undefined) server.statements.shared.delete(parsing.key);
-    server.tenant = server.reader = undefined;
+    server.user = server.reader = undefined;
     this.listener.onLaneEnd(this, this.inDoubt || server.status !== Status.Idle ? 'in doubt' : 'clean');
   }
 
   onTick(nowMs: number): void {
     this.cancelAgain(nowMs);
-    closeIfSilent(this.server, this.pool.host.config, nowMs);
+    closeIfSilent(this.server, this.pool.runtime.config, nowMs);
   }
 
   onLost(): void {
@@ -167,21 +167,21 @@ export class Lane implements Tenant, ReplyReader {
 
   private beginSegment(start: number): void {
     let end = start;
-    while (this.slots[end++]?.endsSegment === false);
+    while (this.entries[end++]?.endsSegment === false);
     this.cursor = this.segmentStart = start;
     this.segmentEnd = end;
     this.spoiledFrom = Number.POSITIVE_INFINITY;
   }
 
-  private keep(slot: Slot, frame: Frame): void {
+  private keep(entry: BatchEntry, frame: Frame): void {
     const { replies } = this;
     const total = replies.size + frame.end - frame.start + frame.remaining;
     if (total - this.replyStart > MAX_REPLY_BYTES || total > MAX_BATCH_REPLY_BYTES) {
-      slot.read?.record?.bar(this.pool.host.now());
+      entry.read?.record?.ban(this.pool.runtime.now());
       this.abandon('oversized');
       return;
     }
-    if (slot.sharesParse && frame.type === Backend.BindComplete) replies.begin(Backend.ParseComplete).end();
+    if (entry.sharesParse && frame.type === Backend.BindComplete) replies.begin(Backend.ParseComplete).end();
     replies.bytes(frame.bytes, frame.start, frame.end);
     if (frame.type === Backend.CommandComplete) writeReadyForQuery(replies, Status.Idle);
   }
@@ -189,53 +189,53 @@ export class Lane implements Tenant, ReplyReader {
   private onErrorResponse(error: ErrorResponse): boolean {
     if (error.fatal) return false;
     if (error.code === SqlState.ReadOnlySqlTransaction) this.pool.catalog.distrust();
-    const slot = this.slots[this.cursor];
-    if (slot?.read !== undefined || slot?.opensText) {
-      this.spoil(slot);
+    const entry = this.entries[this.cursor];
+    if (entry?.read !== undefined || entry?.opensText) {
+      this.spoil(entry);
       // Under SERIALIZABLE, what a transaction read is good only if it commits.
       if (error.code === SqlState.SerializationFailure) this.spoiledFrom = this.segmentStart;
       // It may have been parsed, and not described.
-      this.inDoubt ||= slot.parsing !== undefined;
+      this.inDoubt ||= entry.parsing !== undefined;
       return true;
     }
     // It is the guard's, or the commit's.
-    if (!this.abandoned) this.barAll(0, this.slots.length);
+    if (!this.abandoned) this.barAll(0, this.entries.length);
     this.inDoubt = true;
     this.abandon('error');
     return true;
   }
 
-  private spoil({ read }: Slot): void {
-    const nowMs = this.pool.host.now();
+  private spoil({ read }: BatchEntry): void {
+    const nowMs = this.pool.runtime.now();
     this.blamed = true;
     this.spoiledFrom = Math.min(this.spoiledFrom, this.cursor);
-    if (read !== undefined) read.record?.bar(nowMs);
+    if (read !== undefined) read.record?.ban(nowMs);
     else
-      for (const slot of this.slots.slice(this.segmentStart, this.segmentEnd))
-        slot.read?.record?.suspect(nowMs);
+      for (const entry of this.entries.slice(this.segmentStart, this.segmentEnd))
+        entry.read?.record?.suspect(nowMs);
   }
 
   private barAll(from: number, to: number): void {
-    for (const { read } of this.slots.slice(from, to)) read?.record?.bar(this.pool.host.now());
+    for (const { read } of this.entries.slice(from, to)) read?.record?.ban(this.pool.runtime.now());
   }
 
   private deliver(from: number, to: number): void {
-    const { slots, server } = this;
-    const { host, meter, ledger, spec } = this.pool;
+    const { entries, server } = this;
+    const { runtime, meter, statementStats, spec } = this.pool;
     const bytes = this.replies.toBuffer();
     // These are a batch already, and their clients can work while the pooler reads on.
-    host.hurry();
-    const elapsedMs = host.now() - this.startedAtMs;
+    runtime.hurry();
+    const elapsedMs = runtime.now() - this.startedAtMs;
     let delivered = 0;
     for (let at = from + 1; at < to; at++) {
-      const { read, replyEnd } = slots[at] as Slot;
+      const { read, replyEnd } = entries[at] as BatchEntry;
       const client = read?.client;
       if (read === undefined || client === undefined) continue;
       const readyAt = replyEnd - PLAIN_READY_BYTES;
-      client.out.forward(bytes, (slots[at - 1] as Slot).replyEnd, readyAt);
+      client.out.forward(bytes, (entries[at - 1] as BatchEntry).replyEnd, readyAt);
       tellReported(client.out, client.session, server);
       client.out.forward(bytes, readyAt, replyEnd);
-      ledger.of(read.shape).call(elapsedMs / slots.length, true, spec.standby);
+      statementStats.of(read.shape).call(elapsedMs / entries.length, true, spec.standby);
       delivered++;
       read.onAnswered();
     }
@@ -245,17 +245,17 @@ export class Lane implements Tenant, ReplyReader {
 
   private rerun(from: number, to: number, cause: RerunCause): void {
     this.flawless = false;
-    for (const { read } of this.slots.slice(from, to)) if (read?.decline()) this.pool.meter.rerun(cause);
+    for (const { read } of this.entries.slice(from, to)) if (read?.decline()) this.pool.meter.rerun(cause);
   }
 
   private cancelAgain(nowMs: number): void {
-    const { owed, cancelsUnderWay } = this.server;
-    if (this.cancelledAtMs === undefined || owed.empty || cancelsUnderWay > 0) return;
+    const { pending, cancelsUnderWay } = this.server;
+    if (this.cancelledAtMs === undefined || pending.empty || cancelsUnderWay > 0) return;
     if (nowMs - this.cancelledAtMs > CANCEL_AGAIN_MS) this.cancel();
   }
 
   private cancel(): void {
-    this.cancelledAtMs = this.pool.host.now();
+    this.cancelledAtMs = this.pool.runtime.now();
     this.pool.servers.cancel(this.server, () => {});
   }
 }

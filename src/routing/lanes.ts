@@ -7,7 +7,7 @@
  */
 
 import { isDemoted } from '../pool/earlier-clients.js';
-import { cleanUp, isSetUp, replay } from '../pool/errands.js';
+import { applySettings, cleanUp, isSetUp } from '../pool/errands.js';
 import type { Pool } from '../pool/pool.js';
 import type { Server } from '../pool/server.js';
 import { libraryTraces } from '../session/history.js';
@@ -21,7 +21,7 @@ import { LoneRead } from './lone-read.js';
 import type { Read } from './read.js';
 import { RoundTrip } from './round-trip.js';
 import { Spreading } from './spreading.js';
-import { TrackRecord } from './track-record.js';
+import { StatementCost } from './track-record.js';
 
 /** The time that a batch may be expected to take while work is being spread, and otherwise. */
 const SPREADING_BUDGET_MS = 0.5;
@@ -46,7 +46,7 @@ function leavesTraceForNeighbours({ traces }: Read): boolean {
 }
 
 export class Lanes implements Dispatcher, LaneListener {
-  private readonly records = new WeakMap<Shape, TrackRecord>();
+  private readonly records = new WeakMap<Shape, StatementCost>();
   private readonly roundTrip: RoundTrip;
   private readonly spreading = new Spreading();
   /** The batches that take more reads. */
@@ -63,7 +63,7 @@ export class Lanes implements Dispatcher, LaneListener {
     private readonly pool: Pool,
     private readonly likeness?: Likeness,
   ) {
-    this.roundTrip = new RoundTrip(pool.host);
+    this.roundTrip = new RoundTrip(pool.runtime);
   }
 
   /** Whether a read that came now would have nothing to share a server with, or to wait behind. */
@@ -79,10 +79,10 @@ export class Lanes implements Dispatcher, LaneListener {
   add(read: Read): void {
     const { formed } = this;
     const { login, startup, settings, traces, generation, wholePacket } = read.session;
-    if (formed.length === 0 && this.open.size === 0) this.turnStartMs = this.pool.host.now();
+    if (formed.length === 0 && this.open.size === 0) this.turnStartMs = this.pool.runtime.now();
     let record = this.records.get(read.shape);
     if (record === undefined) {
-      record = new TrackRecord();
+      record = new StatementCost();
       this.records.set(read.shape, record);
     }
 
@@ -92,7 +92,8 @@ export class Lanes implements Dispatcher, LaneListener {
       this.pool.versionChecks.cannotConfirm(read.dependencies);
     const allowed = this.pool.spec.sharedPipelines && !alone;
     const fits = allowed && read.size <= MAX_READ_BYTES && record.fits(this.turnStartMs, this.roundTrip.ms);
-    if (allowed && !fits) this.pool.ledger.of(read.shape).obstacle('not seen to be quick and small');
+    if (allowed && !fits)
+      this.pool.statementStats.of(read.shape).notBatched('not seen to be quick and small');
     const spread = this.spreading.on && this.pool.spare > formed.length;
     const costMs = spread ? record.mostMs : record.leastMs;
     const budgetMs = spread ? SPREADING_BUDGET_MS : FULL_BUDGET_MS;
@@ -101,11 +102,11 @@ export class Lanes implements Dispatcher, LaneListener {
       batch = new Batch(
         this,
         { login, startup, settings, traces, generation, wholePacket },
-        fits ? this.pool.host.now() : undefined,
+        fits ? this.pool.runtime.now() : undefined,
       );
       if (fits) this.open.set(settings, batch);
       formed.push(batch);
-      this.pool.host.defer(this.onTurnEnd);
+      this.pool.runtime.defer(this.onTurnEnd);
     }
     read.record = record;
     batch.add(read, costMs, record.meanBytes);
@@ -159,7 +160,7 @@ export class Lanes implements Dispatcher, LaneListener {
     this.running.delete(lane);
     // One that was slow through no read's fault shows what has become usual.
     if (!lane.blamed && outcome !== 'lost')
-      this.usualMs += (this.pool.host.now() - lane.startedAtMs - this.usualMs) / 16;
+      this.usualMs += (this.pool.runtime.now() - lane.startedAtMs - this.usualMs) / 16;
     if (lane.flawless && batch !== undefined) this.learn(lane, batch);
     if (outcome !== 'lost') this.giveBack(lane.server, outcome === 'in doubt');
   }
@@ -225,10 +226,10 @@ export class Lanes implements Dispatcher, LaneListener {
   }
 
   private time({ record }: Read, { openedAtMs }: Batch, server: Server): void {
-    const { host } = this.pool;
-    const [startMs, startBytes] = [host.now(), server.bytesReceived];
+    const { runtime } = this.pool;
+    const [startMs, startBytes] = [runtime.now(), server.bytesReceived];
     server.onReleased = (): void => {
-      const nowMs = host.now();
+      const nowMs = runtime.now();
       record?.onRanAlone(nowMs - startMs, this.roundTrip.ms, server.bytesReceived - startBytes);
       if (openedAtMs !== undefined) this.spreading.observe(1, openedAtMs, nowMs);
     };
@@ -240,7 +241,7 @@ export class Lanes implements Dispatcher, LaneListener {
   }
 
   private prepare(batch: Batch, server: Server): void {
-    replay(server, batch.session, ({ error }) => {
+    applySettings(server, batch.session, ({ error }) => {
       if (error === undefined) return this.dispatch(batch, server);
       // Each client finds out for itself what was wrong.
       this.pool.release(server);
@@ -256,15 +257,15 @@ export class Lanes implements Dispatcher, LaneListener {
   }
 
   /** Shares a lane's time among its reads, in the proportion that was expected. */
-  private learn({ slots, startedAtMs }: Lane, { reads, openedAtMs = 0 }: Batch): void {
-    const nowMs = this.pool.host.now();
+  private learn({ entries, startedAtMs }: Lane, { reads, openedAtMs = 0 }: Batch): void {
+    const nowMs = this.pool.runtime.now();
     const elapsedMs = nowMs - startedAtMs;
     this.spreading.observe(reads.length, openedAtMs, nowMs);
     // No statement is free, and a cost of nothing would never grow.
-    const weights = slots.map(({ read }) => (read?.record === undefined ? 0 : read.record.mostMs + 0.001));
+    const weights = entries.map(({ read }) => (read?.record === undefined ? 0 : read.record.mostMs + 0.001));
     const scale = Math.max(0, elapsedMs - this.roundTrip.ms) / weights.reduce((sum, weight) => sum + weight);
     let replyStart = 0;
-    slots.forEach(({ read, replyEnd }, at) => {
+    entries.forEach(({ read, replyEnd }, at) => {
       read?.record?.onRan((weights[at] as number) * scale, this.running.size + 1, replyEnd - replyStart);
       replyStart = replyEnd;
     });
@@ -273,11 +274,11 @@ export class Lanes implements Dispatcher, LaneListener {
   private watch(): void {
     if (this.watching) return;
     this.watching = true;
-    this.pool.host.schedule(WATCH_INTERVAL_MS, this.onWatch);
+    this.pool.runtime.schedule(WATCH_INTERVAL_MS, this.onWatch);
   }
 
   private readonly onWatch = (): void => {
-    const nowMs = this.pool.host.now();
+    const nowMs = this.pool.runtime.now();
     const limitMs = Math.max(
       2 * this.roundTrip.ms + (this.pool.spare > 0 ? STALL_MS : STALL_MS_WITHOUT_SPARE),
       STALL_FACTOR * this.usualMs,
@@ -286,7 +287,7 @@ export class Lanes implements Dispatcher, LaneListener {
     this.turnStartMs = nowMs;
     for (const lane of this.running.keys()) if (nowMs - lane.startedAtMs > limitMs) lane.abandon('stall');
     for (const batch of this.open.values()) {
-      if (batch.ticket.queued && nowMs - batch.ticket.sinceMs > MAX_OPEN_MS) this.close(batch);
+      if (batch.waitNode.queued && nowMs - batch.waitNode.sinceMs > MAX_OPEN_MS) this.close(batch);
     }
     if (this.running.size > 0 || this.open.size > 0) this.watch();
   };

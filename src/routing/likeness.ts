@@ -57,7 +57,9 @@ export class Likeness {
 
   /** Whether a server is to be checked before it runs a read. */
   isDue(server: Server): boolean {
-    return this.pool.host.now() - (this.checkedAtMs.get(server) ?? -CHECK_INTERVAL_MS) >= CHECK_INTERVAL_MS;
+    return (
+      this.pool.runtime.now() - (this.checkedAtMs.get(server) ?? -CHECK_INTERVAL_MS) >= CHECK_INTERVAL_MS
+    );
   }
 
   /**
@@ -71,7 +73,7 @@ export class Likeness {
     const { name } = known ?? statements.add(LOADED_AT_SQL);
     askPrepared(server, name, known ? undefined : LOADED_AT_SQL, ({ rows, error }) => {
       const loadedAt = rows[0]?.[0];
-      this.checkedAtMs.set(server, this.pool.host.now());
+      this.checkedAtMs.set(server, this.pool.runtime.now());
       if (!loadedAt) {
         server.close(`could not ask whether it has reloaded: ${error?.message}`);
       } else if (ofReplica !== undefined && loadedAt >= ofReplica.readAt) {
@@ -93,10 +95,10 @@ export class Likeness {
       .map(([name]) => name);
     const settings = this.differences.join();
     if (settings === before) return;
-    const { host, servers } = this.pool;
-    if (settings === '') host.log.info(servers.logFields(), "replica has the primary's settings again");
+    const { runtime, servers } = this.pool;
+    if (settings === '') runtime.log.info(servers.logFields(), "replica has the primary's settings again");
     else {
-      host.log.warn(
+      runtime.log.warn(
         { ...servers.logFields(), settings },
         'replica differs from the primary in settings, and serves only clients that set them',
       );

@@ -7,7 +7,7 @@
 
 import type { Pool } from '../pool/pool.js';
 import type { RoutedClient } from '../pool/router.js';
-import type { ReplyReader, Server, Tenant } from '../pool/server.js';
+import type { ReplyReader, Server, ServerUser } from '../pool/server.js';
 import { overdue } from '../pool/timeouts.js';
 import { PoolCell } from '../stats/counters.js';
 import { writeReadyForQuery } from '../wire/backend.js';
@@ -19,12 +19,12 @@ import { MessageWriter } from '../wire/writer.js';
 import { closeSpareStatements, sendRead } from './lane-requests.js';
 import type { Read, Runner } from './read.js';
 import { checkVersions } from './read-versions.js';
-import { Slot } from './slot.js';
+import { BatchEntry } from './slot.js';
 
 const MAX_KEPT_BYTES = 1024 * 1024;
 
-export class LoneRead implements Tenant, ReplyReader, Runner {
-  private readonly slot: Slot;
+export class LoneRead implements ServerUser, ReplyReader, Runner {
+  private readonly entry: BatchEntry;
   private readonly reply = new MessageWriter();
   private readonly startedAtMs: number;
   private state: 'keeping' | 'streaming' | 'failed' = 'keeping';
@@ -41,38 +41,38 @@ export class LoneRead implements Tenant, ReplyReader, Runner {
     private readonly read: Read,
     private readonly onEnd: (inDoubt: boolean) => void,
   ) {
-    const { out, owed, statements } = server;
-    this.startedAtMs = pool.host.now();
-    server.tenant = server.reader = read.runner = this;
+    const { out, pending, statements } = server;
+    this.startedAtMs = pool.runtime.now();
+    server.user = server.reader = read.runner = this;
     statements.unnamed = undefined;
     if (read.simple) {
-      this.slot = new Slot(read);
+      this.entry = new BatchEntry(read);
       out.bytes(read.bytes, read.at, read.at + read.size);
     } else {
-      const closed = closeSpareStatements(server, pool.host.config.maxPreparedStatements);
-      this.slot = sendRead(server, read);
-      this.slot.hidden += closed;
+      const closed = closeSpareStatements(server, pool.runtime.config.maxPreparedStatements);
+      this.entry = sendRead(server, read);
+      this.entry.hidden += closed;
       writeSync(out);
     }
-    owed.push(read.simple ? Frontend.Query : Frontend.Sync, 'client');
+    pending.push(read.simple ? Frontend.Query : Frontend.Sync, 'client');
     this.checked = checkVersions(pool, server, [read], (current) => this.conclude(current));
   }
 
   onReply(frame: Frame): boolean {
     const { type } = frame;
-    if (this.server.owed.first?.audience === 'pooler') return false;
+    if (this.server.pending.first?.replyTo === 'pooler') return false;
     if (type === Backend.ReadyForQuery || type === Backend.ParameterStatus) return false;
     if (type === Backend.ErrorResponse) {
       const error = ErrorResponse.read(frame);
       if (error.fatal) return false;
       if (error.code === SqlState.ReadOnlySqlTransaction) this.pool.catalog.distrust();
       // A timeout is the client's own doing, and would only pass twice.
-      if (error.code !== SqlState.QueryCanceled || this.slot.hidden > 0) this.state = 'failed';
+      if (error.code !== SqlState.QueryCanceled || this.entry.hidden > 0) this.state = 'failed';
       else this.onError();
     } else if (type === Backend.NoticeResponse) {
-      if (this.slot.hidden > 0) return true;
+      if (this.entry.hidden > 0) return true;
     } else {
-      const kind = this.slot.classify(frame);
+      const kind = this.entry.classify(frame);
       if (kind === 'altered') [this.state, this.inDoubt] = ['failed', true];
       if (kind !== 'reply') return true;
     }
@@ -93,10 +93,10 @@ export class LoneRead implements Tenant, ReplyReader, Runner {
   }
 
   onProgress(): void {
-    const { server, slot } = this;
-    if (!server.owed.empty || server.cancelsUnderWay > 0) return;
-    if (slot.parsing !== undefined) server.statements.shared.delete(slot.parsing.key);
-    server.tenant = server.reader = undefined;
+    const { server, entry } = this;
+    if (!server.pending.empty || server.cancelsUnderWay > 0) return;
+    if (entry.parsing !== undefined) server.statements.shared.delete(entry.parsing.key);
+    server.user = server.reader = undefined;
     this.onEnd(this.inDoubt);
   }
 
@@ -129,7 +129,7 @@ export class LoneRead implements Tenant, ReplyReader, Runner {
   onTick(nowMs: number): void {
     const { client } = this.read;
     const error =
-      client && overdue(this.pool.host.config, client.user, 'queryTimeoutMs', nowMs - this.startedAtMs);
+      client && overdue(this.pool.runtime.config, client.user, 'queryTimeoutMs', nowMs - this.startedAtMs);
     if (error !== undefined) client?.onRefused(error);
   }
 
@@ -146,7 +146,7 @@ export class LoneRead implements Tenant, ReplyReader, Runner {
     } else if (read.client !== undefined) {
       if (this.state === 'keeping') read.client.out.forward(reply.toBuffer(), 0, reply.size);
       writeReadyForQuery(read.client.out, Status.Idle);
-      pool.countAlone(read.shape, pool.host.now() - this.startedAtMs);
+      pool.countAlone(read.shape, pool.runtime.now() - this.startedAtMs);
       read.onAnswered();
     }
   }

@@ -7,7 +7,7 @@
 import type { ReadConsistency } from '../config/config.js';
 import type { Pool } from '../pool/pool.js';
 import type { StatementsSent } from '../pool/router.js';
-import type { Mark } from '../session/marks.js';
+import type { RequiredLsn } from '../session/marks.js';
 import type { ModuleFacts } from '../session/module-facts.js';
 import type { Session } from '../session/session.js';
 import { CONSISTENCY_SETTING, consistencyInForce } from '../sql/command.js';
@@ -15,7 +15,7 @@ import type { Lsn } from '../wire/lsn.js';
 import type { Monitor } from './monitor.js';
 import type { Topology } from './topology.js';
 
-export class Marker {
+export class LsnTracker {
   constructor(
     private readonly pool: Pool,
     private readonly topology: Topology,
@@ -27,7 +27,7 @@ export class Marker {
   }
 
   /** Moves `mark` to what a read must see. */
-  require({ marks }: Session, consistency: ReadConsistency, mark: Mark): void {
+  require({ marks }: Session, consistency: ReadConsistency, mark: RequiredLsn): void {
     const { clock, poolMark } = this.topology;
     this.allowForOthers(this.pool.catalog.commits);
     clock.absorb(mark, marks.awaited);

@@ -1,14 +1,19 @@
 import type { Credentials } from '../auth/credentials.js';
 import { type Address, formatAddress } from '../config/config.js';
 import { askPrepared, query } from '../pool/exchange.js';
-import type { Host } from '../pool/host.js';
+import type { Runtime } from '../pool/host.js';
 import type { Destination } from '../pool/pool-spec.js';
 import type { Server } from '../pool/server.js';
 import { ServerSet, type ServerSetListener } from '../pool/server-set.js';
 import { Settings } from '../session/settings.js';
 import { type ErrorResponse, SqlState } from '../wire/error-response.js';
 import { Lag } from './lag.js';
-import { ANONYMOUS_STANDING_SQL, readStanding, STANDING_SQL, type Standing } from './standing.js';
+import {
+  ANONYMOUS_STANDING_SQL,
+  RECOVERY_STATUS_SQL,
+  type RecoveryStatus,
+  readRecoveryStatus,
+} from './standing.js';
 
 /** A host that has not answered for this long gets no new reads, and then is taken to be down. */
 const SILENCE_MS = 1_000;
@@ -39,7 +44,7 @@ export interface MonitorListener {
 /** One connection to a host, beside those of its pools, on which the host is asked where it stands. */
 export class Monitor implements ServerSetListener {
   /** Undefined while the host is down, or has yet to answer. */
-  standing: Standing | undefined;
+  status: RecoveryStatus | undefined;
   /** Whether it has answered or failed yet. */
   heard = false;
   /** Why it last could not log in, and as whom, unless it has since. */
@@ -61,12 +66,12 @@ export class Monitor implements ServerSetListener {
   private reconnectAtMs = 0;
 
   constructor(
-    private readonly host: Host,
+    private readonly runtime: Runtime,
     readonly address: Address,
     private readonly listener: MonitorListener,
   ) {
     const own = { sessionFacts: 'probe', serverConnectTimeoutMs: TIMEOUT_MS } as const;
-    this.servers = new ServerSet(host, listener.login().destination, this, own);
+    this.servers = new ServerSet(runtime, listener.login().destination, this, own);
   }
 
   get connections(): number {
@@ -79,23 +84,25 @@ export class Monitor implements ServerSetListener {
 
   /** Asks, unless a question is under way. Without a connection it opens one, and asks on that. */
   ask(): void {
-    const { server, host } = this;
+    const { server, runtime } = this;
     if (server === undefined) this.connect();
     if (server === undefined || this.asking) return;
     const onAnswer = this.listener.onAsking(this);
     this.asking = true;
-    this.askedAtMs = host.now();
+    this.askedAtMs = runtime.now();
     if (this.askedAtMs >= this.defaultsDueAtMs) this.askDefaults(server);
-    const [name, sql] = this.anonymous ? ['anonymous', ANONYMOUS_STANDING_SQL] : ['standing', STANDING_SQL];
+    const [name, sql] = this.anonymous
+      ? ['anonymous', ANONYMOUS_STANDING_SQL]
+      : ['standing', RECOVERY_STATUS_SQL];
     askPrepared(server, name, this.prepared ? undefined : sql, ({ rows: [row], error }) => {
       if (server !== this.server) return;
       this.asking = false;
       if (error?.code === SqlState.InsufficientPrivilege && !this.anonymous) return this.onDenied(error);
       if (error !== undefined || row === undefined)
         return server.close(error?.message ?? 'it gave no answer');
-      const standing = readStanding(row);
-      if (standing.loadedAt !== this.standing?.loadedAt) this.reconfigurations++;
-      this.standing = standing;
+      const standing = readRecoveryStatus(row);
+      if (standing.loadedAt !== this.status?.loadedAt) this.reconfigurations++;
+      this.status = standing;
       this.heard = true;
       onAnswer();
     });
@@ -137,7 +144,7 @@ export class Monitor implements ServerSetListener {
 
   private onDenied({ message }: ErrorResponse): void {
     const { user, database } = this.servers.destination;
-    this.host.log.warn(
+    this.runtime.log.warn(
       { database, user, server: formatAddress(this.address), cause: message },
       'cannot tell which cluster a host belongs to, so as a replica it gets no reads',
     );
@@ -158,7 +165,7 @@ export class Monitor implements ServerSetListener {
 
   private connect(): void {
     const { servers, address } = this;
-    if (servers.size > 0 || this.host.now() < this.reconnectAtMs) return;
+    if (servers.size > 0 || this.runtime.now() < this.reconnectAtMs) return;
     const { destination, credentials } = this.listener.login();
     servers.destination = { ...destination, address, connectQuery: undefined };
     servers.credentials = credentials;
@@ -166,11 +173,11 @@ export class Monitor implements ServerSetListener {
   }
 
   private onDown(cause: string): void {
-    this.standing = undefined;
+    this.status = undefined;
     this.heard = true;
     this.run = {};
     this.lag = new Lag();
-    this.askedAtMs = this.host.now();
+    this.askedAtMs = this.runtime.now();
     this.reconnectAtMs = this.askedAtMs + RECONNECT_DELAY_MS;
     this.listener.onDown(this, cause);
   }

@@ -20,7 +20,7 @@ export class PrimaryGate implements Gate {
     private readonly pool: Pool,
     private readonly topology: Topology,
   ) {
-    if (topology.starting) pool.supply.holdOff();
+    if (topology.starting) pool.connector.holdOff();
     else this.onPrimaryKnown();
   }
 
@@ -29,21 +29,21 @@ export class PrimaryGate implements Gate {
     const { address } = this.topology.primary;
     if (formatAddress(address) !== formatAddress(servers.destination.address)) {
       // What was sent to the old one is never sent again: its client is disconnected.
-      this.pool.supply.holdOff();
+      this.pool.connector.holdOff();
       servers.dropAll(`the primary has changed to ${formatAddress(address)}`);
-      this.pool.hubs.dropAll('the primary has changed');
+      this.pool.listenConnections.dropAll('the primary has changed');
       servers.destination = { ...servers.destination, address };
       this.pool.meter.follow(formatAddress(address));
       catalog.distrust();
     }
-    this.pool.supply.allow();
-    this.pool.supply.provide();
+    this.pool.connector.allow();
+    this.pool.connector.provide();
   }
 
   /** Each server is asked itself, since a monitor can be a moment behind. */
   vet(server: Server, accept: () => void): void {
     const { topology } = this;
-    askStanding(server, topology.primary.standing, (outcome) => {
+    askStanding(server, topology.primary.status, (outcome) => {
       if (server.failure !== undefined) return;
       const failed = outcome instanceof ErrorResponse;
       // Where no host may be asked, the one that was named as the primary is all there is.
@@ -67,7 +67,7 @@ export class PrimaryGate implements Gate {
   /** If no host has let this user in to ask for the primary, waiting for one is in vain, and this is why. */
   private refusalElsewhere(): ErrorResponse | undefined {
     const { leader, monitors } = this.topology;
-    if (leader !== undefined || monitors.some(({ standing }) => standing !== undefined)) return undefined;
+    if (leader !== undefined || monitors.some(({ status }) => status !== undefined)) return undefined;
     const { user } = this.pool.spec.destination;
     return monitors
       .map(({ refusal }) => refusal)

@@ -11,7 +11,7 @@ import type {
   StatementsSent,
 } from '../pool/router.js';
 import type { Server } from '../pool/server.js';
-import { Mark } from '../session/marks.js';
+import { RequiredLsn } from '../session/marks.js';
 import type { Session } from '../session/session.js';
 import type { Command } from '../sql/command.js';
 import type { FallbackCause } from '../stats/counters.js';
@@ -21,8 +21,8 @@ import { takeCommand } from './command-flight.js';
 import { runCommand } from './commands.js';
 import type { HostDefaults } from './host-defaults.js';
 import { Lanes } from './lanes.js';
-import { Lineage } from './lineage.js';
-import { Marker } from './marker.js';
+import { LastPrimary } from './lineage.js';
+import { LsnTracker } from './marker.js';
 import type { Monitor } from './monitor.js';
 import { PrimaryGate } from './primary-gate.js';
 import { Read, type ReadObserver } from './read.js';
@@ -34,16 +34,16 @@ import { Topology, type TopologyListener } from './topology.js';
 export function readRouters(): (pool: Pool) => Router {
   const topologies = new Map<string, Topology>();
   /** These outlast every pool. There is at most one for each line of [databases]. */
-  const lineages = new Map<string, Lineage>();
+  const lineages = new Map<string, LastPrimary>();
   return (pool) => {
     const { destination, replicas } = pool.spec;
     const addresses = [destination.address, ...replicas].map(formatAddress).sort();
     const hosts = addresses.join();
     const key = `${hosts}\0${destination.database}`;
     for (const [other, { used }] of topologies) if (!used) topologies.delete(other);
-    const lineage = lineages.get(hosts) ?? new Lineage(pool.host.accounts, addresses);
-    const topology = topologies.get(key) ?? new Topology(pool, lineage);
-    lineages.set(hosts, lineage);
+    const lastPrimary = lineages.get(hosts) ?? new LastPrimary(pool.runtime.counterTable, addresses);
+    const topology = topologies.get(key) ?? new Topology(pool, lastPrimary);
+    lineages.set(hosts, lastPrimary);
     topologies.set(key, topology);
     return new ReadRouter(pool, topology);
   };
@@ -57,7 +57,7 @@ class ReadRouter implements Router, Chooser, TopologyListener {
   private readonly lanes: Lanes;
   private readonly gate: PrimaryGate | undefined;
   private readonly observers = new Map<Replica | undefined, ReadObserver>();
-  private readonly marker: Marker;
+  private readonly lsnTracker: LsnTracker;
 
   constructor(
     readonly pool: Pool,
@@ -70,12 +70,12 @@ class ReadRouter implements Router, Chooser, TopologyListener {
     this.replicas = hosts.map((monitor) => new Replica(pool, this, topology, monitor, primaryDefaults));
     this.standbys = this.replicas.map((replica) => replica.pool);
     this.gate = pool.gate = topology.lone ? undefined : new PrimaryGate(pool, topology);
-    this.marker = new Marker(pool, topology);
+    this.lsnTracker = new LsnTracker(pool, topology);
     for (const replica of [undefined, ...this.replicas])
       this.observers.set(replica, this.observerOf(replica));
     topology.join(this);
     // By then the pool has its password.
-    pool.host.defer(() => this.tick(pool.host.now()));
+    pool.runtime.defer(() => this.tick(pool.runtime.now()));
   }
 
   get connections(): number {
@@ -89,7 +89,7 @@ class ReadRouter implements Router, Chooser, TopologyListener {
   }
 
   now(): number {
-    return this.pool.host.now();
+    return this.pool.runtime.now();
   }
 
   take(client: RoutedClient, frame: Frame): RoutedRequest | undefined {
@@ -121,14 +121,14 @@ class ReadRouter implements Router, Chooser, TopologyListener {
 
   run(session: Session, command: Command, done: (outcome: CommandOutcome) => void): () => void {
     const { topology } = this;
-    const consistency = this.marker.consistencyOf(session);
-    const mark = new Mark();
-    this.marker.require(session, consistency, mark);
+    const consistency = this.lsnTracker.consistencyOf(session);
+    const mark = new RequiredLsn();
+    this.lsnTracker.require(session, consistency, mark);
     topology.clock.absorb(mark, session.marks.written);
-    const patienceMs = this.pool.host.config.queryWaitTimeoutMs;
+    const patienceMs = this.pool.runtime.config.queryWaitTimeoutMs;
     let stopped = false;
     const stop = runCommand(command, { topology, session, consistency, mark, patienceMs }, (outcome) =>
-      this.pool.host.defer(() => stopped || done(outcome)),
+      this.pool.runtime.defer(() => stopped || done(outcome)),
     );
     return () => {
       stopped = true;
@@ -137,12 +137,12 @@ class ReadRouter implements Router, Chooser, TopologyListener {
   }
 
   onReady(session: Session, { facts, home }: Server, statements: StatementsSent): void {
-    if (home === this.pool) this.marker.onPrimaryReady(session, facts, statements);
-    else this.marker.onRead(session, this.replicas.find(({ pool }) => pool === home)?.monitor);
+    if (home === this.pool) this.lsnTracker.onPrimaryReady(session, facts, statements);
+    else this.lsnTracker.onRead(session, this.replicas.find(({ pool }) => pool === home)?.monitor);
   }
 
   onCommitSeen(session: Session): void {
-    this.marker.onCommit(session);
+    this.lsnTracker.onCommit(session);
   }
 
   tick(nowMs: number): void {
@@ -167,7 +167,7 @@ class ReadRouter implements Router, Chooser, TopologyListener {
   onPrimaryKnown(): void {
     this.gate?.onPrimaryKnown();
     for (const replica of this.replicas) {
-      if (!this.topology.follows(replica.monitor.standing)) replica.drop('it no longer follows the primary');
+      if (!this.topology.follows(replica.monitor.status)) replica.drop('it no longer follows the primary');
     }
   }
 
@@ -188,7 +188,7 @@ class ReadRouter implements Router, Chooser, TopologyListener {
   }
 
   private choose(read: Read, session: Session): void {
-    const consistency = this.marker.consistencyOf(session);
+    const consistency = this.lsnTracker.consistencyOf(session);
     // A standby refuses that level.
     if (
       consistency === 'primary' ||
@@ -198,7 +198,7 @@ class ReadRouter implements Router, Chooser, TopologyListener {
       return;
     }
     const choice = new ReplicaChoice(this, read, session, this.pool.spec.replicaPolicy.waitTimeoutMs);
-    this.marker.require(session, consistency, choice.mark);
+    this.lsnTracker.require(session, consistency, choice.mark);
     this.topology.waitlist.add(choice);
   }
 
@@ -206,7 +206,7 @@ class ReadRouter implements Router, Chooser, TopologyListener {
     return {
       onAnswered: (session) => {
         if (replica !== undefined) replica.pool.meter.add(PoolCell.ReplicaReads);
-        this.marker.onRead(session, replica?.monitor);
+        this.lsnTracker.onRead(session, replica?.monitor);
       },
       onDeclined: () => {
         if (replica !== undefined) this.pool.meter.fallback('failed');

@@ -9,12 +9,12 @@ import type { Read } from './read.js';
  * for it: if their code has changed, they may have been no plain reads, and may have seen what strangers left.
  */
 export function checkVersions(
-  { versionChecks, catalog, host, spec }: Pool,
+  { versionChecks, catalog, runtime, spec }: Pool,
   server: Server,
   reads: readonly Read[],
   done: (current: boolean) => void,
 ): boolean {
-  const nowMs = host.now();
+  const nowMs = runtime.now();
   const due: Dependencies[] = [];
   for (const { dependencies } of reads) {
     if (dependencies && !due.includes(dependencies) && versionChecks.isDue(dependencies, nowMs))

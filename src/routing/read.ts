@@ -7,14 +7,14 @@ import { Statement } from '../session/statement.js';
 import type { Shape, Traces } from '../sql/analysis.js';
 import { shapeOf, UNKNOWN_SHAPE } from '../sql/shapes.js';
 import type { Dependencies } from '../sql/versions.js';
-import { Flight } from '../wire/flight.js';
+import { CompleteRequest } from '../wire/flight.js';
 import type { Frame } from '../wire/frame.js';
 import type { HeldInput } from '../wire/framer.js';
 import { NO_PARAMETER_TYPES, readName } from '../wire/frontend.js';
 import { Frontend } from '../wire/protocol.js';
-import type { TrackRecord } from './track-record.js';
+import type { StatementCost } from './track-record.js';
 
-const flight = new Flight();
+const flight = new CompleteRequest();
 
 const MAX_BEGIN_BYTES = 256;
 const MODE = String.raw`(?:read\s+only|isolation\s+level\s+(?:repeatable\s+read|read\s+(?:un)?committed)|(?:not\s+)?deferrable)`;
@@ -52,7 +52,7 @@ export class Read implements RoutedRequest {
   readonly bindRestStart: number;
   readonly bindEnd: number;
   /** What has been seen of its statement where it is queued. */
-  record: TrackRecord | undefined = undefined;
+  record: StatementCost | undefined = undefined;
   runner: Runner | undefined = undefined;
   observer: ReadObserver | undefined = undefined;
   /** Whether it only begins a read-only transaction, for which its client needs a server. */

@@ -1,4 +1,4 @@
-import { Mark } from '../session/marks.js';
+import { RequiredLsn } from '../session/marks.js';
 import type { Session } from '../session/session.js';
 import type { FallbackCause } from '../stats/counters.js';
 import { laterLsn } from '../wire/lsn.js';
@@ -6,7 +6,7 @@ import type { Monitor } from './monitor.js';
 import type { Read } from './read.js';
 import type { Replica } from './replica.js';
 import type { Topology } from './topology.js';
-import type { Waiter } from './waitlist.js';
+import type { LsnWaiter } from './waitlist.js';
 
 /** A replica that is too far behind to wait for is still asked this often, so that its return is noticed. */
 const RECHECK_MS = 20;
@@ -25,9 +25,9 @@ export interface Chooser {
  * Any replica but the one that the client read from last must also have all that the client can have seen there.
  * That takes questions and a little time, so the client moves only where it is clearly better off.
  */
-export class ReplicaChoice implements Waiter {
+export class ReplicaChoice implements LsnWaiter {
   /** Fixed when the read came, so that it does not chase later writes. */
-  readonly mark = new Mark();
+  readonly mark = new RequiredLsn();
 
   constructor(
     private readonly chooser: Chooser,
@@ -65,7 +65,7 @@ export class ReplicaChoice implements Waiter {
         if (!expired) wanted.add(monitor);
         if (!expired && !known) wanted.add(primary);
         if (expired && known && position !== undefined) monitor.lag.missed = laterLsn(mark, least);
-      } else if (monitor.standing?.standby && nowMs - monitor.askedAtMs > RECHECK_MS) {
+      } else if (monitor.status?.standby && nowMs - monitor.askedAtMs > RECHECK_MS) {
         monitor.ask();
         if (!known) primary.ask();
       }

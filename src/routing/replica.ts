@@ -35,9 +35,15 @@ export class Replica implements Gate {
     readonly monitor: Monitor,
     primaryDefaults: () => HostDefaults,
   ) {
-    const { host, spec, catalog, quotas } = primary;
+    const { runtime, spec, catalog, sharedLimits } = primary;
     const destination = { ...spec.destination, address: monitor.address };
-    this.pool = new Pool(host, { ...spec, destination, standby: true }, catalog, quotas, () => router);
+    this.pool = new Pool(
+      runtime,
+      { ...spec, destination, standby: true },
+      catalog,
+      sharedLimits,
+      () => router,
+    );
     this.pool.gate = this;
     this.defaults = new HostDefaults(primary, monitor, () => topology.waitlist.review());
     this.likeness = new Likeness(this.pool, this.defaults, primaryDefaults);
@@ -52,22 +58,22 @@ export class Replica implements Gate {
   /** How far it has replayed, or undefined if it may not be given reads. */
   position(nowMs: number): Lsn | undefined {
     const { monitor } = this;
-    const { standing, lag } = monitor;
+    const { status, lag } = monitor;
     const { maxLagMs } = this.primary.spec.replicaPolicy;
-    if (!this.topology.follows(standing) || monitor.isSilent(nowMs) || nowMs < this.shunnedUntilMs)
+    if (!this.topology.follows(status) || monitor.isSilent(nowMs) || nowMs < this.shunnedUntilMs)
       return undefined;
-    return maxLagMs > 0 && (lag.ms ?? Number.POSITIVE_INFINITY) > maxLagMs ? undefined : standing.position;
+    return maxLagMs > 0 && (lag.ms ?? Number.POSITIVE_INFINITY) > maxLagMs ? undefined : status.position;
   }
 
   /** Whether it can be expected to have a position within the time that a read may wait. */
   isPromising(nowMs: number): boolean {
     const { monitor } = this;
-    const { standing, lag } = monitor;
+    const { status, lag } = monitor;
     const { waitTimeoutMs } = this.primary.spec.replicaPolicy;
     if (this.topology.starting) return true;
-    if (!this.topology.follows(standing) || nowMs < this.shunnedUntilMs) return false;
+    if (!this.topology.follows(status) || nowMs < this.shunnedUntilMs) return false;
     if (monitor.isSilent(nowMs) && nowMs - monitor.askedAtMs > waitTimeoutMs) return false;
-    return (lag.ms ?? 0) <= waitTimeoutMs && standing.position >= lag.missed;
+    return (lag.ms ?? 0) <= waitTimeoutMs && status.position >= lag.missed;
   }
 
   add(read: Read): void {
@@ -103,8 +109,8 @@ export class Replica implements Gate {
       server.close('its role or defaults are not those on the primary');
       return;
     }
-    const expected = monitor.standing?.position;
-    askStanding(server, monitor.standing, (standing) => {
+    const expected = monitor.status?.position;
+    askStanding(server, monitor.status, (standing) => {
       if (standing instanceof ErrorResponse) return server.close(standing.message);
       if (topology.follows(standing) && expected !== undefined && standing.position >= expected)
         return accept();
@@ -114,7 +120,7 @@ export class Replica implements Gate {
   }
 
   isPassing(): boolean {
-    this.shunnedUntilMs = this.pool.host.now() + SHUN_MS;
+    this.shunnedUntilMs = this.pool.runtime.now() + SHUN_MS;
     return false;
   }
 
@@ -124,8 +130,8 @@ export class Replica implements Gate {
     return {
       ...monitor.address,
       role,
-      timeline: monitor.standing?.timeline,
-      serving: this.position(this.pool.host.now()) !== undefined,
+      timeline: monitor.status?.timeline,
+      serving: this.position(this.pool.runtime.now()) !== undefined,
       lagMs: role === 'replica' ? monitor.lag.ms : undefined,
       heard: monitor.heard,
     };
@@ -133,11 +139,11 @@ export class Replica implements Gate {
 
   /** The replica may be behind, or else it is the primary's pool that has yet to hear of a change. */
   private agreesWithPrimary({ generation }: Server): boolean {
-    const { logins, supply } = this.primary;
+    const { logins, connector } = this.primary;
     if (!logins.isOutdated(generation)) return true;
     if (this.disputed === generation.key) return false;
     logins.doubt();
-    if (supply.renew()) this.disputed = generation.key;
+    if (connector.renew()) this.disputed = generation.key;
     return false;
   }
 }

@@ -1,5 +1,5 @@
 import { sync } from '../pool/exchange.js';
-import type { Host } from '../pool/host.js';
+import type { Runtime } from '../pool/host.js';
 import type { Server } from '../pool/server.js';
 
 /** Samples are taken quickly at first, when servers are starting and most of them are too high. */
@@ -15,7 +15,7 @@ export class RoundTrip {
   private intervalMs = FIRST_INTERVAL_MS;
   private dueAtMs = 0;
 
-  constructor(private readonly host: Host) {}
+  constructor(private readonly runtime: Runtime) {}
 
   get ms(): number {
     return this.bestMs ?? 0;
@@ -27,12 +27,12 @@ export class RoundTrip {
 
   /** Times a lone Sync on an idle server. Calls `done` even if the server is lost. */
   measure(server: Server, done: () => void): void {
-    const startMs = this.host.now();
+    const startMs = this.runtime.now();
     this.dueAtMs = startMs + this.intervalMs;
     this.intervalMs = Math.min(this.intervalMs * INTERVAL_GROWTH, LAST_INTERVAL_MS);
     sync(server, 'pooler', {
       onSettled: (outcome) => {
-        const sampleMs = this.host.now() - startMs;
+        const sampleMs = this.runtime.now() - startMs;
         if (outcome === 'done') this.bestMs = Math.min(sampleMs, MAX_RISE * (this.bestMs ?? sampleMs));
         done();
       },

@@ -6,7 +6,7 @@ import { Backend } from '../wire/protocol.js';
 import type { Read } from './read.js';
 
 /** One statement that was sent for a read, and how to tell its client's reply from what the server says. */
-export class Slot {
+export class BatchEntry {
   /** How many messages at the start of the reply answer the pooler, not the client. */
   hidden = 0;
   /** Whether the client's Parse was that of the read before, so that its ParseComplete must be made up. */

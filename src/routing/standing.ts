@@ -10,7 +10,7 @@ import { type Lsn, parseLsn } from '../wire/lsn.js';
 /** The system identifier of a host where the user may not read the control file. */
 export const UNKNOWN_SYSTEM = '0';
 
-export interface Standing {
+export interface RecoveryStatus {
   readonly standby: boolean;
   readonly systemId: string;
   /** 0 for a standby whose system is unknown, which therefore follows no primary. */
@@ -46,7 +46,7 @@ function standingSql(identity: string): string {
  * A standby's receiver knows of a new timeline first, but tells only members of pg_read_all_stats; its control file
  * does at the next restartpoint.
  */
-export const STANDING_SQL: string = standingSql(`(pg_catalog.pg_control_system()).system_identifier,
+export const RECOVERY_STATUS_SQL: string = standingSql(`(pg_catalog.pg_control_system()).system_identifier,
   CASE WHEN standby THEN GREATEST(
     (pg_catalog.pg_stat_get_wal_receiver()).received_tli,
     (pg_catalog.pg_control_recovery()).min_recovery_end_timeline,
@@ -58,23 +58,23 @@ export const ANONYMOUS_STANDING_SQL: string = standingSql('NULL, NULL');
 /** Asks a new server. What its user may not read is taken from `monitored`, which the host's monitor has said. */
 export function askStanding(
   server: Server,
-  monitored: Standing | undefined,
-  done: (outcome: Standing | ErrorResponse) => void,
+  monitored: RecoveryStatus | undefined,
+  done: (outcome: RecoveryStatus | ErrorResponse) => void,
 ): void {
   const ask = (sql: string): void =>
     askByQuery(server, sql, ({ rows: [row = []], error }) => {
-      if (error?.code === SqlState.InsufficientPrivilege && sql === STANDING_SQL)
+      if (error?.code === SqlState.InsufficientPrivilege && sql === RECOVERY_STATUS_SQL)
         return ask(ANONYMOUS_STANDING_SQL);
       if (error !== undefined) return done(error);
-      const own = readStanding(row);
+      const own = readRecoveryStatus(row);
       const anonymous = own.systemId === UNKNOWN_SYSTEM || monitored?.systemId === UNKNOWN_SYSTEM;
       if (monitored === undefined || !anonymous) return done(own);
       done({ ...own, systemId: monitored.systemId, timeline: own.timeline || monitored.timeline });
     });
-  ask(STANDING_SQL);
+  ask(RECOVERY_STATUS_SQL);
 }
 
-export function readStanding(row: Row): Standing {
+export function readRecoveryStatus(row: Row): RecoveryStatus {
   const [, , , standby, systemId, timeline, fileName, flushed, replayAge, loadedAt] = row;
   return {
     standby: standby === 't',

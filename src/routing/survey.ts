@@ -91,7 +91,7 @@ export class Survey implements ServerSetListener {
     { address }: Monitor,
   ) {
     const destination = { ...pool.spec.destination, address, connectQuery: undefined };
-    this.servers = new ServerSet(pool.host, destination, this, { sessionFacts: 'probe' });
+    this.servers = new ServerSet(pool.runtime, destination, this, { sessionFacts: 'probe' });
   }
 
   get connections(): number {
@@ -104,7 +104,7 @@ export class Survey implements ServerSetListener {
 
   /** Calls `done` with the settings, or with why they could not be read. */
   start(names: readonly string[], done: (outcome: HostSettings | string) => void): void {
-    [this.names, this.done, this.startedAtMs] = [names, done, this.pool.host.now()];
+    [this.names, this.done, this.startedAtMs] = [names, done, this.pool.runtime.now()];
     this.servers.credentials = this.pool.servers.credentials;
     this.servers.add(PARAMETERS);
   }

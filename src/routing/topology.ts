@@ -10,12 +10,12 @@ import type { Catalog } from '../pool/catalog.js';
 import type { Log } from '../pool/host.js';
 import type { Pool } from '../pool/pool.js';
 import type { HostState } from '../pool/router.js';
-import { Mark } from '../session/marks.js';
+import { RequiredLsn } from '../session/marks.js';
 import { Lag } from './lag.js';
-import type { Lineage } from './lineage.js';
+import type { LastPrimary } from './lineage.js';
 import { Monitor, type MonitorListener } from './monitor.js';
-import type { Standing } from './standing.js';
-import { Waitlist } from './waitlist.js';
+import type { RecoveryStatus } from './standing.js';
+import { LsnWaitQueue } from './waitlist.js';
 import { WalClock } from './wal-clock.js';
 
 /** How often each host is asked while no one waits for it, and while there is no primary. */
@@ -37,10 +37,10 @@ export class Topology implements MonitorListener {
   readonly monitors: readonly Monitor[];
   readonly clock = new WalClock();
   /** The writes of all its pools' clients, and whatever was written before there were any. */
-  readonly poolMark = new Mark();
+  readonly poolMark = new RequiredLsn();
   /** How many of a catalog's commits `poolMark` covers. */
   readonly commitsCounted = new WeakMap<Catalog, number>();
-  readonly waitlist: Waitlist;
+  readonly waitlist: LsnWaitQueue;
   /** The latest primary, even while it is down. A lone host is this whatever its role. */
   leader: Monitor | undefined;
   private readonly listeners = new Set<TopologyListener>();
@@ -48,7 +48,7 @@ export class Topology implements MonitorListener {
   private startedAtMs: number;
   private readonly roles = new Map<Monitor, string>();
   /** The pool whose user the monitors log in as. */
-  private patron: Pool;
+  private loginPool: Pool;
   private settled = false;
   private leaderRun: object | undefined;
   private systemId: string | undefined;
@@ -57,20 +57,20 @@ export class Topology implements MonitorListener {
   /** A timeline that two primaries have had. Which of the two a replica follows cannot be told. */
   private disputedTimeline = 0;
   /** A pool that has shown that its user can log in, for want of any monitor that could. */
-  private guarantor: Pool | undefined;
+  private verifiedPool: Pool | undefined;
 
   constructor(
     pool: Pool,
-    private readonly lineage: Lineage,
+    private readonly lastPrimary: LastPrimary,
   ) {
-    const { host, spec } = pool;
-    this.patron = pool;
-    this.log = host.log;
-    this.startedAtMs = host.now();
-    this.waitlist = new Waitlist(host);
+    const { runtime, spec } = pool;
+    this.loginPool = pool;
+    this.log = runtime.log;
+    this.startedAtMs = runtime.now();
+    this.waitlist = new LsnWaitQueue(runtime);
     this.poolMark.moment = this.clock.now;
     const addresses: Address[] = [spec.destination.address, ...spec.replicas];
-    this.monitors = addresses.map((address) => new Monitor(host, address, this));
+    this.monitors = addresses.map((address) => new Monitor(runtime, address, this));
     this.catchUp();
   }
 
@@ -104,10 +104,10 @@ export class Topology implements MonitorListener {
 
   /** Follows a primary that was found elsewhere, for a client may have written there already. */
   catchUp(): void {
-    const { lineage, leader } = this;
-    if (this.lone || lineage.version === this.lineageVersion) return;
-    this.lineageVersion = lineage.version;
-    const { latest } = lineage;
+    const { lastPrimary, leader } = this;
+    if (this.lone || lastPrimary.version === this.lineageVersion) return;
+    this.lineageVersion = lastPrimary.version;
+    const { latest } = lastPrimary;
     const heir = this.monitors.find(({ address }) => formatAddress(address) === latest?.address);
     if (latest === undefined || (heir === leader && latest.timeline === this.timeline)) return;
     if (leader !== undefined && (latest.systemId !== this.systemId || latest.timeline < this.timeline))
@@ -127,23 +127,23 @@ export class Topology implements MonitorListener {
 
   /** Has the hosts asked afresh as this pool's user, unless they have been. Returns whether they will be. */
   startOver(pool: Pool): boolean {
-    if (this.guarantor === pool) return !this.settled;
-    this.guarantor = pool;
+    if (this.verifiedPool === pool) return !this.settled;
+    this.verifiedPool = pool;
     this.settled = false;
-    this.startedAtMs = pool.host.now();
-    for (const monitor of this.monitors) monitor.heard = monitor.standing !== undefined;
+    this.startedAtMs = pool.runtime.now();
+    for (const monitor of this.monitors) monitor.heard = monitor.status !== undefined;
     return true;
   }
 
   /** Whether writes may go to a server that says this of itself. */
-  isPrimary({ standby, systemId, timeline }: Standing): boolean {
+  isPrimary({ standby, systemId, timeline }: RecoveryStatus): boolean {
     return (
       !standby && (this.leader === undefined || (systemId === this.systemId && timeline === this.timeline))
     );
   }
 
   /** Whether the positions of a server that says this of itself are those of the primary's log. */
-  follows(standing: Standing | undefined): standing is Standing {
+  follows(standing: RecoveryStatus | undefined): standing is RecoveryStatus {
     if (this.timeline === this.disputedTimeline) return false;
     return (
       standing?.standby === true && standing.systemId === this.systemId && standing.timeline === this.timeline
@@ -151,11 +151,11 @@ export class Topology implements MonitorListener {
   }
 
   roleOf(monitor: Monitor): HostState['role'] {
-    const { standing } = monitor;
-    if (standing === undefined) return 'down';
-    if (this.settled && standing.systemId !== this.systemId) return 'foreign';
-    if (standing.standby) return 'replica';
-    return monitor === this.leader && this.isPrimary(standing) ? 'primary' : 'rival';
+    const { status } = monitor;
+    if (status === undefined) return 'down';
+    if (this.settled && status.systemId !== this.systemId) return 'foreign';
+    if (status.standby) return 'replica';
+    return monitor === this.leader && this.isPrimary(status) ? 'primary' : 'rival';
   }
 
   tick(nowMs: number): void {
@@ -165,8 +165,7 @@ export class Topology implements MonitorListener {
       const idleMs = nowMs - monitor.askedAtMs;
       monitor.tick(nowMs);
       if (!this.lone && idleMs >= (searching ? SEARCH_INTERVAL_MS : CHECK_INTERVAL_MS)) monitor.ask();
-      if (this.lone && idleMs >= LONE_HOST_IDLE_MS && monitor.standing)
-        monitor.disconnect('it is not needed');
+      if (this.lone && idleMs >= LONE_HOST_IDLE_MS && monitor.status) monitor.disconnect('it is not needed');
     }
     if (!this.settled && !this.lone) this.review();
   }
@@ -174,25 +173,25 @@ export class Topology implements MonitorListener {
   login(): ReturnType<MonitorListener['login']> {
     // A pool that has servers has a password that works.
     const pools = Array.from(this.listeners, ({ pool }) => pool);
-    this.patron =
+    this.loginPool =
       pools.find(({ servers }) => servers.open.size > 0) ??
-      pools.find((pool) => pool === this.guarantor) ??
+      pools.find((pool) => pool === this.verifiedPool) ??
       pools.at(-1) ??
-      this.patron;
-    return { destination: this.patron.spec.destination, credentials: this.patron.servers.credentials };
+      this.loginPool;
+    return { destination: this.loginPool.spec.destination, credentials: this.loginPool.servers.credentials };
   }
 
   onAsking(monitor: Monitor): () => void {
     const moment = monitor.run === this.leaderRun ? this.clock.ask() : 0;
     return () => {
       this.review();
-      const { standing, askedAtMs, lag, run } = monitor;
-      if (standing === undefined) return;
+      const { status, askedAtMs, lag, run } = monitor;
+      if (status === undefined) return;
       if (run !== this.leaderRun) {
-        if (this.follows(standing)) lag.onReplica(standing, askedAtMs);
+        if (this.follows(status)) lag.onReplica(status, askedAtMs);
       } else if (moment > 0) {
-        this.clock.answer(moment, standing.position);
-        this.compareReplicas(standing);
+        this.clock.answer(moment, status.position);
+        this.compareReplicas(status);
       }
       this.waitlist.review();
     };
@@ -209,19 +208,20 @@ export class Topology implements MonitorListener {
     this.waitlist.review();
   }
 
-  private compareReplicas(primary: Standing): void {
-    const nowMs = this.patron.host.now();
+  private compareReplicas(primary: RecoveryStatus): void {
+    const nowMs = this.loginPool.runtime.now();
     for (const other of this.monitors) {
       if (other === this.leader) continue;
       other.lag.onPrimary(primary, nowMs);
-      if (other.lag.ms === undefined && this.follows(other.standing)) other.ask();
+      if (other.lag.ms === undefined && this.follows(other.status)) other.ask();
     }
   }
 
   private review(): void {
     const wasSettled = this.settled;
     this.settled ||=
-      this.monitors.every(({ heard }) => heard) || this.patron.host.now() - this.startedAtMs > FIRST_ROUND_MS;
+      this.monitors.every(({ heard }) => heard) ||
+      this.loginPool.runtime.now() - this.startedAtMs > FIRST_ROUND_MS;
     if (!this.settled) return;
     if (this.elect() || !wasSettled) for (const listener of this.listeners) listener.onPrimaryKnown();
     if (!this.lone) for (const monitor of this.monitors) this.report(monitor);
@@ -229,9 +229,9 @@ export class Topology implements MonitorListener {
 
   /** The cluster is the primary's. While that has never answered, it is the one that all other hosts agree on. */
   private identifyCluster(): void {
-    const others = new Set(this.monitors.flatMap(({ standing }) => standing?.systemId ?? []));
+    const others = new Set(this.monitors.flatMap(({ status }) => status?.systemId ?? []));
     const [agreed] = others.size === 1 && this.leader === undefined ? others : [];
-    const systemId = this.primary.standing?.systemId ?? agreed ?? this.systemId;
+    const systemId = this.primary.status?.systemId ?? agreed ?? this.systemId;
     if (systemId !== this.systemId) [this.systemId, this.timeline, this.disputedTimeline] = [systemId, 0, 0];
   }
 
@@ -241,32 +241,36 @@ export class Topology implements MonitorListener {
     let best: Monitor | undefined;
     let timeline = this.timeline;
     for (const monitor of this.leader === undefined ? this.monitors : [this.leader, ...this.monitors]) {
-      const { standing } = monitor;
-      if (standing === undefined || standing.systemId !== this.systemId || (standing.standby && !this.lone))
+      const { status } = monitor;
+      if (status === undefined || status.systemId !== this.systemId || (status.standby && !this.lone))
         continue;
-      const incumbent = monitor === this.leader && standing.timeline === this.timeline;
-      if (standing.timeline > timeline || (best === undefined && (incumbent || this.lone))) {
-        [best, timeline] = [monitor, standing.timeline];
+      const incumbent = monitor === this.leader && status.timeline === this.timeline;
+      if (status.timeline > timeline || (best === undefined && (incumbent || this.lone))) {
+        [best, timeline] = [monitor, status.timeline];
       }
     }
     if (best === undefined || (best.run === this.leaderRun && timeline === this.timeline)) return false;
     if (timeline !== this.timeline) for (const monitor of this.monitors) monitor.lag = new Lag();
     [this.leader, this.leaderRun, this.timeline] = [best, best.run, timeline];
-    this.lineage.record({ address: formatAddress(best.address), systemId: this.systemId ?? '', timeline });
+    this.lastPrimary.record({
+      address: formatAddress(best.address),
+      systemId: this.systemId ?? '',
+      timeline,
+    });
     this.clock.beginEra();
     best.ask();
     return true;
   }
 
   private report(monitor: Monitor): void {
-    const { standing } = monitor;
+    const { status } = monitor;
     const role = this.roleOf(monitor);
-    if (role === 'rival' && standing?.timeline === this.timeline) this.disputedTimeline = this.timeline;
-    const astray = role === 'replica' && this.leader !== undefined && !this.follows(standing);
+    if (role === 'rival' && status?.timeline === this.timeline) this.disputedTimeline = this.timeline;
+    const astray = role === 'replica' && this.leader !== undefined && !this.follows(status);
     const state = astray ? 'astray' : role;
     if (role === 'down' || state === this.roles.get(monitor)) return;
     this.roles.set(monitor, state);
-    const fields = { ...this.fields(monitor), timeline: monitor.standing?.timeline };
+    const fields = { ...this.fields(monitor), timeline: monitor.status?.timeline };
     if (role === 'rival') {
       const primary = { primary: formatAddress(this.primary.address), primaryTimeline: this.timeline };
       this.log.error({ ...fields, ...primary }, 'two hosts claim to be primary; this one gets no writes');
@@ -276,6 +280,6 @@ export class Topology implements MonitorListener {
   }
 
   private fields({ address }: Monitor): object {
-    return { database: this.patron.spec.database, server: formatAddress(address) };
+    return { database: this.loginPool.spec.database, server: formatAddress(address) };
   }
 }

@@ -20,7 +20,7 @@ const CULPRIT_MS = 60_000;
  * A clock in the pooler also counts the time that a busy machine spends on others. So a statement is admitted by its
  * best time, which load does not change, and its mean cost is known only within two bounds.
  */
-export class TrackRecord {
+export class StatementCost {
   /** The cost if every backend had a core to itself, and if all of them shared one. */
   mostMs = 0;
   leastMs = 0;
@@ -62,7 +62,7 @@ export class TrackRecord {
   }
 
   /** It has spoiled a batch. One that does so as soon as it is let back in stays out twice as long. */
-  bar(nowMs: number): void {
+  ban(nowMs: number): void {
     this.apartUntilMs = nowMs + CULPRIT_MS;
     if (nowMs < this.barredUntilMs) return;
     const relapsed = nowMs < this.barredUntilMs + 2 * this.barMs;

@@ -1,4 +1,4 @@
-import type { Host } from '../pool/host.js';
+import type { Runtime } from '../pool/host.js';
 import type { Monitor } from './monitor.js';
 
 /** Hosts are asked again at once for this long. After that, the longer a wait has lasted, the less often. */
@@ -6,7 +6,7 @@ const EAGER_MS = 2;
 const AGE_PER_DELAY = 4;
 const MAX_DELAY_MS = 25;
 
-export interface Waiter {
+export interface LsnWaiter {
   /** Infinite for one that waits for ever. */
   readonly timeoutMs: number;
   /** Returns whether it is done. If not, it adds the hosts that it needs news of. When `expired`, it must be done. */
@@ -14,20 +14,20 @@ export interface Waiter {
 }
 
 /** Those who wait for a position, and the questions that are asked on their behalf. Each is one client's. */
-export class Waitlist {
+export class LsnWaitQueue {
   /** With the time at which each began. */
-  private readonly waiters = new Map<Waiter, number>();
+  private readonly waiters = new Map<LsnWaiter, number>();
   private readonly wanted = new Set<Monitor>();
   private wakeAtMs = Number.POSITIVE_INFINITY;
 
-  constructor(private readonly host: Host) {}
+  constructor(private readonly runtime: Runtime) {}
 
   /** Makes its first attempt before it returns. */
-  add(waiter: Waiter): void {
+  add(waiter: LsnWaiter): void {
     this.wanted.clear();
     if (waiter.attempt(false, this.wanted) || (waiter.timeoutMs === 0 && waiter.attempt(true, this.wanted)))
       return;
-    const nowMs = this.host.now();
+    const nowMs = this.runtime.now();
     this.waiters.set(waiter, nowMs);
     this.ask();
     this.wakeBy(nowMs, Math.min(waiter.timeoutMs, MAX_DELAY_MS));
@@ -36,7 +36,7 @@ export class Waitlist {
   /** To be called when there is news of any host. */
   review(due = false): void {
     if (this.waiters.size === 0) return;
-    const nowMs = this.host.now();
+    const nowMs = this.runtime.now();
     let youngestMs = Number.POSITIVE_INFINITY;
     let leftMs = MAX_DELAY_MS;
     this.wanted.clear();
@@ -63,7 +63,7 @@ export class Waitlist {
     const wakeAtMs = nowMs + Math.max(delayMs, 1);
     if (wakeAtMs >= this.wakeAtMs) return;
     this.wakeAtMs = wakeAtMs;
-    this.host.schedule(wakeAtMs - nowMs, () => {
+    this.runtime.schedule(wakeAtMs - nowMs, () => {
       if (this.wakeAtMs !== wakeAtMs) return;
       this.wakeAtMs = Number.POSITIVE_INFINITY;
       this.review(true);

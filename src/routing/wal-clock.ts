@@ -1,4 +1,4 @@
-import type { Mark } from '../session/marks.js';
+import type { RequiredLsn } from '../session/marks.js';
 import type { Lsn } from '../wire/lsn.js';
 
 /** An older moment is given the oldest position that is left, which can only be later than its own. */
@@ -41,25 +41,25 @@ export class WalClock {
   }
 
   /** Moves a mark to a position of the current era, unless it is past that. */
-  raise(mark: Mark, lsn: Lsn): void {
+  raise(mark: RequiredLsn, lsn: Lsn): void {
     this.update(mark);
     if (lsn > mark.lsn) mark.lsn = lsn;
   }
 
   /** Moves a mark to another, unless it is past that. */
-  absorb(mark: Mark, other: Mark): void {
+  absorb(mark: RequiredLsn, other: RequiredLsn): void {
     this.update(other);
     this.raise(mark, other.lsn);
     mark.moment = Math.max(mark.moment, other.moment);
   }
 
   /** Returns undefined while that takes an answer which the primary has yet to give. */
-  resolve(mark: Mark): Lsn | undefined {
+  resolve(mark: RequiredLsn): Lsn | undefined {
     this.update(mark);
     return mark.moment === 0 ? mark.lsn : undefined;
   }
 
-  private update(mark: Mark): void {
+  private update(mark: RequiredLsn): void {
     if (mark.era !== this.era) {
       if (mark.lsn > 0n) mark.moment = Math.max(mark.moment, this.firstMoment);
       mark.lsn = 0n;

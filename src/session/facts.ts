@@ -3,7 +3,7 @@ import type { PinReason } from '../stats/counters.js';
 import type { Settings } from './settings.js';
 
 /** What a server says a session holds, at a moment when it is idle. */
-export interface Facts {
+export interface SessionState {
   /** The kinds of state that these facts speak of. */
   readonly kinds: Effects;
   /** Those of `kinds` that are present. `Effect.Settings` means settings that cannot be replayed. */

@@ -4,7 +4,7 @@ import type { Lsn } from '../wire/lsn.js';
  * How far a replica must have replayed. It is a position, or a moment whose position has yet to be looked up, or the
  * later of the two. Both are on the clock of routing/wal-clock.ts.
  */
-export class Mark {
+export class RequiredLsn {
   lsn: Lsn = 0n;
   /** The era in which `lsn` was given. */
   era = 0;
@@ -13,12 +13,12 @@ export class Mark {
 }
 
 /** What a client's next read must not fall behind. */
-export class ClientMarks {
-  readonly written = new Mark();
+export class RequiredLsns {
+  readonly written = new RequiredLsn();
   /** By WAIT FOR LSN. */
-  readonly awaited = new Mark();
+  readonly awaited = new RequiredLsn();
   /** The moment at which its last read ended. It binds every host but the one that served that read. */
-  readonly seen = new Mark();
+  readonly seen = new RequiredLsn();
   /** Undefined for the primary. */
   seenOn: object | undefined = undefined;
 }

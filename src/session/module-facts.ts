@@ -10,8 +10,8 @@ import {
   readRichPairs,
   type SettingEntry,
 } from '../wire/rich.js';
-import type { Facts } from './facts.js';
-import { type Origin, replayable, withoutOriginalIdentity } from './origin.js';
+import type { SessionState } from './facts.js';
+import { type Origin, portable, withoutOriginalIdentity } from './origin.js';
 import type { Settings } from './settings.js';
 import { PINNING } from './suspicion.js';
 
@@ -128,7 +128,7 @@ export class ModuleFacts {
   }
 
   /** The facts of the session that has the server, which began with `startup`. */
-  toFacts(startup: Settings, origin: Origin): Facts {
+  toFacts(startup: Settings, origin: Origin): SessionState {
     const { held, tempSchema } = this;
     const facts = { kinds: PINNING, held, tempSchema, settings: undefined, statementNames: undefined };
     if (!this.settingsChanged) return facts;
@@ -138,8 +138,7 @@ export class ModuleFacts {
     );
     const settings = withoutOriginalIdentity(new Map(readable), origin);
     const restricted = this.settings.filter((entry) => entry.restricted).map(({ name }) => foldName(name));
-    const stays =
-      !replayable(settings, restricted, startup, origin) || readable.length < this.settings.length;
+    const stays = !portable(settings, restricted, startup, origin) || readable.length < this.settings.length;
     return {
       ...facts,
       kinds: PINNING | Effect.Settings,

@@ -23,7 +23,7 @@ export function withoutOriginalIdentity(values: Map<string, string>, { identity 
 }
 
 /** Whether another server would take these settings. `restricted` names those that take a privilege. */
-export function replayable(
+export function portable(
   settings: Settings,
   restricted: readonly string[],
   startup: Settings,

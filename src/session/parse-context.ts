@@ -26,7 +26,7 @@ export function parseContext(settings: Settings, reported: Settings): Settings {
   return Settings.of(all.filter(([name]) => relevant.includes(name)));
 }
 
-export interface Detour {
+export interface TemporarySettings {
   readonly enter: string;
   readonly leave: string;
 }
@@ -36,11 +36,11 @@ export interface Detour {
  * for they change local values only. `current` is undefined when it is not known. `baseline` has what
  * connect_query set, which a session has unless it says otherwise.
  */
-export function detour(
+export function temporarySettings(
   wanted: Settings,
   current: Settings | undefined,
   baseline: Settings,
-): Detour | undefined {
+): TemporarySettings | undefined {
   const names = [...PARSE_CONTEXT_SETTINGS].filter(
     (name) => !current || current.get(name) !== wanted.get(name),
   );

@@ -10,12 +10,12 @@ import { Effect, type Effects } from '../sql/analysis.js';
 import { foldName, isCustomName, isTransactionSetting } from '../sql/setting-names.js';
 import type { Row } from '../wire/backend.js';
 import { type CustomNames, hex, searchDefinitions, searchFunctions, unhex } from './custom-names.js';
-import type { Facts } from './facts.js';
-import { type Origin, replayable, withoutOriginalIdentity } from './origin.js';
+import type { SessionState } from './facts.js';
+import { type Origin, portable, withoutOriginalIdentity } from './origin.js';
 import { UNREPORTED_CONTEXT } from './parse-context.js';
 import { literal } from './replay.js';
 import { IDENTITY_SETTINGS, Settings } from './settings.js';
-import type { Suspicion } from './suspicion.js';
+import type { DirtyFlags } from './suspicion.js';
 import { DEFAULT_ISOLATION, isTimeout } from './timeouts.js';
 
 const IS = 'OPERATOR(pg_catalog.=)';
@@ -76,7 +76,7 @@ export function readOrigin(rows: readonly Row[], overridden: Settings): Origin {
 
 /** What a probe needs to know of the session that it asks about. */
 export interface Subject {
-  readonly suspicion: Suspicion;
+  readonly dirty: DirtyFlags;
   readonly settings: Settings;
   readonly startup: Settings;
   readonly held: Effects;
@@ -96,7 +96,7 @@ function isUnlisted(name: string): boolean {
 }
 
 /** pg_settings is slow, and omits custom names and roles, so it is read only when it has to be. */
-export function listsSettings({ otherSettings, resets, failures, settingNames }: Suspicion): boolean {
+export function listsSettings({ otherSettings, resets, failures, settingNames }: DirtyFlags): boolean {
   return otherSettings || resets || failures || ![...settingNames].every(isUnlisted);
 }
 
@@ -112,10 +112,10 @@ export class Probe {
     customNames: CustomNames,
     private readonly handicap: Handicap,
   ) {
-    const { suspicion, settings } = subject;
+    const { dirty, settings } = subject;
     const { denied, changed } = handicap;
-    const named = [...suspicion.settingNames];
-    this.listsSettings = listsSettings(suspicion);
+    const named = [...dirty.settingNames];
+    this.listsSettings = listsSettings(dirty);
 
     const answerable = denied.includes('pg_depend') ? kinds & ~Effect.TempObjects : kinds;
     const parts = PRESENCE.filter(([kind]) => answerable & kind).map(
@@ -140,8 +140,8 @@ export class Probe {
         parts.push(valuesOf('shown', listOf([...new Set(listed)])));
       }
     }
-    if (kinds & Effect.Settings && suspicion.otherSettings) {
-      parts.push(valuesOf('guess', listOf([...customNames.names, ...suspicion.guessedNames])));
+    if (kinds & Effect.Settings && dirty.otherSettings) {
+      parts.push(valuesOf('guess', listOf([...customNames.names, ...dirty.guessedNames])));
       if (!denied.includes('pg_proc')) parts.push(valuesOf('guess', searchFunctions(customNames.horizon)));
       else if (!denied.includes('pg_depend'))
         parts.push(valuesOf('guess', searchDefinitions(customNames.horizon)));
@@ -157,7 +157,7 @@ export class Probe {
   }
 
   /** `overridden` has the session's values of the settings that the probe ran without. */
-  read(rows: readonly Row[], origin: Origin, overridden: Settings): Facts {
+  read(rows: readonly Row[], origin: Origin, overridden: Settings): SessionState {
     const { kinds } = this;
     const ofKind = (wanted: string): Row[] => rows.filter(([kind]) => kind === wanted);
     let held = ofKind('held').reduce((bits, [, bit]) => bits | Number(bit), 0);
@@ -174,9 +174,9 @@ export class Probe {
   }
 
   private readSettings(rows: readonly Row[], origin: Origin, overridden: Settings): Settings {
-    const { settings, startup, suspicion } = this.subject;
+    const { settings, startup, dirty } = this.subject;
     // pg_settings hides some rows from some roles, so what it does not mention stays, if nothing could reset it.
-    const values = new Map(this.listsSettings && suspicion.resets ? [] : settings);
+    const values = new Map(this.listsSettings && dirty.resets ? [] : settings);
     const defaults: string[] = [];
     for (const [kind, hexName, hexValue] of rows) {
       if (hexName === '' || kind === 'held' || kind === 'statement' || (kind === 'guess' && hexValue === ''))
@@ -184,7 +184,7 @@ export class Probe {
       const [name, value] = [foldName(unhex(hexName)), unhex(hexValue)];
       if (overridden.has(name)) continue;
       // A custom setting has no source to ask for. Once reset, it reads as the empty string.
-      const wasReset = value === '' && isCustomName(name) && startup.has(name) && suspicion.resets;
+      const wasReset = value === '' && isCustomName(name) && startup.has(name) && dirty.resets;
       const unset =
         kind === 'shown' && !this.handicap.changed?.names.includes(name) && !this.wasSetTo(name, value);
       if (kind === 'default' || unset || wasReset || isTransactionSetting(name)) defaults.push(name);
@@ -201,16 +201,16 @@ export class Probe {
 
   /** For a setting whose source cannot be seen: whether the session has set it, though this is its default value. */
   private wasSetTo(name: string, value: string): boolean {
-    const { settings, suspicion } = this.subject;
-    const named = [...suspicion.settingNames].includes(name);
-    if (named && suspicion.resets && !this.subject.startup.has(name)) return false;
-    return settings.get(name) === value || (named && !suspicion.failures);
+    const { settings, dirty } = this.subject;
+    const named = [...dirty.settingNames].includes(name);
+    if (named && dirty.resets && !this.subject.startup.has(name)) return false;
+    return settings.get(name) === value || (named && !dirty.failures);
   }
 
   private replayable(settings: Settings, privileged: readonly Row[], origin: Origin): boolean {
     if (this.subject.unnamedSettings || this.handicap.changed?.settable === false) return false;
     if (!this.listsSettings) return (this.subject.held & Effect.Settings) === 0;
     const restricted = privileged.map(([, name]) => foldName(unhex(name)));
-    return replayable(settings, restricted, this.subject.startup, origin);
+    return portable(settings, restricted, this.subject.startup, origin);
   }
 }

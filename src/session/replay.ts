@@ -43,7 +43,7 @@ export function mayNeedRole(settings: Settings): boolean {
  * Settings are made with the rights of the user who logged in, but with `asRole`, those that name objects are not.
  * The timeouts in `lifted` stay off until the transaction ends.
  */
-export function replayStatements(settings: Settings, asRole: boolean, lifted: readonly string[]): string[] {
+export function applyStatements(settings: Settings, asRole: boolean, lifted: readonly string[]): string[] {
   // A leftover role could forbid the other settings, and session_authorization clears role.
   const statements = ['RESET SESSION AUTHORIZATION', 'RESET ROLE', 'RESET ALL', ...lifted.map(lift)];
   const order = asRole ? [...IDENTITY_SETTINGS, ...NAMING_OBJECTS] : IDENTITY_SETTINGS;

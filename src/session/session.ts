@@ -1,13 +1,13 @@
 import type { Dialect, Effects, Traces } from '../sql/analysis.js';
-import type { Facts } from './facts.js';
+import type { SessionState } from './facts.js';
 import type { Generation } from './generation.js';
 import { SessionHistory } from './history.js';
-import { ClientMarks } from './marks.js';
+import { RequiredLsns } from './marks.js';
 import { NamedStatements } from './named-statements.js';
 import { parseContext } from './parse-context.js';
 import { Settings } from './settings.js';
 import { type StartupSettings, startupSettings } from './startup-settings.js';
-import { Suspicion } from './suspicion.js';
+import { DirtyFlags } from './suspicion.js';
 
 export const UNCERTAIN_DIALECT: Dialect = { encoding: undefined, standardStrings: undefined };
 
@@ -22,7 +22,7 @@ export class Session {
   wholePacket = false;
   readonly rich: boolean;
   readonly statements = new NamedStatements();
-  readonly suspicion = new Suspicion();
+  readonly dirty = new DirtyFlags();
   readonly history = new SessionHistory();
   /** The start-up settings, under all that the client has set since. */
   settings: Settings;
@@ -35,23 +35,23 @@ export class Session {
   dialect: Dialect = UNCERTAIN_DIALECT;
   /** The custom names that it does not have, though every server does by a default that is newer than the session. */
   private undefinedNames: Set<string> | undefined;
-  private ownMarks: ClientMarks | undefined;
+  private ownMarks: RequiredLsns | undefined;
   private cachedContext: Settings | undefined;
 
-  constructor({ login, travelling, rich }: StartupSettings) {
+  constructor({ login, portable, rich }: StartupSettings) {
     this.rich = rich;
     this.login = login;
-    this.settings = this.startup = travelling;
+    this.settings = this.startup = portable;
     this.history.addNamesIn(login);
-    this.history.addNamesIn(travelling);
+    this.history.addNamesIn(portable);
   }
 
   get traces(): Settings {
     return this.history.traces;
   }
 
-  get marks(): ClientMarks {
-    this.ownMarks ??= new ClientMarks();
+  get marks(): RequiredLsns {
+    this.ownMarks ??= new RequiredLsns();
     return this.ownMarks;
   }
 
@@ -73,13 +73,13 @@ export class Session {
 
   /** Joins a later generation, as if it had given these parameters at start-up too. */
   carryOver(generation: Generation, parameters: Settings, undefinedNames: readonly string[]): void {
-    const { login, travelling } = startupSettings(new Map([...parameters, ...this.login, ...this.startup]));
+    const { login, portable } = startupSettings(new Map([...parameters, ...this.login, ...this.startup]));
     const unknown = undefinedNames.filter((name) => !this.history.has(name));
     if (unknown.length > 0) this.undefinedNames = new Set([...(this.undefinedNames ?? []), ...unknown]);
     this.generation = generation;
     this.login = login;
-    this.startup = travelling;
-    this.settings = Settings.of([...travelling, ...this.settings]);
+    this.startup = portable;
+    this.settings = Settings.of([...portable, ...this.settings]);
     this.history.addNamesIn(parameters);
     this.cachedContext = undefined;
   }
@@ -106,9 +106,9 @@ export class Session {
     };
   }
 
-  learn(facts: Facts): void {
+  learn(facts: SessionState): void {
     this.held = (this.held & ~facts.kinds) | facts.held;
-    this.suspicion.clear(facts.kinds);
+    this.dirty.clear(facts.kinds);
     if (facts.settings === undefined) return;
     this.settings = Settings.of([...this.startup, ...facts.settings]);
     this.history.addNamesIn(facts.settings);

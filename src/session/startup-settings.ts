@@ -43,7 +43,7 @@ export interface StartupSettings {
   /** What a server must have been opened with to serve this client. */
   readonly login: Settings;
   /** What is replayed on any such server, and what RESET returns to. */
-  readonly travelling: Settings;
+  readonly portable: Settings;
   /** Whether it wants its facts in every ReadyForQuery. */
   readonly rich: boolean;
 }
@@ -76,7 +76,7 @@ export function startupSettings(parameters: ReadonlyMap<string, string>): Startu
     isUtf8(Buffer.from(value, 'latin1'));
   const login = all.filter((entry) => !travels(entry));
   if (assignments === undefined) login.push(['options', options]);
-  return { login: Settings.of(login), travelling: Settings.of(all.filter(travels)), rich };
+  return { login: Settings.of(login), portable: Settings.of(all.filter(travels)), rich };
 }
 
 /** A server takes these old names, but lists the settings under the new ones. */

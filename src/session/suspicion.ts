@@ -14,7 +14,7 @@ export const PINNING: Effects =
   Effect.TempObjects | Effect.HeldCursors | Effect.SqlPrepared | Effect.Listen | Effect.AdvisoryLocks;
 
 /** What a client's statements may have done to its session since its facts were last learned. */
-export class Suspicion {
+export class DirtyFlags {
   effects: Effects = 0;
   /** Whether settings other than the named ones may have changed. */
   otherSettings = false;

@@ -13,13 +13,13 @@ export const MAX_ACCOUNTS = 32_768;
 const WORDS = 16;
 const NAME_BYTES = 64;
 
-export interface AccountsMemory {
+export interface SharedCounterMemory {
   readonly directory: DirectoryMemory;
   readonly words: SharedArrayBuffer;
   readonly workers: number;
 }
 
-export function allocateAccounts(workers: number): AccountsMemory {
+export function allocateSharedCounters(workers: number): SharedCounterMemory {
   const bytes = MAX_ACCOUNTS * (1 + workers) * WORDS * Int32Array.BYTES_PER_ELEMENT;
   return {
     directory: allocateDirectory(MAX_ACCOUNTS, NAME_BYTES),
@@ -28,13 +28,13 @@ export function allocateAccounts(workers: number): AccountsMemory {
   };
 }
 
-export class Accounts {
+export class SharedCounterTable {
   readonly workers: number;
   private readonly directory: Directory;
   private readonly words: Int32Array;
 
   constructor(
-    memory: AccountsMemory,
+    memory: SharedCounterMemory,
     readonly worker: number,
   ) {
     this.workers = memory.workers;
@@ -48,15 +48,15 @@ export class Accounts {
   }
 
   /** All its words are 0 at first. One that is `lasting` keeps them when every worker has closed it. */
-  open(name: readonly string[], lasting = false): Account {
+  open(name: readonly string[], lasting = false): SharedCounters {
     const slot = this.directory.claim(name.join('\0'), { lasting });
     if (slot === NO_SLOT)
       throw new Refusal(SqlState.TooManyConnections, 'there are too many pools and users');
     return this.accountOf(slot);
   }
 
-  private accountOf(slot: number): Account {
-    return new Account(this.wordsOf(slot), this, this.directory, slot);
+  private accountOf(slot: number): SharedCounters {
+    return new SharedCounters(this.wordsOf(slot), this, this.directory, slot);
   }
 
   private wordsOf(slot: number): Int32Array {
@@ -65,7 +65,7 @@ export class Accounts {
   }
 }
 
-export class Account {
+export class SharedCounters {
   readonly shared: Int32Array;
   readonly own: Int32Array;
   readonly workers: number;
@@ -73,7 +73,7 @@ export class Account {
 
   constructor(
     private readonly words: Int32Array,
-    { workers, worker }: Accounts,
+    { workers, worker }: SharedCounterTable,
     private readonly directory: Directory,
     private readonly slot: number,
   ) {

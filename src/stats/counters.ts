@@ -28,7 +28,7 @@ export const REPLACEMENT_REASONS = [
 ] as const;
 
 /** Why a statement could use neither a lane nor a replica. The last bars it from lanes only. */
-export const OBSTACLES = [
+export const NOT_BATCHED_REASONS = [
   'not a single SELECT',
   'may write',
   'may change the session',
@@ -45,7 +45,7 @@ export type PinReason = (typeof PIN_REASONS)[number];
 export type RerunCause = (typeof RERUN_CAUSES)[number];
 export type FallbackCause = (typeof FALLBACK_CAUSES)[number];
 export type ReplacementReason = (typeof REPLACEMENT_REASONS)[number];
-export type Obstacle = (typeof OBSTACLES)[number];
+export type NotBatchedReason = (typeof NOT_BATCHED_REASONS)[number];
 
 /** In microseconds, up to 134 s, with four buckets to each power of two. */
 export const TIMES = new Scale(2, 27);
@@ -105,6 +105,6 @@ export const StatementCell = layOut({
   Ms: 1,
   LaneCalls: 1,
   ReplicaCalls: 1,
-  Obstacles: OBSTACLES.length,
+  Obstacles: NOT_BATCHED_REASONS.length,
   Pins: PIN_REASONS.length,
 });

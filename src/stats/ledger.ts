@@ -1,6 +1,6 @@
 import {
-  OBSTACLES,
-  type Obstacle,
+  NOT_BATCHED_REASONS,
+  type NotBatchedReason,
   PIN_REASONS,
   type PinReason,
   StatementCell,
@@ -43,8 +43,8 @@ export class StatementMeter {
     this.used = true;
   }
 
-  obstacle(obstacle: Obstacle): void {
-    add(this.row.cells, Obstacles + OBSTACLES.indexOf(obstacle));
+  notBatched(obstacle: NotBatchedReason): void {
+    add(this.row.cells, Obstacles + NOT_BATCHED_REASONS.indexOf(obstacle));
   }
 
   pin(reason: PinReason): void {
@@ -53,7 +53,7 @@ export class StatementMeter {
 }
 
 /** The statements that one worker has run for one pool. */
-export class Ledger {
+export class StatementStats {
   private readonly known = new WeakMap<Described, StatementMeter>();
   /** Those that have a row, so at most as many as the table. */
   private readonly byText = new Map<string, StatementMeter>();

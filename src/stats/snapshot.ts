@@ -4,8 +4,8 @@ import {
   FALLBACK_CAUSES,
   type FallbackCause,
   LANE_SIZES,
-  OBSTACLES,
-  type Obstacle,
+  NOT_BATCHED_REASONS,
+  type NotBatchedReason,
   PIN_REASONS,
   type PinReason,
   PoolCell,
@@ -144,7 +144,7 @@ export interface StatementCounts {
   readonly laneCalls: number;
   readonly replicaCalls: number;
   /** How many calls met each. */
-  readonly obstacles: Readonly<Record<Obstacle, number>>;
+  readonly obstacles: Readonly<Record<NotBatchedReason, number>>;
   readonly pins: Readonly<Record<PinReason, number>>;
 }
 
@@ -171,7 +171,7 @@ export class StatisticsReader {
       totalMs: cells[StatementCell.Ms] as number,
       laneCalls: cells[StatementCell.LaneCalls] as number,
       replicaCalls: cells[StatementCell.ReplicaCalls] as number,
-      obstacles: byName(OBSTACLES, cells, StatementCell.Obstacles),
+      obstacles: byName(NOT_BATCHED_REASONS, cells, StatementCell.Obstacles),
       pins: byName(PIN_REASONS, cells, StatementCell.Pins),
     }));
     return rows.filter(({ calls }) => calls > 0).sort((one, other) => other.totalMs - one.totalMs);

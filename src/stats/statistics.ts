@@ -2,7 +2,7 @@
 
 import { PoolCell, StatementCell } from './counters.js';
 import { clip } from './directory.js';
-import { Ledger, MAX_STATEMENT_BYTES } from './ledger.js';
+import { MAX_STATEMENT_BYTES, StatementStats } from './ledger.js';
 import { Meter } from './meter.js';
 import { allocateTable, Table, type TableMemory } from './table.js';
 
@@ -54,7 +54,7 @@ export class Statistics {
     return new Meter(this.pools, row, (server) => [database, user, server, role].map(clipName));
   }
 
-  ledger(database: string): Ledger {
-    return new Ledger(this.statements, clipName(database));
+  ledger(database: string): StatementStats {
+    return new StatementStats(this.statements, clipName(database));
   }
 }

@@ -19,7 +19,7 @@ export function isLastStatement({ type, bytes, end, limit }: Frame): boolean {
  * else: a Parse of the unnamed statement or none, a Bind to the unnamed portal, a Describe of that portal or none,
  * an Execute of all its rows, and a Sync. Offsets are into the bytes that it was read from.
  */
-export class Flight {
+export class CompleteRequest {
   simple = false;
   start = 0;
   end = 0;

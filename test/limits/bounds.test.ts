@@ -1,9 +1,9 @@
 import { readFileSync } from 'node:fs';
 import { beforeAll, describe, expect, test, vi } from 'vitest';
-import { Greetings } from '../../src/pool/greetings.js';
+import { ParameterStatusCache } from '../../src/pool/greetings.js';
 import type { Channel } from '../../src/pool/host.js';
 import { Journal } from '../../src/pool/journal.js';
-import { Peer } from '../../src/pool/peer.js';
+import { Connection } from '../../src/pool/peer.js';
 import { type Portal, Portals } from '../../src/pool/portals.js';
 import { ReplyQueue } from '../../src/pool/reply-queue.js';
 import { RichReporter } from '../../src/pool/rich-reporter.js';
@@ -12,7 +12,7 @@ import { Session } from '../../src/session/session.js';
 import { Settings } from '../../src/session/settings.js';
 import { startupSettings } from '../../src/session/startup-settings.js';
 import { Statement } from '../../src/session/statement.js';
-import { Suspicion } from '../../src/session/suspicion.js';
+import { DirtyFlags } from '../../src/session/suspicion.js';
 import { BoundedCache } from '../../src/sql/bounded-cache.js';
 import { scanKey } from '../../src/sql/scanner.js';
 import { loadParser, shapeOf, UNKNOWN_SHAPE } from '../../src/sql/shapes.js';
@@ -110,17 +110,17 @@ test('a message may be as long as a server takes', () => {
 });
 
 test('a probe asks about names only so long, and makes only so many guesses', () => {
-  const suspicion = new Suspicion();
+  const dirty = new DirtyFlags();
   const longest = 'a.'.padEnd(stated('MAX_SETTING_NAME_BYTES'), 'x');
-  suspicion.addSettingName(longest);
-  expect(suspicion.namesDropped).toBe(false);
-  suspicion.addSettingName(`${longest}x`);
-  expect([suspicion.namesDropped, ...suspicion.settingNames]).toEqual([true, longest]);
+  dirty.addSettingName(longest);
+  expect(dirty.namesDropped).toBe(false);
+  dirty.addSettingName(`${longest}x`);
+  expect([dirty.namesDropped, ...dirty.settingNames]).toEqual([true, longest]);
 
-  suspicion.guessNames(`${'a.b'.padStart(stated('MAX_GUESSED_TEXT_BYTES'))} a.late`);
-  expect([...suspicion.guessedNames]).toEqual(['a.b']);
-  times(stated('MAX_GUESSES'), (at) => suspicion.guessNames(`a.b${at}`));
-  expect([...suspicion.guessedNames]).toHaveLength(stated('MAX_GUESSES'));
+  dirty.guessNames(`${'a.b'.padStart(stated('MAX_GUESSED_TEXT_BYTES'))} a.late`);
+  expect([...dirty.guessedNames]).toEqual(['a.b']);
+  times(stated('MAX_GUESSES'), (at) => dirty.guessNames(`a.b${at}`));
+  expect([...dirty.guessedNames]).toHaveLength(stated('MAX_GUESSES'));
 });
 
 test("the oldest of a rich client's prepared transactions makes way", () => {
@@ -135,7 +135,7 @@ test("the oldest of a rich client's prepared transactions makes way", () => {
 
 test('a client whose message waits is read only so far', () => {
   const channel = { pause: vi.fn(), resume: vi.fn() };
-  class Waiter extends Peer {
+  class Waiter extends Connection {
     gather = (_: number, size: number) => size;
     onMessage = () => false;
     onRest = vi.fn();
@@ -203,7 +203,7 @@ describe('caches', () => {
   });
 
   test('of greetings start afresh when full', () => {
-    const greetings = new Greetings();
+    const greetings = new ParameterStatusCache();
     const given = (at: number) => ({ login: Settings.NONE, travelling: Settings.of([['a.b', `${at}`]]) });
     times(stated('MAX_GREETINGS'), (at) => greetings.set(given(at), Settings.NONE));
     expect(greetings.get(given(0))).toBe(Settings.NONE);

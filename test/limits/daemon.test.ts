@@ -27,14 +27,14 @@ async function startSupervisor(settings = ''): Promise<Supervisor> {
     listen_port = 0
     unix_socket_dir =
     ${settings}`);
-  const supervisor = await Supervisor.start(config, idleHost().host.log);
+  const supervisor = await Supervisor.start(config, idleHost().runtime.log);
   onTestFinished(() => supervisor.close());
   return supervisor;
 }
 
 test('a connection that has not logged in is read only so far ahead', () => {
   const channel = new IdleChannel();
-  new Handshake(channel as never, idleHost().host.config, 0);
+  new Handshake(channel as never, idleHost().runtime.config, 0);
   channel.receive(Buffer.alloc(stated('MAX_UNREAD_BYTES', 'handshake')));
   expect(channel.paused).toBe(false);
   channel.receive(Buffer.alloc(1));
@@ -134,7 +134,7 @@ test('lines are dropped while so much of the log waits for its reader', () => {
   onTestFinished(() => void vi.restoreAllMocks());
   for (const bytes of [limit - 1, limit]) {
     unread.mockReturnValue(bytes);
-    new ProcessLog(idleHost().host.config, {}).info({}, `at ${bytes}`);
+    new ProcessLog(idleHost().runtime.config, {}).info({}, `at ${bytes}`);
   }
   expect(write.mock.calls).toEqual([[expect.stringContaining(`at ${limit - 1}`)]]);
 });

@@ -3,7 +3,7 @@
 import { setFlagsFromString } from 'node:v8';
 import { runInNewContext } from 'node:vm';
 import { expect, test } from 'vitest';
-import { Suspicion } from '../../src/session/suspicion.js';
+import { DirtyFlags } from '../../src/session/suspicion.js';
 import { Frame } from '../../src/wire/frame.js';
 import { readName } from '../../src/wire/frontend.js';
 import { parseSettingEntries } from '../../src/wire/rich.js';
@@ -19,10 +19,10 @@ function heapBytes(): number {
   return process.memoryUsage().heapUsed;
 }
 
-function suspecting(act: (suspicion: Suspicion) => void): Suspicion {
-  const suspicion = new Suspicion();
-  act(suspicion);
-  return suspicion;
+function suspecting(act: (dirty: DirtyFlags) => void): DirtyFlags {
+  const dirty = new DirtyFlags();
+  act(dirty);
+  return dirty;
 }
 
 test.each<[string, () => unknown]>([

@@ -2,16 +2,16 @@
 
 import { describe, expect, test, vi } from 'vitest';
 import { newCancelKey } from '../../src/daemon/cancel-key.js';
-import { GuestList } from '../../src/daemon/guest-list.js';
+import { ClientRegistry } from '../../src/daemon/guest-list.js';
 import { Peers } from '../../src/daemon/peers.js';
 import { type Answer, query } from '../../src/pool/exchange.js';
-import { Hub } from '../../src/pool/listen/hub.js';
+import { ListenConnection } from '../../src/pool/listen/hub.js';
 import { Pools } from '../../src/pool/pools.js';
 import { ServerLogin } from '../../src/pool/server-login.js';
 import { ServerSet } from '../../src/pool/server-set.js';
 import { readRouters } from '../../src/routing/read-router.js';
 import { Settings } from '../../src/session/settings.js';
-import { Accounts, allocateAccounts } from '../../src/stats/accounts.js';
+import { allocateSharedCounters, SharedCounterTable } from '../../src/stats/accounts.js';
 import { allocateDirectory } from '../../src/stats/directory.js';
 import { allocateStatistics, Statistics } from '../../src/stats/statistics.js';
 import { Backend } from '../../src/wire/protocol.js';
@@ -59,9 +59,9 @@ describe("the answer to the pooler's own statement", () => {
 });
 
 test('a server that is ready before it has authenticated is not taken', () => {
-  const { host, channels } = idleHost();
+  const { runtime, channels } = idleHost();
   const listener = { onLoggedIn: vi.fn(), onLoginFailed: vi.fn() };
-  new ServerLogin(host, DESTINATION, ADDRESS, { kind: 'none' }, Settings.NONE, 'probe', listener);
+  new ServerLogin(runtime, DESTINATION, ADDRESS, { kind: 'none' }, Settings.NONE, 'probe', listener);
   channels[0].receive(READY);
   expect(listener.onLoggedIn).not.toHaveBeenCalled();
   expect(listener.onLoginFailed.mock.calls[0][1].message).toContain('unexpected message type');
@@ -72,9 +72,9 @@ describe('a server may report so many settings', () => {
   const limit = stated('MAX_REPORTED_SETTINGS');
 
   test('while it is logged in to', async () => {
-    const { host, channels } = idleHost();
+    const { runtime, channels } = idleHost();
     const listener = { onLoggedIn: vi.fn(), onLoginFailed: vi.fn() };
-    new ServerLogin(host, DESTINATION, ADDRESS, { kind: 'none' }, Settings.NONE, 'probe', listener);
+    new ServerLogin(runtime, DESTINATION, ADDRESS, { kind: 'none' }, Settings.NONE, 'probe', listener);
     channels[0].receive(message('R', int32(0)));
     await new Promise(setImmediate);
     times(2 * limit, (at) => channels[0].receive(status(at % limit)));
@@ -93,8 +93,12 @@ describe('a server may report so many settings', () => {
 });
 
 test('so many cancel requests are under way for one server, and the next is answered at once', () => {
-  const { host, channels } = idleHost();
-  const [servers, { server }, done] = [new ServerSet(host, DESTINATION, {} as never), idleServer(), vi.fn()];
+  const { runtime, channels } = idleHost();
+  const [servers, { server }, done] = [
+    new ServerSet(runtime, DESTINATION, {} as never),
+    idleServer(),
+    vi.fn(),
+  ];
   const limit = stated('MAX_CANCELS_PER_SERVER');
   times(limit + 1, () => servers.cancel(server, done));
   expect([channels.length, done.mock.calls.length]).toEqual([limit, 1]);
@@ -107,20 +111,20 @@ describe('cancel requests for other poolers', () => {
   const limit = stated('MAX_QUEUED');
 
   function fill() {
-    const { host, channels, warnings } = idleHost(`
+    const { runtime, channels, warnings } = idleHost(`
       [pgtether]
       peer_id = 1
       cancel_wait_timeout = 1
       [peers]
       2 = host=127.0.0.1 port=1 pool_size=2
       3 = host=127.0.0.1 port=1`);
-    const peers = new Peers(host);
+    const peers = new Peers(runtime);
     const answered: number[] = [];
     const keys = { 2: newCancelKey(0, 2, false), 3: newCancelKey(0, 3, false) };
     const forward = (number: number, peer: 2 | 3 = 2) =>
       peers.forward(keys[peer], () => answered.push(number));
     times(limit, forward);
-    return { host, peers, channels, warnings, answered, forward };
+    return { runtime, peers, channels, warnings, answered, forward };
   }
 
   test('wait up to their limit, in order, and hold up no other peer', () => {
@@ -135,9 +139,9 @@ describe('cancel requests for other poolers', () => {
   });
 
   test('are not sent once their time is up, and make way for those that have some left', () => {
-    const { host, peers, channels, answered, forward } = fill();
+    const { runtime, peers, channels, answered, forward } = fill();
     channels[0].listener?.onEnd();
-    host.now = () => 500;
+    runtime.now = () => 500;
     forward(-1);
     peers.tick(1_000);
     expect(answered).toHaveLength(1);
@@ -154,45 +158,51 @@ describe('pools', () => {
 
   /** To fill the real table would take seconds, so this one is small. */
   function start(slots: number, line = '') {
-    const accounts = new Accounts({ ...allocateAccounts(1), directory: allocateDirectory(slots, 64) }, 0);
+    const counterTable = new SharedCounterTable(
+      { ...allocateSharedCounters(1), directory: allocateDirectory(slots, 64) },
+      0,
+    );
     const statistics = new Statistics(allocateStatistics(1), 0);
-    const { host } = idleHost(`[databases]\n* = host=127.0.0.1 port=1 ${line}`, { accounts, statistics });
-    const pools = new Pools(host, readRouters());
-    const guests = new GuestList(host, pools.quotas, () => {});
+    const { runtime } = idleHost(`[databases]\n* = host=127.0.0.1 port=1 ${line}`, {
+      counterTable,
+      statistics,
+    });
+    const pools = new Pools(runtime, readRouters());
+    const registry = new ClientRegistry(runtime, pools.sharedLimits, () => {});
     const admit = (database: string, user: string) =>
-      guests.admit(
+      registry.admit(
         { database, user, replication: 'none', toConsole: false, longKey: false, from: '' },
         () => ({}) as never,
       );
-    return { accounts, pools, admit };
+    return { counterTable, pools, admit };
   }
 
   test.each([
     ['', 7],
     ['replicas=127.0.0.1:2,127.0.0.1:3', 7 + 3 * 3],
   ])('with "%s" take %i entries, where they share neither database nor user', (line, expected) => {
-    const { accounts, pools, admit } = start(2 * spare, line);
+    const { counterTable, pools, admit } = start(2 * spare, line);
     const free = ['a', 'b'].map((name) => {
-      new Hub(pools.get(name, name), 'UTF8');
+      new ListenConnection(pools.get(name, name), 'UTF8');
       admit(name, name);
-      return accounts.free;
+      return counterTable.free;
     });
     expect(free[0] - free[1]).toBeLessThanOrEqual(expected);
     expect(free[0] - free[1]).toBeGreaterThan(expected - 3);
   });
 
   test('are refused when only the spare entries are left, until one has gone', () => {
-    const { accounts, pools, admit } = start(spare + 20);
+    const { counterTable, pools, admit } = start(spare + 20);
     pools.get('kept', 'ann').clients++;
     pools.get('idle', 'ann');
-    while (accounts.free > spare) accounts.open([`${accounts.free}`]);
+    while (counterTable.free > spare) counterTable.open([`${counterTable.free}`]);
     pools.get('last', 'ann');
     expect(() => pools.get('more', 'ann')).toThrow(REFUSAL);
     pools.get('kept', 'ann');
     pools.tick(0);
     pools.get('more', 'ann').clients++;
 
-    while (accounts.free > 2) accounts.open([`rest ${accounts.free}`]);
+    while (counterTable.free > 2) counterTable.open([`rest ${counterTable.free}`]);
     admit('kept', 'ann');
     expect(() => admit('kept', 'bob')).toThrow(REFUSAL);
     admit('kept', 'ann');

@@ -2,7 +2,7 @@
 
 import { vi } from 'vitest';
 import { parseConfig } from '../../src/config/load.js';
-import type { Channel, Host } from '../../src/pool/host.js';
+import type { Channel, Runtime } from '../../src/pool/host.js';
 import { Server } from '../../src/pool/server.js';
 import { Settings } from '../../src/session/settings.js';
 
@@ -34,11 +34,11 @@ export class IdleChannel implements Channel {
 }
 
 /** Its time is always 0. `channels` are those that it has been asked to open. */
-export function idleHost(ini = '[pgtether]', parts: Partial<Host> = {}) {
+export function idleHost(ini = '[pgtether]', parts: Partial<Runtime> = {}) {
   const channels: IdleChannel[] = [];
   const warnings: string[] = [];
   const ignore = () => {};
-  const host = {
+  const runtime = {
     config: parseConfig(ini).config,
     log: { debug: ignore, info: ignore, warn: (_, message) => void warnings.push(message), error: ignore },
     now: () => 0,
@@ -46,8 +46,8 @@ export function idleHost(ini = '[pgtether]', parts: Partial<Host> = {}) {
     defer: ignore,
     connect: () => channels[channels.push(new IdleChannel()) - 1],
     ...parts,
-  } as Host;
-  return { host, channels, warnings };
+  } as Runtime;
+  return { runtime, channels, warnings };
 }
 
 export function idleServer() {

@@ -1,23 +1,23 @@
 import fc from 'fast-check';
 import { expect, test } from 'vitest';
 import { WalClock } from '../../src/routing/wal-clock.js';
-import { Mark } from '../../src/session/marks.js';
+import { RequiredLsn } from '../../src/session/marks.js';
 
-function markNow(clock: WalClock): Mark {
-  const mark = new Mark();
+function markNow(clock: WalClock): RequiredLsn {
+  const mark = new RequiredLsn();
   mark.moment = clock.now;
   return mark;
 }
 
-function markAt(clock: WalClock, lsn: bigint): Mark {
-  const mark = new Mark();
+function markAt(clock: WalClock, lsn: bigint): RequiredLsn {
+  const mark = new RequiredLsn();
   clock.raise(mark, lsn);
   return mark;
 }
 
 test('an empty mark needs no answer, in any era', () => {
   const clock = new WalClock();
-  const mark = new Mark();
+  const mark = new RequiredLsn();
   expect(clock.resolve(mark)).toBe(0n);
   clock.beginEra();
   expect(clock.resolve(mark)).toBe(0n);
@@ -69,7 +69,7 @@ test("in any order of events, a resolved mark covers its writes and lies within 
   const events = fc.constantFrom('commit', 'commit unseen', 'ask', 'answer', 'failover', 'absorb');
   const property = fc.property(fc.array(events, { size: 'medium' }), (sequence) => {
     const clock = new WalClock();
-    const [written, copy] = [new Mark(), new Mark()];
+    const [written, copy] = [new RequiredLsn(), new RequiredLsn()];
     let [end, needed, copied] = [1000n, 0n, 0n];
     let question: [number, bigint] | undefined;
     for (const event of sequence) {

@@ -1,4 +1,4 @@
-import type { Channel, ChannelListener, Connection } from '../../src/pool/host.js';
+import type { Channel, ChannelListener, ConnectionInfo } from '../../src/pool/host.js';
 import type { World } from './world.js';
 
 /** As in the daemon, all sockets read into one buffer. */
@@ -32,7 +32,7 @@ export class Socket implements Channel {
     return [one, other];
   }
 
-  describe(): Connection {
+  describe(): ConnectionInfo {
     return { remote: undefined, local: undefined, tls: undefined };
   }
 

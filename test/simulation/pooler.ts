@@ -2,14 +2,14 @@
 
 import type { Config } from '../../src/config/config.js';
 import { Client } from '../../src/pool/client.js';
-import type { Host, Log, Route } from '../../src/pool/host.js';
+import type { Log, Route, Runtime } from '../../src/pool/host.js';
 import { beginTurn, endTurn } from '../../src/pool/outbox.js';
 import type { Pool } from '../../src/pool/pool.js';
 import { Pools } from '../../src/pool/pools.js';
 import { readRouters } from '../../src/routing/read-router.js';
 import { Session } from '../../src/session/session.js';
 import { startupSettings } from '../../src/session/startup-settings.js';
-import { Accounts, type AccountsMemory } from '../../src/stats/accounts.js';
+import { type SharedCounterMemory, SharedCounterTable } from '../../src/stats/accounts.js';
 import { PoolCell, StatementCell } from '../../src/stats/counters.js';
 import { allocateDirectory } from '../../src/stats/directory.js';
 import { Statistics, type StatisticsMemory } from '../../src/stats/statistics.js';
@@ -25,7 +25,7 @@ const ROWS = 32;
 export const DATABASE = 'shop';
 
 interface Worker {
-  readonly host: Host;
+  readonly runtime: Runtime;
   readonly pools: Pools;
   readonly clients: Set<Client>;
 }
@@ -41,7 +41,7 @@ export class Pooler {
     workers: number,
     private readonly connect: (route: Route) => Socket,
   ) {
-    const accounts: AccountsMemory = {
+    const accounts: SharedCounterMemory = {
       directory: allocateDirectory(ACCOUNTS, 64),
       words: new SharedArrayBuffer(ACCOUNTS * (1 + workers) * ACCOUNT_BYTES_PER_WORKER),
       workers,
@@ -51,8 +51,8 @@ export class Pooler {
       statements: allocateTable(workers, ROWS, StatementCell.End, 256),
     };
     this.workers = Array.from({ length: workers }, (_, worker) => {
-      const host = this.hostOf(new Accounts(accounts, worker));
-      return { host, pools: new Pools(host, readRouters()), clients: new Set() };
+      const runtime = this.hostOf(new SharedCounterTable(accounts, worker));
+      return { runtime, pools: new Pools(runtime, readRouters()), clients: new Set() };
     });
     for (const worker of this.workers) world.after(world.dice.between(0, TICK_MS), () => this.tick(worker));
   }
@@ -93,10 +93,10 @@ export class Pooler {
 
   reload(config: Config, paused = false): void {
     this.config = config;
-    for (const { host, pools, clients } of this.workers) {
-      host.config = config;
+    for (const { runtime, pools, clients } of this.workers) {
+      runtime.config = config;
       pools.review(() => paused);
-      for (const client of [...clients]) client.tend(this.world.nowMs);
+      for (const client of [...clients]) client.tick(this.world.nowMs);
     }
   }
 
@@ -107,11 +107,11 @@ export class Pooler {
   private tick(worker: Worker): void {
     const { world } = this;
     worker.pools.tick(world.nowMs);
-    for (const client of [...worker.clients]) client.tend(world.nowMs);
+    for (const client of [...worker.clients]) client.tick(world.nowMs);
     world.after(TICK_MS, () => this.tick(worker));
   }
 
-  private hostOf(accounts: Accounts): Host {
+  private hostOf(counterTable: SharedCounterTable): Runtime {
     const { world } = this;
     const deferred: (() => void)[] = [];
     const runDeferred = (): void => {
@@ -132,11 +132,11 @@ export class Pooler {
     return {
       config: this.config,
       log: this.log(),
-      accounts,
-      statistics: new Statistics(this.statistics, accounts.worker),
+      counterTable,
+      statistics: new Statistics(this.statistics, counterTable.worker),
       nextId: () => ++this.lastId,
       nudge: () => {
-        for (const { host, pools } of this.workers) host.defer(() => pools.onNudge());
+        for (const { runtime, pools } of this.workers) runtime.defer(() => pools.onNudge());
       },
       now: () => world.nowMs,
       defer,

@@ -182,6 +182,11 @@ class Simulation {
   }
 }
 
-function isAtRest({ clients, quiet, servers, supply: { allowance } }: Pool): boolean {
-  return clients === 0 && quiet && allowance.held === servers.size && allowance.quota.pins().pinned === 0;
+function isAtRest({ clients, quiet, servers, supply: { connectionLimits } }: Pool): boolean {
+  return (
+    clients === 0 &&
+    quiet &&
+    connectionLimits.held === servers.size &&
+    connectionLimits.sharedLimit.pins().pinned === 0
+  );
 }

@@ -1,10 +1,10 @@
 import fc from 'fast-check';
 import { describe, expect, test } from 'vitest';
-import { Quota } from '../../src/pool/quota.js';
-import { Accounts, allocateAccounts } from '../../src/stats/accounts.js';
+import { SharedLimit } from '../../src/pool/quota.js';
+import { allocateSharedCounters, SharedCounterTable } from '../../src/stats/accounts.js';
 import { PoolCell, StatementCell } from '../../src/stats/counters.js';
 import { clip } from '../../src/stats/directory.js';
-import { Ledger } from '../../src/stats/ledger.js';
+import { StatementStats } from '../../src/stats/ledger.js';
 import { StatisticsReader } from '../../src/stats/snapshot.js';
 import { Statistics } from '../../src/stats/statistics.js';
 import { allocateTable, Table } from '../../src/stats/table.js';
@@ -112,7 +112,7 @@ describe('statements', () => {
     ['stay while there is room', 200, { hot: 3, cold: 1, late: 2 }],
   ])('those not run lately %s', (_, rows, expected) => {
     const { memory, calls } = setUp(rows);
-    const ledger = new Ledger(new Table(memory.statements, 0), 'shop');
+    const ledger = new StatementStats(new Table(memory.statements, 0), 'shop');
     for (const [at, statements] of [[hot, cold, late], [hot], [hot, late]].entries()) {
       for (const statement of statements) ledger.of(statement).call(1, false, false);
       if (at < 2) ledger.tick(10_000 * (1 + at));
@@ -123,10 +123,10 @@ describe('statements', () => {
   test('one that is still running when its row goes counts in the overflow', () => {
     const { memory, calls } = setUp(1);
     const table = new Table(memory.statements, 0);
-    const ledger = new Ledger(table, 'shop');
+    const ledger = new StatementStats(table, 'shop');
     const running = ledger.of(cold);
     ledger.close();
-    new Ledger(table, 'shop').of(hot).call(1, false, false);
+    new StatementStats(table, 'shop').of(hot).call(1, false, false);
     running.call(1, false, false);
     expect(calls()).toEqual({ hot: 1, overflow: 1 });
   });
@@ -146,20 +146,22 @@ test('clip keeps to its limit and to whole characters, and leaves alone what fit
 
 describe('accounts', () => {
   test("a worker that replaces another gives back exactly that one's share", () => {
-    const memory = allocateAccounts(2);
-    const [dead, alive] = [0, 1].map((worker) => new Quota(new Accounts(memory, worker).open(['cap'])));
+    const memory = allocateSharedCounters(2);
+    const [dead, alive] = [0, 1].map(
+      (worker) => new SharedLimit(new SharedCounterTable(memory, worker).open(['cap'])),
+    );
     expect([dead.take(3), dead.take(3), alive.take(3), alive.take(3)]).toEqual([true, true, true, false]);
     dead.notePins([], ['LISTEN']);
     dead.claim(dead, 5);
-    new Accounts(memory, 0);
+    new SharedCounterTable(memory, 0);
     expect([alive.used, alive.pins().pinned, alive.rivalry(alive)]).toEqual([1, 0, 0]);
   });
 
   test.each([false, true])('lasting: %s says whether its words outlive its last holder', (lasting) => {
-    const accounts = new Accounts(allocateAccounts(1), 0);
-    const account = accounts.open(['marks'], lasting);
-    account.shared[0] = 7;
-    account.close();
-    expect(accounts.open(['marks']).shared[0]).toBe(lasting ? 7 : 0);
+    const counterTable = new SharedCounterTable(allocateSharedCounters(1), 0);
+    const counters = counterTable.open(['marks'], lasting);
+    counters.shared[0] = 7;
+    counters.close();
+    expect(counterTable.open(['marks']).shared[0]).toBe(lasting ? 7 : 0);
   });
 });

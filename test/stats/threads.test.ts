@@ -3,7 +3,7 @@
 import { once } from 'node:events';
 import { Worker } from 'node:worker_threads';
 import { expect, onTestFinished, test } from 'vitest';
-import { Accounts, allocateAccounts, MAX_ACCOUNTS } from '../../src/stats/accounts.js';
+import { allocateSharedCounters, MAX_ACCOUNTS, SharedCounterTable } from '../../src/stats/accounts.js';
 import { PoolCell } from '../../src/stats/counters.js';
 import { type Counts, StatisticsReader } from '../../src/stats/snapshot.js';
 import { allocateStatistics, Statistics } from '../../src/stats/statistics.js';
@@ -91,10 +91,10 @@ test('nothing is lost, doubled or goes back while rows are claimed and freed', a
 });
 
 test.each([1, 4])('a cap of %i is reached and never exceeded', async (limit) => {
-  const memory = allocateAccounts(WORKERS);
+  const memory = allocateSharedCounters(WORKERS);
   const taken = sharedWords(WORKERS);
   const finish = start('contend', memory, { limit, held: sharedWords(1), taken });
   await until(() => taken.every((count) => count > 20_000), PATIENCE_MS);
   expect(Math.max(...(await finish()))).toBe(limit);
-  expect(new Accounts(memory, 0).free).toBe(MAX_ACCOUNTS - 1);
+  expect(new SharedCounterTable(memory, 0).free).toBe(MAX_ACCOUNTS - 1);
 });

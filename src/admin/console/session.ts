@@ -3,9 +3,9 @@
  * command. While a command runs or its rows wait for the client to read, later messages are held.
  */
 
-import type { Activity, Admission, Guest } from '../../pool/guest.js';
+import type { Activity, Admission, ClientConnection } from '../../pool/guest.js';
 import type { Channel } from '../../pool/host.js';
-import { Peer } from '../../pool/peer.js';
+import { Connection } from '../../pool/peer.js';
 import {
   writeBackendKeyData,
   writeCommandComplete,
@@ -28,7 +28,7 @@ const MAX_MESSAGE_BYTES = 16 * 1024;
 const MAX_UNSENT_BYTES = 64 * 1024;
 
 /** AuthenticationOk has been sent, and `start` does the rest. */
-export class ConsoleSession extends Peer implements Guest {
+export class ConsoleSession extends Connection implements ClientConnection {
   private readonly prepared = new Prepared(this.out);
   /** 'skipping' follows an error in the extended protocol, and lasts until Sync. */
   private state: 'ready' | 'running' | 'skipping' | 'closed' = 'ready';

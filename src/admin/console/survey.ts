@@ -2,7 +2,7 @@
 
 import type { Config, DatabaseConfig } from '../../config/config.js';
 import type { PoolStatus } from '../../pool/pool-status.js';
-import type { ServerInfo, Standing, Usage } from '../controls.js';
+import type { AdminState, ServerInfo, Usage } from '../controls.js';
 import { overviewOf, sum, type View } from './table.js';
 
 /** The console has a row among the pools and databases, as it has in PgBouncer. */
@@ -11,7 +11,7 @@ export const CONSOLE = 'pgbouncer';
 /** The parts of one answer. The workers go on between them, so they may disagree a little. */
 export interface Survey {
   readonly config: Config;
-  readonly standing: Standing;
+  readonly standing: AdminState;
   readonly pools: readonly PoolStatus[];
   readonly servers: readonly ServerInfo[];
   readonly usage: Usage;

@@ -3,7 +3,7 @@
 import type { Log } from '../../pool/host.js';
 import { PoolCell } from '../../stats/counters.js';
 import type { Counts } from '../../stats/snapshot.js';
-import type { Observatory } from '../observatory.js';
+import type { StatusSource } from '../observatory.js';
 
 /** In the order of the columns, under the names that SHOW TOTALS gives them. */
 export const MEASURES = [
@@ -62,7 +62,7 @@ function trafficOf(counts: Counts): Traffic {
   };
 }
 
-export function sinceStart({ statistics }: Observatory): Period {
+export function sinceStart({ statistics }: StatusSource): Period {
   const { total, databases } = statistics.snapshot();
   return {
     total: trafficOf(total),
@@ -89,7 +89,7 @@ export class Averages {
   private readonly timer = setInterval(() => this.tick(), TICK_MS).unref();
 
   constructor(
-    private readonly observatory: Observatory,
+    private readonly observatory: StatusSource,
     private readonly log: Log,
   ) {}
 

@@ -1,5 +1,5 @@
 import { ErrorResponse } from '../../wire/error-response.js';
-import type { Host } from '../host.js';
+import type { Runtime } from '../host.js';
 import type { Pools } from '../pools.js';
 import type { Plan, Preparation } from './plan.js';
 import { type OpenSubstitute, Signal, type Target } from './signal.js';
@@ -31,7 +31,7 @@ export class Arrangements implements Premises {
   private readonly byId = new Map<number, Arrangement>();
 
   constructor(
-    private readonly host: Host,
+    private readonly runtime: Runtime,
     readonly pools: Pools,
     private readonly register: Register,
   ) {}
@@ -41,7 +41,7 @@ export class Arrangements implements Premises {
   }
 
   onSweep(): void {
-    this.sweep = { atMs: this.host.now(), id: this.host.nextId() };
+    this.sweep = { atMs: this.runtime.now(), id: this.runtime.nextId() };
   }
 
   async prepare(worker: number, id: number, plan: Plan): Promise<Preparation> {
@@ -56,7 +56,7 @@ export class Arrangements implements Premises {
     this.byId.set(id, arrangement);
     await Promise.all(vacancies.map((vacancy) => vacancy.begin(open)));
     while (vacancies.some(({ closing }) => closing))
-      await new Promise<void>((resolve) => this.host.schedule(POLL_MS, resolve));
+      await new Promise<void>((resolve) => this.runtime.schedule(POLL_MS, resolve));
 
     const pids: [number, number][] = [];
     let failure: Preparation['failure'];

@@ -9,8 +9,8 @@ import { readName } from '../../wire/frontend.js';
 import { Backend, Status } from '../../wire/protocol.js';
 import { flush } from '../exchange.js';
 import type { Link } from '../link.js';
-import type { Watcher } from '../reply-queue.js';
-import type { Settlement } from '../settlement.js';
+import type { ReplyHandler } from '../reply-queue.js';
+import type { TransactionEnd } from '../settlement.js';
 import { type Coordinator, type Plan, type Preparation, pidOf, placeOf } from './plan.js';
 
 /** Of the process ids that a client has been shown, these many of the latest stay its own. */
@@ -47,7 +47,7 @@ export class BackendRelay {
 
   constructor(
     private readonly link: Link,
-    private readonly settlement: Settlement,
+    private readonly transactionEnd: TransactionEnd,
   ) {}
 
   /**
@@ -56,7 +56,7 @@ export class BackendRelay {
    */
   prepare(use: BackendUse, text: string, bind?: Frame): string | ErrorResponse | undefined {
     const { server, session, segmentOpen, pool, client } = this.link;
-    const { coordinator } = pool.host;
+    const { coordinator } = pool.runtime;
     const signals = use.cancels || use.terminates;
     const bound = bind === undefined || bind.remaining > 0 ? undefined : readBind(bind);
     const targets = signals ? findSignalTargets(text, session.dialect, (at) => bound?.integers[at]) : [];
@@ -64,17 +64,17 @@ export class BackendRelay {
     if (use.terminates && /pg_stat_activity/i.test(text)) coordinator?.onSweep();
     if (coordinator === undefined || (pids.length === 0 && use.databases.length === 0)) return text;
     // With nothing owed, no ReadyForQuery can take the server away meanwhile.
-    if (!server.owed.empty) {
+    if (!server.pending.empty) {
       if (segmentOpen) flush(server);
       return undefined;
     }
-    this.settlement.endLinger();
+    this.transactionEnd.endLinger();
     if (this.open.length >= MAX_OPEN_PLANS) return TOO_MANY;
 
     const key = [server.id, text, ...pids].join();
     if (this.next?.key !== key) {
       const { cancels, databases } = use;
-      const [route, place] = [server.greeting.route, placeOf(server)];
+      const [route, place] = [server.loginResult.route, placeOf(server)];
       const plan = { clientId: client.id, route, place, pids, cancels, databases };
       this.dropNext();
       this.next = this.announce(coordinator, key, plan, bound?.portal);
@@ -112,7 +112,7 @@ export class BackendRelay {
   }
 
   /** For an Execute, after which a portal may have rows left. */
-  watch(portal: string): Watcher | undefined {
+  watch(portal: string): ReplyHandler | undefined {
     const open = this.open.findLast((each) => each.portal === portal);
     if (open === undefined || open.plan.databases.length > 0) return undefined;
     this.link.drainAfterSegment = true;
@@ -138,9 +138,9 @@ export class BackendRelay {
     this.open = this.open.filter((open) => !isOver(open));
     server.cancelsUnderWay++;
     void Promise.all(over.map((open) => this.conclude(open))).then(() =>
-      server.home.host.defer(() => {
+      server.home.runtime.defer(() => {
         server.cancelsUnderWay--;
-        server.tenant?.onProgress();
+        server.user?.onProgress();
       }),
     );
   }
@@ -170,10 +170,10 @@ export class BackendRelay {
 
   private announce(coordinator: Coordinator, key: string, plan: Plan, portal: string | undefined): OpenPlan {
     const { pool, client } = this.link;
-    const id = pool.host.nextId();
+    const id = pool.runtime.nextId();
     const prepared = coordinator.prepare(id, plan).then((preparations) => {
       open.preparations = preparations;
-      pool.host.defer(() => client.resume());
+      pool.runtime.defer(() => client.resume());
     });
     // A rename takes effect at the commit.
     const spent = portal === undefined && plan.databases.length === 0;
@@ -197,7 +197,7 @@ export class BackendRelay {
 
   private async conclude({ id, prepared, failed }: OpenPlan): Promise<void> {
     await prepared;
-    await this.link.pool.host.coordinator?.conclude(id, !failed);
+    await this.link.pool.runtime.coordinator?.conclude(id, !failed);
   }
 }
 

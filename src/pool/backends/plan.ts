@@ -41,11 +41,11 @@ export interface Coordinator {
   onSweep(): void;
 }
 
-export function pidOf({ greeting }: Server): number {
-  return greeting.cancelKey.length < 4 ? 0 : greeting.cancelKey.readInt32BE();
+export function pidOf({ loginResult }: Server): number {
+  return loginResult.cancelKey.length < 4 ? 0 : loginResult.cancelKey.readInt32BE();
 }
 
 /** A process id means something only on the same server. This is equal for all host names that lead to one. */
-export function placeOf({ greeting: { route } }: Server): string {
+export function placeOf({ loginResult: { route } }: Server): string {
   return `${route.ip || route.host}:${route.port}`;
 }

@@ -1,5 +1,5 @@
 import { ErrorResponse, SqlState } from '../../wire/error-response.js';
-import type { Guest } from '../guest.js';
+import type { ClientConnection } from '../guest.js';
 import type { Route } from '../host.js';
 import type { Pool } from '../pool.js';
 import type { Server } from '../server.js';
@@ -7,14 +7,14 @@ import { type Plan, pidOf, placeOf } from './plan.js';
 import type { Signals, Substitute } from './substitute.js';
 
 /** Whom a server's process id stands for. */
-export interface PidOwner extends Pick<Guest, 'close'> {
+export interface PidOwner extends Pick<ClientConnection, 'close'> {
   readonly id: number;
   /** The server that it has to itself. */
   readonly server: Server | undefined;
 }
 
 /** A client or a replication connection. */
-export interface Target extends Guest, PidOwner {
+export interface Target extends ClientConnection, PidOwner {
   readonly pool: Pool;
   readonly listening?: boolean;
   /** The process ids of servers that it has been shown. */
@@ -33,7 +33,7 @@ const TOO_MANY = ErrorResponse.of(
 /** Ends a client as pg_terminate_backend would, which lets nothing that it has sent finish. */
 export function terminate(target: PidOwner, error: ErrorResponse): void {
   const { server } = target;
-  if (server !== undefined && server.failure === undefined && !server.owed.empty)
+  if (server !== undefined && server.failure === undefined && !server.pending.empty)
     server.home.servers.cancel(server, () => {});
   target.close(error.message, error);
 }

@@ -29,25 +29,25 @@ export class Signallers {
     for (const pool of pools) if (pool.hasWaiters) this.lookAt(pool, nowMs - PATIENCE_MS);
     this.seenUntilMs = nowMs - PATIENCE_MS;
     for (const client of served)
-      if (!client.ticket.queued && client.server === undefined) served.delete(client);
+      if (!client.waitNode.queued && client.server === undefined) served.delete(client);
     for (const client of waiting) {
-      const { pool, ticket } = client;
-      if (!ticket.queued) waiting.delete(client);
+      const { pool, waitNode } = client;
+      if (!waitNode.queued) waiting.delete(client);
       else if (served.size < MAX_EXTRA_SERVERS && !pool.paused) {
         waiting.delete(client);
         served.add(client);
-        pool.waiters.remove(ticket);
-        pool.waiters.unshift(ticket, ticket.sinceMs);
+        pool.waiters.remove(waitNode);
+        pool.waiters.unshift(waitNode, waitNode.sinceMs);
         pool.replacements.onOpening(client);
         pool.servers.add(packetFor(client));
-        pool.supply.settle();
+        pool.connector.settle();
       }
     }
   }
 
   private lookAt({ waiters }: Pool, untilMs: number): void {
     for (const waiter of waiters) {
-      const { sinceMs } = waiter.ticket;
+      const { sinceMs } = waiter.waitNode;
       const fresh = sinceMs > this.seenUntilMs && sinceMs <= untilMs;
       if (fresh && waiter instanceof Client && signals(waiter)) this.waiting.add(waiter);
     }

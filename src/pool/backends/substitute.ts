@@ -5,7 +5,7 @@ import { Backend, Frontend } from '../../wire/protocol.js';
 import { query } from '../exchange.js';
 import type { Route } from '../host.js';
 import type { Pool } from '../pool.js';
-import type { Server, Tenant } from '../server.js';
+import type { Server, ServerUser } from '../server.js';
 import { ServerSet, type ServerSetListener } from '../server-set.js';
 
 const PARAMETERS = Settings.of([
@@ -32,7 +32,7 @@ export interface Signals {
 }
 
 /** A backend of a pool's role and database, which answers for clients that have none and reports the signals it gets. */
-export class Substitute implements ServerSetListener, Tenant {
+export class Substitute implements ServerSetListener, ServerUser {
   /** Resolves when it can be signalled, or with the reason that it cannot be had. */
   readonly opened: Promise<Server | ErrorResponse>;
   private readonly servers: ServerSet;
@@ -52,7 +52,7 @@ export class Substitute implements ServerSetListener, Tenant {
     });
     const destination = { ...pool.servers.destination, connectQuery: undefined };
     const own = { sessionFacts: 'probe', serverConnectTimeoutMs: TIMEOUT_MS } as const;
-    this.servers = new ServerSet(pool.host, destination, this, own);
+    this.servers = new ServerSet(pool.runtime, destination, this, own);
     this.servers.credentials = pool.servers.credentials;
     this.servers.add(PARAMETERS, route);
   }
@@ -61,9 +61,9 @@ export class Substitute implements ServerSetListener, Tenant {
   end(): Promise<void> {
     return new Promise((done) => {
       const { server } = this;
-      this.ending = { rows: 0, untilMs: this.pool.host.now() + TIMEOUT_MS, done };
+      this.ending = { rows: 0, untilMs: this.pool.runtime.now() + TIMEOUT_MS, done };
       if (server === undefined) this.close();
-      else if (server.owed.empty) this.closeWhenAnswered(server);
+      else if (server.pending.empty) this.closeWhenAnswered(server);
     });
   }
 
@@ -72,7 +72,7 @@ export class Substitute implements ServerSetListener, Tenant {
     const reason = 'it has stood in for a client';
     this.closed = true;
     this.server = undefined;
-    if (server !== undefined) server.tenant = undefined;
+    if (server !== undefined) server.user = undefined;
     server?.close(reason);
     server?.destroy();
     this.servers.dropAll(reason);
@@ -92,7 +92,7 @@ export class Substitute implements ServerSetListener, Tenant {
   onServerReady(server: Server): void {
     this.server = server;
     server.home = this.pool;
-    server.tenant = this;
+    server.user = this;
     if (this.signals.onCancelled === undefined) this.onOpened(server);
     else this.awaitCancel(server);
   }
@@ -127,7 +127,7 @@ export class Substitute implements ServerSetListener, Tenant {
 
   private awaitCancel(server: Server): void {
     writeQuery(server.out, AWAIT_CANCEL);
-    server.owed.push(Frontend.Query, 'pooler', {
+    server.pending.push(Frontend.Query, 'pooler', {
       onReply: ({ type }): void => {
         if (type !== Backend.DataRow) return;
         this.onOpened(server);

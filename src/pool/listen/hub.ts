@@ -2,10 +2,10 @@ import { randomUUID } from 'node:crypto';
 import { Settings } from '../../session/settings.js';
 import { ErrorResponse, SqlState } from '../../wire/error-response.js';
 import type { Frame } from '../../wire/frame.js';
-import { Allowance } from '../allowance.js';
+import { ConnectionLimits } from '../allowance.js';
 import { askByQuery } from '../own-transaction.js';
 import type { Pool } from '../pool.js';
-import type { Server, Tenant } from '../server.js';
+import type { Server, ServerUser } from '../server.js';
 import { ServerSet, type ServerSetListener } from '../server-set.js';
 import { listenTo, type Notification, readNotification, unlistenFrom } from './notification.js';
 
@@ -33,11 +33,11 @@ interface Marker {
 }
 
 /** The one connection on which a pool listens for all its clients of one encoding. It is not part of the pool's size. */
-export class Hub implements ServerSetListener, Tenant {
+export class ListenConnection implements ServerSetListener, ServerUser {
   /** The channel of markers. */
   readonly channel = `pgtether_${randomUUID().replaceAll('-', '')}`;
   readonly servers: ServerSet;
-  private readonly allowance: Allowance;
+  private readonly connectionLimits: ConnectionLimits;
   private readonly members = new Map<Member, ReadonlySet<string>>();
   private readonly byChannel = new Map<string, Set<Member>>();
   private readonly markers = new Map<string, Marker>();
@@ -52,8 +52,8 @@ export class Hub implements ServerSetListener, Tenant {
     private readonly pool: Pool,
     private readonly encoding: string,
   ) {
-    this.servers = new ServerSet(pool.host, pool.servers.destination, this, { sessionFacts: 'probe' });
-    this.allowance = new Allowance(pool.quotas, pool.spec, 'hub');
+    this.servers = new ServerSet(pool.runtime, pool.servers.destination, this, { sessionFacts: 'probe' });
+    this.connectionLimits = new ConnectionLimits(pool.sharedLimits, pool.spec, 'hub');
   }
 
   /** Whether it can be forgotten. */
@@ -78,12 +78,12 @@ export class Hub implements ServerSetListener, Tenant {
    * Only a client that has a server may ask, so that hubs can never fill a cap by themselves.
    */
   open(): boolean {
-    const { servers, pool, allowance } = this;
+    const { servers, pool, connectionLimits } = this;
     this.wantedAtMs = pool.nowMs;
     if (servers.size > 0) return servers.closingCount === 0;
     if (this.resting) return false;
-    if (!allowance.take(Number.POSITIVE_INFINITY, URGENCY)) {
-      if (allowance.claim(URGENCY)) pool.host.nudge();
+    if (!connectionLimits.take(Number.POSITIVE_INFINITY, URGENCY)) {
+      if (connectionLimits.claim(URGENCY)) pool.runtime.nudge();
       return false;
     }
     servers.destination = { ...pool.servers.destination, connectQuery: undefined };
@@ -140,7 +140,7 @@ export class Hub implements ServerSetListener, Tenant {
   }
 
   dispose(): void {
-    this.allowance.close();
+    this.connectionLimits.close();
   }
 
   vet(server: Server, accept: () => void): void {
@@ -150,14 +150,14 @@ export class Hub implements ServerSetListener, Tenant {
   onServerReady(server: Server): void {
     this.server = server;
     server.home = this.pool;
-    server.tenant = this;
+    server.user = this;
     this.send(listenTo(this.channel));
     for (const action of this.backlog.splice(0)) action();
   }
 
   onServerRefused(_login: Settings, error: ErrorResponse): void {
     this.failedAtMs = this.pool.nowMs;
-    this.pool.host.log.warn(
+    this.pool.runtime.log.warn(
       { ...this.servers.logFields(), cause: error.message },
       'could not open a connection to listen on',
     );
@@ -169,7 +169,7 @@ export class Hub implements ServerSetListener, Tenant {
   }
 
   onRoom(): void {
-    this.allowance.settle(this.servers.size, this.servers.closingCount);
+    this.connectionLimits.settle(this.servers.size, this.servers.closingCount);
   }
 
   onNotification(frame: Frame): boolean {
@@ -195,8 +195,8 @@ export class Hub implements ServerSetListener, Tenant {
     else if (server.closeNeeded) server.close('it is to be replaced');
     else if ([...this.markers.values()].some(({ sinceMs }) => nowMs - sinceMs > TIMEOUT_MS))
       server.close('it does not hear what the pool sends');
-    else if (!server.owed.empty && nowMs - this.heardAtMs > TIMEOUT_MS) server.close('it does not answer');
-    else if (server.owed.empty && nowMs - this.heardAtMs > PING_INTERVAL_MS) this.send('');
+    else if (!server.pending.empty && nowMs - this.heardAtMs > TIMEOUT_MS) server.close('it does not answer');
+    else if (server.pending.empty && nowMs - this.heardAtMs > PING_INTERVAL_MS) this.send('');
   }
 
   /** Its listeners are disconnected, rather than left deaf. */
@@ -219,7 +219,7 @@ export class Hub implements ServerSetListener, Tenant {
   private close(reason: string): void {
     const { server } = this;
     if (server === undefined) return;
-    this.server = server.tenant = undefined;
+    this.server = server.user = undefined;
     server.close(reason);
   }
 
@@ -229,7 +229,7 @@ export class Hub implements ServerSetListener, Tenant {
       this.backlog.push(() => this.send(sql, done));
       return;
     }
-    if (server.owed.empty) this.heardAtMs = this.pool.nowMs;
+    if (server.pending.empty) this.heardAtMs = this.pool.nowMs;
     askByQuery(server, sql, ({ error }) => (error === undefined ? done?.() : server.close(error.message)));
   }
 

@@ -1,11 +1,11 @@
 import type { Pool } from '../pool.js';
 import type { Server } from '../server.js';
 import type { ServerSet } from '../server-set.js';
-import { Hub } from './hub.js';
+import { ListenConnection } from './hub.js';
 
 /** A pool's connections to listen on: one for each client_encoding, since a server converts what it sends. */
-export class Hubs {
-  private readonly byEncoding = new Map<string, Hub>();
+export class ListenConnections {
+  private readonly byEncoding = new Map<string, ListenConnection>();
 
   constructor(private readonly pool: Pool) {}
 
@@ -18,13 +18,13 @@ export class Hubs {
   }
 
   /** The hub for the client that has this server. Undefined if it must keep the server to listen. */
-  open(server: Server): Hub | undefined {
+  open(server: Server): ListenConnection | undefined {
     const { pool } = this;
     const encoding = server.reported.get('client_encoding') ?? '';
     // The hosts of a list need not hear each other.
-    if (!pool.host.config.sharedListen || pool.retired || pool.spec.destination.hosts) return undefined;
+    if (!pool.runtime.config.sharedListen || pool.retired || pool.spec.destination.hosts) return undefined;
     if (!expressesAll(encoding, server.reported.get('server_encoding'))) return undefined;
-    const hub = this.byEncoding.get(encoding) ?? new Hub(pool, encoding);
+    const hub = this.byEncoding.get(encoding) ?? new ListenConnection(pool, encoding);
     this.byEncoding.set(encoding, hub);
     return hub.open() ? hub : undefined;
   }

@@ -16,7 +16,7 @@ import type { Frame } from '../../wire/frame.js';
 import type { OnAnswer } from '../exchange.js';
 import type { Link } from '../link.js';
 import { ask } from '../own-transaction.js';
-import { type Hub, type Member, NO_CHANNELS } from './hub.js';
+import { type ListenConnection, type Member, NO_CHANNELS } from './hub.js';
 import {
   listenTo,
   type Notification,
@@ -43,7 +43,7 @@ const TOO_MANY = ErrorResponse.of(
 /** The taking back of the channels, from when they have been read until the server is rid of them. */
 interface Handover {
   /** The hub that sees the marker. */
-  readonly hub: Hub;
+  readonly hub: ListenConnection;
   /** Those that the hub is to have afterwards. */
   readonly channels: ReadonlySet<string>;
   /** Whether they cannot be shared after all, and so stay on the server. */
@@ -65,7 +65,7 @@ export class Subscription implements Member {
   stranded = false;
   /** Whether the client's statement is held back until the server has taken the channels. */
   lending = false;
-  private hub: Hub | undefined;
+  private hub: ListenConnection | undefined;
   private channels = NO_CHANNELS;
   private fromHub: Notification[] = [];
   private fromServer: Notification[] = [];
@@ -104,7 +104,7 @@ export class Subscription implements Member {
       const { pool, server } = this.link;
       const channels = new Set(rows.map(([name]) => name ?? ''));
       const shareable = channels.size > 0 && channels.size <= MAX_SHARED_CHANNELS;
-      const next = shareable ? pool.hubs.open(server) : undefined;
+      const next = shareable ? pool.listenConnections.open(server) : undefined;
       const hub = this.hub ?? next;
       const stays = channels.size > 0 && (next === undefined || next !== hub);
       this.stranded = shareable && stays;
@@ -238,7 +238,7 @@ export class Subscription implements Member {
   private finish(stays: boolean, done: () => void): void {
     const { session } = this.link;
     session.held = stays ? session.held | Effect.Listen : session.held & ~Effect.Listen;
-    session.suspicion.clear(Effect.Listen);
+    session.dirty.clear(Effect.Listen);
     this.fromHub = this.fromHub.concat(this.fromServer.splice(0));
     this.handover = undefined;
     this.lent = this.busy = false;
