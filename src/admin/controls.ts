@@ -1,9 +1,9 @@
 /** What the console can see and do, beyond what the dashboard can. Lists are of all workers. */
 
-import type { ConnectionInfo } from '../pool/host.js';
+import type { ConnectionInfo } from '../io/runtime.js';
 import type { PinReason } from '../stats/counters.js';
 import type { Role } from '../stats/statistics.js';
-import type { StatusSource } from './observatory.js';
+import type { StatusSource } from './status-source.js';
 
 export type Replication = 'none' | 'logical' | 'physical';
 

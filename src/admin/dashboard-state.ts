@@ -4,7 +4,7 @@ import { formatAddress } from '../config/config.js';
 import type { HostStatus, PoolStatus } from '../pool/pool-status.js';
 import { PoolCell } from '../stats/counters.js';
 import type { StatementCounts } from '../stats/snapshot.js';
-import type { PinnedClient, StatusSource } from './observatory.js';
+import type { PinnedClient, StatusSource } from './status-source.js';
 
 const MAX_STATEMENTS = 25;
 /** Of each other table. */

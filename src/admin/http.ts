@@ -4,14 +4,14 @@ import { once } from 'node:events';
 import { createServer, type IncomingMessage, type Server, type ServerResponse } from 'node:http';
 import type { AddressInfo } from 'node:net';
 import { formatAddress, hasDashboardUser } from '../config/config.js';
-import type { Log } from '../pool/host.js';
+import type { Log } from '../io/runtime.js';
 import { Gate } from './access.js';
 import { listenOnEach, reachableAt } from './addresses.js';
 import { dashboardFiles } from './dashboard.js';
 import { dashboardState } from './dashboard-state.js';
 import { METRICS_TYPE } from './exposition.js';
 import { renderMetrics } from './metrics.js';
-import type { StatusSource } from './observatory.js';
+import type { StatusSource } from './status-source.js';
 
 /** On each address. */
 export const MAX_CONNECTIONS = 64;

@@ -6,7 +6,7 @@ import { LANE_SIZES, PIN_REASONS, PoolCell, TIMES } from '../stats/counters.js';
 import type { Counts, LaneStatus, Snapshot, Times } from '../stats/snapshot.js';
 import { clipName } from '../stats/statistics.js';
 import { type Distribution, Exposition, formatLabels } from './exposition.js';
-import type { StatusSource } from './observatory.js';
+import type { StatusSource } from './status-source.js';
 
 /** Powers of two, at each of which a bucket of `TIMES` ends, so no count is estimated. */
 const TIME_BOUNDS_US = [7, 8, 9, 10, 12, 14, 16, 18, 20, 22, 24, 26].map((power) => 2 ** power);

@@ -1,12 +1,12 @@
-/** How a worker takes part in the plans of statements that act on other sessions. See pool/backends/plan.ts. */
+/** How a worker takes part in the plans of statements that act on other sessions. See backends/plan.ts. */
 
-import type { Register } from '../pool/backends/arrangements.js';
-import type { Coordinator } from '../pool/backends/plan.js';
-import type { Target } from '../pool/backends/signal.js';
-import { Client } from '../pool/client.js';
-import type { ClientConnection } from '../pool/guest.js';
-import { ReplicationProxy } from '../pool/tunnel.js';
-import type { ClientRegistry } from './guest-list.js';
+import type { Register } from '../backends/arrangements.js';
+import type { Coordinator } from '../backends/plan.js';
+import type { Target } from '../backends/signal.js';
+import { Client } from '../frontend/client.js';
+import type { ClientConnection } from '../frontend/client-connection.js';
+import { ReplicationProxy } from '../frontend/replication-proxy.js';
+import type { ClientRegistry } from './login/client-registry.js';
 import type { SupervisorService } from './services.js';
 
 export function coordinatorOf(supervisor: SupervisorService, worker: number): Coordinator {

@@ -2,17 +2,17 @@ import { setTimeout as delay } from 'node:timers/promises';
 import { Console } from '../admin/console/console.js';
 import type { AdminState, ClientInfo, Controls, ServerInfo, Shutdown, Usage } from '../admin/controls.js';
 import type { HttpServer } from '../admin/http.js';
-import type { Overview } from '../admin/observatory.js';
+import type { Overview } from '../admin/status-source.js';
 import { changeSetting, reloadConfig } from '../config/changes.js';
 import type { Config } from '../config/config.js';
 import type { LoadedConfig } from '../config/load.js';
-import type { Log } from '../pool/host.js';
+import type { Log } from '../io/runtime.js';
 import { entryOf } from '../pool/pool-spec.js';
 import { type PoolStatus, poolStatuses } from '../pool/pool-status.js';
 import { StatisticsReader } from '../stats/snapshot.js';
-import { WorkerPool } from './crew.js';
-import { Listeners } from './listeners.js';
+import { Listeners } from './net/listeners.js';
 import type { ConnectionCounts, WorkerConfig, WorkerReport } from './services.js';
+import { WorkerPool } from './worker-pool.js';
 
 /** How often the workers are asked, while a command waits for connections to end. */
 const POLL_MS = 10;

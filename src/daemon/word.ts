@@ -1,6 +1,6 @@
 /** One worker's word on another's new client, as plain data that can cross threads. */
 
-import type { Word } from '../pool/newcomers.js';
+import type { Word } from '../pool/login/newcomers.js';
 import type { Generation } from '../session/generation.js';
 import { Settings } from '../session/settings.js';
 

@@ -2,23 +2,24 @@ import type { Socket } from 'node:net';
 import { setTimeout as delay } from 'node:timers/promises';
 import { isDeepStrictEqual } from 'node:util';
 import type { AdminState, ClientInfo, ServerInfo, Usage } from '../admin/controls.js';
-import { Arrangements } from '../pool/backends/arrangements.js';
-import type { Plan, Preparation } from '../pool/backends/plan.js';
-import { Signallers } from '../pool/backends/signallers.js';
-import type { Log, Runtime } from '../pool/host.js';
+import { Arrangements } from '../backends/arrangements.js';
+import type { Plan, Preparation } from '../backends/plan.js';
+import { Signallers } from '../backends/signallers.js';
+import type { Log, Runtime } from '../io/runtime.js';
 import type { Pool } from '../pool/pool.js';
 import { stateOf } from '../pool/pool-status.js';
 import { Pools } from '../pool/pools.js';
 import { readRouters } from '../routing/read-router.js';
 import { loadParser } from '../sql/shapes.js';
-import { SharedCounterTable } from '../stats/accounts.js';
+import { SharedCounterTable } from '../stats/shared-counters.js';
 import { Statistics } from '../stats/statistics.js';
 import { ErrorResponse, SqlState } from '../wire/error-response.js';
+import { countClients, listClients, listPinned, listServers } from './connection-list.js';
 import { coordinatorOf, registerOf } from './coordination.js';
-import { Acceptor } from './doorway.js';
-import { countClients, listClients, listPinned, listServers } from './inventory.js';
-import { NameCache } from './name-cache.js';
-import { LoginHandler } from './reception.js';
+import { LoginHandler } from './login/login-handler.js';
+import { Acceptor } from './net/acceptor.js';
+import { NameCache } from './net/name-cache.js';
+import { SocketChannel } from './net/socket-channel.js';
 import type {
   ConnectionCounts,
   Newcomer,
@@ -28,8 +29,7 @@ import type {
   WorkerReport,
   WorkerService,
 } from './services.js';
-import { SocketChannel } from './socket-channel.js';
-import { systemHost } from './system-host.js';
+import { systemHost } from './system-runtime.js';
 import type { SentWord } from './word.js';
 
 /** One timer serves every timeout, so each may be late by this much. */

@@ -1,3 +1,4 @@
+import type { Runtime } from '../io/runtime.js';
 import {
   type CustomNames,
   collectCustomNames,
@@ -7,10 +8,9 @@ import {
 import type { Analysis, Shape } from '../sql/analysis.js';
 import { type RunQuery, refreshPicture } from '../sql/catalog-queries.js';
 import { Picture } from '../sql/picture.js';
-import type { SharedCounters } from '../stats/accounts.js';
+import type { SharedCounters } from '../stats/shared-counters.js';
 import type { Row } from '../wire/backend.js';
 import { Refusal, SqlState } from '../wire/error-response.js';
-import type { Runtime } from './host.js';
 
 /** How often the whole picture is checked for DDL that was made elsewhere, while statements use it. */
 const REFRESH_INTERVAL_MS = 5_000;

@@ -1,8 +1,8 @@
+import { suits } from '../server/history.js';
+import { checkServer } from '../server/maintenance.js';
+import type { Server } from '../server/server.js';
 import type { Settings } from '../session/settings.js';
-import { checkServer } from './errands.js';
-import { suits } from './history.js';
 import type { Waiter } from './pool.js';
-import type { Server } from './server.js';
 
 /** The servers of a pool that no one is using. */
 export class IdleServers {

@@ -5,9 +5,9 @@ import { type FallbackCause, PoolCell } from '../stats/counters.js';
 import { Counts, type HostCounts, type LaneStatus, type Snapshot } from '../stats/snapshot.js';
 import { clipName } from '../stats/statistics.js';
 import { ErrorResponse, SqlState } from '../wire/error-response.js';
+import type { Connector } from './connector.js';
 import type { Pool } from './pool.js';
 import type { HostState } from './router.js';
-import type { Connector } from './supply.js';
 
 export interface PoolState {
   readonly database: string;

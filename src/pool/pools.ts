@@ -1,13 +1,13 @@
 import { isDeepStrictEqual } from 'node:util';
 import { type Credentials, credentialsFromSecret } from '../auth/credentials.js';
 import type { DatabaseConfig } from '../config/config.js';
+import type { Runtime } from '../io/runtime.js';
 import { Refusal, SqlState } from '../wire/error-response.js';
 import { Catalog } from './catalog.js';
-import type { Runtime } from './host.js';
 import { Pool } from './pool.js';
 import { entryOf, type PoolSpec, specOf } from './pool-spec.js';
-import { SharedLimits } from './quota.js';
 import type { Router } from './router.js';
+import { SharedLimits } from './shared-limit.js';
 
 /** Enough for several workers to make a pool with the most replicas at the same moment. */
 const SPARE_ACCOUNTS = 2_500;

@@ -6,12 +6,12 @@
  * pay for it, or enough time has passed. A server that no one wants is replaced almost at once.
  */
 
+import { misfit } from '../server/history.js';
+import { askDefined } from '../server/probing.js';
+import type { Server } from '../server/server.js';
 import type { Generation } from '../session/generation.js';
 import { isName, MAX_TRACES } from '../session/history.js';
-import { misfit } from './history.js';
 import type { Pool, Waiter } from './pool.js';
-import { askDefined } from './probing.js';
-import type { Server } from './server.js';
 
 /** How many times servers must have been given out for each that is replaced while it is in demand. */
 const GRANTS_PER_REPLACEMENT = 250;

@@ -1,7 +1,7 @@
 /** When a server that no one is using is closed. Each function returns the reason, if it is to be. */
 
+import type { Server } from '../server/server.js';
 import type { Pool } from './pool.js';
-import type { Server } from './server.js';
 
 /** For one that is about to be handed on. */
 export function unwanted(pool: Pool, server: Server): string | undefined {

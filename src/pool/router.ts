@@ -1,14 +1,14 @@
 /** What a pool and its clients ask of routing/, and what they tell it. */
 
+import type { Connection } from '../io/connection.js';
+import type { Server } from '../server/server.js';
+import type { UnnamedStatement } from '../server/unnamed-statement.js';
 import type { Session } from '../session/session.js';
 import type { Command } from '../sql/command.js';
 import type { ErrorResponse } from '../wire/error-response.js';
 import type { Frame } from '../wire/frame.js';
 import type { HeldInput } from '../wire/framer.js';
-import type { Connection } from './peer.js';
 import type { Pool } from './pool.js';
-import type { Server } from './server.js';
-import type { UnnamedStatement } from './unnamed-statement.js';
 
 /** Unless its request is withdrawn, exactly one of the methods is called, and never from within `Router.take`. */
 export interface RoutedClient extends Connection {

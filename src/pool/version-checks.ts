@@ -5,14 +5,14 @@
  * other could only have come by a first trigger or the like, and is checked when that was last done a second ago.
  */
 
+import { askShared, type OnAnswer } from '../server/internal-query.js';
+import { askBy } from '../server/own-transaction.js';
+import type { Server } from '../server/server.js';
 import { Dependencies, type VersionQuery } from '../sql/versions.js';
 import { PoolCell } from '../stats/counters.js';
 import type { Row } from '../wire/backend.js';
 import { SqlState } from '../wire/error-response.js';
-import { askShared, type OnAnswer } from './exchange.js';
-import { askBy } from './own-transaction.js';
 import type { Pool } from './pool.js';
-import type { Server } from './server.js';
 
 const CHECK_INTERVAL_MS = 1_000;
 /** A user who may not read the catalog is not made to try again for this long. */

@@ -2,14 +2,14 @@
 
 import type { ReadConsistency } from '../config/config.js';
 import type { CommandOutcome } from '../pool/router.js';
-import type { RequiredLsn } from '../session/marks.js';
+import type { RequiredLsn } from '../session/required-lsn.js';
 import type { Session } from '../session/session.js';
 import type { Command, WaitFor } from '../sql/command.js';
 import { ErrorResponse, SqlState } from '../wire/error-response.js';
 import { formatLsn, type Lsn, laterLsn } from '../wire/lsn.js';
-import type { Monitor } from './monitor.js';
-import type { Topology } from './topology.js';
-import type { LsnWaiter } from './waitlist.js';
+import type { LsnWaiter } from './replicas/lsn-wait-queue.js';
+import type { Monitor } from './replicas/monitor.js';
+import type { Topology } from './replicas/topology.js';
 
 const NOT_IN_RECOVERY = ErrorResponse.of(
   'ERROR',

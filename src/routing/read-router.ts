@@ -10,25 +10,25 @@ import type {
   Router,
   StatementsSent,
 } from '../pool/router.js';
-import type { Server } from '../pool/server.js';
-import { RequiredLsn } from '../session/marks.js';
+import type { Server } from '../server/server.js';
+import { RequiredLsn } from '../session/required-lsn.js';
 import type { Session } from '../session/session.js';
 import type { Command } from '../sql/command.js';
 import type { FallbackCause } from '../stats/counters.js';
 import { PoolCell } from '../stats/counters.js';
 import type { Frame } from '../wire/frame.js';
-import { takeCommand } from './command-flight.js';
 import { runCommand } from './commands.js';
-import type { HostDefaults } from './host-defaults.js';
-import { Lanes } from './lanes.js';
-import { LastPrimary } from './lineage.js';
-import { LsnTracker } from './marker.js';
-import type { Monitor } from './monitor.js';
-import { PrimaryGate } from './primary-gate.js';
+import { Lanes } from './lanes/lanes.js';
+import { takeCommand } from './lone-command.js';
 import { Read, type ReadObserver } from './read.js';
-import { Replica } from './replica.js';
-import { type Chooser, ReplicaChoice } from './replica-choice.js';
-import { Topology, type TopologyListener } from './topology.js';
+import type { HostDefaults } from './replicas/host-defaults.js';
+import { LastPrimary } from './replicas/last-primary.js';
+import { LsnTracker } from './replicas/lsn-tracker.js';
+import type { Monitor } from './replicas/monitor.js';
+import { PrimaryGate } from './replicas/primary-gate.js';
+import { Replica } from './replicas/replica.js';
+import { type Chooser, ReplicaChoice } from './replicas/replica-choice.js';
+import { Topology, type TopologyListener } from './replicas/topology.js';
 
 /** Returns what makes the router of each pool. The pools of one database on the same hosts share a topology. */
 export function readRouters(): (pool: Pool) => Router {

@@ -1,18 +1,18 @@
 import type { Catalog } from '../pool/catalog.js';
-import { ownLibrariesRead } from '../pool/libraries.js';
 import type { RoutedClient, RoutedRequest } from '../pool/router.js';
-import { UnnamedStatement } from '../pool/unnamed-statement.js';
+import { ownLibrariesRead } from '../relay/history/libraries.js';
+import { UnnamedStatement } from '../server/unnamed-statement.js';
 import type { Session } from '../session/session.js';
 import { Statement } from '../session/statement.js';
 import type { Shape, Traces } from '../sql/analysis.js';
 import { shapeOf, UNKNOWN_SHAPE } from '../sql/shapes.js';
 import type { Dependencies } from '../sql/versions.js';
-import { CompleteRequest } from '../wire/flight.js';
+import { CompleteRequest } from '../wire/complete-request.js';
 import type { Frame } from '../wire/frame.js';
 import type { HeldInput } from '../wire/framer.js';
 import { NO_PARAMETER_TYPES, readName } from '../wire/frontend.js';
 import { Frontend } from '../wire/protocol.js';
-import type { StatementCost } from './track-record.js';
+import type { StatementCost } from './lanes/statement-cost.js';
 
 const flight = new CompleteRequest();
 

@@ -6,7 +6,7 @@
 
 import type { RunQuery } from '../sql/catalog-queries.js';
 import { FIRST_USER_OID } from '../sql/oid.js';
-import { literal } from './replay.js';
+import { literal } from './apply.js';
 
 const MAX_NAMES = 1_000;
 const IS_USER_OID = `OPERATOR(pg_catalog.>=) ${FIRST_USER_OID}::pg_catalog.oid`;

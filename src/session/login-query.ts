@@ -7,8 +7,8 @@
 
 import { foldName } from '../sql/setting-names.js';
 import type { Row } from '../wire/backend.js';
+import { literal } from './apply.js';
 import { hex, unhex } from './custom-names.js';
-import { literal } from './replay.js';
 import { Settings } from './settings.js';
 
 /** The catalogs and functions that a part may need. */

@@ -10,10 +10,10 @@ import {
   readRichPairs,
   type SettingEntry,
 } from '../wire/rich.js';
-import type { SessionState } from './facts.js';
+import { PINNING } from './dirty-flags.js';
 import { type Origin, portable, withoutOriginalIdentity } from './origin.js';
+import type { SessionState } from './session-state.js';
 import type { Settings } from './settings.js';
-import { PINNING } from './suspicion.js';
 
 /** The keys that tell of state which a session holds. */
 export const HELD_KEYS = {

@@ -1,6 +1,6 @@
 import { PARSE_CONTEXT_SETTINGS } from '../sql/analysis.js';
 import { foldName } from '../sql/setting-names.js';
-import { literal } from './replay.js';
+import { literal } from './apply.js';
 import { IDENTITY_SETTINGS, Settings } from './settings.js';
 
 /** A server parses a statement again by itself when these change, so they need never be put back. */

@@ -9,13 +9,13 @@
 import { Effect, type Effects } from '../sql/analysis.js';
 import { foldName, isCustomName, isTransactionSetting } from '../sql/setting-names.js';
 import type { Row } from '../wire/backend.js';
+import { literal } from './apply.js';
 import { type CustomNames, hex, searchDefinitions, searchFunctions, unhex } from './custom-names.js';
-import type { SessionState } from './facts.js';
+import type { DirtyFlags } from './dirty-flags.js';
 import { type Origin, portable, withoutOriginalIdentity } from './origin.js';
 import { UNREPORTED_CONTEXT } from './parse-context.js';
-import { literal } from './replay.js';
+import type { SessionState } from './session-state.js';
 import { IDENTITY_SETTINGS, Settings } from './settings.js';
-import type { DirtyFlags } from './suspicion.js';
 import { DEFAULT_ISOLATION, isTimeout } from './timeouts.js';
 
 const IS = 'OPERATOR(pg_catalog.=)';

@@ -1,13 +1,13 @@
 import type { Dialect, Effects, Traces } from '../sql/analysis.js';
-import type { SessionState } from './facts.js';
+import { DirtyFlags } from './dirty-flags.js';
 import type { Generation } from './generation.js';
 import { SessionHistory } from './history.js';
-import { RequiredLsns } from './marks.js';
 import { NamedStatements } from './named-statements.js';
 import { parseContext } from './parse-context.js';
+import { RequiredLsns } from './required-lsn.js';
+import type { SessionState } from './session-state.js';
 import { Settings } from './settings.js';
 import { type StartupSettings, startupSettings } from './startup-settings.js';
-import { DirtyFlags } from './suspicion.js';
 
 export const UNCERTAIN_DIALECT: Dialect = { encoding: undefined, standardStrings: undefined };
 

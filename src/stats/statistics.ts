@@ -2,8 +2,8 @@
 
 import { PoolCell, StatementCell } from './counters.js';
 import { clip } from './directory.js';
-import { MAX_STATEMENT_BYTES, StatementStats } from './ledger.js';
 import { Meter } from './meter.js';
+import { MAX_STATEMENT_BYTES, StatementStats } from './statement-stats.js';
 import { allocateTable, Table, type TableMemory } from './table.js';
 
 /** One for each database, and one for each pool on each host. */

@@ -1,5 +1,5 @@
 import { beforeEach, describe, expect, onTestFinished, test, vi } from 'vitest';
-import { Logins } from '../../src/pool/logins.js';
+import { Logins } from '../../src/pool/login/logins.js';
 import { BACKEND } from '../support/backend.js';
 import { aSecondPasses, ask, stages, told } from '../support/logins.js';
 import { usePostgres } from '../support/postgres.js';

@@ -3,7 +3,7 @@
 import { setFlagsFromString } from 'node:v8';
 import { runInNewContext } from 'node:vm';
 import { expect, test } from 'vitest';
-import { DirtyFlags } from '../../src/session/suspicion.js';
+import { DirtyFlags } from '../../src/session/dirty-flags.js';
 import { Frame } from '../../src/wire/frame.js';
 import { readName } from '../../src/wire/frontend.js';
 import { parseSettingEntries } from '../../src/wire/rich.js';

@@ -1,18 +1,18 @@
 /** The limits on servers, pools and peers, with bytes that the tests feed them. */
 
 import { describe, expect, test, vi } from 'vitest';
-import { newCancelKey } from '../../src/daemon/cancel-key.js';
-import { ClientRegistry } from '../../src/daemon/guest-list.js';
-import { Peers } from '../../src/daemon/peers.js';
-import { type Answer, query } from '../../src/pool/exchange.js';
-import { ListenConnection } from '../../src/pool/listen/hub.js';
+import { newCancelKey } from '../../src/daemon/login/cancel-key.js';
+import { ClientRegistry } from '../../src/daemon/login/client-registry.js';
+import { Peers } from '../../src/daemon/login/peers.js';
+import { ListenConnection } from '../../src/listen/listen-connection.js';
 import { Pools } from '../../src/pool/pools.js';
-import { ServerLogin } from '../../src/pool/server-login.js';
-import { ServerSet } from '../../src/pool/server-set.js';
 import { readRouters } from '../../src/routing/read-router.js';
+import { type Answer, query } from '../../src/server/internal-query.js';
+import { ServerLogin } from '../../src/server/login.js';
+import { ServerSet } from '../../src/server/server-set.js';
 import { Settings } from '../../src/session/settings.js';
-import { allocateSharedCounters, SharedCounterTable } from '../../src/stats/accounts.js';
 import { allocateDirectory } from '../../src/stats/directory.js';
+import { allocateSharedCounters, SharedCounterTable } from '../../src/stats/shared-counters.js';
 import { allocateStatistics, Statistics } from '../../src/stats/statistics.js';
 import { Backend } from '../../src/wire/protocol.js';
 import { cstring, int16, int32, message } from '../support/messages.js';

@@ -2,8 +2,8 @@
 
 import { vi } from 'vitest';
 import { parseConfig } from '../../src/config/load.js';
-import type { Channel, Runtime } from '../../src/pool/host.js';
-import { Server } from '../../src/pool/server.js';
+import type { Channel, Runtime } from '../../src/io/runtime.js';
+import { Server } from '../../src/server/server.js';
 import { Settings } from '../../src/session/settings.js';
 
 export const times = (count: number, step: (at: number) => unknown) => {

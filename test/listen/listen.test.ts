@@ -1,5 +1,5 @@
 import { describe, expect, test } from 'vitest';
-import { MAX_SHARED_CHANNELS } from '../../src/pool/listen/subscription.js';
+import { MAX_SHARED_CHANNELS } from '../../src/relay/subscription.js';
 import { layCable } from '../faults/cable.js';
 import { extended, query, sync } from '../support/messages.js';
 import { moduleLibrary } from '../support/module.js';

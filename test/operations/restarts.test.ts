@@ -7,7 +7,7 @@ import { type AddressInfo, createServer, type Socket } from 'node:net';
 import { join } from 'node:path';
 import { promisify } from 'node:util';
 import { expect, onTestFinished, test } from 'vitest';
-import { descriptorOf } from '../../src/daemon/descriptors.js';
+import { descriptorOf } from '../../src/daemon/net/descriptors.js';
 import { query, terminate } from '../support/messages.js';
 import { needProgram } from '../support/outside-programs.js';
 import { startPoolerProcess } from '../support/pooler-process.js';

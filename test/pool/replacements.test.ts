@@ -1,7 +1,7 @@
 import { expect, test } from 'vitest';
-import { ServerHistory } from '../../src/pool/history.js';
 import { IdleServers } from '../../src/pool/idle-servers.js';
 import { Replacements } from '../../src/pool/replacements.js';
+import { ServerHistory } from '../../src/server/history.js';
 import { NO_NEED } from '../../src/session/history.js';
 import { Settings } from '../../src/session/settings.js';
 import { PoolCell } from '../../src/stats/counters.js';

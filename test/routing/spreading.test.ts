@@ -1,5 +1,5 @@
 import { expect, test } from 'vitest';
-import { Spreading } from '../../src/routing/spreading.js';
+import { Spreading } from '../../src/routing/lanes/spreading.js';
 
 /** Plays ten seconds, and returns the part of them for which work was spread. */
 function partSpread(spreading: Spreading, fromMs: number, spreadMs: number, packedMs: number): number {

@@ -1,7 +1,7 @@
 import fc from 'fast-check';
 import { expect, test } from 'vitest';
-import { WalClock } from '../../src/routing/wal-clock.js';
-import { RequiredLsn } from '../../src/session/marks.js';
+import { WalClock } from '../../src/routing/replicas/wal-clock.js';
+import { RequiredLsn } from '../../src/session/required-lsn.js';
 
 function markNow(clock: WalClock): RequiredLsn {
   const mark = new RequiredLsn();

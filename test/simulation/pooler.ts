@@ -1,17 +1,17 @@
 /** What daemon/ is to the real pools: it gives them a host, ticks, clients and new configurations. */
 
 import type { Config } from '../../src/config/config.js';
-import { Client } from '../../src/pool/client.js';
-import type { Log, Route, Runtime } from '../../src/pool/host.js';
-import { beginTurn, endTurn } from '../../src/pool/outbox.js';
+import { Client } from '../../src/frontend/client.js';
+import type { Log, Route, Runtime } from '../../src/io/runtime.js';
+import { beginTurn, endTurn } from '../../src/io/send-buffer.js';
 import type { Pool } from '../../src/pool/pool.js';
 import { Pools } from '../../src/pool/pools.js';
 import { readRouters } from '../../src/routing/read-router.js';
 import { Session } from '../../src/session/session.js';
 import { startupSettings } from '../../src/session/startup-settings.js';
-import { type SharedCounterMemory, SharedCounterTable } from '../../src/stats/accounts.js';
 import { PoolCell, StatementCell } from '../../src/stats/counters.js';
 import { allocateDirectory } from '../../src/stats/directory.js';
+import { type SharedCounterMemory, SharedCounterTable } from '../../src/stats/shared-counters.js';
 import { Statistics, type StatisticsMemory } from '../../src/stats/statistics.js';
 import { allocateTable } from '../../src/stats/table.js';
 import type { Socket } from './network.js';

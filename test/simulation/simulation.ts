@@ -182,7 +182,7 @@ class Simulation {
   }
 }
 
-function isAtRest({ clients, quiet, servers, supply: { connectionLimits } }: Pool): boolean {
+function isAtRest({ clients, quiet, servers, connector: { connectionLimits } }: Pool): boolean {
   return (
     clients === 0 &&
     quiet &&

@@ -1,9 +1,9 @@
 /** What the threads of threads.test.ts do. They run the compiled code, as the pooler's workers do. */
 
 import { parentPort, workerData } from 'node:worker_threads';
-import { Quota } from '../../dist/pool/quota.js';
-import { Accounts } from '../../dist/stats/accounts.js';
+import { Quota } from '../../dist/pool/shared-limit.js';
 import { PoolCell } from '../../dist/stats/counters.js';
+import { Accounts } from '../../dist/stats/shared-counters.js';
 import { Statistics } from '../../dist/stats/statistics.js';
 
 const { job, worker, memory, stop, options } = workerData;

@@ -1,11 +1,11 @@
 import fc from 'fast-check';
 import { describe, expect, test } from 'vitest';
-import { SharedLimit } from '../../src/pool/quota.js';
-import { allocateSharedCounters, SharedCounterTable } from '../../src/stats/accounts.js';
+import { SharedLimit } from '../../src/pool/shared-limit.js';
 import { PoolCell, StatementCell } from '../../src/stats/counters.js';
 import { clip } from '../../src/stats/directory.js';
-import { StatementStats } from '../../src/stats/ledger.js';
+import { allocateSharedCounters, SharedCounterTable } from '../../src/stats/shared-counters.js';
 import { StatisticsReader } from '../../src/stats/snapshot.js';
+import { StatementStats } from '../../src/stats/statement-stats.js';
 import { Statistics } from '../../src/stats/statistics.js';
 import { allocateTable, Table } from '../../src/stats/table.js';
 

@@ -3,8 +3,8 @@
 import { once } from 'node:events';
 import { Worker } from 'node:worker_threads';
 import { expect, onTestFinished, test } from 'vitest';
-import { allocateSharedCounters, MAX_ACCOUNTS, SharedCounterTable } from '../../src/stats/accounts.js';
 import { PoolCell } from '../../src/stats/counters.js';
+import { allocateSharedCounters, MAX_ACCOUNTS, SharedCounterTable } from '../../src/stats/shared-counters.js';
 import { type Counts, StatisticsReader } from '../../src/stats/snapshot.js';
 import { allocateStatistics, Statistics } from '../../src/stats/statistics.js';
 import { until } from '../support/until.js';

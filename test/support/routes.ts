@@ -1,7 +1,7 @@
 /** Plays a story of several clients directly and through a pooler, and expects the same outcome. */
 
 import { expect } from 'vitest';
-import { workerOf } from '../../src/daemon/cancel-key.js';
+import { workerOf } from '../../src/daemon/login/cancel-key.js';
 import type { Text } from './messages.js';
 import { type PoolerOptions, startTestPooler, type TestPooler } from './pooler.js';
 import type { Postgres } from './postgres.js';

@@ -2,8 +2,8 @@ import { once } from 'node:events';
 import { type AddressInfo, createServer } from 'node:net';
 import { expect, onTestFinished, test, vi } from 'vitest';
 import { parseConfig } from '../../src/config/load.js';
-import { dial } from '../../src/daemon/dialer.js';
-import { MAX_NAMES, NameCache, type Resolver } from '../../src/daemon/name-cache.js';
+import { dial } from '../../src/daemon/net/dialer.js';
+import { MAX_NAMES, NameCache, type Resolver } from '../../src/daemon/net/name-cache.js';
 import { until } from '../support/until.js';
 
 const { config } = parseConfig('[databases]\n* = host=127.0.0.1\n[pgtether]\nauth_type = trust\n');

@@ -1,6 +1,6 @@
 import type { Worker } from 'node:worker_threads';
 import { onTestFinished } from 'vitest';
-import { workerOf } from '../../src/daemon/cancel-key.js';
+import { workerOf } from '../../src/daemon/login/cancel-key.js';
 import type { TestPooler } from '../support/pooler.js';
 import type { RawClient } from '../support/raw-client.js';
 import { until } from '../support/until.js';

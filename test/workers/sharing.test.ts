@@ -1,6 +1,6 @@
 import { join } from 'node:path';
 import { expect, test } from 'vitest';
-import { workerOf } from '../../src/daemon/cancel-key.js';
+import { workerOf } from '../../src/daemon/login/cancel-key.js';
 import { query } from '../support/messages.js';
 import { startTestPooler } from '../support/pooler.js';
 import { usePostgres } from '../support/postgres.js';

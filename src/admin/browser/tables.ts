@@ -3,7 +3,7 @@
 import type { PoolStatus } from '../../pool/pool-status.js';
 import type { StatementCounts } from '../../stats/snapshot.js';
 import type { PoolHost } from '../dashboard-state.js';
-import type { PinnedClient } from '../observatory.js';
+import type { PinnedClient } from '../status-source.js';
 import { formatCount, formatDuration, formatShare, NOTHING } from './format.js';
 import type { Column } from './table.js';
 

@@ -3,9 +3,9 @@
  * command. While a command runs or its rows wait for the client to read, later messages are held.
  */
 
-import type { Activity, Admission, ClientConnection } from '../../pool/guest.js';
-import type { Channel } from '../../pool/host.js';
-import { Connection } from '../../pool/peer.js';
+import type { Activity, Admission, ClientConnection } from '../../frontend/client-connection.js';
+import { Connection } from '../../io/connection.js';
+import type { Channel } from '../../io/runtime.js';
 import {
   writeBackendKeyData,
   writeCommandComplete,

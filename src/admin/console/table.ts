@@ -1,7 +1,7 @@
 /** What a SHOW returns. Its columns are known anywhere, and its rows in the supervisor. */
 
 import type { Controls } from '../controls.js';
-import type { Overview } from '../observatory.js';
+import type { Overview } from '../status-source.js';
 import type { Period } from './traffic.js';
 
 export type ColumnType = 'text' | 'int4' | 'int8' | 'numeric';

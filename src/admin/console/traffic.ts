@@ -1,9 +1,9 @@
 /** The statistics in PgBouncer's terms, and their averages over each stats_period. */
 
-import type { Log } from '../../pool/host.js';
+import type { Log } from '../../io/runtime.js';
 import { PoolCell } from '../../stats/counters.js';
 import type { Counts } from '../../stats/snapshot.js';
-import type { StatusSource } from '../observatory.js';
+import type { StatusSource } from '../status-source.js';
 
 /** In the order of the columns, under the names that SHOW TOTALS gives them. */
 export const MEASURES = [

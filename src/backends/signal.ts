@@ -1,0 +1,99 @@
+import type { ClientConnection } from '../frontend/client-connection.js';
+import type { Route } from '../io/runtime.js';
+import type { Pool } from '../pool/pool.js';
+import type { Server } from '../server/server.js';
+import { ErrorResponse, SqlState } from '../wire/error-response.js';
+import { type Plan, pidOf, placeOf } from './plan.js';
+import type { Signals, Substitute } from './substitute.js';
+
+/** Whom a server's process id stands for. */
+export interface PidOwner extends Pick<ClientConnection, 'close'> {
+  readonly id: number;
+  /** The server that it has to itself. */
+  readonly server: Server | undefined;
+}
+
+/** A client or a replication connection. */
+export interface Target extends ClientConnection, PidOwner {
+  readonly pool: Pool;
+  readonly listening?: boolean;
+  /** The process ids of servers that it has been shown. */
+  readonly toldPids?: ReadonlySet<number> | undefined;
+}
+
+/** Returns undefined when there are too many. */
+export type OpenSubstitute = (pool: Pool, signals: Signals, route?: Route) => Substitute | undefined;
+
+const TOO_MANY = ErrorResponse.of(
+  'ERROR',
+  SqlState.TooManyConnections,
+  'too many sessions are being signalled at once',
+);
+
+/** Ends a client as pg_terminate_backend would, which lets nothing that it has sent finish. */
+export function terminate(target: PidOwner, error: ErrorResponse): void {
+  const { server } = target;
+  if (server !== undefined && server.failure === undefined && !server.pending.empty)
+    server.home.servers.cancel(server, () => {});
+  target.close(error.message, error);
+}
+
+/** Gives one client a backend that a statement can signal: its own server if it has one, or else a substitute. */
+export class Signal {
+  private kept: Server | undefined;
+  private substitute: Substitute | undefined;
+  private cancelled: Promise<void> | undefined;
+
+  constructor(
+    private readonly target: Target,
+    private readonly plan: Plan,
+  ) {}
+
+  /** Resolves with the backend's process id, or with undefined if the client is another server's. */
+  async begin(open: OpenSubstitute): Promise<number | ErrorResponse | undefined> {
+    const { target, plan } = this;
+    // A listener's server also runs statements of the pooler's, which a cancel must not hit.
+    const delicate = plan.cancels && target.listening === true && target.id !== plan.clientId;
+    const own = delicate ? undefined : this.keepOwnServer();
+    if (own !== undefined) return own;
+
+    const signals: Signals = {
+      onCancelled: plan.cancels ? (): void => this.cancel() : undefined,
+      onTerminated: (error) => terminate(target, error),
+    };
+    this.substitute = open(target.pool, signals, this.sharesHost() ? plan.route : undefined);
+    const opened = (await this.substitute?.opened) ?? TOO_MANY;
+    if (opened instanceof ErrorResponse) return this.keepOwnServer() ?? opened;
+    return placeOf(opened) === plan.place ? pidOf(opened) : undefined;
+  }
+
+  async end(): Promise<void> {
+    if (this.kept !== undefined) this.kept.signalsUnderWay--;
+    await this.substitute?.end();
+    await this.cancelled;
+  }
+
+  /** The client stays on it meanwhile. No stranger gets it afterwards, since nothing tells when a signal has arrived. */
+  private keepOwnServer(): number | undefined {
+    const { server } = this.target;
+    if (server === undefined || placeOf(server) !== this.plan.place) return undefined;
+    server.signalsUnderWay++;
+    server.toldTo = this.target;
+    this.kept = server;
+    return pidOf(server);
+  }
+
+  private cancel(): void {
+    this.cancelled = new Promise((resolve) => this.target.cancel(resolve));
+  }
+
+  /** Whether the statement runs on one of the hosts of the client's database, which may be a replica. */
+  private sharesHost(): boolean {
+    const { destination, replicas } = this.target.pool.spec;
+    const { address, hosts = [address.host] } = destination;
+    const { route } = this.plan;
+    return [...hosts.map((host) => ({ host, port: address.port })), ...replicas].some(
+      ({ host, port }) => host === route.host && port === route.port,
+    );
+  }
+}

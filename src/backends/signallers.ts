@@ -1,0 +1,71 @@
+/**
+ * A statement that cancels or terminates another session must not wait for that session's server. So its client goes to
+ * the head of the queue, and a server is opened for it beyond every cap. The pool sheds that one when it is next free.
+ */
+
+import { Client } from '../frontend/client.js';
+import type { Pool } from '../pool/pool.js';
+import { packetFor } from '../server/history.js';
+import { shapeOf } from '../sql/shapes.js';
+import { Frontend, HEADER_BYTES } from '../wire/protocol.js';
+
+/** For each worker. */
+const MAX_EXTRA_SERVERS = 8;
+/** A client's statement is looked at only once it has waited this long, which spares the usual one a scan. */
+const PATIENCE_MS = 10;
+/** A longer one waits its turn. */
+const MAX_SIGNAL_BYTES = 8 * 1024;
+
+export class Signallers {
+  /** Those that wait, and have no server on its way. */
+  private readonly waiting = new Set<Client>();
+  /** Those for which a server was opened, until they have given one back. */
+  private readonly served = new Set<Client>();
+  /** Whoever began to wait by then has been looked at. */
+  private seenUntilMs = 0;
+
+  tick(pools: Iterable<Pool>, nowMs: number): void {
+    const { waiting, served } = this;
+    for (const pool of pools) if (pool.hasWaiters) this.lookAt(pool, nowMs - PATIENCE_MS);
+    this.seenUntilMs = nowMs - PATIENCE_MS;
+    for (const client of served)
+      if (!client.waitNode.queued && client.server === undefined) served.delete(client);
+    for (const client of waiting) {
+      const { pool, waitNode } = client;
+      if (!waitNode.queued) waiting.delete(client);
+      else if (served.size < MAX_EXTRA_SERVERS && !pool.paused) {
+        waiting.delete(client);
+        served.add(client);
+        pool.waiters.remove(waitNode);
+        pool.waiters.unshift(waitNode, waitNode.sinceMs);
+        pool.replacements.onOpening(client);
+        pool.servers.add(packetFor(client));
+        pool.connector.settle();
+      }
+    }
+  }
+
+  private lookAt({ waiters }: Pool, untilMs: number): void {
+    for (const waiter of waiters) {
+      const { sinceMs } = waiter.waitNode;
+      const fresh = sinceMs > this.seenUntilMs && sinceMs <= untilMs;
+      if (fresh && waiter instanceof Client && signals(waiter)) this.waiting.add(waiter);
+    }
+  }
+}
+
+/** Whether the message that a client is held at belongs to such a statement. */
+function signals({ input, session }: Client): boolean {
+  const { heldType, backlog, backlogStart } = input;
+  if (heldType !== Frontend.Query && heldType !== Frontend.Parse && heldType !== Frontend.Bind) return false;
+  const size = 1 + backlog.readInt32BE(backlogStart + 1);
+  if (size > MAX_SIGNAL_BYTES) return false;
+  const body = backlog.toString('latin1', backlogStart + HEADER_BYTES, backlogStart + size);
+  const [first = '', second = ''] = body.split('\0', 2);
+  const text = heldType === Frontend.Query ? first : second;
+  const shape =
+    heldType === Frontend.Bind
+      ? session.statements.get(second)?.shape
+      : shapeOf(Buffer.from(text, 'latin1'), 0, text.length, session.dialect);
+  return shape?.backends?.cancels === true || shape?.backends?.terminates === true;
+}

@@ -1,0 +1,143 @@
+/**
+ * Decides how a client must prove who it is, and has it do so.
+ *
+ * Until it has, a user or database that is missing looks to it like a wrong password.
+ */
+
+import { type Credentials, credentialsFromSecret } from '../../auth/credentials.js';
+import { type AccessRule, certifies, findRule } from '../../auth/hba.js';
+import { AuthCode, AuthError } from '../../auth/request.js';
+import { parseSecret } from '../../auth/secret.js';
+import { Verifier } from '../../auth/verifier.js';
+import type { Config } from '../../config/config.js';
+import type { ConnectionInfo, Runtime } from '../../io/runtime.js';
+import { lookUpSecret, UnfitRows } from '../../pool/login/user-lookup.js';
+import { entryOf } from '../../pool/pool-spec.js';
+import type { Pools } from '../../pool/pools.js';
+import { Refusal, SqlState } from '../../wire/error-response.js';
+import { NO_BYTES } from '../../wire/frame.js';
+import { MAX_NAME_BYTES } from '../../wire/protocol.js';
+import type { Handshake, Login } from './handshake.js';
+
+/** The class of what PL/pgSQL raises, as a function may for a name that it will not answer for. */
+const RAISED = 'P0';
+
+/** Kept, so that an unknown name takes no longer than a known one. */
+const verifiersPrevail = new WeakMap<Config, boolean>();
+
+export interface Identity {
+  readonly user: string;
+  /** What can be shown to a server on this user's behalf. */
+  readonly credentials: Credentials;
+}
+
+interface Context {
+  readonly runtime: Runtime;
+  readonly pools: Pools;
+  readonly toConsole: boolean;
+}
+
+/** Ends with AuthenticationOk, or throws what the client is to be told. */
+export async function authenticate(handshake: Handshake, login: Login, context: Context): Promise<Identity> {
+  const credentials = await prove(handshake, login, context);
+  handshake.tell({ code: AuthCode.Ok, data: NO_BYTES });
+  return { user: login.user, credentials };
+}
+
+async function prove(handshake: Handshake, login: Login, context: Context): Promise<Credentials> {
+  const { config } = context.runtime;
+  const { user } = login;
+  const { gone } = handshake;
+  const connection = handshake.channel.describe();
+  const { method, map } = methodFor(config, login, connection);
+  if (method === 'any') return { kind: 'none' };
+  if (method === 'reject') throw refusal('login rejected');
+  if (method === 'peer') throw refusal('peer authentication is not supported');
+
+  if (method === 'cert') {
+    const commonName = connection.tls?.commonName;
+    const certified = commonName !== undefined && certifies(commonName, user, map);
+    const secret = certified ? await secretOf(login, context, gone) : undefined;
+    if (secret === undefined) throw refusal(`certificate authentication failed for user "${user}"`);
+    return credentialsFromSecret(secret);
+  }
+
+  const options = { binding: connection.tls?.binding, iterations: config.scramIterations, gone };
+  const secret = await secretOf(login, context, gone);
+  const asMostUsers = method === 'md5' && secret === undefined && mostHaveVerifiers(config);
+  const verifier = new Verifier(asMostUsers ? 'scram-sha-256' : method, user, secret, options);
+  let step = verifier.start();
+  while (step.kind === 'ask') step = await verifier.receive(await handshake.ask(step.request));
+  if (step.request !== undefined) handshake.tell(step.request);
+  return step.credentials;
+}
+
+/**
+ * Under md5, a user with a verifier is asked for SCRAM. Where that is usual, an MD5 challenge would mark a name as
+ * unknown. It is usual among users who are looked up, since PostgreSQL stores verifiers by default.
+ */
+function mostHaveVerifiers(config: Config): boolean {
+  let most = verifiersPrevail.get(config);
+  if (most === undefined) {
+    const looksUp = [config, ...config.databases.values()].some(({ authUser }) => authUser !== undefined);
+    const verifiers = [...config.secrets.values()].filter((text) => parseSecret(text).kind === 'verifier');
+    most = looksUp || 2 * verifiers.length > config.secrets.size;
+    verifiersPrevail.set(config, most);
+  }
+  return most;
+}
+
+function methodFor(
+  { authType, accessRules }: Config,
+  { database, user, replication }: Login,
+  { remote, tls }: ConnectionInfo,
+): { readonly method: AccessRule['method'] | 'any'; readonly map?: AccessRule['map'] } {
+  if (authType !== 'hba') return { method: authType };
+  const applicant = {
+    address: remote?.host,
+    encrypted: tls !== undefined,
+    database,
+    user,
+    physical: replication === 'physical',
+  };
+  const rule = findRule(accessRules, applicant);
+  if (rule === undefined) throw refusal('no authentication method is found');
+  return rule;
+}
+
+/** Undefined for a user who is not known. */
+async function secretOf(
+  { user, database }: Login,
+  { runtime, pools, toConsole }: Context,
+  gone: AbortSignal,
+): Promise<string | undefined> {
+  const { config, log } = runtime;
+  const entry = toConsole ? undefined : entryOf(config, database);
+  const {
+    authUser = config.authUser,
+    authQuery = config.authQuery,
+    authDbname = config.authDbname,
+  } = entry ?? {};
+  const home = authDbname ?? (entry && database);
+  // A server would cut a longer name, and answer for another user.
+  const askable = authUser !== undefined && home !== undefined && Buffer.byteLength(user) <= MAX_NAME_BYTES;
+  if (config.secrets.has(user) || !askable) return config.secrets.get(user);
+  try {
+    const pool = pools.ofUser(home, authUser);
+    if (pool === undefined) throw new Error(`auth_dbname names no database: ${home}`);
+    return await lookUpSecret(pool, authQuery, user, gone);
+  } catch (error) {
+    gone.throwIfAborted();
+    log.warn({ database: home, user, cause: (error as Error).message }, 'could not look up a user');
+    // These depend on the names that the client gave, and would tell it which exist.
+    const code = error instanceof Refusal ? error.response.code : '';
+    const guessed = code === SqlState.InvalidCatalogName && authDbname === undefined;
+    if (error instanceof UnfitRows || code.startsWith(RAISED) || guessed) return undefined;
+    // Told of a wrong password, a driver would not try again. The cause is not for one who has yet to log in.
+    throw new Refusal(SqlState.ConnectionFailure, "could not look up the user; the pooler's log says why");
+  }
+}
+
+function refusal(message: string): AuthError {
+  return new AuthError(SqlState.InvalidAuthorization, message);
+}

@@ -1,0 +1,46 @@
+/**
+ * The body of a client's BackendKeyData. The process id is too large to be a real one, and its low bits name the worker.
+ * Among peers, the secret begins with 14 bits that name the pooler, and 2 that count how often a request may be passed on.
+ */
+
+import { randomBytes } from 'node:crypto';
+import { MAX_WORKERS } from '../../stats/directory.js';
+
+const SHORT_KEY_BYTES = 8;
+/** In protocol 3.2, with the 32 bytes of secret that a server gives. */
+const LONG_KEY_BYTES = 36;
+const PEER_OFFSET = 4;
+const MAX_HOPS = 3;
+
+export function newCancelKey(worker: number, peerId: number, long: boolean): Buffer {
+  const key = randomBytes(long ? LONG_KEY_BYTES : SHORT_KEY_BYTES);
+  key.writeInt32BE((key.readInt32BE() & 0x3fffffff & -MAX_WORKERS) | 0x40000000 | worker);
+  return peerId === 0 ? key : withHops(key, MAX_HOPS, peerId);
+}
+
+/** Undefined for a key that cannot be ours. */
+export function workerOf(key: Buffer): number | undefined {
+  const ours = key.length === SHORT_KEY_BYTES || key.length === LONG_KEY_BYTES;
+  return ours ? key.readInt32BE() & (MAX_WORKERS - 1) : undefined;
+}
+
+export function peerOf(key: Buffer): number {
+  return key.readUInt16BE(PEER_OFFSET) >>> 2;
+}
+
+/** The key as it is passed to a peer, or undefined if it has been passed on too often. */
+export function forwarded(key: Buffer): Buffer | undefined {
+  const hops = key.readUInt16BE(PEER_OFFSET) & MAX_HOPS;
+  return hops === 0 ? undefined : withHops(key, hops - 1);
+}
+
+/** The key as its client has it. */
+export function asIssued(key: Buffer): Buffer {
+  return withHops(key, MAX_HOPS);
+}
+
+function withHops(key: Buffer, hops: number, peerId = peerOf(key)): Buffer {
+  const copy = Buffer.from(key);
+  copy.writeUInt16BE((peerId << 2) | hops, PEER_OFFSET);
+  return copy;
+}

@@ -1,0 +1,188 @@
+import { timingSafeEqual } from 'node:crypto';
+import type { Replication } from '../../admin/controls.js';
+import type { Admission, ClientConnection } from '../../frontend/client-connection.js';
+import type { Runtime } from '../../io/runtime.js';
+import { entryOf } from '../../pool/pool-spec.js';
+import type { SharedLimit, SharedLimits } from '../../pool/shared-limit.js';
+import { type ErrorResponse, Refusal, SqlState } from '../../wire/error-response.js';
+import { newCancelKey } from './cancel-key.js';
+
+/** Consoles do not count toward max_client_conn, so that a full pooler can be looked at. This is for each worker. */
+const MAX_CONSOLES = 100;
+
+export interface Particulars {
+  readonly database: string;
+  readonly user: string;
+  readonly replication: Replication;
+  readonly toConsole: boolean;
+  readonly longKey: boolean;
+  /** Its address and port, or `unix`. */
+  readonly from: string;
+}
+
+export interface Entry extends Omit<Particulars, 'longKey'>, Omit<Admission, 'onClosed'> {
+  readonly connection: ClientConnection;
+  readonly connectedAtMs: number;
+}
+
+/** Every connection of one worker that has logged in, and the caps on them. */
+export class ClientRegistry implements Iterable<Entry> {
+  /** By the process id in their cancel keys. */
+  private readonly entries = new Map<number, Entry>();
+  private readonly everyone: SharedLimit;
+  private consoles = 0;
+
+  constructor(
+    private readonly runtime: Runtime,
+    private readonly sharedLimits: SharedLimits,
+    private readonly onLeft: () => void,
+  ) {
+    this.everyone = sharedLimits.open('clients');
+  }
+
+  get size(): number {
+    return this.entries.size;
+  }
+
+  /** Consoles aside. */
+  get clients(): number {
+    return this.entries.size - this.consoles;
+  }
+
+  [Symbol.iterator](): Iterator<Entry> {
+    return this.entries.values();
+  }
+
+  /** Spares a client that cannot be let in from proving who it is. */
+  checkRoom(): void {
+    if (this.everyone.used >= this.runtime.config.maxClientConn) throw tooMany(TOO_MANY_CLIENTS);
+  }
+
+  /** Throws a Refusal if a cap is reached. `create` must not throw. */
+  admit<Made extends ClientConnection>(
+    particulars: Particulars,
+    create: (admission: Admission) => Made,
+  ): Made {
+    const { runtime } = this;
+    const { database, user, replication, from, toConsole } = particulars;
+    if (toConsole && this.consoles >= MAX_CONSOLES) throw tooMany('too many console connections');
+    const places = toConsole ? [] : this.takePlaces(particulars);
+    const cancelKey = this.unusedCancelKey(particulars.longKey);
+    const admission: Admission = {
+      id: runtime.nextId(),
+      user,
+      cancelKey,
+      onClosed: (reason, error) => this.remove(cancelKey.readInt32BE(), places, reason, error),
+    };
+    const guest = create(admission);
+    if (toConsole) this.consoles++;
+    // Spread from the two, each entry would get a hidden class of its own, of several hundred bytes.
+    this.entries.set(cancelKey.readInt32BE(), {
+      id: admission.id,
+      database,
+      user,
+      replication,
+      toConsole,
+      from,
+      cancelKey,
+      connection: guest,
+      connectedAtMs: runtime.now(),
+    });
+    runtime.log[runtime.config.logConnections ? 'info' : 'debug'](
+      { client: admission.id, database, user, from },
+      'client connected',
+    );
+    return guest;
+  }
+
+  withPid(pid: number): ClientConnection | undefined {
+    return this.entries.get(pid)?.connection;
+  }
+
+  /** The key must be of at least four bytes. */
+  find(key: Buffer): ClientConnection | undefined {
+    const entry = this.entries.get(key.readInt32BE());
+    return entry?.cancelKey.length === key.length && timingSafeEqual(key, entry.cancelKey)
+      ? entry.connection
+      : undefined;
+  }
+
+  /** Those without a server go first, or they would be given the servers of the others. */
+  close(wanted: (entry: Entry) => boolean, error: ErrorResponse): void {
+    const guests = [...this].filter(wanted).map(({ connection }) => connection);
+    const waiting = guests.filter((guest) => guest.activity().state === 'waiting');
+    for (const guest of [...waiting, ...guests]) guest.close(error.message, error);
+  }
+
+  private takePlaces({ database, user }: Particulars): SharedLimit[] {
+    const { config } = this.runtime;
+    const caps: [name: string[], limit: number, phrase: string][] = [
+      [['clients'], config.maxClientConn, TOO_MANY_CLIENTS],
+      [
+        ['database clients', database],
+        entryOf(config, database)?.maxClientConnections ?? config.maxDbClientConnections,
+        'client connections exceeded (max_db_client_connections)',
+      ],
+      [
+        ['user clients', user],
+        config.users.get(user)?.maxClientConnections ?? config.maxUserClientConnections,
+        'client connections exceeded (max_user_client_connections)',
+      ],
+    ];
+    let places: SharedLimit[] = [];
+    try {
+      for (const [name, limit, phrase] of caps) {
+        const sharedLimit = this.sharedLimits.open(...name);
+        // `push` would leave room for 17, in every client.
+        if (sharedLimit.take(limit || Number.POSITIVE_INFINITY)) places = places.concat(sharedLimit);
+        else {
+          sharedLimit.close();
+          throw tooMany(phrase);
+        }
+      }
+      return places;
+    } catch (error) {
+      giveBack(places);
+      throw error;
+    }
+  }
+
+  private remove(
+    pid: number,
+    places: readonly SharedLimit[],
+    reason: string,
+    error: ErrorResponse | undefined,
+  ): void {
+    const { config, log } = this.runtime;
+    const { id, database, user, toConsole } = this.entries.get(pid) as Entry;
+    this.entries.delete(pid);
+    giveBack(places);
+    if (toConsole) this.consoles--;
+    this.onLeft();
+    const fault = error !== undefined && error.code !== SqlState.AdminShutdown && config.logPoolerErrors;
+    log[fault ? 'warn' : config.logDisconnections ? 'info' : 'debug'](
+      { client: id, database, user, reason },
+      'client closed',
+    );
+  }
+
+  private unusedCancelKey(long: boolean): Buffer {
+    for (;;) {
+      const key = newCancelKey(this.runtime.counterTable.worker, this.runtime.config.peerId, long);
+      if (!this.entries.has(key.readInt32BE())) return key;
+    }
+  }
+}
+
+const TOO_MANY_CLIENTS = 'no more connections allowed (max_client_conn)';
+
+function tooMany(phrase: string): Refusal {
+  return new Refusal(SqlState.TooManyConnections, phrase);
+}
+
+function giveBack(places: readonly SharedLimit[]): void {
+  for (const sharedLimit of places) {
+    sharedLimit.give();
+    sharedLimit.close();
+  }
+}

@@ -1,0 +1,257 @@
+import type { Replication } from '../../admin/controls.js';
+import { AuthCode, AuthError, type AuthRequest } from '../../auth/request.js';
+import type { Config } from '../../config/config.js';
+import type { ChannelListener } from '../../io/runtime.js';
+import { writeAuthentication, writeNegotiateProtocolVersion } from '../../wire/backend.js';
+import { ErrorResponse, Refusal, SqlState } from '../../wire/error-response.js';
+import { NO_BYTES } from '../../wire/frame.js';
+import {
+  Frontend,
+  HEADER_BYTES,
+  PROTOCOL_3_0,
+  PROTOCOL_3_2,
+  ProtocolError,
+  toText,
+} from '../../wire/protocol.js';
+import {
+  MAX_STARTUP_BYTES,
+  readStartupPacket,
+  type StartupMessage,
+  startupPacketSize,
+  TLS_HANDSHAKE,
+} from '../../wire/startup.js';
+import { MessageWriter } from '../../wire/writer.js';
+import { acceptTls } from '../net/client-tls.js';
+import type { SocketChannel } from '../net/socket-channel.js';
+import { isTlsFault, requiresTls, verifies } from '../net/tls-session.js';
+
+/** A server's own limit, with the header. Only a password that was asked for as it is may be longer than a start-up packet. */
+const MAX_PASSWORD_BYTES = 65_536;
+/** Reading stops when a client that has not logged in has sent this much that is not yet used, nor waited for. */
+const MAX_UNREAD_BYTES = 2 * MAX_STARTUP_BYTES;
+
+/** What a client asks for in its start-up message. */
+export interface Login {
+  readonly kind: 'login';
+  readonly user: string;
+  readonly database: string;
+  readonly replication: Replication;
+  /** Whether it speaks protocol 3.2, and so takes a long cancel key. */
+  readonly longKey: boolean;
+  /** The other start-up parameters, as byte strings. */
+  readonly parameters: ReadonlyMap<string, string>;
+}
+
+export type Arrival = Login | { readonly kind: 'cancel'; readonly key: Buffer };
+
+/** The other side went away. There is no one to send an error to. */
+export class HungUp extends Error {
+  override readonly name = 'HungUp';
+}
+
+/** A new connection, from its first byte until it has proved who it is. */
+export class Handshake implements ChannelListener {
+  /** What the log says of it, as far as that is known. */
+  who: object = {};
+  private readonly departure = new AbortController();
+  private unread: Buffer = NO_BYTES;
+  private ended = false;
+  private failure: Error | undefined;
+  private wake: (() => void) | undefined;
+
+  constructor(
+    readonly channel: SocketChannel,
+    readonly config: Config,
+    readonly startedAtMs: number,
+  ) {
+    channel.listener = this;
+  }
+
+  /** Given, with a HungUp, once nothing more need be done for this client. */
+  get gone(): AbortSignal {
+    return this.departure.signal;
+  }
+
+  async open(): Promise<Arrival> {
+    const { remote, local } = this.channel.describe();
+    // A connection that has been reset has no address, and must not pass for one over a Unix socket.
+    if (local !== undefined && remote === undefined) throw new HungUp('it closed the connection');
+    const offered = remote !== undefined && this.config.clientTls.mode !== 'disable';
+    const asked = new Set<string>();
+    await this.take((bytes) => (bytes.length > 0 ? 0 : undefined));
+    if (this.unread[0] === TLS_HANDSHAKE) {
+      if (!offered) throw new HungUp('it began a TLS handshake, and TLS is not offered');
+      await this.startTls(true);
+    }
+    for (;;) {
+      const packet = readStartupPacket(await this.take(startupPacketSize));
+      const encrypted = this.channel.describe().tls !== undefined;
+      // Before version 17, libpq sends these in the clear whatever its sslmode.
+      if (packet.kind === 'cancel') return packet;
+      if (packet.kind === 'startup') {
+        if (offered && !encrypted && requiresTls(this.config.clientTls))
+          throw new Refusal(SqlState.InvalidAuthorization, 'SSL required');
+        return this.readLogin(packet);
+      }
+      if (encrypted || asked.has(packet.kind)) throw new ProtocolError('encryption was asked for twice');
+      asked.add(packet.kind);
+      const agreed = offered && packet.kind === 'ssl';
+      // Someone on the way could have put them there, to be taken for the client's.
+      if (agreed && this.unread.length > 0)
+        throw new ProtocolError('received unencrypted data after SSL request');
+      this.send((out) => out.raw(agreed ? 'S' : 'N'));
+      if (agreed) await this.startTls(false);
+    }
+  }
+
+  /** Sends an Authentication message, and returns the body of the answer. */
+  async ask(request: AuthRequest): Promise<Buffer> {
+    this.tell(request);
+    const limit = request.code === AuthCode.Cleartext ? MAX_PASSWORD_BYTES : MAX_STARTUP_BYTES;
+    return (await this.take((bytes) => passwordMessageSize(bytes, limit))).subarray(HEADER_BYTES);
+  }
+
+  tell({ code, data }: AuthRequest): void {
+    this.send((out) => writeAuthentication(out, code, data));
+  }
+
+  /** Gives up the channel. Returns what was sent behind the handshake, and whether the client has hung up. */
+  finish(): { early: Buffer; ended: boolean } {
+    this.channel.resume();
+    return { early: this.unread, ended: this.ended };
+  }
+
+  /** Ends the connection with the error that fits, and returns the reason. */
+  refuse(error: unknown): string {
+    const response = responseTo(error);
+    if (!(error instanceof HungUp)) this.send((out) => response.write(out));
+    this.channel.listener = undefined;
+    this.channel.resume();
+    this.channel.end();
+    this.onClose(undefined);
+    return response.message;
+  }
+
+  onData(chunk: Buffer, length: number): void {
+    this.unread = Buffer.concat([this.unread, chunk.subarray(0, length)]);
+    if (this.unread.length > MAX_UNREAD_BYTES) this.channel.pause();
+    this.wake?.();
+  }
+
+  onDrain(): void {}
+
+  onEnd(): void {
+    this.ended = true;
+    // One that has sent more may have closed only its own side, and still be reading.
+    if (this.unread.length === 0) this.depart();
+    this.wake?.();
+  }
+
+  onClose(error: Error | undefined): void {
+    this.failure = error;
+    this.depart();
+    this.onEnd();
+  }
+
+  private depart(): void {
+    this.departure.abort(new HungUp(this.failure?.message ?? 'it closed the connection'));
+  }
+
+  /** If the client merely hangs up, the next read says so. */
+  private async startTls(direct: boolean): Promise<void> {
+    const { clientTls } = this.config;
+    const read = this.unread;
+    let refusal: Error | undefined;
+    this.unread = NO_BYTES;
+    this.channel.resume();
+    await this.channel.secure(read, async (plain) => {
+      const accepted = await acceptTls(plain, clientTls).catch((error: Error) => {
+        if (isTlsFault(error)) refusal = new ProtocolError(error.message);
+        throw error;
+      });
+      const { alpnProtocol, authorized, authorizationError } = accepted.socket;
+      if (direct && !alpnProtocol) {
+        refusal = new ProtocolError('direct TLS needs the ALPN protocol "postgresql"');
+      } else if (verifies(clientTls) && !authorized) {
+        const cause = accepted.socket.getPeerCertificate().raw ? authorizationError : 'none was sent';
+        const message = `connection requires a valid client certificate: ${cause}`;
+        refusal = new Refusal(SqlState.InvalidAuthorization, message);
+      }
+      return accepted;
+    });
+    if (refusal !== undefined) throw refusal;
+  }
+
+  private readLogin(startup: StartupMessage): Login {
+    const wanted = PROTOCOL_3_0 | startup.minorVersion;
+    const version = Math.min(wanted, PROTOCOL_3_2);
+    if (version < wanted || startup.protocolOptions.length > 0) {
+      this.send((out) => writeNegotiateProtocolVersion(out, version, startup.protocolOptions));
+    }
+    const parameters = new Map(startup.parameters);
+    const extract = (name: string): string => {
+      const value = parameters.get(name) ?? '';
+      parameters.delete(name);
+      return toText(value);
+    };
+    const user = extract('user');
+    const database = extract('database') || user;
+    if (user === '') {
+      throw new Refusal(SqlState.InvalidAuthorization, 'no PostgreSQL user name specified in startup packet');
+    }
+    const replication = replicationOf(extract('replication'));
+    return { kind: 'login', user, database, replication, longKey: version === PROTOCOL_3_2, parameters };
+  }
+
+  /** Waits for one packet, whose size `sizeOf` reads from its first bytes. */
+  private async take(sizeOf: (bytes: Buffer) => number | undefined): Promise<Buffer> {
+    for (;;) {
+      const { unread } = this;
+      const size = sizeOf(unread);
+      if (size !== undefined && size <= unread.length) {
+        this.unread = unread.subarray(size);
+        return unread.subarray(0, size);
+      }
+      if (this.ended) throw new HungUp(this.failure?.message ?? 'it closed the connection');
+      this.channel.resume();
+      await new Promise<void>((resolve) => {
+        this.wake = resolve;
+      });
+    }
+  }
+
+  private send(write: (out: MessageWriter) => void): void {
+    const out = new MessageWriter();
+    write(out);
+    const bytes = out.toBuffer();
+    this.channel.write(bytes, 0, bytes.length);
+  }
+}
+
+function replicationOf(value: string): Replication {
+  if (/^(|0|f|false|n|no|off?)$/i.test(value)) return 'none';
+  if (/^(1|t|true|y|yes|on)$/i.test(value)) return 'physical';
+  if (value === 'database') return 'logical';
+  throw new Refusal(SqlState.InvalidParameterValue, `invalid value for parameter "replication": "${value}"`);
+}
+
+function passwordMessageSize(bytes: Buffer, limit: number): number | undefined {
+  if (bytes.length < HEADER_BYTES) return undefined;
+  if (bytes[0] === Frontend.Terminate) throw new HungUp('it gave no password');
+  if (bytes[0] !== Frontend.Password)
+    throw new ProtocolError(`expected password response, got message type ${bytes[0]}`);
+  const size = 1 + bytes.readInt32BE(1);
+  if (size < HEADER_BYTES || size > limit) throw new ProtocolError('invalid message length');
+  return size;
+}
+
+function responseTo(error: unknown): ErrorResponse {
+  if (error instanceof Refusal) return error.response;
+  const message = error instanceof Error ? error.message : String(error);
+  if (error instanceof AuthError) return ErrorResponse.of('FATAL', error.code, message);
+  return ErrorResponse.of(
+    'FATAL',
+    error instanceof ProtocolError ? SqlState.ProtocolViolation : SqlState.InternalError,
+    message,
+  );
+}

@@ -1,0 +1,89 @@
+import { once } from 'node:events';
+import type { Server, Socket } from 'node:net';
+import type { Runtime } from '../../io/runtime.js';
+import type { SharedCounters } from '../../stats/shared-counters.js';
+import { duplicate, type Handle, listenOn, setAccepting } from './descriptors.js';
+import { createListener, isTcp } from './listeners.js';
+
+/** Of each worker's own. */
+const Word = { Connections: 0, Heartbeat: 1 } as const;
+
+/** A worker whose heartbeat has stood still for this many of our ticks is not waited for. */
+const MAX_SILENT_TICKS = 4;
+/** A worker may have this fraction more connections than the one with the fewest. */
+const LEEWAY = 1 / 8;
+
+/**
+ * One worker's way in to the listening sockets that all share. The kernel gives a connection to whichever thread asks
+ * first, which is often the same one. So a worker that is ahead stands back.
+ */
+export class Acceptor {
+  private readonly counters: SharedCounters;
+  private readonly servers = new Map<Handle, Server>();
+  private readonly others: { readonly worker: number; heartbeat: number; silentTicks: number }[];
+  private accepting = true;
+
+  constructor(private readonly runtime: Runtime) {
+    const { counterTable } = runtime;
+    this.counters = counterTable.open(['doorway']);
+    this.others = Array.from({ length: counterTable.workers }, (_, worker) => ({
+      worker,
+      heartbeat: 0,
+      silentTicks: 0,
+    }));
+    this.others.splice(counterTable.worker, 1);
+  }
+
+  async open(descriptors: readonly number[], onSocket: (socket: Socket) => void): Promise<void> {
+    for (const handle of await duplicate(descriptors)) {
+      const server = createListener(this.runtime.config, this.runtime.log, onSocket);
+      await once(listenOn(server, handle, this.runtime.config.listenBacklog), 'listening');
+      this.servers.set(handle, server);
+      setAccepting(handle, this.accepting);
+    }
+  }
+
+  /** To be called whenever the number changes. */
+  count(connections: number): void {
+    Atomics.store(this.counters.own, Word.Connections, connections);
+    this.review();
+  }
+
+  review(): void {
+    const { counters } = this;
+    const own = counters.of(counters.worker, Word.Connections);
+    const accepting = this.others.every(
+      ({ worker, silentTicks }) =>
+        silentTicks > MAX_SILENT_TICKS || own <= (1 + LEEWAY) * counters.of(worker, Word.Connections),
+    );
+    if (accepting === this.accepting) return;
+    this.accepting = accepting;
+    for (const handle of this.servers.keys()) setAccepting(handle, accepting);
+    // The one with the fewest may be standing back still.
+    if (!accepting) this.runtime.nudge();
+  }
+
+  tick(): void {
+    Atomics.add(this.counters.own, Word.Heartbeat, 1);
+    for (const other of this.others) {
+      const heartbeat = this.counters.of(other.worker, Word.Heartbeat);
+      other.silentTicks = heartbeat === other.heartbeat ? other.silentTicks + 1 : 0;
+      other.heartbeat = heartbeat;
+    }
+    this.review();
+  }
+
+  /** The Unix socket stays, for the console and for cancel requests. */
+  closeTcp(): void {
+    for (const [handle, server] of this.servers) {
+      if (!isTcp(server)) continue;
+      server.close();
+      this.servers.delete(handle);
+    }
+  }
+
+  close(): void {
+    for (const server of this.servers.values()) server.close();
+    this.servers.clear();
+  }
+}

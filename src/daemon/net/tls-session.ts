@@ -1,0 +1,40 @@
+/** What TLS with clients and TLS with servers have in common. */
+
+import type { SecureContextOptions, TLSSocket } from 'node:tls';
+import type { TlsConfig } from '../../config/config.js';
+import type { ConnectionInfo } from '../../io/runtime.js';
+
+export function verifies({ mode }: TlsConfig): boolean {
+  return mode === 'verify-ca' || mode === 'verify-full';
+}
+
+export function requiresTls(config: TlsConfig): boolean {
+  return config.mode === 'require' || verifies(config);
+}
+
+export function contextOptions({ mode: _, ...options }: TlsConfig): SecureContextOptions {
+  return Object.fromEntries(Object.entries(options).filter(([, value]) => value !== undefined));
+}
+
+export function describeTls(
+  socket: TLSSocket,
+  binding: Buffer | undefined,
+): NonNullable<ConnectionInfo['tls']> {
+  // A subject with several common names gives an array, and names no one.
+  const name: unknown = socket.authorized ? socket.getPeerCertificate().subject?.CN : undefined;
+  return {
+    description: `${socket.getProtocol()}/${socket.getCipher().name}`,
+    binding,
+    commonName: typeof name === 'string' ? name : undefined,
+  };
+}
+
+/** OpenSSL's own message is a line of codes and source files. */
+export function handshakeFailure(cause: Error & { reason?: string }): Error {
+  return new Error(`TLS handshake failed: ${cause.reason ?? cause.message}`, { cause });
+}
+
+/** Whether one side would not take what the other offered, as opposed to a connection that was lost. */
+export function isTlsFault({ cause }: Error): boolean {
+  return (cause as NodeJS.ErrnoException | undefined)?.code?.startsWith('ERR_SSL_') ?? false;
+}

@@ -1,0 +1,95 @@
+import { copyBytes } from '../../wire/bytes.js';
+
+/** Larger writes are not worth a copy. */
+const MAX_BATCHED_WRITE_BYTES = 4 * 1024;
+const BATCH_BYTES = 256 * 1024;
+/** After this many batches in a row of a single write, writes go out at once for a while. */
+const MAX_THIN_BATCHES = 16;
+const WRITES_BETWEEN_TRIALS = 64;
+
+export interface BatchedWriter {
+  writeNow(bytes: Buffer, start: number, end: number): void;
+}
+
+/**
+ * Holds small writes until the event loop has handled all the input that is ready.
+ *
+ * A write wakes its reader, which often takes our core and our caches. Under load it is cheaper to do all the
+ * thinking first and then all the writing. With a single client there is nothing to gather, so nothing is held.
+ */
+class WriteBatch {
+  private readonly bytes = Buffer.allocUnsafeSlow(BATCH_BYTES);
+  private readonly writers: (BatchedWriter | undefined)[] = [];
+  private readonly ends: number[] = [];
+  private readonly deferred: (() => void)[] = [];
+  private scheduled = false;
+  private hurried = false;
+  private count = 0;
+  private length = 0;
+  private thinBatches = 0;
+  private unbatchedWrites = 0;
+
+  /** Returns false if the caller must write now, and has then sent all that was held, to keep the order. */
+  add(writer: BatchedWriter, source: Buffer, start: number, end: number): boolean {
+    const size = end - start;
+    if (this.unbatchedWrites > 0) {
+      this.unbatchedWrites--;
+      return false;
+    }
+    if (size > MAX_BATCHED_WRITE_BYTES || this.length + size > BATCH_BYTES) {
+      this.send();
+      return false;
+    }
+    this.schedule();
+    copyBytes(source, start, end, this.bytes, this.length);
+    this.length += size;
+    this.writers[this.count] = writer;
+    this.ends[this.count++] = this.length;
+    return true;
+  }
+
+  /** Calls back when the input has been handled. What the callback writes goes out with the rest. */
+  beforeSending(callback: () => void): void {
+    this.deferred.push(callback);
+    this.schedule();
+  }
+
+  hurry(): void {
+    this.hurried = true;
+  }
+
+  /** To be called after each chunk of input. */
+  onInputHandled(): void {
+    if (this.hurried) this.send();
+  }
+
+  send(): void {
+    const { writers, ends, count } = this;
+    for (let i = 0, start = 0; i < count; i++) {
+      const writer = writers[i] as BatchedWriter;
+      writers[i] = undefined;
+      if (writers[i + 1] === writer) continue;
+      writer.writeNow(this.bytes, start, ends[i] as number);
+      start = ends[i] as number;
+    }
+    this.count = this.length = 0;
+    this.hurried = false;
+  }
+
+  private schedule(): void {
+    if (this.scheduled) return;
+    this.scheduled = true;
+    setImmediate(this.onTurnEnd);
+  }
+
+  private readonly onTurnEnd = (): void => {
+    for (let callback = this.deferred.shift(); callback !== undefined; callback = this.deferred.shift())
+      callback();
+    this.scheduled = false;
+    this.thinBatches = this.count <= 1 ? this.thinBatches + 1 : 0;
+    this.send();
+    if (this.thinBatches >= MAX_THIN_BATCHES) this.unbatchedWrites = WRITES_BETWEEN_TRIALS;
+  };
+}
+
+export const writeBatch: WriteBatch = new WriteBatch();

@@ -1,0 +1,34 @@
+import type { Runtime } from '../io/runtime.js';
+import { beginTurn, endTurn } from '../io/send-buffer.js';
+import { dial } from './net/dialer.js';
+import type { NameCache } from './net/name-cache.js';
+import { writeBatch } from './net/write-batch.js';
+
+/** Real sockets and the real clock. */
+export function systemHost(
+  given: Pick<Runtime, 'config' | 'log' | 'counterTable' | 'statistics' | 'nudge' | 'coordinator'>,
+  names: NameCache,
+): Runtime {
+  const { log, counterTable } = given;
+  const ids = counterTable.open(['ids'], true).shared;
+  const defer = (callback: () => void): void =>
+    writeBatch.beforeSending(() => {
+      beginTurn();
+      try {
+        callback();
+      } catch (error) {
+        log.error({ err: error }, 'internal error');
+      }
+      endTurn();
+    });
+  const runtime: Runtime = {
+    ...given,
+    nextId: () => (Atomics.add(ids, 0, 1) >>> 0) + 1,
+    now: () => performance.now(),
+    connect: (route) => dial(route, runtime.config, names),
+    defer,
+    hurry: () => writeBatch.hurry(),
+    schedule: (delayMs, callback) => void setTimeout(defer, delayMs, callback).unref(),
+  };
+  return runtime;
+}

@@ -1,0 +1,39 @@
+import type { Channel } from '../io/runtime.js';
+import type { Pin } from '../relay/facts/pin-record.js';
+import type { ErrorResponse } from '../wire/error-response.js';
+
+/** What a guest is doing, for the console. */
+export interface Activity {
+  readonly state: 'active' | 'idle' | 'waiting';
+  /** On the host's clock. */
+  readonly requestAtMs: number;
+  readonly waitingSinceMs?: number | undefined;
+  readonly serverId?: number | undefined;
+  readonly applicationName?: string | undefined;
+  readonly preparedStatements?: number;
+}
+
+/** A connection that has logged in: a client, a replication connection or a console. */
+export interface ClientConnection {
+  readonly channel: Channel;
+  readonly pins?: readonly Pin[];
+  activity(): Activity;
+  /** Called a few times a second while there may be something to do. */
+  tick?(nowMs: number): void;
+  /** Calls `done` once the cancel has had its effect. */
+  cancel(done: () => void): void;
+  /** The other side will send no more. */
+  onEnd(): void;
+  close(reason: string, error?: ErrorResponse): void;
+}
+
+/** What every guest is given. */
+export interface Admission {
+  readonly id: number;
+  /** The name that it logged in by. */
+  readonly user: string;
+  /** The body of its BackendKeyData. */
+  readonly cancelKey: Buffer;
+  /** Called once. */
+  onClosed(reason: string, error: ErrorResponse | undefined): void;
+}

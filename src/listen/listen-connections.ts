@@ -1,0 +1,54 @@
+import type { Pool } from '../pool/pool.js';
+import type { Server } from '../server/server.js';
+import type { ServerSet } from '../server/server-set.js';
+import { ListenConnection } from './listen-connection.js';
+
+/** A pool's connections to listen on: one for each client_encoding, since a server converts what it sends. */
+export class ListenConnections {
+  private readonly byEncoding = new Map<string, ListenConnection>();
+
+  constructor(private readonly pool: Pool) {}
+
+  get sets(): ServerSet[] {
+    return Array.from(this.byEncoding.values(), ({ servers }) => servers);
+  }
+
+  get size(): number {
+    return this.byEncoding.size;
+  }
+
+  /** The hub for the client that has this server. Undefined if it must keep the server to listen. */
+  open(server: Server): ListenConnection | undefined {
+    const { pool } = this;
+    const encoding = server.reported.get('client_encoding') ?? '';
+    // The hosts of a list need not hear each other.
+    if (!pool.runtime.config.sharedListen || pool.retired || pool.spec.destination.hosts) return undefined;
+    if (!expressesAll(encoding, server.reported.get('server_encoding'))) return undefined;
+    const hub = this.byEncoding.get(encoding) ?? new ListenConnection(pool, encoding);
+    this.byEncoding.set(encoding, hub);
+    return hub.open() ? hub : undefined;
+  }
+
+  tick(nowMs: number): void {
+    for (const [encoding, hub] of this.byEncoding) {
+      hub.tick(nowMs);
+      if (!hub.spent) continue;
+      hub.dispose();
+      this.byEncoding.delete(encoding);
+    }
+  }
+
+  /** Disconnects their listeners too. */
+  dropAll(reason: string): void {
+    for (const servers of this.sets) servers.dropAll(reason);
+  }
+}
+
+/** A server ends a connection that hears a payload which its encoding cannot express, and a hub hears every channel. */
+function expressesAll(encoding: string, serverEncoding: string | undefined): boolean {
+  return (
+    encoding === serverEncoding ||
+    encoding === 'SQL_ASCII' ||
+    (encoding === 'UTF8' && serverEncoding !== 'SQL_ASCII')
+  );
+}

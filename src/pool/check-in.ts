@@ -1,0 +1,114 @@
+import { suits } from '../server/history.js';
+import { cleanUp, refreshCatalog } from '../server/maintenance.js';
+import type { Server } from '../server/server.js';
+import { isReplication } from '../server/server-set.js';
+import type { Pool, Waiter } from './pool.js';
+import { spent, superfluous, unwanted } from './retirement.js';
+import type { WaitNode } from './wait-queue.js';
+
+/** A queue is brisk while no one has waited this long, and a waiter was served this recently. */
+const BRISK_WAIT_MS = 50;
+const BRISK_GAP_MS = 2;
+
+/** What becomes of a server that no one is using: it is tidied, read for the catalog, given to a waiter, or closed. */
+export class CheckIn {
+  /** The servers that are being handed on. */
+  private readonly freed: Server[] = [];
+  private lastGrantAtMs = Number.NEGATIVE_INFINITY;
+
+  constructor(private readonly pool: Pool) {}
+
+  /** Whether a client that has just joined the queue can expect a server within moments. */
+  isBrisk(waitNode: WaitNode<Waiter>): boolean {
+    const head = this.pool.waiters.first ?? waitNode;
+    return (
+      waitNode.sinceMs - head.sinceMs < BRISK_WAIT_MS && waitNode.sinceMs - this.lastGrantAtMs < BRISK_GAP_MS
+    );
+  }
+
+  tendIdle(): void {
+    const { idle } = this.pool;
+    const { serverConnectTimeoutMs } = this.pool.runtime.config;
+    for (const server of idle.list()) {
+      if (!idle.has(server)) continue;
+      const reason =
+        unwanted(this.pool, server) ?? spent(this.pool, server) ?? superfluous(this.pool, server);
+      if (reason !== undefined) server.close(reason);
+      else if (this.mayHaveLeftovers(server) && idle.remove(server)) this.offer(server);
+    }
+    for (const [server, sinceMs] of idle.checking) {
+      if (serverConnectTimeoutMs > 0 && this.pool.nowMs - sinceMs > serverConnectTimeoutMs)
+        server.close('server_check_query got no answer');
+    }
+    const spare = this.needsRefresh() ? idle.oldest : undefined;
+    if (spare !== undefined && idle.remove(spare)) this.refresh(spare);
+  }
+
+  offer(server: Server): void {
+    if (server.failure !== undefined) return;
+    if (this.mayHaveLeftovers(server)) {
+      server.surprises = this.pool.catalog.surprises;
+      cleanUp(server, () => this.offer(server));
+    } else if (this.needsRefresh()) {
+      this.refresh(server);
+    } else {
+      this.handOn(server);
+    }
+  }
+
+  /** A borrower may give a server straight back, so this is a loop: a long queue would overflow the stack. */
+  handOn(server: Server): void {
+    if (this.freed.push(server) > 1) return;
+    for (let next = this.freed[0]; next !== undefined; next = this.freed[0]) {
+      try {
+        const reason = unwanted(this.pool, next);
+        if (reason !== undefined) next.close(reason);
+        if (next.failure === undefined && !this.pool.newcomers.check(next)) this.assign(next);
+      } catch (error) {
+        this.pool.runtime.log.error({ err: error }, 'internal error');
+        next.close('internal error in the pooler');
+      }
+      this.freed.shift();
+    }
+  }
+
+  private assign(server: Server): void {
+    let waitNode = this.pool.waiters.first;
+    if (waitNode !== undefined && !suits(server, waitNode.item)) {
+      // The first in line cannot use it. It may be closed to make room, before anyone behind gets it.
+      server.idleSinceMs = this.pool.runtime.now();
+      this.pool.idle.add(server);
+      this.pool.connector.provide();
+      if (server.failure !== undefined) return;
+      this.pool.idle.remove(server);
+      waitNode = this.pool.waiters.first;
+      while (waitNode !== undefined && !suits(server, waitNode.item)) waitNode = waitNode.next;
+    }
+    if (waitNode === undefined && isReplication(server.login)) {
+      server.close('its client has left');
+    } else if (waitNode === undefined) {
+      this.pool.idle.add(server);
+      this.pool.connector.offerIdle();
+    } else {
+      this.pool.waiters.remove(waitNode);
+      this.lastGrantAtMs = this.pool.runtime.now();
+      this.pool.meter.waits(waitNode.item.clients ?? 1, this.lastGrantAtMs - waitNode.sinceMs);
+      this.pool.countGrant(waitNode.item);
+      waitNode.item.onGranted(server);
+    }
+  }
+
+  /** Under a stale picture, a statement can leave state that no probe asked about. */
+  private mayHaveLeftovers(server: Server): boolean {
+    return server.surprises !== this.pool.catalog.surprises && server.facts === undefined;
+  }
+
+  private needsRefresh(): boolean {
+    const { catalog, mode, clients, versionChecks } = this.pool;
+    return catalog.wantsRefresh && mode !== 'session' && clients > 0 && !versionChecks.denied;
+  }
+
+  private refresh(server: Server): void {
+    refreshCatalog(server, this.pool.catalog, () => this.handOn(server));
+  }
+}

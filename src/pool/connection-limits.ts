@@ -1,0 +1,106 @@
+import type { PoolLimits, PoolSpec } from './pool-spec.js';
+import type { SharedLimit, SharedLimits } from './shared-limit.js';
+
+/** One pool's places under the three caps on servers: its own, its database's and its user's. Each host has its own. */
+export class ConnectionLimits {
+  /** That of the pool itself, on all workers. */
+  readonly sharedLimit: SharedLimit;
+  held = 0;
+  vacating = 0;
+  private readonly limits: PoolLimits;
+  private readonly database: SharedLimit;
+  private readonly user: SharedLimit;
+  /** The one that refused last. */
+  private refuser: SharedLimit;
+  private claimed: SharedLimit | undefined;
+
+  /** Under another `name`, it is no part of the pool's size. */
+  constructor(
+    sharedLimits: SharedLimits,
+    { database, destination: { user, address }, standby, limits }: PoolSpec,
+    name = 'pool',
+  ) {
+    const host = standby ? `${address.host}:${address.port}` : '';
+    this.limits = limits;
+    this.sharedLimit = this.refuser = sharedLimits.open(name, database, user, host);
+    this.database = sharedLimits.open('database', database, host);
+    this.user = sharedLimits.open('user', user, host);
+  }
+
+  /** How many more the pool's own size allows. */
+  get room(): number {
+    return this.limits.size - this.sharedLimit.used;
+  }
+
+  /** Whether its database or its user has more servers than a reload has left room for. */
+  get overCap(): boolean {
+    const { databaseCap, userCap } = this.limits;
+    return (
+      (databaseCap > 0 && this.database.staying > databaseCap) || (userCap > 0 && this.user.staying > userCap)
+    );
+  }
+
+  /** The most urgent claim of anyone else for a place that the pool could free, or 0. */
+  get rivalry(): number {
+    const { databaseCap, userCap, size } = this.limits;
+    return Math.max(
+      this.rivalryFor(this.sharedLimit, size),
+      databaseCap > 0 ? this.rivalryFor(this.database, databaseCap) : 0,
+      userCap > 0 ? this.rivalryFor(this.user, userCap) : 0,
+    );
+  }
+
+  /** Takes a place under every cap or none, and leaves the last one to a more urgent claim. */
+  take(size: number, urgency: number): boolean {
+    const { databaseCap, userCap } = this.limits;
+    const caps = [
+      [this.sharedLimit, this.sharedLimit.lowered(size)],
+      [this.database, databaseCap || Number.POSITIVE_INFINITY],
+      [this.user, userCap || Number.POSITIVE_INFINITY],
+    ] as const;
+    for (const [at, [sharedLimit, limit]] of caps.entries()) {
+      if (sharedLimit.take(limit, sharedLimit.rivalry(this) > urgency ? 1 : 0)) continue;
+      for (const [taken] of caps.slice(0, at)) taken.give();
+      this.refuser = sharedLimit;
+      return false;
+    }
+    this.held++;
+    this.withdraw();
+    return true;
+  }
+
+  /** Gives back the places that are no longer filled. */
+  settle(held: number, vacating: number): void {
+    for (const sharedLimit of [this.sharedLimit, this.database, this.user]) {
+      sharedLimit.addVacating(vacating - this.vacating);
+      sharedLimit.give(this.held - held);
+    }
+    [this.held, this.vacating] = [held, vacating];
+  }
+
+  /** Asks for a place under the cap that refused last. Returns whether that is news. */
+  claim(urgency: number): boolean {
+    const news = this.claimed !== this.refuser;
+    if (news) this.withdraw();
+    this.claimed = this.refuser;
+    this.refuser.claim(this, urgency);
+    return news;
+  }
+
+  withdraw(): void {
+    this.claimed?.claim(this, 0);
+    this.claimed = undefined;
+  }
+
+  close(): void {
+    this.sharedLimit.setCeiling(0);
+    this.withdraw();
+    for (const sharedLimit of [this.sharedLimit, this.database, this.user]) sharedLimit.close();
+  }
+
+  /** A claim does not count while a place for it is free or about to be. */
+  private rivalryFor(sharedLimit: SharedLimit, limit: number): number {
+    const rivalry = sharedLimit.rivalry(this);
+    return rivalry > 0 && sharedLimit.staying >= sharedLimit.lowered(limit) ? rivalry : 0;
+  }
+}

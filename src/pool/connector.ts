@@ -1,0 +1,242 @@
+/**
+ * Opens a pool's servers for its waiters, within caps that other workers and other pools share.
+ *
+ * A connection cannot move between threads or users, so a place moves by one closing a server and another opening one.
+ * That costs milliseconds, and so is done only for a waiter who is much worse off. The one who wants a place says so in
+ * the quota, with an urgency that grows with the wait, and keeps trying. Whoever has a server looks when it is freed.
+ */
+
+import { packetFits, packetFor } from '../server/history.js';
+import type { Server } from '../server/server.js';
+import { Settings } from '../session/settings.js';
+import type { ErrorResponse } from '../wire/error-response.js';
+import { toBytes } from '../wire/protocol.js';
+import type { ConnectionLimits } from './connection-limits.js';
+import type { IdleServers } from './idle-servers.js';
+import type { Pool, Waiter } from './pool.js';
+import type { WaitQueue } from './wait-queue.js';
+
+/** After a server refused one more connection, those that are open must do for this long. */
+const RETRY_DELAY_MS = 1_000;
+
+/** How often a pool tries for a place that others hold. */
+const PRESS_INTERVAL_MS = 4;
+/** A waiter whose pool has servers waits this long for one of them, before others are asked. */
+const PATIENCE_MS = 10;
+/** A server that is in demand is kept this long, or a small pool would do little but connect. */
+const TENURE_MS = 50;
+/** A server that has gone unused this long is not in demand. */
+const UNUSED_MS = 2;
+
+const YIELDED = 'its place is needed elsewhere';
+
+export class Connector {
+  /** Why the last server could not be opened, if none has been since. */
+  refusal: ErrorResponse | undefined;
+  /** For server_login_retry: what clients with these start-up parameters are told without trying. */
+  private failure:
+    | { readonly login: Settings; readonly error: ErrorResponse; readonly untilMs: number }
+    | undefined;
+  private retryAtMs = 0;
+  private ceilingUntilMs = 0;
+  private reserveOpen = false;
+  private pressing = false;
+  private watching = false;
+  /** Whether a server has been opened beyond the pool's size, to try whether it can log in. */
+  private trying = false;
+
+  constructor(
+    private readonly pool: Pool,
+    readonly connectionLimits: ConnectionLimits,
+    private readonly idle: IdleServers,
+    private readonly waiters: WaitQueue<Waiter>,
+  ) {}
+
+  /** Whether another worker has a server, or is about to. */
+  get shared(): boolean {
+    const { sharedLimit, held } = this.connectionLimits;
+    return sharedLimit.used > held || sharedLimit.rivalry(this.connectionLimits) > 0;
+  }
+
+  /** Whether a failure is being remembered. */
+  get failing(): boolean {
+    return this.failure !== undefined;
+  }
+
+  /** Opens no server for a while, unless `allow` is called. */
+  holdOff(): void {
+    this.retryAtMs = this.pool.runtime.now() + RETRY_DELAY_MS;
+  }
+
+  allow(): void {
+    this.retryAtMs = 0;
+  }
+
+  /** PostgreSQL has no room for one more. Returns whether other workers have servers, whose places must then do. */
+  makeDo(): boolean {
+    const { connectionLimits } = this;
+    if (connectionLimits.sharedLimit.used === connectionLimits.held) return false;
+    this.settle();
+    connectionLimits.sharedLimit.setCeiling(connectionLimits.sharedLimit.used);
+    this.ceilingUntilMs = this.pool.runtime.now() + RETRY_DELAY_MS;
+    return true;
+  }
+
+  /** Turns away, for server_login_retry, whoever would need the same login. */
+  rememberFailure(login: Settings, error: ErrorResponse): void {
+    const { runtime } = this.pool;
+    if (runtime.config.serverLoginRetryMs === 0) return;
+    const message = `server login has been failing, cached error: ${error.message} (server_login_retry)`;
+    this.failure = {
+      login,
+      error: error.with('M', toBytes(message)),
+      untilMs: runtime.now() + runtime.config.serverLoginRetryMs,
+    };
+  }
+
+  forgetFailure(): void {
+    this.failure = undefined;
+  }
+
+  /** Opens servers for the waiters that none is on its way to, and makes room by closing unsuitable ones. */
+  provide(): void {
+    const { idle, failure, pool } = this;
+    const { servers, runtime } = pool;
+    if (this.waiters.size === 0 || pool.paused) return;
+    if (failure !== undefined) runtime.defer(() => pool.refuse(failure.error, failure.login));
+    const size = this.size + (pool.newcomers.mayTry ? 1 : 0);
+    if (idle.size === 0 && (this.pressing || this.connectionLimits.held >= size)) return;
+    if (this.retryAtMs > 0 && runtime.now() < this.retryAtMs) return;
+    const expected = [...servers.expected(), ...idle.expected()];
+    let vacating = servers.closingCount;
+    for (const waiter of this.waiters) {
+      const { sinceMs } = waiter.waitNode;
+      if (!pool.newcomers.mayOpenFor(waiter)) continue;
+      const coming = expected.findIndex((packet) => packetFits(packet, waiter));
+      if (coming >= 0) expected.splice(coming, 1);
+      else if (failure?.login.key === packetFor(waiter).key) continue;
+      else if (this.connectionLimits.take(size, this.urgency(sinceMs))) {
+        pool.replacements.onOpening(waiter);
+        this.open(packetFor(waiter));
+      } else if (vacating > 0) vacating--;
+      else if (!pool.replacements.makeRoom(waiter)) {
+        this.press(sinceMs);
+        return;
+      }
+    }
+  }
+
+  /** A server has logged in. If that was a trial, it takes the place of an idle one, or of the next that is freed. */
+  endTrial(): void {
+    const { pool, idle, connectionLimits } = this;
+    if (!this.trying) return;
+    this.trying = false;
+    this.settle();
+    if (connectionLimits.sharedLimit.staying <= this.size) return;
+    pool.meter.replacement('login generation');
+    pool.overfull = true;
+    const spare = idle.list().find(({ generation }) => pool.logins.isOutdated(generation)) ?? idle.oldest;
+    spare?.close('a server that has just logged in takes its place');
+  }
+
+  /** Has a new server opened soon, though no one waits for one. Returns whether it could. */
+  renew(): boolean {
+    const { pool, idle } = this;
+    if (pool.paused || pool.retired || !this.connectionLimits.take(this.size + (idle.size > 0 ? 1 : 0), 0))
+      return false;
+    this.open(Settings.NONE);
+    return true;
+  }
+
+  tick(nowMs: number): void {
+    const { runtime, paused, retired, servers } = this.pool;
+    const { reservePoolTimeoutMs } = runtime.config;
+    const waitedMs = nowMs - (this.waiters.first?.sinceMs ?? nowMs);
+    if (paused || (retired && this.waiters.size === 0)) servers.abandonOpening();
+    if (this.failure !== undefined && nowMs >= this.failure.untilMs) this.forgetFailure();
+    if (nowMs >= this.ceilingUntilMs) this.connectionLimits.sharedLimit.setCeiling(0);
+    this.reserveOpen = reservePoolTimeoutMs > 0 && waitedMs >= reservePoolTimeoutMs;
+    this.provide();
+    this.reserveOpen = false;
+    this.keepMinimum(nowMs);
+    this.offerIdle();
+  }
+
+  /** To be called when a server has begun to close, and when the pool has one fewer. */
+  settle(): void {
+    const { size, closingCount, opening } = this.pool.servers;
+    this.trying &&= opening.size > 0;
+    // A trial counts as leaving, so that no worker closes a server on its account.
+    this.connectionLimits.settle(size, closingCount + (this.trying ? 1 : 0));
+  }
+
+  /** Closes a server that has just been freed, if others need its place more. Returns whether it did. */
+  yields(server: Server): boolean {
+    const { rivalry } = this.connectionLimits;
+    if (rivalry === 0) return false;
+    const nowMs = this.pool.runtime.now();
+    const waitedMs = nowMs - (this.waiters.first?.sinceMs ?? nowMs);
+    if (nowMs - server.openedAtMs < TENURE_MS || rivalry < 2 * waitedMs + PATIENCE_MS) return false;
+    server.close(YIELDED);
+    return true;
+  }
+
+  /** Gives up an idle server, if others need its place and it stays unused. */
+  offerIdle(): void {
+    const server = this.idle.oldest;
+    if (server === undefined || this.watching || this.connectionLimits.rivalry === 0) return;
+    const { segment } = server.pending;
+    this.watching = true;
+    this.pool.runtime.schedule(UNUSED_MS, () => {
+      this.watching = false;
+      if (server.pending.segment !== segment || !this.idle.has(server)) this.offerIdle();
+      else if (this.connectionLimits.rivalry > 0) server.close(YIELDED);
+    });
+  }
+
+  private get size(): number {
+    const { size, reserveSize } = this.pool.spec.limits;
+    return this.reserveOpen ? size + reserveSize : size;
+  }
+
+  /** Its place has been taken. */
+  private open(packet: Settings): void {
+    this.pool.servers.add(packet);
+    if (this.connectionLimits.sharedLimit.staying <= this.size) return;
+    this.trying = true;
+    this.settle();
+  }
+
+  /** One at a time, and never at the cost of a client that waits elsewhere. */
+  private keepMinimum(nowMs: number): void {
+    const { pool, connectionLimits } = this;
+    const { size, minSize } = pool.spec.limits;
+    if (minSize === 0 || !pool.keepsMinimum || pool.servers.opening.size > 0) return;
+    if (this.failing || nowMs < this.retryAtMs) return;
+    if (connectionLimits.take(Math.min(size, minSize), 0)) pool.servers.add(Settings.NONE);
+  }
+
+  private press(sinceMs: number): void {
+    const { runtime } = this.pool;
+    if (this.pressing || this.connectionLimits.held >= this.pool.spec.limits.size) return;
+    const urgency = this.urgency(sinceMs);
+    this.pressing = true;
+    runtime.schedule(PRESS_INTERVAL_MS, this.onPressAgain);
+    if (urgency < PATIENCE_MS) this.connectionLimits.withdraw();
+    else if (this.connectionLimits.claim(urgency)) runtime.nudge();
+  }
+
+  private readonly onPressAgain = (): void => {
+    this.pressing = false;
+    this.provide();
+    if (!this.pressing) this.connectionLimits.withdraw();
+  };
+
+  /** With no server at all, waiting does not help. */
+  private urgency(sinceMs: number): number {
+    const waitedMs = this.pool.runtime.now() - sinceMs;
+    return this.connectionLimits.held === this.connectionLimits.vacating
+      ? 2 * waitedMs + PATIENCE_MS
+      : waitedMs;
+  }
+}

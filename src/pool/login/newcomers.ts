@@ -1,0 +1,288 @@
+/**
+ * Gives each new client its login generation.
+ *
+ * Until it has one, no server fits it. It gets the current one as soon as logins.ts vouches for that: at once, after a check
+ * that all who are waiting share, or after a server has logged in. With login triggers it always takes a recent login with
+ * the client's own start-up packet, since what they do may depend on that, and on any table.
+ */
+
+import { packetFor } from '../../server/history.js';
+import { cleanUp } from '../../server/maintenance.js';
+import type { Server } from '../../server/server.js';
+import { isReplication } from '../../server/server-set.js';
+import type { Generation } from '../../session/generation.js';
+import type { Session } from '../../session/session.js';
+import type { Settings } from '../../session/settings.js';
+import { Effect } from '../../sql/analysis.js';
+import { ErrorResponse, SqlState } from '../../wire/error-response.js';
+import { toText } from '../../wire/protocol.js';
+import type { Pool, Waiter } from '../pool.js';
+import { outdated } from './earlier-clients.js';
+import type { Arrival } from './logins.js';
+import { type Given, personalize } from './parameter-status-cache.js';
+
+/** How long a login waits for a place under the caps that other pools share. */
+const PLACE_WAIT_MS = 250;
+
+const UNSHAREABLE = ErrorResponse.of(
+  'FATAL',
+  SqlState.FeatureNotSupported,
+  'a login trigger leaves state that cannot be undone, so only a new client can use a new server connection',
+);
+
+export interface Newcomer extends Waiter {
+  readonly session: Session;
+  /** Unless it has been greeted. Without a greeting it must ask for a server. One that is not `sure` may be out of date. */
+  welcome(greeting: Settings | undefined, sure: boolean): void;
+  /** It is to keep this server for as long as it stays. */
+  keep(server: Server): void;
+}
+
+/** What one worker can tell another, which has a new client and no server to ask. */
+export interface Word {
+  readonly greeting: Settings | undefined;
+  /** Present if it vouches for this, by a check that began at `checkedAtMs`. */
+  readonly generation: Generation | undefined;
+  readonly checkedAtMs: number;
+  /** It knows of all that was committed through the pooler until then. */
+  readonly askedAtMs: number;
+  /** Whether it takes a login to know, and a server is idle whose place that could have. */
+  readonly worthTrying: boolean;
+}
+
+interface Entry extends Arrival {
+  readonly atMs: number;
+  /** The greeting that another worker had last. */
+  readonly hearsay: Settings | undefined;
+}
+
+export class Newcomers {
+  private readonly entries = new Map<Newcomer, Entry>();
+  /** The server that is being checked, and the workers that wait for that. */
+  private checking: Server | undefined;
+  private readonly askers: (() => void)[] = [];
+  /** Whether another worker has an idle server that a trial could replace. */
+  private invited = false;
+
+  constructor(private readonly pool: Pool) {}
+
+  get size(): number {
+    return this.entries.size;
+  }
+
+  /** Whether a server may be opened beyond the pool's size, so that none is closed for a login that is then refused. */
+  get mayTry(): boolean {
+    const { logins, idle, clients, connector } = this.pool;
+    if (this.invited) return true;
+    const othersCount = clients > this.entries.size || connector.shared;
+    return (logins.inDoubt || (logins.triggers && this.size > 0)) && idle.size > 0 && othersCount;
+  }
+
+  enter(newcomer: Newcomer, word?: Word): void {
+    const { logins, greetings, runtime } = this.pool;
+    const entry = { ...logins.arrive(), atMs: runtime.now(), hearsay: word?.greeting };
+    this.invited ||= word?.worthTrying === true;
+    if (
+      word?.generation !== undefined &&
+      Math.max(entry.checkSinceMs, entry.loginSinceMs) <= word.askedAtMs
+    ) {
+      // No server of its own may have been asked, so no greeting but this one is known to hold.
+      if (!logins.vouchesFor(entry)) greetings.clear();
+      logins.takeWord(word.generation, word.checkedAtMs, entry);
+      if (word.greeting !== undefined && logins.vouchesFor(entry))
+        greetings.set(givenBy(newcomer), word.greeting);
+    }
+    this.entries.set(newcomer, entry);
+    this.attendTo(newcomer, entry);
+  }
+
+  leave(newcomer: Newcomer): void {
+    this.entries.delete(newcomer);
+  }
+
+  /** Whether a new server could serve this waiter, and nothing that is under way will let it in first. */
+  mayOpenFor(waiter: Waiter): boolean {
+    const { servers, connector, logins, spec } = this.pool;
+    const { generation } = waiter.session;
+    if (generation !== undefined) return spec.standby || !logins.isOutdated(generation);
+    return this.checking === undefined && (servers.opening.size === 0 || connector.connectionLimits.room > 0);
+  }
+
+  /** Checks on a server that no one is using, if a newcomer waits for that. Returns whether it has taken the server. */
+  check(server: Server): boolean {
+    if (this.entries.size === 0 || this.checking !== undefined || isReplication(server.login)) return false;
+    for (const entry of this.entries.values()) {
+      if (!this.awaitsCheck(entry)) continue;
+      this.startCheck(server);
+      return true;
+    }
+    return false;
+  }
+
+  /** Lets in those that a new server answers for. Returns whether the server is still to be offered. */
+  onOpened(server: Server): boolean {
+    const { pool } = this;
+    const { starting } = server;
+    this.invited = false;
+    // Every server that is opened for such a client would have the name.
+    for (const waiter of starting === undefined ? [] : [...pool.waiters]) {
+      const name = waiter.need.absent.find((trace) => starting?.settings.has(trace));
+      if (name === undefined || packetFor(waiter).key !== server.login.key) continue;
+      pool.withdraw(waiter);
+      waiter.onRefused(
+        outdated(`A login trigger now sets ${toText(name)}, which this session does not have.`),
+      );
+    }
+    if (!starting?.held) return true;
+    for (const [newcomer, entry] of this.entries) {
+      if (!this.startsFrom(server, newcomer, entry)) continue;
+      this.entries.delete(newcomer);
+      newcomer.session.begin(server.generation, starting.settings, starting.held | Effect.Indelible);
+      newcomer.keep(server);
+      return false;
+    }
+    if (starting.held & Effect.Indelible) {
+      if (this.entries.size === 0) pool.refuse(UNSHAREABLE, server.login);
+      server.close(UNSHAREABLE.message);
+    } else {
+      cleanUp(server, () => pool.checkIn.offer(server));
+    }
+    return false;
+  }
+
+  /** Turns away those whose login this one stood for. Returns whether that is all that there is to do. */
+  onRefused(login: Settings, error: ErrorResponse): boolean {
+    const { pool } = this;
+    const { logins, idle, connector } = pool;
+    const full = error.code === SqlState.TooManyConnections && !logins.closed;
+    const waiting = [...this.entries].filter(([{ waitNode }]) => waitNode.queued);
+    this.invited = false;
+    if (waiting.length === 0 || pool.gate?.isPassing(error)) return false;
+    if (error.field('W') !== undefined && !logins.triggers) {
+      // It came from a function, which only a login trigger runs. That may like the client's own packet better.
+      logins.triggers = true;
+      this.attend();
+      return true;
+    }
+    if (full && idle.oldest !== undefined) {
+      connector.holdOff();
+      idle.oldest.close('making room for a new client to log in');
+      return true;
+    }
+    if (full || pool.servers.open.size === 0) return false;
+    for (const [newcomer, entry] of waiting) {
+      if (packetFor(newcomer).key === login.key && logins.needsLogin(entry)) newcomer.onRefused(error);
+    }
+    return !pool.hasWaiters && !(pool.keepsMinimum && pool.spec.limits.minSize > 0);
+  }
+
+  onServerGone(server: Server): void {
+    if (server !== this.checking) return;
+    // Whoever closed it may be in the midst of the queue.
+    this.pool.runtime.defer(() => this.endCheck());
+  }
+
+  /** To be called when more has become known. */
+  attend(): void {
+    for (const [newcomer, entry] of this.entries) this.attendTo(newcomer, entry);
+  }
+
+  /** Whether it has no need of other workers for a client that has just arrived. */
+  canWelcome(given: Given): boolean {
+    const { logins, greetings, idle, spare } = this.pool;
+    const able = logins.vouchesFor(logins.arrive()) || idle.size + spare > 0 || this.checking !== undefined;
+    return able && greetings.get(given) !== undefined;
+  }
+
+  /** For another worker's new client. */
+  giveWord(given: Given, done: (word: Word) => void): void {
+    const { logins, greetings, idle, runtime } = this.pool;
+    const askedAtMs = runtime.now();
+    const arrival = logins.arrive();
+    const answer = (): void =>
+      done({
+        greeting: greetings.get(given),
+        generation: logins.vouchesFor(arrival) ? logins.current : undefined,
+        checkedAtMs: logins.checkedAtMs,
+        askedAtMs,
+        worthTrying: logins.needsLogin(arrival) && idle.size > 0,
+      });
+    if (this.awaitsCheck(arrival) && this.checkOnIdle()) this.askers.push(answer);
+    else answer();
+  }
+
+  private attendTo(newcomer: Newcomer, entry: Entry): void {
+    const { pool } = this;
+    const { logins } = pool;
+    const { session } = newcomer;
+    const given = givenBy(newcomer);
+    const known = pool.greetings.get(given);
+    const usual = known ?? entry.hearsay;
+    let greeting = usual && personalize(usual, given);
+    let sure = false;
+    session.wholePacket = logins.triggers;
+
+    const model = logins.triggers
+      ? [...pool.servers.open].find(
+          (server) => !server.starting?.held && this.startsFrom(server, newcomer, entry),
+        )
+      : undefined;
+    if (model !== undefined || logins.vouchesFor(entry)) {
+      this.entries.delete(newcomer);
+      session.begin(logins.current, model?.starting?.settings);
+      if (model !== undefined && model.baseline.size === 0) greeting = model.loginResult.reported;
+      sure = model === undefined ? known !== undefined : model.baseline.size === 0;
+    } else if (this.awaitsCheck(entry) && this.checkOnIdle()) {
+      return;
+    }
+    newcomer.welcome(pool.paused || (!sure && this.canWait(entry)) ? undefined : greeting, sure);
+  }
+
+  /** A login does not wait for other clients' transactions, if there is anything to greet it with. */
+  private canWait({ atMs }: Entry): boolean {
+    const { idle, servers, spare, runtime } = this.pool;
+    if (idle.size + servers.opening.size + servers.closingCount > 0) return true;
+    return (spare > 0 || this.invited) && runtime.now() - atMs < PLACE_WAIT_MS;
+  }
+
+  private startsFrom(server: Server, newcomer: Newcomer, entry: Entry): boolean {
+    newcomer.session.wholePacket = true;
+    return server.login.key === packetFor(newcomer).key && this.pool.logins.standsFor(server, entry);
+  }
+
+  /** A check comes first even where a login must follow, which then knows what to expect. */
+  private awaitsCheck({ checkSinceMs, loginSinceMs }: Arrival): boolean {
+    const { checkedAtMs, triggers } = this.pool.logins;
+    return checkedAtMs < loginSinceMs || (!triggers && checkedAtMs < checkSinceMs);
+  }
+
+  /** Returns whether a check is under way. */
+  private checkOnIdle(): boolean {
+    const { idle } = this.pool;
+    const server = this.checking === undefined ? idle.list().at(-1) : undefined;
+    if (server !== undefined && idle.remove(server)) this.startCheck(server);
+    return this.checking !== undefined;
+  }
+
+  private startCheck(server: Server): void {
+    const { idle, logins, checkIn, nowMs } = this.pool;
+    this.checking = server;
+    idle.checking.set(server, nowMs);
+    logins.check(server, () => {
+      idle.checking.delete(server);
+      idle.add(server);
+      this.endCheck();
+      if (idle.remove(server)) checkIn.offer(server);
+    });
+  }
+
+  private endCheck(): void {
+    this.checking = undefined;
+    for (const answer of this.askers.splice(0)) answer();
+    this.pool.review();
+  }
+}
+
+function givenBy({ session }: Newcomer): Given {
+  return { login: session.login, portable: session.startup };
+}

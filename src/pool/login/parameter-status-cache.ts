@@ -1,0 +1,55 @@
+import type { Settings } from '../../session/settings.js';
+import type { StartupSettings } from '../../session/startup-settings.js';
+
+export type Given = Pick<StartupSettings, 'login' | 'portable'>;
+
+const MAX_GREETINGS = 256;
+
+/** A server reports such an application_name just as it was given. */
+const VERBATIM_NAME = /^[ -~]{0,63}$/;
+
+/**
+ * What servers reported to clients with given start-up settings. Only a server can check those settings and
+ * spell their values, so the first such client waits for one. Later ones are greeted at once.
+ */
+export class ParameterStatusCache {
+  private readonly byStartup = new Map<string, Settings>();
+
+  /** It lacks the client's own application_name: see `personalize`. */
+  get(given: Given): Settings | undefined {
+    return this.byStartup.get(keyOf(given));
+  }
+
+  set(given: Given, greeting: Settings): void {
+    if (this.byStartup.size >= MAX_GREETINGS) this.byStartup.clear();
+    this.byStartup.set(keyOf(given), greeting);
+  }
+
+  /** `defaultName` is the application_name of a client that gives none. */
+  learn(given: Given, reported: Settings, defaultName: string): void {
+    this.set(
+      given,
+      verbatimName(given) === undefined ? reported : reported.with('application_name', defaultName),
+    );
+  }
+
+  clear(): void {
+    this.byStartup.clear();
+  }
+}
+
+export function personalize(greeting: Settings, given: Given): Settings {
+  const name = verbatimName(given);
+  return name === undefined ? greeting : greeting.with('application_name', name);
+}
+
+function verbatimName({ portable }: Given): string | undefined {
+  const name = portable.get('application_name');
+  return name !== undefined && VERBATIM_NAME.test(name) ? name : undefined;
+}
+
+function keyOf(given: Given): string {
+  const { login, portable } = given;
+  const rest = verbatimName(given) === undefined ? portable : portable.without('application_name');
+  return `${login.key}\0${rest.key}`;
+}

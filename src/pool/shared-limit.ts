@@ -1,0 +1,130 @@
+import { PIN_REASONS, type PinReason } from '../stats/counters.js';
+import type { SharedCounters, SharedCounterTable } from '../stats/shared-counters.js';
+
+/** Of each worker's own. `Claim` is how urgently it wants one more, or 0. */
+const Word = { Held: 0, Vacating: 1, Claim: 2, Ceiling: 3, Pinned: 4, Pins: 5 } as const;
+
+/** A count that is held under a cap across the workers, and this worker's share of it. */
+export class SharedLimit {
+  /** How urgently each of this worker's pools wants one more. */
+  private readonly claims = new Map<object, number>();
+
+  constructor(
+    private readonly counters: SharedCounters,
+    private readonly onClose: () => void = () => counters.close(),
+  ) {}
+
+  get used(): number {
+    return this.counters.sum(Word.Held);
+  }
+
+  /** How many will be used once those that are closing have closed. */
+  get staying(): number {
+    return this.used - this.counters.sum(Word.Vacating);
+  }
+
+  /**
+   * Leaves `reserved` for others. Each worker counts itself in before it looks, so two that reach for the last one
+   * cannot both get it. Both may fail, and must try again.
+   */
+  take(limit: number, reserved = 0): boolean {
+    if (this.used + reserved >= limit) return false;
+    Atomics.add(this.counters.own, Word.Held, 1);
+    if (this.used <= limit) return true;
+    this.give();
+    return false;
+  }
+
+  /** Lowers the cap for all workers, until it is called with 0. */
+  setCeiling(ceiling: number): void {
+    Atomics.store(this.counters.own, Word.Ceiling, ceiling);
+  }
+
+  lowered(limit: number): number {
+    let least = limit;
+    for (let worker = 0; worker < this.counters.workers; worker++)
+      least = Math.min(least, this.counters.of(worker, Word.Ceiling) || least);
+    return least;
+  }
+
+  give(count = 1): void {
+    Atomics.sub(this.counters.own, Word.Held, count);
+  }
+
+  addVacating(count: number): void {
+    Atomics.add(this.counters.own, Word.Vacating, count);
+  }
+
+  /** An urgency of 0 withdraws the claim. */
+  claim(claimant: object, urgency: number): void {
+    if (urgency > 0) this.claims.set(claimant, urgency);
+    else if (!this.claims.delete(claimant)) return;
+    Atomics.store(
+      this.counters.own,
+      Word.Claim,
+      Math.min(Math.ceil(Math.max(0, ...this.claims.values())), 2 ** 30),
+    );
+  }
+
+  /** The most urgent claim of anyone else, or 0. */
+  rivalry(claimant: object): number {
+    const { counters, claims } = this;
+    let most = 0;
+    for (let worker = 0; worker < counters.workers; worker++)
+      if (worker !== counters.worker) most = Math.max(most, counters.of(worker, Word.Claim));
+    if (claims.size > 0)
+      for (const [other, urgency] of claims) if (other !== claimant) most = Math.max(most, urgency);
+    return most;
+  }
+
+  /** One of the servers was pinned for these reasons, and is now for those. */
+  notePins(before: readonly PinReason[], after: readonly PinReason[]): void {
+    const { own } = this.counters;
+    Atomics.add(own, Word.Pinned, Math.sign(after.length) - Math.sign(before.length));
+    for (const reason of before) Atomics.sub(own, Word.Pins + PIN_REASONS.indexOf(reason), 1);
+    for (const reason of after) Atomics.add(own, Word.Pins + PIN_REASONS.indexOf(reason), 1);
+  }
+
+  /** How many servers are pinned, and how many for each reason. One server may have several. */
+  pins(): { readonly pinned: number; readonly pins: Readonly<Record<string, number>> } {
+    const counts = PIN_REASONS.map((reason, at) => [reason, this.counters.sum(Word.Pins + at)] as const);
+    return {
+      pinned: this.counters.sum(Word.Pinned),
+      pins: Object.fromEntries(counts.filter(([, n]) => n > 0)),
+    };
+  }
+
+  close(): void {
+    this.onClose();
+  }
+}
+
+/** A worker's quotas, by name. Each `open` must have its `close`. */
+export class SharedLimits {
+  private readonly opened = new Map<string, { readonly sharedLimit: SharedLimit; users: number }>();
+
+  constructor(private readonly counterTable: SharedCounterTable) {}
+
+  open(...name: string[]): SharedLimit {
+    const key = name.join('\0');
+    const entry = this.opened.get(key) ?? this.create(key, this.counterTable.open(name));
+    this.opened.set(key, entry);
+    entry.users++;
+    return entry.sharedLimit;
+  }
+
+  private create(
+    key: string,
+    counters: SharedCounters,
+  ): { readonly sharedLimit: SharedLimit; users: number } {
+    const entry = {
+      users: 0,
+      sharedLimit: new SharedLimit(counters, () => {
+        if (--entry.users > 0) return;
+        this.opened.delete(key);
+        counters.close();
+      }),
+    };
+    return entry;
+  }
+}

@@ -1,0 +1,152 @@
+/**
+ * Clears the parts of a server's history that can be cleared, before a statement that could see them.
+ *
+ * Sequence state is discarded before a stranger's statement can read it, and also before one can add to it, or the two
+ * could not be told apart. That wastes the values that a sequence with CACHE has set aside. So where there are such
+ * sequences and no client reads, it is discarded only for a client whose own backend could not have cached them so early.
+ *
+ * Plans that a stranger made under other settings go when the server is handed over. Those made under the same
+ * settings are kept until the client changes its own.
+ */
+
+import { ServerHistory } from '../../server/history.js';
+import { injectStatement } from '../../server/internal-query.js';
+import type { ReplyHandler } from '../../server/reply-queue.js';
+import type { Server } from '../../server/server.js';
+import { TEMP_SCHEMA } from '../../session/history.js';
+import { type Analysis, Effect, type Shape } from '../../sql/analysis.js';
+import { ErrorResponse, SqlState } from '../../wire/error-response.js';
+import { Status } from '../../wire/protocol.js';
+import type { Link } from '../link.js';
+
+type Discard = 'SEQUENCES' | 'PLANS';
+
+const NONE: readonly Discard[] = [];
+
+/** What must go before this statement runs. */
+export function discardsBefore(link: Link, shape: Shape, analysis: Analysis): readonly Discard[] {
+  const { server, segmentBound } = link;
+  const { sequences, plans } = server.history;
+  if (sequences === 'none' && plans === 'none') return NONE;
+  // In a failed transaction the client's statement has its own error coming, unless it begins with a ROLLBACK.
+  if (server.status === Status.Failed && !server.pending.awaitsReady && !segmentBound)
+    return sequences === 'foreign' && analysis.namesSequenceRead && shape.controlsTransaction
+      ? ['SEQUENCES']
+      : NONE;
+  const discards = sequencesInTheWay(link, shape, analysis) ? (['SEQUENCES'] as const) : NONE;
+  return plansInTheWay(link, analysis) ? [...discards, 'PLANS'] : discards;
+}
+
+/** For a BEGIN that the pooler sends. */
+export function discardBeforeBegin(link: Link): void {
+  if (link.server.history.sequences === 'foreign' && discardsEagerly(link))
+    discard(link, ['SEQUENCES'], false);
+}
+
+/**
+ * Goes in the client's segment, so that if it fails the client's statement does not run. `joinable` says that the
+ * statement need not be the first of its transaction, as a Query and some utility statements must.
+ */
+export function discard(link: Link, discards: readonly Discard[], joinable: boolean): void {
+  const { server } = link;
+  const apart = !joinable && betweenTransactions(link);
+  let begun = false;
+  if (apart) {
+    injectStatement(server, 'BEGIN', {
+      onSettled: (outcome) => {
+        begun = outcome === 'done';
+      },
+    });
+  }
+  for (const what of discards)
+    injectStatement(
+      server,
+      `DISCARD ${what}`,
+      what === 'PLANS' ? forgetPlans(link) : forgetSequences(server),
+    );
+  if (!apart) return;
+  injectStatement(server, 'COMMIT', {
+    onSettled: (outcome) => {
+      if (outcome === 'done' || server.failure !== undefined || !begun) return;
+      const reason = 'could not discard what another client left';
+      server.close(reason, ErrorResponse.of('FATAL', SqlState.InternalError, reason));
+    },
+  });
+  server.injectedSegment = -1;
+}
+
+/** The client may draw from a sequence, or with `sets`, set one. That outdates what its other servers have cached. */
+export function noteDraw({ server: { history }, session }: Link, sets: boolean): void {
+  if (sets || session.history.drawsSince === Number.POSITIVE_INFINITY)
+    session.history.drawsSince = ServerHistory.nextDraw();
+  if (history.sequences !== 'none' && !sets) return;
+  if (history.sequences === 'none') history.sequences = 'own';
+  history.drawnAt = ServerHistory.nextDraw();
+}
+
+/** The server will read each of its statements again, under whatever settings it then has. */
+export function onPlansDiscarded({ history, statements }: Server): void {
+  history.plans = 'none';
+  for (const [key, { displaced }] of [...statements.shared]) if (displaced) statements.abandon(key);
+}
+
+/** Whether the error comes from currval or lastval, which may have been called out of sight. */
+export function showsSequenceRead(error: ErrorResponse): boolean {
+  return (
+    error.code === SqlState.ObjectNotInPrerequisiteState && /^(currval|lastval)/.test(error.field('R') ?? '')
+  );
+}
+
+function discardsEagerly({ pool }: Link): boolean {
+  return !pool.catalog.sparesSequences;
+}
+
+function sequencesInTheWay(link: Link, shape: Shape, { effects, traces, dependencies }: Analysis): boolean {
+  const { server, session, pool } = link;
+  const { sequences, drawnAt } = server.history;
+  const draws = (effects & Effect.SequenceWrite) !== 0;
+  const outdated = draws && drawnAt < session.history.drawsSince && pool.catalog.hasCachedSequences;
+  if (sequences !== 'foreign') return sequences === 'own' && outdated;
+  if (effects & Effect.SequenceRead || outdated || traces?.setsSequence) return true;
+  // Inside a transaction block it could take the snapshot too early, so it goes before the block begins.
+  const begins = shape.controlsTransaction && (server.pending.awaitsReady || betweenTransactions(link));
+  // Whatever it names may have been given code that reads, of which the picture has yet to learn.
+  if (dependencies?.userCode && !draws) return true;
+  return (draws || begins || dependencies !== undefined) && discardsEagerly(link);
+}
+
+function plansInTheWay({ server: { history }, session, plansInDoubt }: Link, analysis: Analysis): boolean {
+  const { traces, effects } = analysis;
+  if (traces === undefined || history.plans === 'none') return false;
+  const inherited = history.plans === 'inherited';
+  // A temp table hides others from plans made later. Making the schema has all made again, but that is done only once.
+  if (traces.makesTempSchema && (inherited || (history.has(TEMP_SCHEMA) && !session.traces.has(TEMP_SCHEMA))))
+    return true;
+  if (!inherited || !(traces.cachesPlans || traces.opaque)) return false;
+  const changing = plansInDoubt || traces.changesFolding || (effects & Effect.ParseContext) !== 0;
+  return changing || !history.plansSuit(session.settings);
+}
+
+function forgetSequences({ history, journal }: Server): ReplyHandler {
+  const { sequences, drawnAt } = history;
+  history.sequences = 'none';
+  return journal.record(() => Object.assign(history, { sequences, drawnAt }));
+}
+
+function forgetPlans({ server, session }: Link): ReplyHandler {
+  const { history, statements, journal } = server;
+  onPlansDiscarded(server);
+  // The client's own statements would change their meaning too, so from now on it uses copies.
+  for (const [name, native] of statements.clientNamed) {
+    const statement = session.statements.get(name);
+    if (native === 'original' && statement?.repeatable && statement.rowType !== undefined)
+      statements.clientNamed.set(name, 'copy');
+  }
+  return journal.record(() => {
+    history.plans = 'inherited';
+  });
+}
+
+function betweenTransactions({ server, segmentBound }: Link): boolean {
+  return server.status === Status.Idle && !server.pending.awaitsReady && !segmentBound;
+}

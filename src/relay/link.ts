@@ -1,0 +1,168 @@
+import type { Connection } from '../io/connection.js';
+import type { Pool } from '../pool/pool.js';
+import { startupNotIn } from '../server/history.js';
+import type { PendingRequest, ReplyHandler } from '../server/reply-queue.js';
+import type { Server } from '../server/server.js';
+import type { UnnamedStatement } from '../server/unnamed-statement.js';
+import type { Need } from '../session/history.js';
+import type { Session } from '../session/session.js';
+import type { Settings } from '../session/settings.js';
+import type { Statement } from '../session/statement.js';
+import { Effect, type Effects } from '../sql/analysis.js';
+import type { ErrorResponse } from '../wire/error-response.js';
+import type { Frame } from '../wire/frame.js';
+import type { HeldInput } from '../wire/framer.js';
+import { Status } from '../wire/protocol.js';
+import type { BackendRelay } from './backend-relay.js';
+import type { RichReporter } from './facts/rich-reporter.js';
+import { Prologue } from './history/prologue.js';
+import { SegmentWork } from './segment-work.js';
+import type { Subscription } from './subscription.js';
+
+/** The client, as its relay sees it. */
+export interface LinkedClient extends Connection {
+  readonly id: number;
+  /** The name that it logged in by. */
+  readonly user: string;
+  /** The process id of its greeting. */
+  readonly pid: number;
+  readonly pool: Pool;
+  readonly session: Session;
+  readonly input: HeldInput;
+  readonly server: Server | undefined;
+  /** Present if it asked for rich messages. */
+  readonly reporter: RichReporter | undefined;
+  /** Writes a ReadyForQuery. `server` is the one that the client has. */
+  sendReady(status: number, server?: Server): void;
+  /** It has given up its server for one that meets this need. `status` is that of its transaction. */
+  requeue(need: Need, status: number): void;
+  close(reason: string, error?: ErrorResponse): void;
+}
+
+/** Where the conversation between a client and its current server stands. The parts of a relay share it. */
+export class Link {
+  readonly session: Session;
+  /** It outlasts a server only while its transaction moves to another. */
+  readonly prologue = new Prologue();
+  /** Meaningful only while `active`. */
+  server!: Server;
+  active = false;
+  /** The client's last request that replaced its unnamed statement. It outlasts a server. */
+  unnamed: UnnamedStatement | undefined = undefined;
+
+  /** Made when it first listens. */
+  subscription: Subscription | undefined = undefined;
+  /** Made when it first has to do with backends as such. */
+  backends: BackendRelay | undefined = undefined;
+
+  /** Whether extended-protocol requests have been sent that no Sync has followed. */
+  segmentOpen = false;
+  /** Whether one of them made a portal. */
+  segmentBound = false;
+  readonly work = new SegmentWork();
+  /** Whether the client's next message must wait until the server has answered all before it. */
+  draining = false;
+  /** Whether `draining` is to be set when the open segment ends. */
+  drainAfterSegment = false;
+  /** The size of the statements that were sent to be parsed since the server last owed nothing. */
+  parsedBytes = 0;
+  /** Whether the rest of the message that the client is sending goes to the server. */
+  forwardingRest = false;
+
+  /** What the statements since the last idle moment can do. */
+  effects: Effects = 0;
+  /** Whether one of them may show data. */
+  mayHaveRead = false;
+  /** Whether one of them is a RESET or its like. */
+  resetSent = false;
+  /** The last segment that controls transactions, and so may commit. */
+  controlSegment = -1;
+  /** The last segment that may show data after it has committed. */
+  lateReadSegment = -1;
+  /** The last segment that may change how text is parsed. */
+  contextSegment = -1;
+  /** Whether a statement since the last idle moment was seen to, perhaps in ways that are not reported. */
+  contextTainted = false;
+  /** Whether one of them has `Traces.changesFolding`. */
+  foldingChanged = false;
+  /** The catalog's epoch at the last idle moment. */
+  catalogEpoch = 0;
+
+  constructor(readonly client: LinkedClient) {
+    this.session = client.session;
+  }
+
+  /** It changes only while the client has no server. */
+  get pool(): Pool {
+    return this.client.pool;
+  }
+
+  /** The client's start-up values that its server was not opened with. They must be put back after a RESET. */
+  get displacedStartup(): Settings {
+    return startupNotIn(this.server.login, this.session.startup);
+  }
+
+  /** Whether a change to the parse context may be on its way. */
+  get contextInDoubt(): boolean {
+    return this.contextSegment >= this.server.pending.oldestSegment;
+  }
+
+  /** Whether a plan that was made now might differ from one made under the session's recorded settings. */
+  get plansInDoubt(): boolean {
+    return (this.effects & Effect.ParseContext) !== 0 || this.foldingChanged;
+  }
+
+  /** Whether the server has nothing to do, and no transaction. */
+  get idle(): boolean {
+    return this.server.status === Status.Idle && this.server.pending.empty && !this.segmentOpen;
+  }
+
+  /** Whether the segment that has just ended may have committed a write, for all that its text tells. */
+  get mayHaveCommitted(): boolean {
+    const { server } = this;
+    const ended = server.status === Status.Idle || this.controlSegment >= server.pending.oldestSegment - 1;
+    return (
+      ended &&
+      ((this.effects & (Effect.Write | Effect.Ddl)) !== 0 || this.catalogEpoch !== this.pool.catalog.epoch)
+    );
+  }
+
+  /** Whether the segment that has just ended may have shown data that is newer than its commit. */
+  get mayHaveReadSince(): boolean {
+    return this.lateReadSegment >= this.server.pending.oldestSegment - 1;
+  }
+
+  /** Sends the client's message as it is. */
+  forward(frame: Frame, handler?: ReplyHandler): PendingRequest {
+    this.server.out.forward(frame.bytes, frame.start, frame.end);
+    this.forwardingRest = true;
+    return this.server.pending.push(frame.type, 'client', handler);
+  }
+
+  countParse({ text = '', parameterTypes }: Statement): void {
+    this.parsedBytes += text.length + parameterTypes.length;
+  }
+
+  endSegment(): void {
+    // What follows a transaction on a replica may need the primary.
+    this.draining ||=
+      this.drainAfterSegment ||
+      this.subscription?.lent === true ||
+      this.server.home.spec.standby ||
+      (this.session.rich && this.factsNeedSettling());
+    this.segmentOpen = this.segmentBound = this.drainAfterSegment = false;
+    this.work.reset();
+  }
+
+  /** Forgets the statements since the last idle moment, whose transactions are over. */
+  endTransactions(): void {
+    if (this.effects & Effect.Ddl) this.pool.catalog.endDdl();
+    this.effects = 0;
+    this.contextTainted = this.foldingChanged = this.resetSent = this.mayHaveRead = false;
+  }
+
+  /** Whether a rich client's next ReadyForQuery takes more than the server's own. */
+  private factsNeedSettling(): boolean {
+    return (this.effects & Effect.Settings) !== 0 || this.client.reporter?.mustAsk(this.server) === true;
+  }
+}

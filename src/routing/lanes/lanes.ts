@@ -1,0 +1,294 @@
+/**
+ * Gathers the plain reads for one pool's servers into batches, and sees each batch through.
+ *
+ * Nothing waits for a batch to fill. It is what arrived in one turn of the loop, and what joins it while it stands in
+ * the queue for a server. A read that is left alone, or does not fit a lane, runs by itself: on the primary, on its
+ * client's own relay.
+ */
+
+import { isDemoted } from '../../pool/login/earlier-clients.js';
+import type { Pool } from '../../pool/pool.js';
+import { applySettings, cleanUp, isSetUp } from '../../server/maintenance.js';
+import type { Server } from '../../server/server.js';
+import { libraryTraces } from '../../session/history.js';
+import type { Settings } from '../../session/settings.js';
+import type { Shape } from '../../sql/analysis.js';
+import type { ErrorResponse } from '../../wire/error-response.js';
+import type { Read } from '../read.js';
+import type { Likeness } from '../replicas/likeness.js';
+import { Batch, type Dispatcher } from './batch.js';
+import { Lane, type LaneListener } from './lane.js';
+import { LoneRead } from './lone-read.js';
+import { RoundTrip } from './round-trip.js';
+import { Spreading } from './spreading.js';
+import { StatementCost } from './statement-cost.js';
+
+/** The time that a batch may be expected to take while work is being spread, and otherwise. */
+const SPREADING_BUDGET_MS = 0.5;
+const FULL_BUDGET_MS = 10;
+const MAX_READ_BYTES = 8 * 1024;
+
+/**
+ * A lane has stalled when it has taken this long, and several times as long as lanes have lately. With no server to
+ * spare, running its reads again would only add to the load, so it is given longer.
+ */
+const STALL_MS = 25;
+const STALL_MS_WITHOUT_SPARE = 250;
+const STALL_FACTOR = 4;
+const WATCH_INTERVAL_MS = 10;
+
+/** A batch that has stood in the queue this long takes no more reads, or they would time out early with it. */
+const MAX_OPEN_MS = 100;
+
+/** Whether the reads behind it could get a value from its plans, or find a name that it has defined. */
+function leavesTraceForNeighbours({ traces }: Read): boolean {
+  return traces !== undefined && (traces.cachesValues || traces.definedNames.length > 0);
+}
+
+export class Lanes implements Dispatcher, LaneListener {
+  private readonly records = new WeakMap<Shape, StatementCost>();
+  private readonly roundTrip: RoundTrip;
+  private readonly spreading = new Spreading();
+  /** The batches that take more reads. */
+  private readonly open = new Map<Settings, Batch>();
+  /** Those of this turn, which have yet to ask for a server. */
+  private readonly formed: Batch[] = [];
+  private readonly running = new Map<Lane, Batch>();
+  private turnStartMs = 0;
+  private usualMs = 0;
+  private watching = false;
+
+  /** A pool on a replica has a `likeness`. */
+  constructor(
+    private readonly pool: Pool,
+    private readonly likeness?: Likeness,
+  ) {
+    this.roundTrip = new RoundTrip(pool.runtime);
+  }
+
+  /** Whether a read that came now would have nothing to share a server with, or to wait behind. */
+  get quiet(): boolean {
+    return this.formed.length === 0 && this.pool.quiet;
+  }
+
+  /** How many batches have yet to ask for a server. */
+  get forming(): number {
+    return this.formed.length;
+  }
+
+  add(read: Read): void {
+    const { formed } = this;
+    const { login, startup, settings, traces, generation, wholePacket } = read.session;
+    if (formed.length === 0 && this.open.size === 0) this.turnStartMs = this.pool.runtime.now();
+    let record = this.records.get(read.shape);
+    if (record === undefined) {
+      record = new StatementCost();
+      this.records.set(read.shape, record);
+    }
+
+    const alone =
+      read.transaction ||
+      leavesTraceForNeighbours(read) ||
+      this.pool.versionChecks.cannotConfirm(read.dependencies);
+    const allowed = this.pool.spec.sharedPipelines && !alone;
+    const fits = allowed && read.size <= MAX_READ_BYTES && record.fits(this.turnStartMs, this.roundTrip.ms);
+    if (allowed && !fits)
+      this.pool.statementStats.of(read.shape).notBatched('not seen to be quick and small');
+    const spread = this.spreading.on && this.pool.spare > formed.length;
+    const costMs = spread ? record.mostMs : record.leastMs;
+    const budgetMs = spread ? SPREADING_BUDGET_MS : FULL_BUDGET_MS;
+    let batch = fits ? this.open.get(settings) : undefined;
+    if (!batch?.matches(read) || !batch.hasRoomFor(costMs, record.meanBytes, budgetMs)) {
+      batch = new Batch(
+        this,
+        { login, startup, settings, traces, generation, wholePacket },
+        fits ? this.pool.runtime.now() : undefined,
+      );
+      if (fits) this.open.set(settings, batch);
+      formed.push(batch);
+      this.pool.runtime.defer(this.onTurnEnd);
+    }
+    read.record = record;
+    batch.add(read, costMs, record.meanBytes);
+  }
+
+  close(batch: Batch): void {
+    const { settings } = batch.session;
+    if (this.open.get(settings) === batch) this.open.delete(settings);
+  }
+
+  abandon(batch: Batch): void {
+    this.close(batch);
+    this.pool.withdraw(batch);
+  }
+
+  refuse(batch: Batch, error: ErrorResponse): void {
+    if (this.pool.spec.standby) batch.decline();
+    else for (const read of batch.reads) read.finish()?.onRefused(error);
+  }
+
+  /** Declines the reads of this turn. */
+  dismiss(): void {
+    for (const batch of this.formed.splice(0)) {
+      this.close(batch);
+      batch.decline();
+    }
+  }
+
+  dispatch(batch: Batch, server: Server): void {
+    const { pool, roundTrip } = this;
+    const reads = batch.reads.filter((read) => this.stillFits(read, server));
+    const [first] = reads;
+    if (first === undefined) {
+      pool.release(server);
+    } else if (server.failure !== undefined) {
+      batch.decline();
+    } else if (roundTrip.isDue(this.turnStartMs)) {
+      roundTrip.measure(server, () => this.dispatch(batch, server));
+    } else if (reads.length === 1 && !pool.spec.standby) {
+      this.handOver(first, batch, server);
+    } else {
+      server.disown(batch.session.settings);
+      server.lastClientId = 0;
+      if (!isSetUp(server, batch.session)) this.prepare(batch, server);
+      else this.run(reads, batch, server);
+    }
+  }
+
+  onLaneEnd(lane: Lane, outcome: 'clean' | 'in doubt' | 'lost'): void {
+    const batch = this.running.get(lane);
+    this.running.delete(lane);
+    // One that was slow through no read's fault shows what has become usual.
+    if (!lane.blamed && outcome !== 'lost')
+      this.usualMs += (this.pool.runtime.now() - lane.startedAtMs - this.usualMs) / 16;
+    if (lane.flawless && batch !== undefined) this.learn(lane, batch);
+    if (outcome !== 'lost') this.giveBack(lane.server, outcome === 'in doubt');
+  }
+
+  private readonly onTurnEnd = (): void => {
+    const { formed, pool } = this;
+    for (let batch = formed.shift(); batch !== undefined; batch = formed.shift()) {
+      const server = batch.clients > 0 ? pool.acquire(batch) : undefined;
+      if (server !== undefined) batch.onGranted(server);
+      else this.watch();
+    }
+  };
+
+  private run(reads: readonly Read[], batch: Batch, server: Server): void {
+    const first = reads[0] as Read;
+    if (this.likeness?.isDue(server)) {
+      // A transaction cannot be run again, so it waits for the answer.
+      this.likeness.check(server, first.transaction ? () => this.dispatch(batch, server) : undefined);
+      if (first.transaction) return;
+    }
+    if (reads.length > 1) this.start(reads, batch, server);
+    else if (first.transaction) this.handOver(first, batch, server);
+    else this.runAlone(first, batch, server);
+  }
+
+  /** Declines a read that has ceased to be one that this server can run for its client. */
+  private stillFits(read: Read, server: Server): boolean {
+    const { statement } = read;
+    const altered = statement !== undefined && server.statements.shared.get(statement.key)?.altered === true;
+    const alien = this.likeness?.allows(read, server) === false;
+    if (altered || alien || isDemoted(read.session, server) || read.epoch !== this.pool.catalog.epoch)
+      read.decline();
+    return read.client !== undefined;
+  }
+
+  private handOver(read: Read, batch: Batch, server: Server): void {
+    if (server.settings === batch.session.settings) this.time(read, batch, server);
+    read.finish()?.onGranted(server);
+  }
+
+  /** Adds what reads that have no relay leave to the histories of their server and their sessions. */
+  private noteTraces(
+    reads: readonly Read[],
+    { id, need, session: { settings } }: Batch,
+    { history }: Server,
+  ): void {
+    history.keepClear(need, id);
+    for (const { traces, session } of reads) {
+      if (traces === undefined) continue;
+      history.notePlans(traces, settings);
+      // A function's SET clause defines a name, and calling it is all that a plain read can do to that end.
+      for (const trace of [...libraryTraces(traces), ...traces.definedNames]) {
+        history.add(trace);
+        session.history.add(trace);
+      }
+    }
+  }
+
+  private runAlone(read: Read, batch: Batch, server: Server): void {
+    this.noteTraces([read], batch, server);
+    this.time(read, batch, server);
+    new LoneRead(this.pool, server, read, (inDoubt) => this.giveBack(server, inDoubt));
+  }
+
+  private time({ record }: Read, { openedAtMs }: Batch, server: Server): void {
+    const { runtime } = this.pool;
+    const [startMs, startBytes] = [runtime.now(), server.bytesReceived];
+    server.onReleased = (): void => {
+      const nowMs = runtime.now();
+      record?.onRanAlone(nowMs - startMs, this.roundTrip.ms, server.bytesReceived - startBytes);
+      if (openedAtMs !== undefined) this.spreading.observe(1, openedAtMs, nowMs);
+    };
+  }
+
+  private giveBack(server: Server, inDoubt: boolean): void {
+    if (inDoubt) cleanUp(server, () => this.pool.release(server));
+    else this.pool.release(server);
+  }
+
+  private prepare(batch: Batch, server: Server): void {
+    applySettings(server, batch.session, ({ error }) => {
+      if (error === undefined) return this.dispatch(batch, server);
+      // Each client finds out for itself what was wrong.
+      this.pool.release(server);
+      batch.decline();
+    });
+  }
+
+  private start(reads: readonly Read[], batch: Batch, server: Server): void {
+    this.noteTraces(reads, batch, server);
+    this.pool.meter.batch(reads.length);
+    this.running.set(new Lane(this.pool, server, reads, this), batch);
+    this.watch();
+  }
+
+  /** Shares a lane's time among its reads, in the proportion that was expected. */
+  private learn({ entries, startedAtMs }: Lane, { reads, openedAtMs = 0 }: Batch): void {
+    const nowMs = this.pool.runtime.now();
+    const elapsedMs = nowMs - startedAtMs;
+    this.spreading.observe(reads.length, openedAtMs, nowMs);
+    // No statement is free, and a cost of nothing would never grow.
+    const weights = entries.map(({ read }) => (read?.record === undefined ? 0 : read.record.mostMs + 0.001));
+    const scale = Math.max(0, elapsedMs - this.roundTrip.ms) / weights.reduce((sum, weight) => sum + weight);
+    let replyStart = 0;
+    entries.forEach(({ read, replyEnd }, at) => {
+      read?.record?.onRan((weights[at] as number) * scale, this.running.size + 1, replyEnd - replyStart);
+      replyStart = replyEnd;
+    });
+  }
+
+  private watch(): void {
+    if (this.watching) return;
+    this.watching = true;
+    this.pool.runtime.schedule(WATCH_INTERVAL_MS, this.onWatch);
+  }
+
+  private readonly onWatch = (): void => {
+    const nowMs = this.pool.runtime.now();
+    const limitMs = Math.max(
+      2 * this.roundTrip.ms + (this.pool.spare > 0 ? STALL_MS : STALL_MS_WITHOUT_SPARE),
+      STALL_FACTOR * this.usualMs,
+    );
+    this.watching = false;
+    this.turnStartMs = nowMs;
+    for (const lane of this.running.keys()) if (nowMs - lane.startedAtMs > limitMs) lane.abandon('stall');
+    for (const batch of this.open.values()) {
+      if (batch.waitNode.queued && nowMs - batch.waitNode.sinceMs > MAX_OPEN_MS) this.close(batch);
+    }
+    if (this.running.size > 0 || this.open.size > 0) this.watch();
+  };
+}

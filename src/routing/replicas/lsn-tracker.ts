@@ -1,0 +1,85 @@
+/**
+ * Keeps the marks of one pool's clients.
+ *
+ * A mark moves before the client can learn of the commit, so whatever it does next, on any connection, sees it moved.
+ */
+
+import type { ReadConsistency } from '../../config/config.js';
+import type { Pool } from '../../pool/pool.js';
+import type { StatementsSent } from '../../pool/router.js';
+import type { ModuleFacts } from '../../session/module-facts.js';
+import type { RequiredLsn } from '../../session/required-lsn.js';
+import type { Session } from '../../session/session.js';
+import { CONSISTENCY_SETTING, consistencyInForce } from '../../sql/command.js';
+import type { Lsn } from '../../wire/lsn.js';
+import type { Monitor } from './monitor.js';
+import type { Topology } from './topology.js';
+
+export class LsnTracker {
+  constructor(
+    private readonly pool: Pool,
+    private readonly topology: Topology,
+  ) {}
+
+  consistencyOf({ settings, login }: Session): ReadConsistency {
+    const value = settings.get(CONSISTENCY_SETTING) || login.get(CONSISTENCY_SETTING);
+    return consistencyInForce(value, this.pool.spec.replicaPolicy.readConsistency);
+  }
+
+  /** Moves `mark` to what a read must see. */
+  require({ marks }: Session, consistency: ReadConsistency, mark: RequiredLsn): void {
+    const { clock, poolMark } = this.topology;
+    this.allowForOthers(this.pool.catalog.commits);
+    clock.absorb(mark, marks.awaited);
+    if (consistency !== 'eventual') clock.absorb(mark, marks.written);
+    if (consistency === 'pool') clock.absorb(mark, poolMark);
+    if (consistency === 'cluster') mark.moment = clock.now;
+  }
+
+  onPrimaryReady(session: Session, facts: ModuleFacts | undefined, statements: StatementsSent): void {
+    const { lone, clock } = this.topology;
+    if (!lone && statements.mayHaveRead) this.onRead(session, undefined);
+    if (facts === undefined ? !statements.mayHaveCommitted : !facts.committed) return;
+    const lsn = lone ? undefined : facts?.commit.lsn;
+    this.onCommit(session, lsn);
+    if (lsn === undefined || statements.mayHaveReadSince || this.consistencyOf(session) === 'eventual')
+      return;
+    // A commit comes after all that its transaction can have seen, and its position needs no asking.
+    session.marks.seen.moment = 0;
+    session.marks.seenOn = undefined;
+    clock.raise(session.marks.seen, lsn);
+  }
+
+  /** Without a position, it was made at some time before now. */
+  onCommit({ marks }: Session, lsn?: Lsn): void {
+    const { catalog } = this.pool;
+    const { clock, poolMark, commitsCounted } = this.topology;
+    const earlier = catalog.countCommit();
+    this.allowForOthers(earlier);
+    commitsCounted.set(catalog, (earlier + 1) | 0);
+    for (const mark of [marks.written, poolMark]) {
+      if (lsn === undefined) mark.moment = clock.now;
+      else clock.raise(mark, lsn);
+    }
+  }
+
+  /** What any host has shown was committed on the primary before now. */
+  onRead(session: Session, replica: Monitor | undefined): void {
+    // Or a client that accepts stale reads could be kept on the primary for as long as the replicas lag at all.
+    if (replica === undefined && this.consistencyOf(session) === 'eventual') return;
+    session.marks.seen.moment = this.topology.clock.now;
+    session.marks.seenOn = replica?.run;
+  }
+
+  /**
+   * Other workers commit too, and another line of [databases] may name this database with other replicas, or with none.
+   * All that is known of their commits is that they were before now.
+   */
+  private allowForOthers(commits: number): void {
+    const { catalog } = this.pool;
+    const { clock, poolMark, commitsCounted } = this.topology;
+    if (commitsCounted.get(catalog) === commits) return;
+    commitsCounted.set(catalog, commits);
+    poolMark.moment = clock.now;
+  }
+}

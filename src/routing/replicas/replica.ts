@@ -1,0 +1,149 @@
+import { Pool } from '../../pool/pool.js';
+import type { Gate, HostState, Router } from '../../pool/router.js';
+import type { Server } from '../../server/server.js';
+import { ErrorResponse, SqlState } from '../../wire/error-response.js';
+import type { Lsn } from '../../wire/lsn.js';
+import { Lanes } from '../lanes/lanes.js';
+import type { Read } from '../read.js';
+import { HostDefaults } from './host-defaults.js';
+import { Likeness } from './likeness.js';
+import type { Monitor } from './monitor.js';
+import { askStanding } from './recovery-status.js';
+import type { Topology } from './topology.js';
+
+/** After a server could not be opened, reads keep away for this long. */
+const SHUN_MS = 1_000;
+
+let choices = 0;
+
+/** The servers that one pool has on one host, for as long as that is a replica. */
+export class Replica implements Gate {
+  /** Rises with each read that any replica is given. */
+  chosenAt = 0;
+  readonly pool: Pool;
+  readonly defaults: HostDefaults;
+  readonly likeness: Likeness;
+  private readonly lanes: Lanes;
+  private shunnedUntilMs = 0;
+  /** The last login generation of the replica's that the primary was asked about. */
+  private disputed: string | undefined;
+
+  constructor(
+    private readonly primary: Pool,
+    router: Router,
+    private readonly topology: Topology,
+    readonly monitor: Monitor,
+    primaryDefaults: () => HostDefaults,
+  ) {
+    const { runtime, spec, catalog, sharedLimits } = primary;
+    const destination = { ...spec.destination, address: monitor.address };
+    this.pool = new Pool(
+      runtime,
+      { ...spec, destination, standby: true },
+      catalog,
+      sharedLimits,
+      () => router,
+    );
+    this.pool.gate = this;
+    this.defaults = new HostDefaults(primary, monitor, () => topology.waitlist.review());
+    this.likeness = new Likeness(this.pool, this.defaults, primaryDefaults);
+    this.lanes = new Lanes(this.pool, this.likeness);
+  }
+
+  /** How many servers are in use or wanted. */
+  get load(): number {
+    return this.pool.busy + this.lanes.forming;
+  }
+
+  /** How far it has replayed, or undefined if it may not be given reads. */
+  position(nowMs: number): Lsn | undefined {
+    const { monitor } = this;
+    const { status, lag } = monitor;
+    const { maxLagMs } = this.primary.spec.replicaPolicy;
+    if (!this.topology.follows(status) || monitor.isSilent(nowMs) || nowMs < this.shunnedUntilMs)
+      return undefined;
+    return maxLagMs > 0 && (lag.ms ?? Number.POSITIVE_INFINITY) > maxLagMs ? undefined : status.position;
+  }
+
+  /** Whether it can be expected to have a position within the time that a read may wait. */
+  isPromising(nowMs: number): boolean {
+    const { monitor } = this;
+    const { status, lag } = monitor;
+    const { waitTimeoutMs } = this.primary.spec.replicaPolicy;
+    if (this.topology.starting) return true;
+    if (!this.topology.follows(status) || nowMs < this.shunnedUntilMs) return false;
+    if (monitor.isSilent(nowMs) && nowMs - monitor.askedAtMs > waitTimeoutMs) return false;
+    return (lag.ms ?? 0) <= waitTimeoutMs && status.position >= lag.missed;
+  }
+
+  add(read: Read): void {
+    this.pool.servers.credentials = this.primary.servers.credentials;
+    this.chosenAt = ++choices;
+    this.lanes.add(read);
+  }
+
+  /** A read can be waiting for a lock that only replay would release, so a replica that has stopped keeps none. */
+  tick(nowMs: number): void {
+    const { servers, spec } = this.pool;
+    const { maxLagMs } = spec.replicaPolicy;
+    this.pool.tick(nowMs);
+    this.defaults.survey.tick(nowMs);
+    if (maxLagMs === 0 || (this.monitor.lag.ms ?? 0) <= maxLagMs) return;
+    for (const server of [...servers.open].filter(({ reader }) => reader !== undefined)) {
+      servers.cancel(server, () => {});
+      server.close('the replica is too far behind');
+    }
+  }
+
+  /** Sends the reads that it has back to the primary. */
+  drop(reason: string): void {
+    this.lanes.dismiss();
+    this.pool.refuse(ErrorResponse.of('FATAL', SqlState.ConnectionFailure, reason));
+    this.pool.servers.dropAll(reason);
+  }
+
+  /** A server that is behind what its monitor said is of a later run of the host, which the monitor has yet to notice. */
+  vet(server: Server, accept: () => void): void {
+    const { monitor, topology } = this;
+    if (!this.agreesWithPrimary(server)) {
+      server.close('its role or defaults are not those on the primary');
+      return;
+    }
+    const expected = monitor.status?.position;
+    askStanding(server, monitor.status, (standing) => {
+      if (standing instanceof ErrorResponse) return server.close(standing.message);
+      if (topology.follows(standing) && expected !== undefined && standing.position >= expected)
+        return accept();
+      server.close('the replica is not where it was');
+      monitor.disconnect('it is not where it was');
+    });
+  }
+
+  isPassing(): boolean {
+    this.shunnedUntilMs = this.pool.runtime.now() + SHUN_MS;
+    return false;
+  }
+
+  state(): HostState {
+    const { monitor } = this;
+    const role = this.topology.roleOf(monitor);
+    return {
+      ...monitor.address,
+      role,
+      timeline: monitor.status?.timeline,
+      serving: this.position(this.pool.runtime.now()) !== undefined,
+      lagMs: role === 'replica' ? monitor.lag.ms : undefined,
+      heard: monitor.heard,
+    };
+  }
+
+  /** The replica may be behind, or else it is the primary's pool that has yet to hear of a change. */
+  private agreesWithPrimary({ generation }: Server): boolean {
+    const { logins, connector } = this.primary;
+    if (!logins.isOutdated(generation)) return true;
+    if (this.disputed === generation.key) return false;
+    logins.doubt();
+    if (connector.renew()) this.disputed = generation.key;
+    return false;
+  }
+}

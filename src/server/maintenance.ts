@@ -1,0 +1,192 @@
+/** What a server does between clients. Each errand calls `done` when the server is fit for use, or closes it. */
+
+import type { Catalog } from '../pool/catalog.js';
+import { onPlansDiscarded } from '../relay/history/discards.js';
+import { applyStatements, defineStatement, mayNeedRole } from '../session/apply.js';
+import { libraryOf } from '../session/history.js';
+import { ORIGIN_SQL, readOrigin } from '../session/probe.js';
+import type { Session } from '../session/session.js';
+import { Settings } from '../session/settings.js';
+import { DEFAULT_ISOLATION, hinders, timeoutsOf } from '../session/timeouts.js';
+import type { RunQuery } from '../sql/catalog-queries.js';
+import type { Row } from '../wire/backend.js';
+import { type ErrorResponse, Refusal, SqlState } from '../wire/error-response.js';
+import { Status, toBytes } from '../wire/protocol.js';
+import { startupNotIn } from './history.js';
+import { type OnAnswer, query, sync } from './internal-query.js';
+import { askByQuery, askOfNewServer, MAX_TRIES } from './own-transaction.js';
+import type { Server } from './server.js';
+
+/** What a server is set up for. */
+export type Setup = Pick<Session, 'settings' | 'traces'>;
+
+export const NO_SETUP: Setup = { settings: Settings.NONE, traces: Settings.NONE };
+
+/** Those that a server has refused until the role was set first. */
+const needingRole = new WeakSet<Settings>();
+
+export function isSetUp(server: Server, setup: Setup): boolean {
+  const { settings, history } = server;
+  if (settings !== setup.settings || history.plans === 'foreign') return false;
+  return history.covers(setup.traces) && !discardsSequencesNow(server, server.hindered);
+}
+
+/** Ahead of the client's statement, that would run under the client's timeouts. */
+function discardsSequencesNow({ history, home }: Server, hindered: boolean): boolean {
+  return hindered && history.sequences === 'foreign' && !home.catalog.sparesSequences;
+}
+
+/**
+ * Gives a server exactly these settings, defines the session's custom names, and discards plans that a stranger made
+ * otherwise. Or it reports an error, and leaves the server with unknown settings.
+ */
+export function applySettings(server: Server, setup: Setup, onAnswer: OnAnswer): void {
+  const { settings, traces } = setup;
+  const { history, statements, baseline } = server;
+  const asRole = needingRole.has(settings);
+  const discardsPlans = history.plans === 'foreign';
+  const hindered = server.hindered || hinders(settings);
+  const discardsSequences = discardsSequencesNow(server, hindered);
+  const lacking = history.lacking(traces);
+  // A library that has been loaded has had its say on which of its names exist.
+  const sql = lacking
+    .filter((name) => !settings.has(name) && !history.has(libraryOf(name)))
+    .map(defineStatement);
+  if (server.settings !== settings) {
+    const all = baseline === Settings.NONE ? settings : Settings.of([...baseline, ...settings]);
+    const needed = baseline === Settings.NONE ? startupNotIn(server.login, all) : all;
+    // Before all else, so that no leftover role or timeout bears on the rest.
+    sql.unshift(...applyStatements(needed, asRole, hindered ? timeoutsOf(server.reported) : []));
+    server.hiddenSettings = false;
+  }
+  if (statements.needsDeallocating) {
+    statements.clear();
+    sql.unshift('DEALLOCATE ALL');
+  }
+  if (discardsPlans) sql.unshift('DISCARD PLANS');
+  if (discardsSequences) sql.unshift('DISCARD SEQUENCES');
+  for (const name of lacking) history.add(name);
+  history.addNamesIn(settings);
+  server.settings = undefined;
+  const onReplayed: OnAnswer = (answer) => {
+    server.newlyReported.clear();
+    if (answer.error?.code === SqlState.InsufficientPrivilege && !asRole && mayNeedRole(settings)) {
+      needingRole.add(settings);
+      applySettings(server, setup, (second) => {
+        if (second.error !== undefined) needingRole.delete(settings);
+        onAnswer(second);
+      });
+      return;
+    }
+    if (answer.error === undefined) server.setSettings(settings);
+    if (answer.error === undefined && discardsPlans) onPlansDiscarded(server);
+    if (answer.error === undefined && discardsSequences) history.sequences = 'none';
+    // There is no telling which of them it has defined.
+    if (answer.error !== undefined && lacking.length > 0) server.stale = true;
+    onAnswer(answer);
+  };
+  askByQuery(server, sql.join('; '), onReplayed, hindered);
+}
+
+/** Ends a transaction that has done nothing. `block` says whether it has had a BEGIN. */
+export function rollBack(server: Server, block: boolean, done: () => void): void {
+  sync(server, 'pooler', { onSettled: () => block || done() });
+  if (!block) return;
+  query(server, 'ROLLBACK', ({ error }) =>
+    error === undefined ? done() : server.close(`could not roll back: ${error.message}`),
+  );
+}
+
+export function learnOrigin(server: Server, done: () => void): void {
+  askOfNewServer(server, ORIGIN_SQL, ({ rows, error, overridden }) => {
+    if (error !== undefined)
+      return server.close(`could not read its role: ${error.message}`, error.asFatal());
+    server.origin = readOrigin(rows, overridden);
+    server.hindered = hinders(server.origin.limits);
+    done();
+  });
+}
+
+/** Removes all that a departed client left. */
+export function cleanUp(server: Server, done: () => void, tries = 1): void {
+  // DISCARD ALL cannot run in a block, so what could be in its way is set aside for the session, which it resets.
+  const unhinder = [
+    ...timeoutsOf(server.reported).map((name) => `SET ${name} TO '0'`),
+    `SET ${DEFAULT_ISOLATION} TO 'read committed'`,
+  ].join('; ');
+  // Some minor releases let DISCARD ALL clear a role that was given at start-up.
+  const statements = [
+    ...(server.status === Status.Idle ? [] : ['ROLLBACK']),
+    unhinder,
+    'DISCARD ALL',
+    'RESET ROLE',
+  ];
+  let failure: ErrorResponse | undefined;
+  for (const sql of statements) {
+    query(server, sql, ({ error }) => {
+      failure ??= error;
+      if (sql !== statements.at(-1) || server.failure !== undefined) return;
+      if (failure?.code === SqlState.QueryCanceled && tries < MAX_TRIES)
+        return cleanUp(server, done, tries + 1);
+      if (failure !== undefined) return server.close(`could not clean up after a client: ${failure.message}`);
+      if (server.facts?.held) return server.close('its client left state that cannot be undone');
+      server.statements.clear();
+      server.setSettings(Settings.NONE);
+      if (server.baseline !== Settings.NONE) server.settings = undefined;
+      server.hiddenSettings = false;
+      server.history.sequences = 'none';
+      onPlansDiscarded(server);
+      done();
+    });
+  }
+}
+
+/** Runs server_reset_query at the end of a session. Whatever that is, nothing is left for the next client. */
+export function resetServer(server: Server, done: () => void): void {
+  const { config, log } = server.home.runtime;
+  if (!/^\s*(discard\s+all)?[\s;]*$/i.test(config.serverResetQuery)) {
+    if (server.status !== Status.Idle) query(server, 'ROLLBACK', () => {});
+    query(server, toBytes(config.serverResetQuery), ({ error }) => {
+      if (error !== undefined) log.warn({ cause: error.message }, 'server_reset_query failed');
+      if (server.failure === undefined) cleanUp(server, done);
+    });
+  } else cleanUp(server, done);
+}
+
+export function checkServer(server: Server, sql: string, done: () => void): void {
+  query(server, toBytes(sql), ({ error }) => {
+    // A server that can say that the last client's timeout has passed is alive.
+    const timedOut = server.hindered && error?.code === SqlState.QueryCanceled;
+    if ((error !== undefined && !timedOut) || server.status !== Status.Idle)
+      server.close(`server_check_query failed: ${error?.message ?? 'it left a transaction open'}`);
+    else done();
+  });
+}
+
+/** Runs the catalog's queries on an idle server, whatever its settings. */
+export function catalogQueries(server: Server): RunQuery {
+  return (sql) => answerOf(server, (onAnswer) => askByQuery(server, sql, onAnswer, true));
+}
+
+export function refreshCatalog(server: Server, catalog: Catalog, done: () => void): void {
+  const run: RunQuery = async (sql) => {
+    // Its last client's session authorization may have fewer privileges than the user.
+    if (server.settings !== Settings.NONE)
+      await answerOf(server, (onAnswer) => applySettings(server, NO_SETUP, onAnswer));
+    return catalogQueries(server)(sql);
+  };
+  void catalog.refresh(run).then((permitted) => {
+    if (!permitted) server.home.versionChecks.onDenied();
+    if (server.status === Status.Idle) done();
+    else cleanUp(server, done);
+  });
+}
+
+function answerOf(server: Server, start: (onAnswer: OnAnswer) => void): Promise<readonly Row[]> {
+  return new Promise((resolve, reject) => {
+    if (server.failure !== undefined) return reject(new Error(server.failure.message));
+    start(({ rows, error }) =>
+      error === undefined ? resolve(rows) : reject(new Refusal(error.code, error.message)),
+    );
+  });
+}

@@ -1,0 +1,233 @@
+import type { Credentials } from '../auth/credentials.js';
+import { type Config, formatAddress } from '../config/config.js';
+import type { Channel, Route, Runtime } from '../io/runtime.js';
+import type { Destination } from '../pool/pool-spec.js';
+import type { Settings } from '../session/settings.js';
+import { type ErrorResponse, SqlState } from '../wire/error-response.js';
+import { RICH_PARAMETER } from '../wire/rich.js';
+import { runConnectQuery } from './baseline.js';
+import { CancelRequest } from './cancel-request.js';
+import { HostRotation } from './host-rotation.js';
+import { type LoginListener, ServerLogin } from './login.js';
+import { learnOrigin } from './maintenance.js';
+import { type LoginResult, Server, type ServerOwner } from './server.js';
+import { closeIfSilent } from './timeouts.js';
+
+/** A backend that was asked to exit counts toward the pool's size until it has, or for this long. */
+const EXIT_GRACE_MS = 2_000;
+/** A server that is no longer wanted gets this long to finish logging in, and so to be closed in good order. */
+const ABANDONED_GRACE_MS = 500;
+/** Further cancel requests for one server are dropped. */
+const MAX_CANCELS_PER_SERVER = 4;
+
+export interface ServerSetListener {
+  /** Has the first look at a server that has logged in. */
+  identify?(server: Server, done: () => void): void;
+  /** Calls `accept` if a server that has logged in will do, and otherwise closes it. */
+  vet(server: Server, accept: () => void): void;
+  /** Has the last look at a server before it is used. */
+  examine?(server: Server, done: () => void): void;
+  onServerReady(server: Server): void;
+  onServerRefused(login: Settings, error: ErrorResponse): void;
+  onServerGone(server: Server): void;
+  /** `size` has fallen. */
+  onRoom(): void;
+}
+
+/** Whether a server with these start-up parameters is a walsender, on which the pooler can ask nothing. */
+export function isReplication(login: Settings): boolean {
+  return login.has('replication');
+}
+
+/** Every connection that a pool has to PostgreSQL, from the attempt to open it until its backend is gone. */
+export class ServerSet implements LoginListener, ServerOwner {
+  readonly open = new Set<Server>();
+  /** Those that are logging in, or have yet to tell their origin. */
+  readonly opening = new Set<ServerLogin | Server>();
+  credentials: Credentials = { kind: 'none' };
+  /** With the time at which each began to close. */
+  private readonly closing = new Map<Server, number>();
+  /** With the time after which each is given up, whatever the settings allow. */
+  private readonly cancels = new Map<CancelRequest, number>();
+  /** Those that were opening when they ceased to be wanted. No one is turned away for their failure. */
+  private readonly abandoned = new WeakSet<ServerLogin | Server>();
+  private readonly rotation = new HostRotation();
+  /** For an attempt that follows others for the same server, why they failed. */
+  private readonly failures = new WeakMap<ServerLogin, readonly ErrorResponse[]>();
+  /** Whether something before the server, such as another pooler, refuses to be asked for rich messages. */
+  private richRefused = false;
+
+  constructor(
+    private readonly runtime: Runtime,
+    public destination: Destination,
+    private readonly listener: ServerSetListener,
+    private readonly own: Partial<Pick<Config, 'sessionFacts' | 'serverConnectTimeoutMs'>> = {},
+  ) {}
+
+  get size(): number {
+    return this.opening.size + this.open.size + this.closing.size;
+  }
+
+  /** With cancel requests, which can outlast their servers. */
+  get connections(): number {
+    return this.size + this.cancels.size;
+  }
+
+  get closingCount(): number {
+    return this.closing.size;
+  }
+
+  /** The login parameters of each server that is on its way. */
+  expected(): Settings[] {
+    return Array.from(this.opening, ({ login }) => login);
+  }
+
+  add(login: Settings, route: Route = this.rotation.next(this.destination)): ServerLogin {
+    const { sessionFacts = this.runtime.config.sessionFacts } = this.own;
+    const source = this.richRefused || isReplication(login) ? 'probe' : sessionFacts;
+    const attempt = new ServerLogin(
+      this.runtime,
+      this.destination,
+      route,
+      this.credentials,
+      login,
+      source,
+      this,
+    );
+    this.opening.add(attempt);
+    return attempt;
+  }
+
+  cancel(server: Server, done: () => void): void {
+    if (server.cancelsUnderWay >= MAX_CANCELS_PER_SERVER) {
+      done();
+      return;
+    }
+    const channel = this.runtime.connect(server.loginResult.route);
+    const request: CancelRequest = new CancelRequest(channel, server, this.runtime.now(), () => {
+      this.cancels.delete(request);
+      done();
+    });
+    this.cancels.set(request, Number.POSITIVE_INFINITY);
+  }
+
+  tick(nowMs: number): void {
+    const { config } = this.runtime;
+    const { serverConnectTimeoutMs = config.serverConnectTimeoutMs } = this.own;
+    const late = (sinceMs: number, limitMs = serverConnectTimeoutMs): boolean =>
+      limitMs > 0 && nowMs - sinceMs > limitMs;
+    for (const attempt of this.opening) {
+      const limitMs = this.abandoned.has(attempt) ? ABANDONED_GRACE_MS : serverConnectTimeoutMs;
+      if (attempt instanceof ServerLogin && late(attempt.startedAtMs, limitMs))
+        attempt.abort('server_connect_timeout');
+      if (attempt instanceof Server && late(attempt.openedAtMs, limitMs))
+        attempt.close('server_connect_timeout');
+    }
+    for (const [request, untilMs] of this.cancels) {
+      const { startedAtMs } = request;
+      if (nowMs > untilMs || late(startedAtMs) || late(startedAtMs, config.cancelWaitTimeoutMs))
+        request.abort();
+    }
+    for (const [server, sinceMs] of this.closing) if (nowMs - sinceMs > EXIT_GRACE_MS) server.destroy();
+    for (const server of this.open) {
+      if (server.user === undefined) closeIfSilent(server, config, nowMs);
+      else server.user.onTick(nowMs);
+    }
+  }
+
+  /** Has each closed when it is next free. */
+  markStale(): void {
+    this.abandonOpening();
+    for (const server of this.open) server.stale = true;
+  }
+
+  /** Stops waiting for those that are on their way, whose host may be silent. */
+  abandonOpening(): void {
+    for (const member of this.opening) {
+      member.stale = true;
+      this.abandoned.add(member);
+    }
+  }
+
+  /** Cancel requests still go out, since a backend that is busy does not notice that it has been closed. */
+  closeAll(reason: string): void {
+    for (const request of this.cancels.keys()) this.cancels.set(request, request.startedAtMs + EXIT_GRACE_MS);
+    for (const member of [...this.opening, ...this.open]) {
+      member.stale = true;
+      if (member instanceof Server) member.close(reason);
+      else member.abort(reason);
+    }
+  }
+
+  /** Closes them all without waiting for their backends, which may be out of reach. */
+  dropAll(reason: string): void {
+    this.closeAll(reason);
+    for (const server of this.closing.keys()) server.destroy();
+  }
+
+  onLoggedIn(attempt: ServerLogin, channel: Channel, greeting: LoginResult): void {
+    const { runtime, listener } = this;
+    const { connectQuery } = this.destination;
+    const server = new Server(runtime.nextId(), channel, this, attempt.login, runtime.now(), greeting);
+    server.stale = attempt.stale;
+    if (this.abandoned.has(attempt)) this.abandoned.add(server);
+    this.opening.delete(attempt);
+    this.opening.add(server);
+    const accept = (): void => {
+      this.opening.delete(server);
+      this.open.add(server);
+      runtime.log[runtime.config.logConnections ? 'info' : 'debug'](this.logFields(server), 'server opened');
+      listener.onServerReady(server);
+    };
+    const examine = (): void => (listener.examine ? listener.examine(server, accept) : accept());
+    const prepare = connectQuery
+      ? (): void => runConnectQuery(server, connectQuery, runtime.log, examine)
+      : examine;
+    const vet = (): void => listener.vet(server, prepare);
+    if (isReplication(attempt.login)) accept();
+    else learnOrigin(server, () => (listener.identify ? listener.identify(server, vet) : vet()));
+  }
+
+  onLoginFailed(attempt: ServerLogin, error: ErrorResponse): void {
+    const errors = [...(this.failures.get(attempt) ?? []), error];
+    const { mode } = this.runtime.config.serverTls;
+    const route = attempt.stale
+      ? undefined
+      : this.rotation.after(attempt, error, errors.length, this.destination, mode);
+    this.opening.delete(attempt);
+    if (route !== undefined) {
+      this.runtime.log.debug(
+        { server: formatAddress(attempt.route), cause: error.message },
+        'trying another way',
+      );
+      this.failures.set(this.add(attempt.login, route), errors);
+      return;
+    }
+    // What a server said tells more than that another could not be reached.
+    const telling = errors.findLast(({ code }) => code !== SqlState.ConnectionFailure) ?? error;
+    if (attempt.source === 'auto' && error.message.includes(RICH_PARAMETER)) this.richRefused = true;
+    else if (!this.abandoned.has(attempt)) this.listener.onServerRefused(attempt.login, telling);
+    this.listener.onRoom();
+  }
+
+  onServerClosing(server: Server, reason: string): void {
+    const { log, config } = this.runtime;
+    this.closing.set(server, this.runtime.now());
+    if (this.opening.delete(server) && server.failure !== undefined && !this.abandoned.has(server))
+      this.listener.onServerRefused(server.login, server.failure);
+    if (!this.open.delete(server)) return;
+    const level = server.user ? 'warn' : config.logDisconnections ? 'info' : 'debug';
+    log[level]({ ...this.logFields(server), reason }, 'server closed');
+    this.listener.onServerGone(server);
+  }
+
+  onServerClosed(server: Server): void {
+    this.closing.delete(server);
+    this.listener.onRoom();
+  }
+
+  logFields(server?: Server): object {
+    const { address, database, user } = this.destination;
+    return { database, user, server: formatAddress(server?.loginResult.route ?? address) };
+  }
+}

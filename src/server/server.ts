@@ -1,0 +1,330 @@
+import type { PidOwner } from '../backends/signal.js';
+import { Connection, MAX_GATHERED_BYTES } from '../io/connection.js';
+import type { Channel, Route } from '../io/runtime.js';
+import type { Pool } from '../pool/pool.js';
+import { ANY_GENERATION, type Generation } from '../session/generation.js';
+import type { ModuleFacts } from '../session/module-facts.js';
+import type { Origin } from '../session/origin.js';
+import { Settings } from '../session/settings.js';
+import { hinders } from '../session/timeouts.js';
+import { ErrorResponse, SqlState } from '../wire/error-response.js';
+import type { Frame } from '../wire/frame.js';
+import { writeTerminate } from '../wire/frontend.js';
+import { Backend, HEADER_BYTES, ProtocolError, Status } from '../wire/protocol.js';
+import type { StartingState } from './baseline.js';
+import { ServerHistory } from './history.js';
+import { Journal } from './journal.js';
+import { completes, endsSegment, type PendingRequest, ReplyQueue } from './reply-queue.js';
+import { ServerStatements, SHARED_PREFIX } from './statements.js';
+import { Stopwatch } from './stopwatch.js';
+
+/** The longest message that the pooler must read whole: a row of its own statements, or a rich ReadyForQuery. */
+const MAX_OWN_MESSAGE_BYTES = 256 * 1024 * 1024;
+
+/** PostgreSQL reports about 15 settings by ParameterStatus, and an extension may add its own. */
+const MAX_REPORTED_SETTINGS = 256;
+
+export function checkReported({ size }: { readonly size: number }): void {
+  if (size > MAX_REPORTED_SETTINGS)
+    throw new ProtocolError(`it reports over ${MAX_REPORTED_SETTINGS} settings`);
+}
+
+const SHARED_NAME = new RegExp(`${SHARED_PREFIX}\\d+`);
+
+/** Who has the use of a server, and hears what happens on it. */
+export interface ServerUser {
+  /** Undefined if it serves several. */
+  readonly clientId?: number;
+  /** A ReadyForQuery that the client is owed. It is the tenant's to pass on. */
+  onReady(frame: Frame): void;
+  /** An error has been passed on to the client. */
+  onError(error: ErrorResponse): void;
+  onCopyIn(): void;
+  /** Returns true if it is not to be passed on. */
+  onNotification?(frame: Frame): boolean;
+  /** Something has changed, so what was waiting may be able to go on. */
+  onProgress(): void;
+  onTick(nowMs: number): void;
+  onLost(error: ErrorResponse): void;
+}
+
+/** Takes a server's replies in place of the queue, which then holds only the requests that end segments. */
+export interface ReplyReader {
+  /** Returns false for a message that the server is to deal with as usual. */
+  onReply(frame: Frame): boolean;
+}
+
+export interface ServerOwner {
+  /** The server is of no more use, though its backend may linger. */
+  onServerClosing(server: Server, reason: string): void;
+  onServerClosed(server: Server): void;
+}
+
+/** What logging in told of a server. */
+export interface LoginResult {
+  /** It leads to the very same server. */
+  readonly route: Route;
+  /** When the attempt began. */
+  readonly startedAtMs: number;
+  /** Whether the server asked for a password. */
+  readonly password: boolean;
+  readonly cancelKey: Buffer;
+  readonly reported: Settings;
+  /** Present where the module speaks. */
+  readonly facts: ModuleFacts | undefined;
+}
+
+/** One connection to PostgreSQL that has logged in: what it owes, and what state it is in. */
+export class Server extends Connection {
+  readonly pending = new ReplyQueue();
+  readonly journal = new Journal(this.pending);
+  readonly statements = new ServerStatements();
+  readonly history = new ServerHistory();
+  readonly stopwatch: Stopwatch = new Stopwatch(this);
+  /** What the module says, or undefined where facts come from probes. */
+  readonly facts: ModuleFacts | undefined;
+  origin: Origin = {
+    identity: Settings.NONE,
+    superuser: false,
+    context: Settings.NONE,
+    limits: Settings.NONE,
+  };
+  generation: Generation = ANY_GENERATION;
+  /** Present if login triggers ran on it. */
+  starting: StartingState | undefined = undefined;
+  /** The pool that it is given back to. */
+  home!: Pool;
+  user: ServerUser | undefined;
+  reader: ReplyReader | undefined;
+  /** Called once, when it is next given back to the pool. */
+  onReleased: (() => void) | undefined;
+  /** Set once it is closing. */
+  failure: ErrorResponse | undefined;
+
+  /** Whether it is to be closed when it is next free. */
+  stale = false;
+  /** Whether its messages go to its partner unread. */
+  transparent = false;
+  /** What connect_query has set. Every client's settings are laid over these. */
+  baseline: Settings = Settings.NONE;
+
+  /** Whether its last known settings could make the pooler's own statements fail. At first, its role's might. */
+  hindered = true;
+  /** What a probe has found that its user may not read. */
+  denied: readonly string[] = [];
+
+  status: number = Status.Idle;
+  /** Whether it is discarding requests until a Sync that has yet to be sent. */
+  skipping = false;
+  /** The segment in whose current transaction the pooler has run a statement among the client's requests. */
+  injectedSegment = -1;
+  /** What has been set on it, or undefined when that is not known. */
+  settings: Settings | undefined = Settings.NONE;
+  /** Whether it may have settings besides, which a probe could not see. */
+  hiddenSettings = false;
+  /** What it has said by ParameterStatus. */
+  reported: Settings;
+  /** The names in `reported` that changed since a client was last told, in the order they came. */
+  readonly newlyReported = new Set<string>();
+
+  /** The catalog's count of surprises when the server was last known to be clean. */
+  surprises = 0;
+  lastClientId = 0;
+  /** The client for which someone knows its process id. No other may use it. */
+  toldTo: PidOwner | undefined = undefined;
+  /** How many statements have been given its process id to signal, and have yet to end. */
+  signalsUnderWay = 0;
+  cancelsUnderWay = 0;
+  idleSinceMs = 0;
+  /** The size of all the messages that it has sent. */
+  bytesReceived = 0;
+  /** Whether it has passed anything on to a client since this was last cleared. */
+  replied = false;
+
+  /** Whether the rest of the message that is arriving goes to the client. */
+  private forwardingRest = false;
+  /** `bytesReceived` when it was last seen to keep the pooler waiting, and since when it has been that. */
+  private silentAtBytes = -1;
+  private silentSinceMs = 0;
+
+  constructor(
+    readonly id: number,
+    channel: Channel,
+    private readonly owner: ServerOwner,
+    /** The start-up parameters that it was opened with on its clients' behalf. */
+    readonly login: Settings,
+    readonly openedAtMs: number,
+    readonly loginResult: LoginResult,
+  ) {
+    super(channel);
+    this.reported = loginResult.reported;
+    this.facts = loginResult.facts;
+  }
+
+  get closeNeeded(): boolean {
+    return this.stale || this.channel.outdated;
+  }
+
+  override get midMessage(): boolean {
+    return this.forwardingRest && this.streaming;
+  }
+
+  /**
+   * How long it has sent nothing, while a reply was due or it would read no more. Only calls at each tick measure this,
+   * so messages cost nothing.
+   */
+  silenceMs(nowMs: number): number {
+    if (this.silentAtBytes !== this.bytesReceived) this.silentSinceMs = nowMs;
+    this.silentAtBytes = this.pending.due || this.out.backedUp ? this.bytesReceived : -1;
+    return nowMs - this.silentSinceMs;
+  }
+
+  /** Records that these are all the settings that it has now. */
+  setSettings(settings: Settings): void {
+    this.settings = settings;
+    this.hindered = hinders(settings) || hinders(this.baseline) || hinders(this.origin.limits);
+    this.history.addNamesIn(settings);
+    if (this.facts !== undefined) this.facts.settingsChanged = false;
+  }
+
+  /** Marks all that its last client left as a stranger's. The next has these settings. */
+  disown(settings: Settings): void {
+    this.statements.clientNamedForeign = this.statements.clientNamed.size > 0;
+    this.statements.unnamed = undefined;
+    this.history.handTo(settings);
+    if (this.hiddenSettings || this.statements.needsDeallocating) this.settings = undefined;
+  }
+
+  /** Asks the backend to exit. Whatever it was sent still runs, and an open transaction is rolled back. */
+  close(reason: string, error?: ErrorResponse): void {
+    if (this.failure !== undefined) return;
+    this.failure = error ?? ErrorResponse.of('FATAL', SqlState.ConnectionFailure, reason);
+    if (this.pending.empty && !this.transparent) writeTerminate(this.out);
+    this.out.flush();
+    this.channel.end();
+    this.owner.onServerClosing(this, reason);
+    this.user?.onLost(this.failure);
+    this.user = undefined;
+    this.framer.stop();
+    this.unpair();
+    this.pending.skipAll();
+  }
+
+  destroy(): void {
+    this.channel.destroy();
+  }
+
+  onEnd(): void {
+    this.channel.destroy();
+  }
+
+  onClose(error: Error | undefined): void {
+    this.close(`server closed the connection unexpectedly${error ? `: ${error.message}` : ''}`);
+    this.owner.onServerClosed(this);
+  }
+
+  gather(type: number, size: number): number {
+    if (this.transparent) return HEADER_BYTES;
+    if (type === Backend.DataRow || type === Backend.CopyData) {
+      if (this.reader !== undefined) return Math.min(size, MAX_GATHERED_BYTES);
+      if (this.pending.first?.replyTo === 'client') return HEADER_BYTES;
+    } else if (type !== Backend.ReadyForQuery) {
+      return Math.min(size, MAX_GATHERED_BYTES);
+    }
+    if (size > MAX_OWN_MESSAGE_BYTES) throw new ProtocolError(`a message of ${size} bytes is too long`);
+    return size;
+  }
+
+  onMessage(frame: Frame): boolean {
+    if (this.transparent) {
+      this.forward(frame);
+      return true;
+    }
+    this.forwardingRest = false;
+    this.bytesReceived += frame.end - frame.start + frame.remaining;
+    const owed = this.pending.first;
+    if (this.reader !== undefined && owed?.replyTo !== 'pooler' && this.reader.onReply(frame)) return true;
+    switch (frame.type) {
+      case Backend.ErrorResponse:
+        this.onErrorResponse(frame, owed);
+        break;
+      case Backend.NoticeResponse:
+        if (owed === undefined || owed.replyTo === 'client') this.forward(frame);
+        break;
+      case Backend.NotificationResponse:
+        if (!this.user?.onNotification?.(frame)) this.forward(frame);
+        break;
+      case Backend.ParameterStatus:
+        this.onParameterStatus(frame.string(), frame.string());
+        break;
+      case Backend.ReadyForQuery:
+        this.onReadyForQuery(frame, owed);
+        break;
+      default:
+        if (owed === undefined) throw new ProtocolError(`unexpected message type ${frame.type}`);
+        owed.handler?.onReply?.(frame);
+        if (owed.replyTo === 'client') this.forward(frame);
+        if (completes(owed.request, frame.type)) this.pending.shift('done');
+        else if (frame.type === Backend.CopyInResponse) this.user?.onCopyIn();
+    }
+    return true;
+  }
+
+  onRest(frame: Frame): void {
+    if (this.forwardingRest) this.forward(frame);
+  }
+
+  protected override onInput(): void {
+    if (!this.streaming) this.user?.onProgress();
+  }
+
+  protected onFault(error: unknown): void {
+    const message = error instanceof Error ? error.message : String(error);
+    const code = error instanceof ProtocolError ? SqlState.ProtocolViolation : SqlState.InternalError;
+    const reason = `could not follow the server: ${message}`;
+    this.close(reason, ErrorResponse.of('FATAL', code, reason));
+  }
+
+  private forward(frame: Frame): void {
+    this.partner?.out.forward(frame.bytes, frame.start, frame.end);
+    this.forwardingRest = this.replied = true;
+  }
+
+  private onParameterStatus(name: string, value: string): void {
+    this.reported = this.reported.with(name, value);
+    checkReported(this.reported);
+    this.newlyReported.delete(name);
+    this.newlyReported.add(name);
+  }
+
+  private onReadyForQuery(frame: Frame, owed: PendingRequest | undefined): void {
+    if (owed === undefined || !endsSegment(owed.request)) throw new ProtocolError('unexpected ReadyForQuery');
+    const { replyTo } = owed;
+    this.status = frame.byte();
+    this.facts?.read(frame);
+    this.pending.shift('done');
+    if (replyTo === 'client') this.user?.onReady(frame);
+  }
+
+  private onErrorResponse(frame: Frame, owed: PendingRequest | undefined): void {
+    const sent = ErrorResponse.read(frame);
+    if (sent.fatal || owed === undefined) {
+      this.close(`server said: ${sent.message}`, sent.asFatal());
+      return;
+    }
+    let error = owed.handler?.onError?.(sent) ?? sent;
+    const sharedName = SHARED_NAME.exec(error.field('M') ?? '')?.[0];
+    if (sharedName !== undefined && owed.statementName !== undefined) {
+      error = error.replaceAll(sharedName, owed.statementName);
+    }
+    const passedOn = owed.replyTo !== 'pooler';
+    if (passedOn && error === sent) this.forward(frame);
+    else if (passedOn && this.partner !== undefined) error.write(this.partner.out);
+
+    if (!endsSegment(owed.request)) {
+      this.pending.shift('failed');
+      this.skipping = !this.pending.skipToSync();
+    }
+    if (passedOn) this.user?.onError(error);
+  }
+}

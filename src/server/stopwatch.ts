@@ -1,0 +1,97 @@
+import type { StatementMeter } from '../stats/statement-stats.js';
+import { Status } from '../wire/protocol.js';
+import type { Server } from './server.js';
+
+/** Beyond this many, a pipeline's earliest statements are counted without waiting for its Sync. */
+const MAX_RUNNING = 32_768;
+
+/**
+ * Counts and times the statements and transactions that clients run on one server.
+ *
+ * A server sends its replies only at a Sync, so the statements of one segment can only be timed together. Each counts
+ * as having taken that long, and they share it equally in the figures by statement.
+ */
+export class Stopwatch {
+  /** When the server began on what it is running, or else finished the last. */
+  sinceMs = 0;
+  /** NaN outside a transaction. */
+  transactionSinceMs = Number.NaN;
+  private readonly meters: (StatementMeter | undefined)[] = [];
+  private readonly segments: number[] = [];
+  private head = 0;
+  private tail = 0;
+  /** What the last tick saw, and when each was first seen. Ticks alone keep these, so messages cost nothing. */
+  private readonly seen = { tail: 0, tailAtMs: 0, bytes: -1, bytesAtMs: 0 };
+
+  constructor(private readonly server: Server) {}
+
+  get running(): boolean {
+    return this.head < this.tail;
+  }
+
+  /** How long the latest statement has taken. Without a Sync, those that have ended before it still count as running. */
+  latestMs(nowMs: number): number {
+    const { seen, tail } = this;
+    if (seen.tail !== tail) seen.tailAtMs = nowMs;
+    seen.tail = tail;
+    return nowMs - Math.max(this.sinceMs, seen.tailAtMs);
+  }
+
+  /** How long ago the server last sent anything, be it only the answer to a Parse. */
+  quietMs(nowMs: number): number {
+    const { seen, server } = this;
+    if (seen.bytes !== server.bytesReceived) seen.bytesAtMs = nowMs;
+    seen.bytes = server.bytesReceived;
+    return nowMs - seen.bytesAtMs;
+  }
+
+  /** A transaction that its client left open is not counted. */
+  reset(): void {
+    this.head = this.tail = 0;
+    this.transactionSinceMs = Number.NaN;
+  }
+
+  /** For a transaction whose BEGIN was answered before there was a server. */
+  beginTransaction(): void {
+    this.sinceMs = this.transactionSinceMs = this.server.home.runtime.now();
+  }
+
+  start(meter: StatementMeter, segment = this.server.pending.segment): void {
+    if (this.tail >= MAX_RUNNING) this.makeRoom();
+    if (this.head === this.tail) this.sinceMs = this.server.home.runtime.now();
+    if (Number.isNaN(this.transactionSinceMs)) this.transactionSinceMs = this.sinceMs;
+    this.meters[this.tail] = meter;
+    this.segments[this.tail++] = segment;
+  }
+
+  /** To be called at each ReadyForQuery that the client is owed, before it is passed on. */
+  onReady(): void {
+    const { pending, status, home } = this.server;
+    let end = this.head;
+    while (end < this.tail && (this.segments[end] as number) < pending.oldestSegment) end++;
+    if (end === this.head) return;
+    this.finish(end);
+    if (status !== Status.Idle) return;
+    home.meter.transactions(1, this.sinceMs - this.transactionSinceMs);
+    this.transactionSinceMs = this.head === this.tail ? Number.NaN : this.sinceMs;
+  }
+
+  private finish(end: number): void {
+    const { runtime, meter, spec } = this.server.home;
+    const nowMs = runtime.now();
+    const count = end - this.head;
+    meter.queries(count, nowMs - this.sinceMs);
+    for (; this.head < end; this.head++)
+      this.meters[this.head]?.call((nowMs - this.sinceMs) / count, false, spec.standby);
+    if (this.head === this.tail) this.head = this.tail = 0;
+    this.sinceMs = nowMs;
+  }
+
+  private makeRoom(): void {
+    if (this.head < MAX_RUNNING / 4) this.finish(MAX_RUNNING / 4);
+    this.meters.splice(0, this.head);
+    this.segments.splice(0, this.head);
+    this.tail -= this.head;
+    this.head = 0;
+  }
+}
