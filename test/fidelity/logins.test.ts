@@ -52,6 +52,19 @@ describe('a new default', () => {
     );
   }
 
+  history(
+    "is not confused with another client's start-up value",
+    async ({ connect, visit, through }) => {
+      const earlier = await connect();
+      await through('ALTER ROLE app LOGIN');
+      // A role makes the other parameters part of how its server is opened.
+      await visit(LOOK, { role: 'worker', search_path: 'mine' });
+      await through('ALTER DATABASE shop RESET ALL');
+      return [await visit(LOOK), await ask(earlier, LOOK)];
+    },
+    { setup: 'ALTER DATABASE shop SET search_path = a' },
+  );
+
   history('that is made elsewhere counts within a second', async ({ connect, visit, elsewhere }) => {
     const earlier = await connect({ work_mem: '2MB' });
     await ask(earlier, `SET ROLE worker; SET statement_timeout = '20s'; SET search_path = b`);

@@ -155,7 +155,11 @@ export class Logins {
       const known = generation === this.current && (this.complete || server.login.size > 0) && !this.inDoubt;
       if (known || this.pool.spec.standby) return next();
       this.reader.readResetValues(server, (values) => {
-        generation.resetValues = Settings.of([...generation.resetValues, ...values]);
+        // The start-up packet hides the reset values that other sessions have, and pg_settings does not always say so.
+        const hidden = [...(generation.defaults ?? [])].filter(([name]) => server.login.has(name));
+        const options = server.login.get('options')?.toLowerCase().replaceAll('-', '_') ?? '';
+        const shown = values.filter(([name]) => !server.login.has(name) && !options.includes(name));
+        generation.resetValues = Settings.of([...hidden, ...generation.resetValues, ...shown]);
         this.complete = server.login.size === 0;
         next();
       });
