@@ -5,8 +5,7 @@ import type { Server, ServerUser } from '../server/server.js';
 import { ServerSet, type ServerSetListener } from '../server/server-set.js';
 import { Settings } from '../session/settings.js';
 import { ErrorResponse, SqlState } from '../wire/error-response.js';
-import { writeQuery } from '../wire/frontend.js';
-import { Backend, Frontend } from '../wire/protocol.js';
+import { Backend } from '../wire/protocol.js';
 
 const PARAMETERS = Settings.of([
   ['application_name', 'pgtether substitute'],
@@ -126,8 +125,7 @@ export class Substitute implements ServerSetListener, ServerUser {
   onTick(): void {}
 
   private awaitCancel(server: Server): void {
-    writeQuery(server.out, AWAIT_CANCEL);
-    server.pending.push(Frontend.Query, 'pooler', {
+    server.sendQuery(AWAIT_CANCEL, 'pooler', {
       onReply: ({ type }): void => {
         if (type !== Backend.DataRow) return;
         this.onOpened(server);

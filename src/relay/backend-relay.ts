@@ -1,7 +1,6 @@
 /** The part of a relay for statements that have to do with backends as such. A client gets one with its first. */
 
 import { type Coordinator, type Plan, type Preparation, pidOf, placeOf } from '../backends/plan.js';
-import { flush } from '../server/internal-query.js';
 import type { ReplyHandler } from '../server/reply-queue.js';
 import { Statement } from '../session/statement.js';
 import type { BackendUse } from '../sql/analysis.js';
@@ -65,7 +64,7 @@ export class BackendRelay {
     if (coordinator === undefined || (pids.length === 0 && use.databases.length === 0)) return text;
     // With nothing owed, no ReadyForQuery can take the server away meanwhile.
     if (!server.pending.empty) {
-      if (segmentOpen) flush(server);
+      if (segmentOpen) server.sendFlush();
       return undefined;
     }
     this.transactionEnd.endLinger();

@@ -6,7 +6,7 @@
  */
 
 import type { CommandOutcome } from '../pool/router.js';
-import { fail, flush, injectStatement, sync } from '../server/internal-query.js';
+import { fail, injectStatement } from '../server/internal-query.js';
 import { Effect } from '../sql/analysis.js';
 import { CONSISTENCY_SETTING, type Command, consistencyInForce } from '../sql/command.js';
 import { readDataRow, writeCommandComplete, writeTextColumn, writeTextRow } from '../wire/backend.js';
@@ -49,7 +49,7 @@ export class CommandRelay {
   /** Answers a Query, in a transaction that has not failed. Returns false if it must wait. */
   query(command: Command): boolean {
     if (!this.answer(command, true)) return false;
-    sync(this.link.server, 'client');
+    this.link.server.sendSync('client');
     return true;
   }
 
@@ -61,7 +61,7 @@ export class CommandRelay {
   /** Whether all before a command has been answered, so that the state of its transaction is known. */
   catchUp(): boolean {
     const { server, segmentOpen } = this.link;
-    if (!server.pending.empty && segmentOpen) flush(server);
+    if (!server.pending.empty && segmentOpen) server.sendFlush();
     return server.pending.empty;
   }
 

@@ -1,4 +1,3 @@
-import { flush, sync } from '../server/internal-query.js';
 import { type ErrorResponse, SqlState } from '../wire/error-response.js';
 import type { Frame } from '../wire/frame.js';
 import { Frontend, HEADER_BYTES, ProtocolError } from '../wire/protocol.js';
@@ -52,7 +51,7 @@ export class CopyIn {
     // A copy that failed before it read anything would not have passed over the Sync.
     const { server } = this.link;
     if (server.skipping && this.syncDropped && !this.dataSent && error.code !== SqlState.QueryCanceled) {
-      sync(server, 'client');
+      server.sendSync('client');
       this.link.endSegment();
     }
   }
@@ -77,7 +76,7 @@ export class CopyIn {
         this.dataSent = true;
         this.state = 'awaited';
         server.out.forward(frame.bytes, frame.start, frame.end);
-        flush(server);
+        server.sendFlush();
         break;
       default:
         throw new ProtocolError(

@@ -7,7 +7,7 @@
  * is done only while the queue is moving quickly.
  */
 
-import { failQuietly, sync } from '../server/internal-query.js';
+import { failQuietly } from '../server/internal-query.js';
 import { UnnamedStatement } from '../server/unnamed-statement.js';
 import { Statement } from '../session/statement.js';
 import { shapeOf } from '../sql/shapes.js';
@@ -15,8 +15,8 @@ import { writeCommandComplete, writeReadyForQuery } from '../wire/backend.js';
 import { CompleteRequest } from '../wire/complete-request.js';
 import { ErrorResponse, SqlState } from '../wire/error-response.js';
 import type { Frame } from '../wire/frame.js';
-import { NO_PARAMETER_TYPES, writeBind, writeExecute, writeParse } from '../wire/frontend.js';
-import { Backend, Frontend, Status } from '../wire/protocol.js';
+import { NO_PARAMETER_TYPES } from '../wire/frontend.js';
+import { Backend, Status } from '../wire/protocol.js';
 import { discardBeforeBegin } from './history/discards.js';
 import type { Link } from './link.js';
 
@@ -68,26 +68,22 @@ export function answerBegin(link: Link, frame: Frame): boolean {
  */
 export function beginOnServer(link: Link, status: number, followed: boolean): void {
   const { server } = link;
-  const { out, pending, journal } = server;
+  const { pending, journal } = server;
   discardBeforeBegin(link);
   link.prologue.noteBegin(pending.segment);
   const handler = journal.record(() => {
     const reason = 'could not begin the transaction';
     server.close(reason, ErrorResponse.of('FATAL', SqlState.ConnectionFailure, reason));
   });
-  writeParse(out, '', 'BEGIN', NO_PARAMETER_TYPES);
-  writeBind(out, '', '');
-  writeExecute(out, '');
-  pending.push(Frontend.Parse, 'pooler');
-  pending.push(Frontend.Bind, 'pooler');
-  pending.push(Frontend.Execute, 'pooler', handler);
-  server.statements.unnamed = undefined;
+  server.sendParse('', 'BEGIN', 'pooler');
+  server.sendBind('', '', 'pooler');
+  server.sendExecute('', 'pooler', handler);
   server.status = status;
   server.stopwatch.beginTransaction();
 
   if (status === Status.Failed) failQuietly(server);
   if (status === Status.Failed || !followed) {
-    sync(server, 'pooler');
+    server.sendSync('pooler');
     link.draining = true;
   }
 }

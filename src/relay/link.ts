@@ -1,7 +1,7 @@
 import type { Connection } from '../io/connection.js';
 import type { Pool } from '../pool/pool.js';
 import { startupNotIn } from '../server/history.js';
-import type { PendingRequest, ReplyHandler } from '../server/reply-queue.js';
+import type { ReplyHandler } from '../server/reply-queue.js';
 import type { Server } from '../server/server.js';
 import type { UnnamedStatement } from '../server/unnamed-statement.js';
 import type { Need } from '../session/history.js';
@@ -133,10 +133,9 @@ export class Link {
   }
 
   /** Sends the client's message as it is. */
-  forward(frame: Frame, handler?: ReplyHandler): PendingRequest {
-    this.server.out.forward(frame.bytes, frame.start, frame.end);
+  forward(frame: Frame, handler?: ReplyHandler): void {
+    this.server.sendAsIs(frame, handler);
     this.forwardingRest = true;
-    return this.server.pending.push(frame.type, 'client', handler);
   }
 
   countParse({ text = '', parameterTypes }: Statement): void {

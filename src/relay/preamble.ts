@@ -1,4 +1,4 @@
-import { fail, flush, injectStatement, sync } from '../server/internal-query.js';
+import { fail, injectStatement } from '../server/internal-query.js';
 import type { Traces } from '../sql/analysis.js';
 import { type Analysis, Effect, type Shape } from '../sql/analysis.js';
 import type { Frame } from '../wire/frame.js';
@@ -48,7 +48,7 @@ export class Preamble {
     link.segmentOpen = true;
     if (frame.type === Frontend.Bind) return 'refused';
     if (frame.type === Frontend.Query) link.unnamed = undefined;
-    sync(link.server, 'client');
+    link.server.sendSync('client');
     link.endSegment();
     return 'refused';
   }
@@ -90,7 +90,7 @@ export class Preamble {
     const { link } = this;
     if (this.preparedSegment !== link.server.pending.segment) return;
     link.unnamed = link.server.statements.unnamed = undefined;
-    sync(link.server, 'client');
+    link.server.sendSync('client');
     link.endSegment();
   }
 
@@ -125,8 +125,8 @@ export class Preamble {
       if (beforeQuery) this.preparedSegment = pending.segment;
       return true;
     }
-    if (pending.empty) sync(server, 'pooler');
-    else flush(server);
+    if (pending.empty) server.sendSync('pooler');
+    else server.sendFlush();
     link.draining = true;
     return false;
   }
@@ -155,7 +155,7 @@ export class Preamble {
     if (pending.awaitsReady && (discarding || beforeLoneQuery)) return false;
     if (beforeQuery && link.segmentOpen && !pending.empty) {
       // An error of the client's has the Query skipped, and one of the pooler's must answer it.
-      flush(link.server);
+      link.server.sendFlush();
       link.draining = true;
       return false;
     }

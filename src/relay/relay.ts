@@ -7,7 +7,7 @@
  */
 
 import { pidOf } from '../backends/plan.js';
-import { fail, flush, sync } from '../server/internal-query.js';
+import { fail } from '../server/internal-query.js';
 import { cleanUp, resetServer } from '../server/maintenance.js';
 import { endsSegment } from '../server/reply-queue.js';
 import type { Server, ServerUser } from '../server/server.js';
@@ -183,7 +183,7 @@ export class Relay implements ServerUser {
       link.draining = false;
       link.parsedBytes = 0;
     } else if (link.parsedBytes >= MAX_UNANSWERED_PARSE_BYTES && !link.draining) {
-      flush(link.server);
+      link.server.sendFlush();
       link.draining = true;
     }
     if (frame.type !== Frontend.Flush && link.subscription?.lend()) link.draining = true;
@@ -293,7 +293,7 @@ export class Relay implements ServerUser {
     if (server.skipping && this.preamble.syncOwedOnError) {
       if (this.client.streaming)
         this.client.close('its statement could not be prepared for', error.asFatal());
-      else sync(server, 'client');
+      else server.sendSync('client');
     } else if (server.skipping) {
       link.segmentOpen = true;
     }
@@ -354,7 +354,7 @@ export class Relay implements ServerUser {
     fail(link.server, CANCELED);
     link.segmentOpen = true;
     if (endsSegment(type)) {
-      sync(link.server, 'client');
+      link.server.sendSync('client');
       link.endSegment();
     }
     return true;

@@ -1,4 +1,4 @@
-import { fail, flush, injectStatement, sync } from '../server/internal-query.js';
+import { fail, injectStatement } from '../server/internal-query.js';
 import { restoreStatements } from '../session/apply.js';
 import { MAX_GUESSED_TEXT_BYTES } from '../session/dirty-flags.js';
 import type { Statement } from '../session/statement.js';
@@ -62,12 +62,12 @@ export class Requests {
       case Frontend.Sync:
         frame.expectEnd();
         link.forward(frame);
-        link.server.skipping = false;
+
         link.endSegment();
         return true;
       case Frontend.Flush:
         frame.expectEnd();
-        flush(link.server);
+        link.server.sendFlush();
         return true;
       case Frontend.Parse:
         return this.parse(frame);
@@ -120,7 +120,7 @@ export class Requests {
       return false;
     if (refused) {
       fail(link.server, text);
-      sync(link.server, 'client');
+      link.server.sendSync('client');
       link.unnamed = undefined;
       link.endSegment();
     }
@@ -273,7 +273,7 @@ export class Requests {
       // DISCARD ALL commits by itself, so a later error could undo this and not the reset. A probe will tell.
       link.drainAfterSegment = true;
     }
-    if (shape.copyIn || link.draining) flush(link.server);
+    if (shape.copyIn || link.draining) link.server.sendFlush();
     return true;
   }
 
@@ -301,15 +301,8 @@ export class Requests {
     if (location === 'as named') {
       link.forward(frame);
     } else if (typeof location === 'object') {
-      const { out, pending } = link.server;
-      out
-        .begin(frame.type)
-        .bytes(frame.bytes, frame.start + HEADER_BYTES, nameStart)
-        .string(location.name);
-      out.end(frame.end - nameEnd + frame.remaining);
-      out.forward(frame.bytes, nameEnd, frame.end);
+      link.server.sendRenamed(frame, nameStart, nameEnd, name, location.name);
       link.forwardingRest = true;
-      pending.push(frame.type, 'client').statementName = name;
     }
   }
 

@@ -1,5 +1,4 @@
 import { spent } from '../pool/retirement.js';
-import { sync } from '../server/internal-query.js';
 import { tellReported } from '../server/reported.js';
 import { restoreStatements } from '../session/apply.js';
 import { pinReasons } from '../session/session-state.js';
@@ -214,7 +213,7 @@ export class TransactionEnd {
     this.bytesAtTick = server.bytesReceived;
     if (!silent || server.skipping || client.input.held || !this.serverWanted) return;
     if (this.busy || this.pinned || pool.mode === 'session' || session.rich) return;
-    sync(server, 'client');
+    server.sendSync('client');
     link.endSegment();
     this.unprompted = link.draining = true;
   }

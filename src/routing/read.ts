@@ -25,7 +25,7 @@ const BEGIN_READ_ONLY = new RegExp(
 
 /** What has a read in its care, and so must hear when its client loses interest. */
 export interface Runner {
-  readonly ticket?: { readonly queued: boolean };
+  readonly waitNode?: { readonly queued: boolean };
   onWithdrawn(): void;
   cancel?(done: () => void): boolean;
 }
@@ -139,7 +139,7 @@ export class Read implements RoutedRequest {
   }
 
   get queued(): boolean {
-    return this.runner?.ticket?.queued === true;
+    return this.runner?.waitNode?.queued === true;
   }
 
   withdraw(): void {

@@ -3,17 +3,7 @@
 import { type Row, readDataRow } from '../wire/backend.js';
 import { ErrorResponse, SqlState } from '../wire/error-response.js';
 import type { Frame } from '../wire/frame.js';
-import {
-  NO_PARAMETER_TYPES,
-  writeBind,
-  writeClose,
-  writeExecute,
-  writeFlush,
-  writeParse,
-  writeQuery,
-  writeSync,
-} from '../wire/frontend.js';
-import { Backend, Frontend, Target } from '../wire/protocol.js';
+import { Backend, Target } from '../wire/protocol.js';
 import type { Outcome, ReplyHandler, ReplyTarget } from './reply-queue.js';
 import type { Server } from './server.js';
 import { NO_SUCH_STATEMENT, OWN_NAME } from './statements.js';
@@ -75,9 +65,7 @@ export class Collector implements ReplyHandler, Answer {
 
 /** Sends a simple Query, which destroys the unnamed statement. */
 export function query(server: Server, sql: string, onAnswer: OnAnswer): void {
-  writeQuery(server.out, sql);
-  server.statements.unnamed = undefined;
-  server.pending.push(Frontend.Query, 'pooler', new Collector().last(server, onAnswer));
+  server.sendQuery(sql, 'pooler', new Collector().last(server, onAnswer));
 }
 
 /** Sends statements with no Sync, in a way that leaves the client's statements and portals alone. */
@@ -87,31 +75,21 @@ export function runAll(server: Server, statements: readonly string[], collector:
 
 /** Runs a statement that has one parameter, as the unnamed one. */
 export function askWith(server: Server, sql: string, value: string, onAnswer: OnAnswer): void {
-  const { out, pending } = server;
   const collector = new Collector();
-  server.statements.unnamed = undefined;
-  writeParse(out, '', sql, NO_PARAMETER_TYPES);
-  writeBind(out, '', '', [value]);
+  server.sendParse('', sql, 'pooler', collector);
+  server.sendBind('', '', 'pooler', collector, [value]);
   // A second row is enough to show that there are too many.
-  writeExecute(out, '', 2);
-  for (const request of [Frontend.Parse, Frontend.Bind, Frontend.Execute])
-    pending.push(request, 'pooler', collector);
-  sync(server, 'pooler', collector.last(server, onAnswer));
+  server.sendExecute('', 'pooler', collector, 2);
+  server.sendSync('pooler', collector.last(server, onAnswer));
 }
 
 /** Runs a statement that is kept prepared under this name, after parsing it if `sql` is given. */
 export function askPrepared(server: Server, name: string, sql: string | undefined, onAnswer: OnAnswer): void {
-  const { out, pending } = server;
   const collector = new Collector();
-  if (sql !== undefined) {
-    writeParse(out, name, sql, NO_PARAMETER_TYPES);
-    pending.push(Frontend.Parse, 'pooler', collector);
-  }
-  writeBind(out, '', name);
-  pending.push(Frontend.Bind, 'pooler', collector);
-  writeExecute(out, '');
-  pending.push(Frontend.Execute, 'pooler', collector);
-  sync(server, 'pooler', collector.last(server, onAnswer));
+  if (sql !== undefined) server.sendParse(name, sql, 'pooler', collector);
+  server.sendBind('', name, 'pooler', collector);
+  server.sendExecute('', 'pooler', collector);
+  server.sendSync('pooler', collector.last(server, onAnswer));
 }
 
 /**
@@ -123,26 +101,23 @@ export function askShared(
   queries: readonly { readonly sql: string; readonly values: readonly string[] }[],
   onAnswer: OnAnswer,
 ): void {
-  const { out, pending, statements } = server;
+  const { statements } = server;
   const collector = new Collector();
   for (const { sql, values } of queries) {
     let shared = statements.use(sql);
     if (shared === undefined) {
       shared = statements.add(sql);
-      writeParse(out, shared.name, sql, NO_PARAMETER_TYPES);
-      pending.push(Frontend.Parse, 'pooler', collector);
+      server.sendParse(shared.name, sql, 'pooler', collector);
     }
-    writeBind(out, '', shared.name, values);
-    pending.push(Frontend.Bind, 'pooler', collector);
-    writeExecute(out, '');
-    pending.push(Frontend.Execute, 'pooler', collector);
+    server.sendBind('', shared.name, 'pooler', collector, values);
+    server.sendExecute('', 'pooler', collector);
   }
   const onAnswered: OnAnswer = (answer) => {
     // They may not have been parsed.
     if (answer.error !== undefined) for (const { sql } of queries) statements.abandon(sql);
     onAnswer(answer);
   };
-  sync(server, 'pooler', collector.last(server, onAnswered));
+  server.sendSync('pooler', collector.last(server, onAnswered));
 }
 
 /**
@@ -166,49 +141,21 @@ function run(
   last?: ReplyHandler,
   others?: ReplyHandler,
 ): void {
-  const { out, pending } = server;
   // An error may have kept an earlier statement of this name from being closed.
-  close(server, Target.Statement, OWN_NAME, replyTo, others);
-  writeParse(out, OWN_NAME, sql, NO_PARAMETER_TYPES);
-  pending.push(Frontend.Parse, replyTo, others);
-  writeBind(out, OWN_NAME, OWN_NAME);
-  pending.push(Frontend.Bind, replyTo, others);
-  close(server, Target.Statement, OWN_NAME, replyTo, others);
-  writeExecute(out, OWN_NAME);
-  pending.push(Frontend.Execute, replyTo, last);
-  close(server, Target.Portal, OWN_NAME, replyTo, others);
-}
-
-export function close(
-  server: Server,
-  target: number,
-  name: string,
-  replyTo: ReplyTarget,
-  handler?: ReplyHandler,
-): void {
-  writeClose(server.out, target, name);
-  server.pending.push(Frontend.Close, replyTo, handler);
+  server.sendClose(Target.Statement, OWN_NAME, replyTo, others);
+  server.sendParse(OWN_NAME, sql, replyTo, others);
+  server.sendBind(OWN_NAME, OWN_NAME, replyTo, others);
+  server.sendClose(Target.Statement, OWN_NAME, replyTo, others);
+  server.sendExecute(OWN_NAME, replyTo, last);
+  server.sendClose(Target.Portal, OWN_NAME, replyTo, others);
 }
 
 /** Has the server fail, so that its transaction and segment do, and gives the client this error instead. */
 export function fail(server: Server, error: ErrorResponse): void {
-  writeBind(server.out, '', NO_SUCH_STATEMENT);
-  server.pending.push(Frontend.Bind, 'errors', { onError: () => error });
+  server.sendBind('', NO_SUCH_STATEMENT, 'errors', { onError: () => error });
 }
 
 /** Has the server's transaction fail, of which the client knows already. */
 export function failQuietly(server: Server): void {
-  writeBind(server.out, '', NO_SUCH_STATEMENT);
-  server.pending.push(Frontend.Bind, 'pooler');
-}
-
-export function sync(server: Server, replyTo: ReplyTarget, handler?: ReplyHandler): void {
-  writeSync(server.out);
-  server.pending.push(Frontend.Sync, replyTo, handler);
-  server.skipping = false;
-}
-
-export function flush(server: Server): void {
-  writeFlush(server.out);
-  server.pending.onFlush();
+  server.sendBind('', NO_SUCH_STATEMENT, 'pooler');
 }

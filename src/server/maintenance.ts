@@ -13,7 +13,7 @@ import type { Row } from '../wire/backend.js';
 import { type ErrorResponse, Refusal, SqlState } from '../wire/error-response.js';
 import { Status, toBytes } from '../wire/protocol.js';
 import { startupNotIn } from './history.js';
-import { type OnAnswer, query, sync } from './internal-query.js';
+import { type OnAnswer, query } from './internal-query.js';
 import { askByQuery, askOfNewServer, MAX_TRIES } from './own-transaction.js';
 import type { Server } from './server.js';
 
@@ -90,7 +90,7 @@ export function applySettings(server: Server, setup: Setup, onAnswer: OnAnswer):
 
 /** Ends a transaction that has done nothing. `block` says whether it has had a BEGIN. */
 export function rollBack(server: Server, block: boolean, done: () => void): void {
-  sync(server, 'pooler', { onSettled: () => block || done() });
+  server.sendSync('pooler', { onSettled: () => block || done() });
   if (!block) return;
   query(server, 'ROLLBACK', ({ error }) =>
     error === undefined ? done() : server.close(`could not roll back: ${error.message}`),

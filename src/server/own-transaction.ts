@@ -11,7 +11,7 @@ import { lift, timeoutsOf } from '../session/timeouts.js';
 import type { Row } from '../wire/backend.js';
 import { SqlState } from '../wire/error-response.js';
 import { Status, Target } from '../wire/protocol.js';
-import { type Answer, Collector, close, type OnAnswer, query, runAll, sync } from './internal-query.js';
+import { type Answer, Collector, type OnAnswer, query, runAll } from './internal-query.js';
 import type { Server } from './server.js';
 import { OWN_NAME } from './statements.js';
 
@@ -56,7 +56,7 @@ export function ask(
   const send: Send = (done) => {
     const collector = new Collector();
     runAll(server, statements, collector);
-    sync(server, 'pooler', collector.last(server, done));
+    server.sendSync('pooler', collector.last(server, done));
   };
   askBy(server, send, onAnswer, inBlock);
 }
@@ -135,7 +135,7 @@ class OwnTransaction {
     const { server } = this;
     const collector = new Collector();
     // A statement that failed has left its portal.
-    close(server, Target.Portal, OWN_NAME, 'pooler');
+    server.sendClose(Target.Portal, OWN_NAME, 'pooler');
     runAll(server, ['COMMIT'], collector);
     const onEnded: OnAnswer = (answer) => {
       if (answer.error === undefined || server.status === Status.Idle || server.failure !== undefined)
@@ -146,7 +146,7 @@ class OwnTransaction {
         done(answer);
       }
     };
-    sync(server, 'pooler', collector.last(server, onEnded));
+    server.sendSync('pooler', collector.last(server, onEnded));
   }
 }
 

@@ -1,5 +1,5 @@
 import type { PidOwner } from '../backends/signal.js';
-import { Connection, MAX_GATHERED_BYTES } from '../io/connection.js';
+import { MAX_GATHERED_BYTES } from '../io/connection.js';
 import type { Channel, Route } from '../io/runtime.js';
 import type { Pool } from '../pool/pool.js';
 import { ANY_GENERATION, type Generation } from '../session/generation.js';
@@ -13,9 +13,9 @@ import { writeTerminate } from '../wire/frontend.js';
 import { Backend, HEADER_BYTES, ProtocolError, Status } from '../wire/protocol.js';
 import type { StartingState } from './baseline.js';
 import { ServerHistory } from './history.js';
-import { Journal } from './journal.js';
-import { completes, endsSegment, type PendingRequest, ReplyQueue } from './reply-queue.js';
-import { ServerStatements, SHARED_PREFIX } from './statements.js';
+import { completes, endsSegment, type PendingRequest } from './reply-queue.js';
+import { RequestSender } from './request-sender.js';
+import { SHARED_PREFIX } from './statements.js';
 import { Stopwatch } from './stopwatch.js';
 
 /** The longest message that the pooler must read whole: a row of its own statements, or a rich ReadyForQuery. */
@@ -75,10 +75,7 @@ export interface LoginResult {
 }
 
 /** One connection to PostgreSQL that has logged in: what it owes, and what state it is in. */
-export class Server extends Connection {
-  readonly pending = new ReplyQueue();
-  readonly journal = new Journal(this.pending);
-  readonly statements = new ServerStatements();
+export class Server extends RequestSender {
   readonly history = new ServerHistory();
   readonly stopwatch: Stopwatch = new Stopwatch(this);
   /** What the module says, or undefined where facts come from probes. */
@@ -114,8 +111,7 @@ export class Server extends Connection {
   denied: readonly string[] = [];
 
   status: number = Status.Idle;
-  /** Whether it is discarding requests until a Sync that has yet to be sent. */
-  skipping = false;
+
   /** The segment in whose current transaction the pooler has run a statement among the client's requests. */
   injectedSegment = -1;
   /** What has been set on it, or undefined when that is not known. */

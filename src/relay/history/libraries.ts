@@ -1,6 +1,6 @@
 /** A library's settings exist only once it is loaded. One that a session has loaded is loaded again where it reads them. */
 
-import { flush, injectStatement } from '../../server/internal-query.js';
+import { injectStatement } from '../../server/internal-query.js';
 import { ask } from '../../server/own-transaction.js';
 import { literal } from '../../session/apply.js';
 import { isLibrary, libraryOf, SOME_LIBRARY } from '../../session/history.js';
@@ -39,7 +39,7 @@ export function loadLibraries(link: Link, libraries: readonly string[]): void {
     return;
   }
   for (const sql of statements) injectStatement(server, sql);
-  flush(server);
+  server.sendFlush();
 }
 
 /** LOAD takes a superuser, but validating one of the library's functions does not. Language 13 is C. */

@@ -16,7 +16,7 @@ import {
   startupNotIn,
   tracesInTheWay,
 } from '../../server/history.js';
-import { failQuietly, flush, sync } from '../../server/internal-query.js';
+import { failQuietly } from '../../server/internal-query.js';
 import { cleanUp, rollBack } from '../../server/maintenance.js';
 import { PINNING } from '../../session/dirty-flags.js';
 import { isLibrary, type Need, NO_NEED, TEMP_SCHEMA, UNKNOWN_NAME } from '../../session/history.js';
@@ -108,7 +108,7 @@ export class Placement {
     const { server, client, prologue, segmentOpen, segmentBound } = link;
     link.segmentBound = false;
     discardBeforeBegin(link);
-    if (!server.pending.empty) sync(server, 'pooler');
+    if (!server.pending.empty) server.sendSync('pooler');
     link.subscription?.lend();
     prologue.send(server, {
       onError: (error) => {
@@ -122,8 +122,8 @@ export class Placement {
     link.segmentOpen = segmentOpen && status !== Status.Failed;
     link.segmentBound = segmentBound && link.segmentOpen;
     if (status === Status.Failed) failQuietly(server);
-    if (link.segmentOpen) flush(server);
-    else sync(server, 'pooler');
+    if (link.segmentOpen) server.sendFlush();
+    else server.sendSync('pooler');
     link.draining = true;
   }
 
@@ -133,7 +133,7 @@ export class Placement {
     const { server } = link;
     if (server.cancelsUnderWay > 0) return false;
     if (server.pending.empty) return true;
-    flush(server);
+    server.sendFlush();
     link.draining = true;
     return false;
   }

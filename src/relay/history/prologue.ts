@@ -3,7 +3,6 @@ import type { Server } from '../../server/server.js';
 import type { Statement } from '../../session/statement.js';
 import type { Shape } from '../../sql/analysis.js';
 import type { Frame } from '../../wire/frame.js';
-import { writeExecute, writeParse, writeQuery } from '../../wire/frontend.js';
 import { Frontend, HEADER_BYTES } from '../../wire/protocol.js';
 
 /** A transaction with more than this before its first real statement cannot move. */
@@ -87,19 +86,15 @@ export class Prologue {
   }
 
   /** Sends the steps again, with no Sync. The client has had their replies. */
-  send({ out, pending, statements }: Server, handler: ReplyHandler): void {
-    statements.unnamed = undefined;
+  send(server: Server, handler: ReplyHandler): void {
     for (const { text, bind } of this.steps) {
       if (bind === undefined) {
-        writeQuery(out, text);
-        pending.push(Frontend.Query, 'pooler', handler);
+        server.sendQuery(text, 'pooler', handler);
         continue;
       }
-      writeParse(out, '', text, bind.types);
-      out.begin(Frontend.Bind).string('').string('').raw(bind.rest).end();
-      writeExecute(out, '');
-      for (const request of [Frontend.Parse, Frontend.Bind, Frontend.Execute])
-        pending.push(request, 'pooler', handler);
+      server.sendParse('', text, 'pooler', handler, bind.types);
+      server.sendBind('', '', 'pooler', handler, bind.rest);
+      server.sendExecute('', 'pooler', handler);
     }
   }
 }

@@ -3,13 +3,12 @@
  * one, it is put on the server under the client's name; afterwards, what SQL removed is forgotten.
  */
 
-import { close, injectStatement, sync } from '../../server/internal-query.js';
+import { injectStatement } from '../../server/internal-query.js';
 import type { Server } from '../../server/server.js';
 import { CANARY_NAME, OWN_NAME } from '../../server/statements.js';
 import type { SessionState } from '../../session/session-state.js';
 import { type Analysis, Effect } from '../../sql/analysis.js';
-import { NO_PARAMETER_TYPES, writeDescribe, writeParse } from '../../wire/frontend.js';
-import { Frontend, isAscii, Status, Target } from '../../wire/protocol.js';
+import { isAscii, Status, Target } from '../../wire/protocol.js';
 import type { Deallocations } from '../../wire/rich.js';
 import type { Link } from '../link.js';
 import { reparse } from './reparse.js';
@@ -17,7 +16,7 @@ import { reparse } from './reparse.js';
 /** Closes what an earlier client left under its own names. Those are ASCII, so a Close cannot fail. */
 export function closeForeignNatives(server: Server): void {
   const { statements } = server;
-  for (const name of statements.clientNamed.keys()) close(server, Target.Statement, name, 'errors');
+  for (const name of statements.clientNamed.keys()) server.sendClose(Target.Statement, name, 'errors');
   statements.clientNamed.clear();
   statements.clientNamedForeign = false;
 }
@@ -37,8 +36,7 @@ export function occupyName({ server }: Link, name: string): void {
 export function checkNotDeallocated(server: Server, name: string, shared: boolean): void {
   const { clientNamed, hasCanary } = server.statements;
   if (!clientNamed.has(name) && (shared || !hasCanary)) return;
-  writeDescribe(server.out, Target.Statement, clientNamed.has(name) ? name : CANARY_NAME);
-  server.pending.push(Frontend.Describe, 'errors', {
+  server.sendDescribe(clientNamed.has(name) ? name : CANARY_NAME, 'errors', {
     onError: (error) => error.replaceAll(CANARY_NAME, name),
   });
 }
@@ -91,12 +89,12 @@ export function publishStatements(link: Link, { listsPrepared, preparedUses }: A
   );
   const savepoint = (verb: string): void => {
     injectStatement(server, `${verb} ${OWN_NAME}`, undefined, 'pooler');
-    sync(server, 'pooler');
+    server.sendSync('pooler');
   };
   if (missing.length === 0) return false;
   if (inBlock) savepoint('SAVEPOINT');
   for (const [name, statement] of missing) {
-    if (clientNamed.has(name)) close(server, Target.Statement, name, 'pooler');
+    if (clientNamed.has(name)) server.sendClose(Target.Statement, name, 'pooler');
     clientNamed.set(name, 'copy');
     reparse(link, name, statement, {
       replyTo: 'pooler',
@@ -104,13 +102,12 @@ export function publishStatements(link: Link, { listsPrepared, preparedUses }: A
         onSettled: (outcome) => {
           if (outcome === 'done' || server.failure !== undefined) return;
           clientNamed.set(name, 'broken');
-          writeParse(server.out, name, '', NO_PARAMETER_TYPES);
-          server.pending.push(Frontend.Parse, 'pooler');
-          sync(server, 'pooler');
+          server.sendParse(name, '', 'pooler');
+          server.sendSync('pooler');
         },
       },
     });
-    sync(server, 'pooler');
+    server.sendSync('pooler');
     if (inBlock) savepoint('ROLLBACK TO');
   }
   if (inBlock) savepoint('RELEASE');
@@ -188,7 +185,7 @@ function copyStatement(link: Link, name: string): void {
   if (statement === undefined || native === 'original' || native === 'copy') return;
   if (native !== undefined) {
     const handler = server.journal.record(() => clientNamed.set(name, native));
-    close(server, Target.Statement, name, 'errors', handler);
+    server.sendClose(Target.Statement, name, 'errors', handler);
   }
   clientNamed.set(name, 'copy');
   reparse(link, name, statement, { handler: server.journal.record(() => clientNamed.delete(name)) });
@@ -202,7 +199,7 @@ export function closePoolersStatements(server: Server): void {
   const { statements, journal } = server;
   for (const [key, statement] of statements.shared) {
     const handler = journal.record(() => statements.shared.set(key, statement));
-    close(server, Target.Statement, statement.name, 'errors', handler);
+    server.sendClose(Target.Statement, statement.name, 'errors', handler);
   }
   statements.shared.clear();
   if (!statements.hasCanary) return;
@@ -210,10 +207,9 @@ export function closePoolersStatements(server: Server): void {
   const undo = (): void => {
     statements.hasCanary = true;
   };
-  close(server, Target.Statement, CANARY_NAME, 'errors', journal.record(undo));
+  server.sendClose(Target.Statement, CANARY_NAME, 'errors', journal.record(undo));
 }
 
 function parseEmpty(server: Server, name: string, undo: () => void): void {
-  writeParse(server.out, name, '', NO_PARAMETER_TYPES);
-  server.pending.push(Frontend.Parse, 'errors', server.journal.record(undo));
+  server.sendParse(name, '', 'errors', server.journal.record(undo));
 }

@@ -1,6 +1,6 @@
 /** Makes a client's statement again on a server that has not seen it. */
 
-import { fail, flush, injectStatement } from '../../server/internal-query.js';
+import { fail, injectStatement } from '../../server/internal-query.js';
 import type { Outcome, ReplyHandler, ReplyTarget } from '../../server/reply-queue.js';
 import type { Server } from '../../server/server.js';
 import { temporarySettings } from '../../session/parse-context.js';
@@ -10,8 +10,7 @@ import { Effect, PARSE_CONTEXT_SETTINGS } from '../../sql/analysis.js';
 import { PoolCell } from '../../stats/counters.js';
 import { readDataRow, readRowType } from '../../wire/backend.js';
 import { ErrorResponse, SqlState } from '../../wire/error-response.js';
-import { writeDescribe, writeParse } from '../../wire/frontend.js';
-import { Backend, Frontend, Target } from '../../wire/protocol.js';
+import { Backend } from '../../wire/protocol.js';
 import type { Link } from '../link.js';
 
 /** Drivers recognise this error by its routine, and prepare the statement anew. */
@@ -26,12 +25,6 @@ const MOMENT_SQL = `SELECT pg_catalog.to_char(pg_catalog.now(), 'YYYY-MM-DD HH24
 
 const CONTEXT_SQL = `SELECT ${PARSE_CONTEXT_SETTINGS.map((name) => `pg_catalog.current_setting('${name}')`).join(', ')}`;
 
-/** Asks how the server reads a statement that was just parsed. */
-function describe(server: Server, name: string, handler: ReplyHandler): void {
-  writeDescribe(server.out, Target.Statement, name);
-  server.pending.push(Frontend.Describe, 'errors', handler);
-}
-
 /** Records what the server made of the client's own Parse, which every later one must equal. */
 export function recordMeaning(link: Link, name: string, statement: Statement): void {
   const { server, session } = link;
@@ -41,7 +34,7 @@ export function recordMeaning(link: Link, name: string, statement: Statement): v
     statement.meaningLost = true;
     session.statements.review(name);
   };
-  describe(server, name, {
+  server.sendDescribe(name, 'errors', {
     onReply: (frame) => {
       if (frame.type === Backend.ParameterDescription) statement.parameterTypes = frame.take(frame.unread);
       else statement.rowType = frame.type === Backend.NoData ? '' : readRowType(frame);
@@ -102,8 +95,8 @@ export interface ReparseOptions {
   readonly check?: RowTypeCheck;
 }
 
-/** Parses under the settings of the client's own Parse, whatever it has set since. */
-export function reparse(link: Link, name: string, statement: Statement, options: ReparseOptions): void {
+/** Parses under the settings of the client's own Parse, whatever it has set since. Returns whether a check is under way. */
+export function reparse(link: Link, name: string, statement: Statement, options: ReparseOptions): boolean {
   const { server, session } = link;
   const { replyTo = 'errors', handler, check } = options;
   const { fixedAtParse } = statement;
@@ -111,13 +104,12 @@ export function reparse(link: Link, name: string, statement: Statement, options:
   const way = fixedAtParse ? temporarySettings(statement.context, current, server.baseline) : undefined;
 
   if (way !== undefined) injectStatement(server, way.enter, undefined, replyTo);
-  writeParse(server.out, name, statement.text ?? '', statement.parameterTypes);
-  server.pending.push(Frontend.Parse, replyTo, handler);
+  server.sendParse(name, statement.text ?? '', replyTo, handler, statement.parameterTypes);
   link.countParse(statement);
   if (name !== '') server.home.meter.add(PoolCell.ServerParses);
   const checked = check !== undefined && fixedAtParse && Boolean(statement.rowType);
   if (checked) {
-    describe(server, name, {
+    server.sendDescribe(name, 'errors', {
       onReply: (frame) => {
         if (frame.type === Backend.RowDescription && readRowType(frame) !== statement.rowType)
           check.onAltered();
@@ -128,10 +120,7 @@ export function reparse(link: Link, name: string, statement: Statement, options:
     });
   }
   if (way !== undefined) injectStatement(server, way.leave, undefined, replyTo);
-  if (checked) {
-    flush(server);
-    link.draining = true;
-  }
+  return checked;
 }
 
 export function refuseAltered(server: Server): void {

@@ -6,7 +6,7 @@
  * Describe are pointed at a shared statement with the same key, which is parsed when first needed.
  */
 
-import { close, fail } from '../../server/internal-query.js';
+import { fail } from '../../server/internal-query.js';
 import type { Outcome } from '../../server/reply-queue.js';
 import { NO_SUCH_STATEMENT } from '../../server/statements.js';
 import { UnnamedStatement } from '../../server/unnamed-statement.js';
@@ -18,7 +18,7 @@ import { shapeOf, TOO_LONG_SHAPE } from '../../sql/shapes.js';
 import { PoolCell } from '../../stats/counters.js';
 import { ErrorResponse } from '../../wire/error-response.js';
 import type { Frame } from '../../wire/frame.js';
-import { NO_PARAMETER_TYPES, readName, readTarget, writeParse } from '../../wire/frontend.js';
+import { NO_PARAMETER_TYPES, readName, readTarget } from '../../wire/frontend.js';
 import { Frontend, Status, Target } from '../../wire/protocol.js';
 import type { Link } from '../link.js';
 import { checkNotDeallocated, occupyName } from './namespace.js';
@@ -152,7 +152,8 @@ export class StatementRelay {
   /** A Query is about to be sent, which destroys the unnamed statement unless it is skipped. */
   beforeQuery(): void {
     const { link } = this;
-    if (link.segmentOpen) close(link.server, Target.Statement, '', 'errors', this.replaceUnnamed(undefined));
+    if (link.segmentOpen)
+      link.server.sendClose(Target.Statement, '', 'errors', this.replaceUnnamed(undefined));
     else link.unnamed = link.server.statements.unnamed = undefined;
   }
 
@@ -230,18 +231,15 @@ export class StatementRelay {
 
   /** An empty statement can be parsed there. With the same parameters, it is described and refused just the same. */
   private standIn({ parameterTypes }: Statement): StatementLocation {
-    const { out, pending, statements, journal } = this.link.server;
+    const { server } = this.link;
+    const { statements, journal } = server;
     const key = `\0${parameterTypes}`;
     let shared = statements.use(key);
     if (shared === undefined) {
       this.makeRoom();
       shared = statements.add(key);
-      writeParse(out, shared.name, '', parameterTypes);
-      pending.push(
-        Frontend.Parse,
-        'errors',
-        journal.record(() => statements.shared.delete(key)),
-      );
+      const handler = journal.record(() => statements.shared.delete(key));
+      server.sendParse(shared.name, '', 'errors', handler, parameterTypes);
     }
     return shared;
   }
@@ -258,7 +256,7 @@ export class StatementRelay {
     this.makeRoom();
     const shared = statements.add(key);
     shared.displaced = key !== statement.key;
-    reparse(link, shared.name, statement, {
+    const checking = reparse(link, shared.name, statement, {
       handler: journal.record(() => statements.shared.delete(key)),
       check: {
         onAltered: () => {
@@ -267,7 +265,13 @@ export class StatementRelay {
         onUnchecked: () => statements.abandon(key),
       },
     });
-    return link.draining ? 'pending' : shared;
+    return checking ? this.awaitCheck() : shared;
+  }
+
+  private awaitCheck(): 'pending' {
+    this.link.server.sendFlush();
+    this.link.draining = true;
+    return 'pending';
   }
 
   private closeShared(key: string | undefined): void {
@@ -277,7 +281,7 @@ export class StatementRelay {
     if (key === undefined || statement === undefined) return;
     shared.delete(key);
     const handler = server.journal.record(() => shared.set(key, statement));
-    close(server, Target.Statement, statement.name, 'errors', handler);
+    server.sendClose(Target.Statement, statement.name, 'errors', handler);
   }
 
   private locateUnnamed(binding: boolean): StatementLocation {
@@ -298,23 +302,22 @@ export class StatementRelay {
         fail(server, UNNAMED_LOST);
         return 'refused';
       }
-      this.restoreUnnamed(unnamed);
-      if (link.draining) return 'pending';
+      if (this.restoreUnnamed(unnamed)) return this.awaitCheck();
     }
     return 'as named';
   }
 
-  private restoreUnnamed(unnamed: UnnamedStatement | undefined): void {
+  /** Returns whether its row type is being checked. */
+  private restoreUnnamed(unnamed: UnnamedStatement | undefined): boolean {
     const { server } = this.link;
     if (unnamed?.statement === undefined) {
-      close(server, Target.Statement, '', 'errors');
-      return;
+      server.sendClose(Target.Statement, '', 'errors');
+      return false;
     }
-    server.statements.unnamed = unnamed;
     const forget = (): void => {
       server.statements.unnamed = undefined;
     };
-    reparse(this.link, '', unnamed.statement, {
+    const checking = reparse(this.link, '', unnamed.statement, {
       handler: server.journal.record(forget),
       check: {
         onAltered: () => {
@@ -323,6 +326,8 @@ export class StatementRelay {
         onUnchecked: forget,
       },
     });
+    server.statements.unnamed = unnamed;
+    return checking;
   }
 
   private replaceUnnamed(statement: Statement | undefined): UnnamedStatement {

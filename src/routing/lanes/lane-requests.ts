@@ -17,7 +17,6 @@ import {
   writeDescribe,
   writeExecute,
   writeParse,
-  writeSync,
 } from '../../wire/frontend.js';
 import { Frontend, HEADER_BYTES, Target } from '../../wire/protocol.js';
 import type { Read } from '../read.js';
@@ -119,8 +118,7 @@ function sendSegment(
     binds = entry.sharesParse ? binds + 1 : 1;
   }
   entry.endsSegment = true;
-  writeSync(server.out);
-  server.pending.push(Frontend.Sync, 'client');
+  server.sendSync('client');
 }
 
 /** At the start of a segment, no error can have the server skip a Close. */

@@ -1,5 +1,4 @@
 import type { Runtime } from '../../io/runtime.js';
-import { sync } from '../../server/internal-query.js';
 import type { Server } from '../../server/server.js';
 
 /** Samples are taken quickly at first, when servers are starting and most of them are too high. */
@@ -30,7 +29,7 @@ export class RoundTrip {
     const startMs = this.runtime.now();
     this.dueAtMs = startMs + this.intervalMs;
     this.intervalMs = Math.min(this.intervalMs * INTERVAL_GROWTH, LAST_INTERVAL_MS);
-    sync(server, 'pooler', {
+    server.sendSync('pooler', {
       onSettled: (outcome) => {
         const sampleMs = this.runtime.now() - startMs;
         if (outcome === 'done') this.bestMs = Math.min(sampleMs, MAX_RISE * (this.bestMs ?? sampleMs));
