@@ -1,6 +1,6 @@
 /** What the console can see and do, beyond what the dashboard can. Lists are of all workers. */
 
-import type { ConnectionInfo } from '../io/runtime.js';
+import type { ConnectionInfo } from '../io/channel.js';
 import type { PinReason } from '../stats/counters.js';
 import type { Role } from '../stats/statistics.js';
 import type { StatusSource } from './status-source.js';

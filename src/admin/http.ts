@@ -4,7 +4,7 @@ import { once } from 'node:events';
 import { createServer, type IncomingMessage, type Server, type ServerResponse } from 'node:http';
 import type { AddressInfo } from 'node:net';
 import { formatAddress, hasDashboardUser } from '../config/config.js';
-import type { Log } from '../io/runtime.js';
+import type { Log } from '../io/log.js';
 import { Gate } from './access.js';
 import { listenOnEach, reachableAt } from './addresses.js';
 import { dashboardFiles } from './dashboard.js';

@@ -1,7 +1,7 @@
+import type { Plan, Preparation } from '../io/coordinator.js';
 import type { Runtime } from '../io/runtime.js';
 import type { Pools } from '../pool/pools.js';
 import { ErrorResponse } from '../wire/error-response.js';
-import type { Plan, Preparation } from './plan.js';
 import { type OpenSubstitute, Signal, type Target } from './signal.js';
 import { Substitute } from './substitute.js';
 import { type Premises, Vacancy } from './vacancy.js';

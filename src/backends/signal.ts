@@ -1,17 +1,11 @@
 import type { ClientConnection } from '../frontend/client-connection.js';
-import type { Route } from '../io/runtime.js';
+import type { Route } from '../io/channel.js';
+import type { Plan } from '../io/coordinator.js';
 import type { Pool } from '../pool/pool.js';
-import type { Server } from '../server/server.js';
+import { pidOf, placeOf, terminate } from '../server/pid.js';
+import type { PidOwner, Server } from '../server/server.js';
 import { ErrorResponse, SqlState } from '../wire/error-response.js';
-import { type Plan, pidOf, placeOf } from './plan.js';
 import type { Signals, Substitute } from './substitute.js';
-
-/** Whom a server's process id stands for. */
-export interface PidOwner extends Pick<ClientConnection, 'close'> {
-  readonly id: number;
-  /** The server that it has to itself. */
-  readonly server: Server | undefined;
-}
 
 /** A client or a replication connection. */
 export interface Target extends ClientConnection, PidOwner {
@@ -29,14 +23,6 @@ const TOO_MANY = ErrorResponse.of(
   SqlState.TooManyConnections,
   'too many sessions are being signalled at once',
 );
-
-/** Ends a client as pg_terminate_backend would, which lets nothing that it has sent finish. */
-export function terminate(target: PidOwner, error: ErrorResponse): void {
-  const { server } = target;
-  if (server !== undefined && server.failure === undefined && !server.pending.empty)
-    server.home.servers.cancel(server, () => {});
-  target.close(error.message, error);
-}
 
 /** Gives one client a backend that a statement can signal: its own server if it has one, or else a substitute. */
 export class Signal {

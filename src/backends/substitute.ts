@@ -1,4 +1,4 @@
-import type { Route } from '../io/runtime.js';
+import type { Route } from '../io/channel.js';
 import type { Pool } from '../pool/pool.js';
 import { query } from '../server/internal-query.js';
 import type { Server, ServerUser } from '../server/server.js';

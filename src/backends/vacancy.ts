@@ -1,7 +1,8 @@
 import type { Pool } from '../pool/pool.js';
 import type { Pools } from '../pool/pools.js';
+import { terminate } from '../server/pid.js';
 import type { DatabaseChange } from '../sql/analysis.js';
-import { type OpenSubstitute, type Target, terminate } from './signal.js';
+import type { OpenSubstitute, Target } from './signal.js';
 import type { Substitute } from './substitute.js';
 
 /** What a vacancy needs of its worker. */

@@ -2,7 +2,7 @@
 
 import type { Shutdown } from '../admin/controls.js';
 import type { Supervisor } from '../daemon/supervisor.js';
-import type { Log } from '../io/runtime.js';
+import type { Log } from '../io/log.js';
 
 const SIGNALS = ['SIGHUP', 'SIGUSR1', 'SIGUSR2', 'SIGINT', 'SIGTERM', 'SIGQUIT'] as const;
 type Signal = (typeof SIGNALS)[number];

@@ -1,11 +1,11 @@
-/** How a worker takes part in the plans of statements that act on other sessions. See backends/plan.ts. */
+/** How a worker takes part in the plans of statements that act on other sessions. See io/coordinator.ts. */
 
 import type { Register } from '../backends/arrangements.js';
-import type { Coordinator } from '../backends/plan.js';
 import type { Target } from '../backends/signal.js';
 import { Client } from '../frontend/client.js';
 import type { ClientConnection } from '../frontend/client-connection.js';
 import { ReplicationProxy } from '../frontend/replication-proxy.js';
+import type { Coordinator } from '../io/coordinator.js';
 import type { ClientRegistry } from './login/client-registry.js';
 import type { SupervisorService } from './services.js';
 

@@ -1,6 +1,6 @@
 import type { GivenConfig } from '../config/config.js';
 import { defaultConfig } from '../config/general.js';
-import type { Log } from '../io/runtime.js';
+import type { Log } from '../io/log.js';
 import type { PoolStatus } from '../pool/pool-status.js';
 import { Supervisor } from './supervisor.js';
 

@@ -3,9 +3,9 @@
 import type { Outcome } from '../admin/console/console.js';
 import type { AdminState, ClientInfo, ServerInfo, Usage } from '../admin/controls.js';
 import type { PinnedClient } from '../admin/status-source.js';
-import type { Plan, Preparation } from '../backends/plan.js';
 import type { Config } from '../config/config.js';
-import type { Log } from '../io/runtime.js';
+import type { Plan, Preparation } from '../io/coordinator.js';
+import type { Log } from '../io/log.js';
 import type { PoolState } from '../pool/pool-status.js';
 import type { SharedCounterMemory } from '../stats/shared-counters.js';
 import type { StatisticsMemory } from '../stats/statistics.js';

@@ -6,7 +6,7 @@ import type { Overview } from '../admin/status-source.js';
 import { changeSetting, reloadConfig } from '../config/changes.js';
 import type { Config } from '../config/config.js';
 import type { LoadedConfig } from '../config/load.js';
-import type { Log } from '../io/runtime.js';
+import type { Log } from '../io/log.js';
 import { entryOf } from '../pool/pool-spec.js';
 import { type PoolStatus, poolStatuses } from '../pool/pool-status.js';
 import { StatisticsReader } from '../stats/snapshot.js';

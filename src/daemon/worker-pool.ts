@@ -2,7 +2,7 @@
 
 import type { Socket } from 'node:net';
 import { setTimeout as delay } from 'node:timers/promises';
-import type { Log } from '../io/runtime.js';
+import type { Log } from '../io/log.js';
 import { breakLock } from '../stats/directory.js';
 import { allocateSharedCounters, type SharedCounterMemory } from '../stats/shared-counters.js';
 import { allocateStatistics, type StatisticsMemory } from '../stats/statistics.js';

@@ -2,7 +2,7 @@
 
 import { type MessagePort, parentPort, workerData } from 'node:worker_threads';
 import { createBirpc } from 'birpc';
-import type { Log } from '../io/runtime.js';
+import type { Log } from '../io/log.js';
 import type { SupervisorService, WorkerService } from './services.js';
 import type { ThreadData } from './thread.js';
 import { PoolWorker } from './worker.js';

@@ -1,4 +1,4 @@
-import type { Channel } from '../io/runtime.js';
+import type { Channel } from '../io/channel.js';
 import type { Pin } from '../relay/facts/pin-record.js';
 import type { ErrorResponse } from '../wire/error-response.js';
 

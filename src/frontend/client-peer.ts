@@ -1,5 +1,5 @@
+import type { Channel } from '../io/channel.js';
 import { Connection, MAX_GATHERED_BYTES } from '../io/connection.js';
-import type { Channel } from '../io/runtime.js';
 import type { Pool } from '../pool/pool.js';
 import { RichReporter } from '../relay/facts/rich-reporter.js';
 import { endsSegment } from '../server/reply-queue.js';

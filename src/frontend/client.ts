@@ -1,8 +1,9 @@
-import type { Channel } from '../io/runtime.js';
+import type { Channel } from '../io/channel.js';
 import { catchUp, isDemoted, misreadBy, outdated } from '../pool/login/earlier-clients.js';
 import type { Newcomer, Word } from '../pool/login/newcomers.js';
-import type { Pool, Waiter } from '../pool/pool.js';
+import type { Pool } from '../pool/pool.js';
 import type { RoutedClient, RoutedRequest } from '../pool/router.js';
+import type { Waiter } from '../pool/wait-queue.js';
 import { WaitNode } from '../pool/wait-queue.js';
 import type { LinkedClient } from '../relay/link.js';
 import { Relay } from '../relay/relay.js';

@@ -1,6 +1,7 @@
+import type { Channel } from '../io/channel.js';
 import { Connection } from '../io/connection.js';
-import type { Channel } from '../io/runtime.js';
-import type { Pool, Waiter } from '../pool/pool.js';
+import type { Pool } from '../pool/pool.js';
+import type { Waiter } from '../pool/wait-queue.js';
 import { WaitNode } from '../pool/wait-queue.js';
 import type { Server, ServerUser } from '../server/server.js';
 import { ANY_GENERATION } from '../session/generation.js';

@@ -1,6 +1,6 @@
 import type { Frame } from '../wire/frame.js';
 import { Framer, type FrameSink } from '../wire/framer.js';
-import type { Channel, ChannelListener } from './runtime.js';
+import type { Channel, ChannelListener } from './channel.js';
 import { beginTurn, endTurn, SendBuffer } from './send-buffer.js';
 
 /** Reading goes on behind a held message up to this much, which spares system calls and shows a hang-up. */

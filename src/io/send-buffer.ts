@@ -2,7 +2,7 @@ import { PoolCell } from '../stats/counters.js';
 import type { Meter } from '../stats/meter.js';
 import { NO_BYTES } from '../wire/frame.js';
 import { MessageWriter } from '../wire/writer.js';
-import type { Channel } from './runtime.js';
+import type { Channel } from './channel.js';
 
 const BUFFER_BYTES = 16 * 1024;
 const MAX_SPARE_BUFFERS = 256;

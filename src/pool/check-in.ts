@@ -1,10 +1,22 @@
 import { suits } from '../server/history.js';
-import { cleanUp, refreshCatalog } from '../server/maintenance.js';
+import { catalogQueriesAsUser, cleanUp } from '../server/maintenance.js';
 import type { Server } from '../server/server.js';
 import { isReplication } from '../server/server-set.js';
-import type { Pool, Waiter } from './pool.js';
-import { spent, superfluous, unwanted } from './retirement.js';
-import type { WaitNode } from './wait-queue.js';
+import { Status } from '../wire/protocol.js';
+import type { Connector } from './connector.js';
+import type { Newcomers } from './login/newcomers.js';
+import type { PoolCore } from './pool-core.js';
+import type { Replacements } from './replacements.js';
+import type { VersionChecks } from './version-checks.js';
+import type { Waiter, WaitNode } from './wait-queue.js';
+
+interface Pool extends PoolCore {
+  readonly connector: Connector;
+  readonly newcomers: Newcomers;
+  readonly replacements: Replacements;
+  readonly versionChecks: VersionChecks;
+  countGrant(waiter: Waiter): void;
+}
 
 /** A queue is brisk while no one has waited this long, and a waiter was served this recently. */
 const BRISK_WAIT_MS = 50;
@@ -109,6 +121,37 @@ export class CheckIn {
   }
 
   private refresh(server: Server): void {
-    refreshCatalog(server, this.pool.catalog, () => this.handOn(server));
+    void this.pool.catalog.refresh(catalogQueriesAsUser(server)).then((permitted) => {
+      if (!permitted) this.pool.versionChecks.onDenied();
+      if (server.status === Status.Idle) this.handOn(server);
+      else cleanUp(server, () => this.handOn(server));
+    });
   }
+}
+
+/** Why one that is about to be handed on is closed instead, if it is. */
+function unwanted(pool: PoolCore, server: Server): string | undefined {
+  if (pool.paused) return 'the database is paused';
+  return server.closeNeeded ? 'it is to be replaced' : undefined;
+}
+
+/** The same, for one that has been used or has lain idle. */
+export function spent(pool: PoolCore, server: Server): string | undefined {
+  const { size, reserveSize, serverLifetimeMs } = pool.spec.limits;
+  if (serverLifetimeMs === 0 || pool.nowMs - server.openedAtMs >= serverLifetimeMs) return 'server_lifetime';
+  if (pool.connectionLimits.overCap) return 'too many servers for its database or user';
+  return pool.overfull && pool.connectionLimits.sharedLimit.staying > size + reserveSize
+    ? 'too many servers in the pool'
+    : undefined;
+}
+
+/** The same, for one that has lain idle. */
+function superfluous(pool: PoolCore, server: Server): string | undefined {
+  const { serverIdleTimeoutMs } = pool.runtime.config;
+  const { size, minSize } = pool.spec.limits;
+  const { sharedLimit } = pool.connectionLimits;
+  if (pool.retired) return 'its pool has been replaced';
+  if (pool.overfull && sharedLimit.staying > size) return 'too many servers in the pool';
+  if (serverIdleTimeoutMs === 0 || pool.nowMs - server.idleSinceMs <= serverIdleTimeoutMs) return undefined;
+  return pool.keepsMinimum && sharedLimit.staying <= minSize ? undefined : 'server_idle_timeout';
 }

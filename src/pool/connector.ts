@@ -9,12 +9,21 @@
 import { packetFits, packetFor } from '../server/history.js';
 import type { Server } from '../server/server.js';
 import { Settings } from '../session/settings.js';
-import type { ErrorResponse } from '../wire/error-response.js';
+import { ErrorResponse, SqlState } from '../wire/error-response.js';
 import { toBytes } from '../wire/protocol.js';
 import type { ConnectionLimits } from './connection-limits.js';
 import type { IdleServers } from './idle-servers.js';
-import type { Pool, Waiter } from './pool.js';
-import type { WaitQueue } from './wait-queue.js';
+import type { Logins } from './login/logins.js';
+import type { Newcomers } from './login/newcomers.js';
+import type { PoolCore } from './pool-core.js';
+import type { Replacements } from './replacements.js';
+import type { Waiter, WaitQueue } from './wait-queue.js';
+
+interface Pool extends PoolCore {
+  readonly logins: Logins;
+  readonly newcomers: Newcomers;
+  readonly replacements: Replacements;
+}
 
 /** After a server refused one more connection, those that are open must do for this long. */
 const RETRY_DELAY_MS = 1_000;
@@ -239,4 +248,14 @@ export class Connector {
       ? 2 * waitedMs + PATIENCE_MS
       : waitedMs;
   }
+}
+
+/** Tells a client that has waited in vain where the servers are. */
+export function timeoutError({ connectionLimits: { sharedLimit }, refusal }: Connector): ErrorResponse {
+  const { pinned, pins } = sharedLimit.pins();
+  const causes = Object.entries(pins).map(([reason, count]) => `${count} by ${reason}`);
+  const detail =
+    `${pinned} of ${sharedLimit.used} servers are pinned${pinned > 0 ? `: ${causes.join(', ')}` : ''}.` +
+    (refusal === undefined ? '' : ` No more could be opened: ${refusal.message}`);
+  return ErrorResponse.of('FATAL', SqlState.ProtocolViolation, 'query_wait_timeout', detail);
 }

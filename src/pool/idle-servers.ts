@@ -2,7 +2,7 @@ import { suits } from '../server/history.js';
 import { checkServer } from '../server/maintenance.js';
 import type { Server } from '../server/server.js';
 import type { Settings } from '../session/settings.js';
-import type { Waiter } from './pool.js';
+import type { Waiter } from './wait-queue.js';
 
 /** The servers of a pool that no one is using. */
 export class IdleServers {

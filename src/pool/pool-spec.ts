@@ -1,20 +1,8 @@
 /** What the configuration says of one pool. */
 
 import type { Address, Config, DatabaseConfig, PoolMode, ReplicaPolicy } from '../config/config.js';
+import type { Destination } from '../server/destination.js';
 import { MAX_NAME_BYTES } from '../wire/protocol.js';
-
-/** Where a pool's servers are, and who it is there. */
-export interface Destination {
-  readonly address: Address;
-  /** Present if servers are spread over several, all on the port of `address`. */
-  readonly hosts?: readonly string[] | undefined;
-  /** Whether one of those is kept to until it fails. */
-  readonly sticky?: boolean;
-  readonly database: string;
-  readonly user: string;
-  readonly parameters: ReadonlyMap<string, string>;
-  readonly connectQuery?: string | undefined;
-}
 
 /** What a reload changes in a running pool. A cap of 0 is none. */
 export interface PoolLimits {

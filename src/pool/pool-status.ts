@@ -4,8 +4,6 @@ import { formatAddress, type PoolMode } from '../config/config.js';
 import { type FallbackCause, PoolCell } from '../stats/counters.js';
 import { Counts, type HostCounts, type LaneStatus, type Snapshot } from '../stats/snapshot.js';
 import { clipName } from '../stats/statistics.js';
-import { ErrorResponse, SqlState } from '../wire/error-response.js';
-import type { Connector } from './connector.js';
 import type { Pool } from './pool.js';
 import type { HostState } from './router.js';
 
@@ -124,14 +122,4 @@ function withCounts(state: PoolState, rows: readonly HostCounts[]): PoolStatus {
     fallbacks: primary.fallbacks,
     hosts,
   };
-}
-
-/** Tells a client that has waited in vain where the servers are. */
-export function timeoutError({ connectionLimits: { sharedLimit }, refusal }: Connector): ErrorResponse {
-  const { pinned, pins } = sharedLimit.pins();
-  const causes = Object.entries(pins).map(([reason, count]) => `${count} by ${reason}`);
-  const detail =
-    `${pinned} of ${sharedLimit.used} servers are pinned${pinned > 0 ? `: ${causes.join(', ')}` : ''}.` +
-    (refusal === undefined ? '' : ` No more could be opened: ${refusal.message}`);
-  return ErrorResponse.of('FATAL', SqlState.ProtocolViolation, 'query_wait_timeout', detail);
 }

@@ -1,73 +1,47 @@
-import { terminate } from '../backends/signal.js';
-import { formatAddress, type PoolMode } from '../config/config.js';
 import type { Runtime } from '../io/runtime.js';
-import { ListenConnections } from '../listen/listen-connections.js';
-import { type Candidate, misfit, packetFor, suits } from '../server/history.js';
+import { packetFor, suits } from '../server/history.js';
+import { terminate } from '../server/pid.js';
 import type { Server } from '../server/server.js';
 import { isReplication, ServerSet, type ServerSetListener } from '../server/server-set.js';
 import type { Settings } from '../session/settings.js';
 import type { Shape } from '../sql/analysis.js';
 import { PoolCell } from '../stats/counters.js';
-import type { Meter } from '../stats/meter.js';
 import type { StatementStats } from '../stats/statement-stats.js';
 import { type ErrorResponse, SqlState } from '../wire/error-response.js';
 import type { Catalog } from './catalog.js';
-import { CheckIn } from './check-in.js';
-import { ConnectionLimits } from './connection-limits.js';
-import { Connector } from './connector.js';
-import { IdleServers } from './idle-servers.js';
+import { CheckIn, spent } from './check-in.js';
+import { Connector, timeoutError } from './connector.js';
+import { ListenConnections } from './listen/listen-connections.js';
 import { Logins } from './login/logins.js';
 import { Newcomers } from './login/newcomers.js';
-import { ParameterStatusCache } from './login/parameter-status-cache.js';
+import { PoolCore } from './pool-core.js';
 import type { PoolSpec } from './pool-spec.js';
-import { timeoutError } from './pool-status.js';
 import { Replacements } from './replacements.js';
-import { spent } from './retirement.js';
-import type { Gate, Router } from './router.js';
+import type { Router } from './router.js';
 import type { SharedLimits } from './shared-limit.js';
 import { VersionChecks } from './version-checks.js';
-import { type WaitNode, WaitQueue } from './wait-queue.js';
+import type { Waiter } from './wait-queue.js';
 
-export interface Waiter extends Candidate {
-  readonly waitNode: WaitNode<Waiter>;
-  /** How many clients it stands for, if not one. */
-  readonly clients?: number;
-  onGranted(server: Server): void;
-  onRefused(error: ErrorResponse): void;
-  /** It has waited for query_wait_notify. */
-  onKeptWaiting?(): void;
-  /** It is waiting, and no more servers of its login generation can be opened. */
-  onOutdated?(): void;
+export interface PoolRouter extends Router {
+  /** Its pools on replicas. */
+  readonly standbys: readonly Pool[];
 }
 
 /** The classes of error by which a server says who may not log in. */
 const LOGIN_DENIED = /^(?:28|3D|42501|55000)/;
 
 /** Decides who has which of the servers of one database and user. */
-export class Pool implements ServerSetListener {
+export class Pool extends PoolCore implements ServerSetListener {
   readonly servers: ServerSet;
-  readonly greetings = new ParameterStatusCache();
   readonly logins: Logins;
   readonly newcomers: Newcomers = new Newcomers(this);
-  readonly mode: PoolMode;
-  readonly router: Router;
+  readonly router: PoolRouter;
   readonly connector: Connector;
-  readonly meter: Meter;
   readonly statementStats: StatementStats;
   readonly checkIn: CheckIn = new CheckIn(this);
   readonly replacements: Replacements = new Replacements(this);
   readonly listenConnections: ListenConnections = new ListenConnections(this);
   readonly versionChecks: VersionChecks = new VersionChecks(this);
-  readonly idle = new IdleServers();
-  readonly waiters = new WaitQueue<Waiter>();
-  gate: Gate | undefined;
-  clients = 0;
-  /** Whether it gives out no servers, and closes those that come back. */
-  paused = false;
-  /** Whether another pool has taken its place, to which its clients go as soon as they have no server. */
-  retired = false;
-  /** Whether it had more servers than its size at the last tick. */
-  overfull = false;
   /** Where its newest server's facts come from. */
   source: 'module' | 'probe' | undefined;
   /** Whether that server began with settings that could make the pooler's own statements fail. */
@@ -76,72 +50,31 @@ export class Pool implements ServerSetListener {
   idleSessionTimeout: string | undefined;
   /** Whether one of its clients has been seen to have an idle_session_timeout. */
   timesIdleSessions = false;
-  /** The time of the last tick, which is exact enough for lifetimes and saves reading the clock. */
-  nowMs: number;
   /** Whether it may have something under way. This spares each tick a look at the parts of a pool that is not used. */
   private stirred = true;
   /** The catalog's count at the last tick. */
   private surprises = 0;
 
   constructor(
-    readonly runtime: Runtime,
-    readonly spec: PoolSpec,
-    readonly catalog: Catalog,
-    readonly sharedLimits: SharedLimits,
-    createRouter: (pool: Pool) => Router,
+    runtime: Runtime,
+    spec: PoolSpec,
+    catalog: Catalog,
+    sharedLimits: SharedLimits,
+    createRouter: (pool: Pool) => PoolRouter,
   ) {
-    const { database, destination, standby } = spec;
-    const role = standby ? 'replica' : 'primary';
+    super(runtime, spec, catalog, sharedLimits);
+    const { database, destination } = spec;
     this.servers = new ServerSet(runtime, destination, this);
     this.logins = new Logins(this);
-    this.connector = new Connector(this, new ConnectionLimits(sharedLimits, spec), this.idle, this.waiters);
-    this.meter = runtime.statistics.meter(
-      database,
-      destination.user,
-      role,
-      runtime.config.databases.has(database),
-    );
-    this.meter.follow(formatAddress(destination.address));
+    this.connector = new Connector(this, this.connectionLimits, this.idle, this.waiters);
     this.statementStats = runtime.statistics.ledger(database);
-    this.mode = spec.mode;
-    this.nowMs = runtime.now();
     this.router = createRouter(this);
-  }
-
-  get hasWaiters(): boolean {
-    return this.waiters.size > 0;
-  }
-
-  /** Whether a server that was given back would be put to use, here or elsewhere. */
-  get inDemand(): boolean {
-    return this.hasWaiters || this.paused || this.connector.connectionLimits.rivalry > 0;
-  }
-
-  /** How many more servers could be put to work without waiting for one to be given back. */
-  get spare(): number {
-    return Math.max(0, this.idle.size + this.connector.connectionLimits.room - this.waiters.size);
-  }
-
-  /** How many servers are in use, and how many more are waited for. */
-  get busy(): number {
-    return this.servers.open.size - this.idle.size + this.waiters.size;
-  }
-
-  /** Whether no server is in use. */
-  get quiet(): boolean {
-    return this.idle.size === this.servers.size && this.waiters.size === 0;
   }
 
   /** Whether a tick may be put off: it could only find a server that is too old, or one too few. */
   get resting(): boolean {
     this.stirred &&= !this.quiet || this.listenConnections.size > 0 || this.router.standbys.length > 0;
     return !this.stirred && this.surprises === this.catalog.surprises;
-  }
-
-  /** Whether min_pool_size applies. Without a client, only a user that is named in [databases] can be logged in. */
-  get keepsMinimum(): boolean {
-    const { spec } = this;
-    return !this.paused && !this.retired && !spec.standby && (this.clients > 0 || spec.forcedUser);
   }
 
   /** Returns a server at once, or later calls the borrower. `again` is for one whose last server did not fit. */
@@ -168,11 +101,6 @@ export class Pool implements ServerSetListener {
     this.replacements.onGranted(clients);
   }
 
-  withdraw(waiter: Waiter): void {
-    this.waiters.remove(waiter.waitNode);
-  }
-
-  /** Takes back a server that owes nothing, is idle, and holds nothing of its last client's. */
   release(server: Server): void {
     if (server.failure !== undefined) return;
     server.onReleased?.();
@@ -183,19 +111,10 @@ export class Pool implements ServerSetListener {
     else if (!this.connector.yields(server)) this.checkIn.offer(server);
   }
 
-  /** Turns away the waiters, or those of them that need a new server with these start-up parameters. */
-  refuse(error: ErrorResponse, login?: Settings): void {
-    for (const waiter of [...this.waiters]) {
-      if (login !== undefined && (packetFor(waiter).key !== login.key || this.canServe(waiter))) continue;
-      this.withdraw(waiter);
-      waiter.onRefused(error);
-    }
-  }
-
   tick(nowMs: number): void {
     this.stirred = true;
     this.surprises = this.catalog.surprises;
-    this.overfull = this.connector.connectionLimits.room < 0;
+    this.overfull = this.connectionLimits.room < 0;
     this.expireWaiters(nowMs);
     this.nowMs = nowMs;
     this.servers.tick(nowMs);
@@ -207,7 +126,6 @@ export class Pool implements ServerSetListener {
     this.statementStats.tick(nowMs);
   }
 
-  /** Sees to the clients that wait on what is known of logins, or on servers of an earlier generation. */
   review(): void {
     const { idle, waiters } = this;
     this.newcomers.attend();
@@ -245,7 +163,7 @@ export class Pool implements ServerSetListener {
 
   /** Gives back its share of what the workers have in common. It must have no clients and no servers. */
   dispose(): void {
-    this.connector.connectionLimits.close();
+    this.connectionLimits.close();
     this.logins.dispose();
     this.meter.close();
     this.statementStats.close();
@@ -332,12 +250,6 @@ export class Pool implements ServerSetListener {
     if (this.hasWaiters && this.idle.size + this.newcomers.size > 0) this.runtime.defer(() => this.review());
   }
 
-  private canServe(waiter: Waiter): boolean {
-    return [...this.servers.open].some(
-      (server) => !server.closeNeeded && misfit(server, waiter) === undefined,
-    );
-  }
-
   private tellOutdated(): void {
     for (const waiter of [...this.waiters]) {
       if (waiter.waitNode.queued && this.logins.isOutdated(waiter.session.generation)) waiter.onOutdated?.();
@@ -364,4 +276,9 @@ export class Pool implements ServerSetListener {
       if (dueAtMs > this.nowMs) waiter.onKeptWaiting?.();
     }
   }
+}
+
+/** Only a pool makes itself a server's home. */
+export function poolOf({ home }: Server): Pool {
+  return home as Pool;
 }

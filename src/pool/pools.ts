@@ -4,9 +4,8 @@ import type { DatabaseConfig } from '../config/config.js';
 import type { Runtime } from '../io/runtime.js';
 import { Refusal, SqlState } from '../wire/error-response.js';
 import { Catalog } from './catalog.js';
-import { Pool } from './pool.js';
+import { Pool, type PoolRouter } from './pool.js';
 import { entryOf, type PoolSpec, specOf } from './pool-spec.js';
-import type { Router } from './router.js';
 import { SharedLimits } from './shared-limit.js';
 
 /** Enough for several workers to make a pool with the most replicas at the same moment. */
@@ -30,7 +29,7 @@ export class Pools {
 
   constructor(
     private readonly runtime: Runtime,
-    private readonly createRouter: (pool: Pool) => Router,
+    private readonly createRouter: (pool: Pool) => PoolRouter,
   ) {
     this.sharedLimits = new SharedLimits(runtime.counterTable);
   }

@@ -11,7 +11,8 @@ import { askDefined } from '../server/probing.js';
 import type { Server } from '../server/server.js';
 import type { Generation } from '../session/generation.js';
 import { isName, MAX_TRACES } from '../session/history.js';
-import type { Pool, Waiter } from './pool.js';
+import type { PoolCore } from './pool-core.js';
+import type { Waiter } from './wait-queue.js';
 
 /** How many times servers must have been given out for each that is replaced while it is in demand. */
 const GRANTS_PER_REPLACEMENT = 250;
@@ -47,7 +48,7 @@ export class Replacements {
   private precautionsFullAtMs = Number.NEGATIVE_INFINITY;
   private reviewing = false;
 
-  constructor(private readonly pool: Pool) {}
+  constructor(private readonly pool: PoolCore) {}
 
   /** Whether a transaction may be moved for something that it has not been seen to need. */
   get mayTakePrecaution(): boolean {

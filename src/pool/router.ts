@@ -8,7 +8,6 @@ import type { Command } from '../sql/command.js';
 import type { ErrorResponse } from '../wire/error-response.js';
 import type { Frame } from '../wire/frame.js';
 import type { HeldInput } from '../wire/framer.js';
-import type { Pool } from './pool.js';
 
 /** Unless its request is withdrawn, exactly one of the methods is called, and never from within `Router.take`. */
 export interface RoutedClient extends Connection {
@@ -67,8 +66,6 @@ export interface Router {
   /** How many connections it has of its own. */
   readonly connections: number;
   readonly closed: boolean;
-  /** Its pools on replicas. */
-  readonly standbys: readonly Pool[];
   /** Offers the first message of a client that has nothing outstanding. If it is taken, the client holds it. */
   take(client: RoutedClient, frame: Frame): RoutedRequest | undefined;
   /** Calls `done` later, unless the function that it returns is called first. */

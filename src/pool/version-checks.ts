@@ -12,7 +12,7 @@ import { Dependencies, type VersionQuery } from '../sql/versions.js';
 import { PoolCell } from '../stats/counters.js';
 import type { Row } from '../wire/backend.js';
 import { SqlState } from '../wire/error-response.js';
-import type { Pool } from './pool.js';
+import type { PoolCore } from './pool-core.js';
 
 const CHECK_INTERVAL_MS = 1_000;
 /** A user who may not read the catalog is not made to try again for this long. */
@@ -27,7 +27,7 @@ export class VersionChecks {
   private readonly checkedAtMs = new WeakMap<Dependencies, number>();
   private deniedUntilMs = 0;
 
-  constructor(private readonly pool: Pool) {}
+  constructor(private readonly pool: PoolCore) {}
 
   /** Whether the pool's user has lately been refused the catalog. */
   get denied(): boolean {

@@ -1,3 +1,19 @@
+import type { Candidate } from '../server/history.js';
+import type { Server } from '../server/server.js';
+import type { ErrorResponse } from '../wire/error-response.js';
+
+export interface Waiter extends Candidate {
+  readonly waitNode: WaitNode<Waiter>;
+  /** How many clients it stands for, if not one. */
+  readonly clients?: number;
+  onGranted(server: Server): void;
+  onRefused(error: ErrorResponse): void;
+  /** It has waited for query_wait_notify. */
+  onKeptWaiting?(): void;
+  /** It is waiting, and no more servers of its login generation can be opened. */
+  onOutdated?(): void;
+}
+
 /** A place in a `WaitQueue`. An item keeps one for life, so that waiting allocates nothing. */
 export class WaitNode<Item> {
   previous: WaitNode<Item> | undefined = undefined;

@@ -1,6 +1,7 @@
 /** The part of a relay for statements that have to do with backends as such. A client gets one with its first. */
 
-import { type Coordinator, type Plan, type Preparation, pidOf, placeOf } from '../backends/plan.js';
+import type { Coordinator, Plan, Preparation } from '../io/coordinator.js';
+import { pidOf, placeOf } from '../server/pid.js';
 import type { ReplyHandler } from '../server/reply-queue.js';
 import { Statement } from '../session/statement.js';
 import type { BackendUse } from '../sql/analysis.js';

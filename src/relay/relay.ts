@@ -6,9 +6,9 @@
  * answer still to come, the message is held, and simply tried again whenever the server has said something.
  */
 
-import { pidOf } from '../backends/plan.js';
 import { fail } from '../server/internal-query.js';
 import { cleanUp, resetServer } from '../server/maintenance.js';
+import { pidOf } from '../server/pid.js';
 import { endsSegment } from '../server/reply-queue.js';
 import type { Server, ServerUser } from '../server/server.js';
 import { overdueOn } from '../server/timeouts.js';

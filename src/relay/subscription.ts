@@ -10,7 +10,7 @@
  * have. What came before it is taken from the server, and what comes after it from the hub.
  */
 
-import { type ListenConnection, type Member, NO_CHANNELS } from '../listen/listen-connection.js';
+import { type ListenConnection, type Member, NO_CHANNELS } from '../pool/listen/listen-connection.js';
 import {
   listenTo,
   type Notification,
@@ -18,7 +18,7 @@ import {
   sizeOf,
   unlistenFrom,
   without,
-} from '../listen/notification.js';
+} from '../pool/listen/notification.js';
 import type { OnAnswer } from '../server/internal-query.js';
 import { ask } from '../server/own-transaction.js';
 import { Effect } from '../sql/analysis.js';

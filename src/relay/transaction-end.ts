@@ -1,4 +1,4 @@
-import { spent } from '../pool/retirement.js';
+import { spent } from '../pool/check-in.js';
 import { tellReported } from '../server/reported.js';
 import { restoreStatements } from '../session/apply.js';
 import { pinReasons } from '../session/session-state.js';

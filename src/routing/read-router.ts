@@ -1,7 +1,7 @@
 /** Decides where the plain reads of one pool's clients go. */
 
 import { formatAddress } from '../config/config.js';
-import type { Pool } from '../pool/pool.js';
+import type { Pool, PoolRouter } from '../pool/pool.js';
 import type {
   CommandOutcome,
   HostState,
@@ -31,7 +31,7 @@ import { type Chooser, ReplicaChoice } from './replicas/replica-choice.js';
 import { Topology, type TopologyListener } from './replicas/topology.js';
 
 /** Returns what makes the router of each pool. The pools of one database on the same hosts share a topology. */
-export function readRouters(): (pool: Pool) => Router {
+export function readRouters(): (pool: Pool) => PoolRouter {
   const topologies = new Map<string, Topology>();
   /** These outlast every pool. There is at most one for each line of [databases]. */
   const lineages = new Map<string, LastPrimary>();

@@ -1,6 +1,6 @@
 /** What login triggers and connect_query leave on a new server, before any client has used it. */
 
-import type { Log } from '../io/runtime.js';
+import type { Log } from '../io/log.js';
 import { literal } from '../session/apply.js';
 import { NO_CUSTOM_NAMES } from '../session/custom-names.js';
 import { DirtyFlags } from '../session/dirty-flags.js';
@@ -8,20 +8,13 @@ import { TEMP_SCHEMA } from '../session/history.js';
 import { ORIGIN_SQL, readOrigin } from '../session/probe.js';
 import { pinReasons, type SessionState } from '../session/session-state.js';
 import { Settings } from '../session/settings.js';
-import { Effect, type Effects } from '../sql/analysis.js';
+import { Effect } from '../sql/analysis.js';
 import { ErrorResponse, SqlState } from '../wire/error-response.js';
 import { Status, toBytes } from '../wire/protocol.js';
 import { query } from './internal-query.js';
 import { askByQuery } from './own-transaction.js';
 import { probe } from './probing.js';
 import type { Server } from './server.js';
-
-/** What login triggers left. It is the starting state of a client whose start-up packet the server was opened with. */
-export interface StartingState {
-  readonly settings: Settings;
-  /** Unless this is 0, only that very server has the state, and so only one client can start from it. */
-  readonly held: Effects;
-}
 
 /** Code that may leave what a probe cannot find: a setting under a computed name, or state that has no view. */
 const BEYOND_PROBES = String.raw`\mexecute\M|set_config"?\s*\((?!\s*'[\w.]+'\s*,)|\m(setseed|dblink_connect\w*)"?\s*\(|\mload\s+'`;

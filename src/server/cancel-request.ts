@@ -1,4 +1,4 @@
-import type { Channel, ChannelListener } from '../io/runtime.js';
+import type { Channel, ChannelListener } from '../io/channel.js';
 import { writeCancelRequest } from '../wire/startup.js';
 import { MessageWriter } from '../wire/writer.js';
 import type { Server } from './server.js';

@@ -1,7 +1,7 @@
 import type { SslMode } from '../config/config.js';
-import type { Route } from '../io/runtime.js';
-import type { Destination } from '../pool/pool-spec.js';
+import type { Route } from '../io/channel.js';
 import { type ErrorResponse, SqlState } from '../wire/error-response.js';
+import type { Destination } from './destination.js';
 import type { ServerLogin } from './login.js';
 
 /** Says where the next server connection goes, and what else to try when one has failed. */

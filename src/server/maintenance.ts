@@ -1,7 +1,5 @@
 /** What a server does between clients. Each errand calls `done` when the server is fit for use, or closes it. */
 
-import type { Catalog } from '../pool/catalog.js';
-import { onPlansDiscarded } from '../relay/history/discards.js';
 import { applyStatements, defineStatement, mayNeedRole } from '../session/apply.js';
 import { libraryOf } from '../session/history.js';
 import { ORIGIN_SQL, readOrigin } from '../session/probe.js';
@@ -88,6 +86,12 @@ export function applySettings(server: Server, setup: Setup, onAnswer: OnAnswer):
   askByQuery(server, sql.join('; '), onReplayed, hindered);
 }
 
+/** The server will read each of its statements again, under whatever settings it then has. */
+export function onPlansDiscarded({ history, statements }: Server): void {
+  history.plans = 'none';
+  for (const [key, { displaced }] of [...statements.shared]) if (displaced) statements.abandon(key);
+}
+
 /** Ends a transaction that has done nothing. `block` says whether it has had a BEGIN. */
 export function rollBack(server: Server, block: boolean, done: () => void): void {
   server.sendSync('pooler', { onSettled: () => block || done() });
@@ -168,18 +172,13 @@ export function catalogQueries(server: Server): RunQuery {
   return (sql) => answerOf(server, (onAnswer) => askByQuery(server, sql, onAnswer, true));
 }
 
-export function refreshCatalog(server: Server, catalog: Catalog, done: () => void): void {
-  const run: RunQuery = async (sql) => {
-    // Its last client's session authorization may have fewer privileges than the user.
+/** The same, but first undoes its last client's session authorization, which may have fewer privileges than the user. */
+export function catalogQueriesAsUser(server: Server): RunQuery {
+  return async (sql) => {
     if (server.settings !== Settings.NONE)
       await answerOf(server, (onAnswer) => applySettings(server, NO_SETUP, onAnswer));
     return catalogQueries(server)(sql);
   };
-  void catalog.refresh(run).then((permitted) => {
-    if (!permitted) server.home.versionChecks.onDenied();
-    if (server.status === Status.Idle) done();
-    else cleanUp(server, done);
-  });
 }
 
 function answerOf(server: Server, start: (onAnswer: OnAnswer) => void): Promise<readonly Row[]> {

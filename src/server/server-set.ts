@@ -1,12 +1,13 @@
 import type { Credentials } from '../auth/credentials.js';
 import { type Config, formatAddress } from '../config/config.js';
-import type { Channel, Route, Runtime } from '../io/runtime.js';
-import type { Destination } from '../pool/pool-spec.js';
+import type { Channel, Route } from '../io/channel.js';
+import type { Runtime } from '../io/runtime.js';
 import type { Settings } from '../session/settings.js';
 import { type ErrorResponse, SqlState } from '../wire/error-response.js';
 import { RICH_PARAMETER } from '../wire/rich.js';
 import { runConnectQuery } from './baseline.js';
 import { CancelRequest } from './cancel-request.js';
+import type { Destination } from './destination.js';
 import { HostRotation } from './host-rotation.js';
 import { type LoginListener, ServerLogin } from './login.js';
 import { learnOrigin } from './maintenance.js';

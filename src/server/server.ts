@@ -1,17 +1,19 @@
-import type { PidOwner } from '../backends/signal.js';
+import type { Channel, Route } from '../io/channel.js';
 import { MAX_GATHERED_BYTES } from '../io/connection.js';
-import type { Channel, Route } from '../io/runtime.js';
-import type { Pool } from '../pool/pool.js';
+import type { Runtime } from '../io/runtime.js';
 import { ANY_GENERATION, type Generation } from '../session/generation.js';
 import type { ModuleFacts } from '../session/module-facts.js';
 import type { Origin } from '../session/origin.js';
 import { Settings } from '../session/settings.js';
 import { hinders } from '../session/timeouts.js';
+import type { Effects } from '../sql/analysis.js';
+import type { PinReason } from '../stats/counters.js';
+import type { Meter } from '../stats/meter.js';
 import { ErrorResponse, SqlState } from '../wire/error-response.js';
 import type { Frame } from '../wire/frame.js';
 import { writeTerminate } from '../wire/frontend.js';
 import { Backend, HEADER_BYTES, ProtocolError, Status } from '../wire/protocol.js';
-import type { StartingState } from './baseline.js';
+import type { Destination } from './destination.js';
 import { ServerHistory } from './history.js';
 import { completes, endsSegment, type PendingRequest } from './reply-queue.js';
 import { RequestSender } from './request-sender.js';
@@ -60,6 +62,32 @@ export interface ServerOwner {
   onServerClosed(server: Server): void;
 }
 
+/** The pool that a server is given back to. */
+export interface ServerHome {
+  readonly runtime: Runtime;
+  readonly meter: Meter;
+  readonly spec: { readonly standby: boolean; readonly destination: Destination };
+  readonly catalog: { readonly sparesSequences: boolean };
+  readonly servers: { cancel(server: Server, done: () => void): void };
+  release(server: Server): void;
+  notePins(before: readonly PinReason[], after: readonly PinReason[]): void;
+}
+
+/** The client that a server's process id stands for. */
+export interface PidOwner {
+  readonly id: number;
+  /** The server that it has to itself. */
+  readonly server: Server | undefined;
+  close(reason: string, error?: ErrorResponse): void;
+}
+
+/** What login triggers left. It is the starting state of a client whose start-up packet the server was opened with. */
+export interface StartingState {
+  readonly settings: Settings;
+  /** Unless this is 0, only that very server has the state, and so only one client can start from it. */
+  readonly held: Effects;
+}
+
 /** What logging in told of a server. */
 export interface LoginResult {
   /** It leads to the very same server. */
@@ -89,8 +117,7 @@ export class Server extends RequestSender {
   generation: Generation = ANY_GENERATION;
   /** Present if login triggers ran on it. */
   starting: StartingState | undefined = undefined;
-  /** The pool that it is given back to. */
-  home!: Pool;
+  home!: ServerHome;
   user: ServerUser | undefined;
   reader: ReplyReader | undefined;
   /** Called once, when it is next given back to the pool. */

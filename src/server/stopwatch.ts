@@ -1,9 +1,22 @@
+import type { Runtime } from '../io/runtime.js';
+import type { Meter } from '../stats/meter.js';
 import type { StatementMeter } from '../stats/statement-stats.js';
 import { Status } from '../wire/protocol.js';
-import type { Server } from './server.js';
+import type { ReplyQueue } from './reply-queue.js';
 
 /** Beyond this many, a pipeline's earliest statements are counted without waiting for its Sync. */
 const MAX_RUNNING = 32_768;
+
+interface TimedServer {
+  readonly pending: ReplyQueue;
+  readonly status: number;
+  readonly bytesReceived: number;
+  readonly home: {
+    readonly runtime: Runtime;
+    readonly meter: Meter;
+    readonly spec: { readonly standby: boolean };
+  };
+}
 
 /**
  * Counts and times the statements and transactions that clients run on one server.
@@ -23,7 +36,7 @@ export class Stopwatch {
   /** What the last tick saw, and when each was first seen. Ticks alone keep these, so messages cost nothing. */
   private readonly seen = { tail: 0, tailAtMs: 0, bytes: -1, bytesAtMs: 0 };
 
-  constructor(private readonly server: Server) {}
+  constructor(private readonly server: TimedServer) {}
 
   get running(): boolean {
     return this.head < this.tail;

@@ -1,7 +1,7 @@
 import { readFileSync } from 'node:fs';
 import { beforeAll, describe, expect, test, vi } from 'vitest';
+import type { Channel } from '../../src/io/channel.js';
 import { Connection } from '../../src/io/connection.js';
-import type { Channel } from '../../src/io/runtime.js';
 import { ParameterStatusCache } from '../../src/pool/login/parameter-status-cache.js';
 import { RichReporter } from '../../src/relay/facts/rich-reporter.js';
 import { type Portal, Portals } from '../../src/relay/prepared/portals.js';

@@ -4,7 +4,7 @@ import { describe, expect, test, vi } from 'vitest';
 import { newCancelKey } from '../../src/daemon/login/cancel-key.js';
 import { ClientRegistry } from '../../src/daemon/login/client-registry.js';
 import { Peers } from '../../src/daemon/login/peers.js';
-import { ListenConnection } from '../../src/listen/listen-connection.js';
+import { ListenConnection } from '../../src/pool/listen/listen-connection.js';
 import { Pools } from '../../src/pool/pools.js';
 import { readRouters } from '../../src/routing/read-router.js';
 import { type Answer, query } from '../../src/server/internal-query.js';

@@ -2,7 +2,8 @@
 
 import { vi } from 'vitest';
 import { parseConfig } from '../../src/config/load.js';
-import type { Channel, Runtime } from '../../src/io/runtime.js';
+import type { Channel } from '../../src/io/channel.js';
+import type { Runtime } from '../../src/io/runtime.js';
 import { Server } from '../../src/server/server.js';
 import { Settings } from '../../src/session/settings.js';
 

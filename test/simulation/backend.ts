@@ -1,4 +1,4 @@
-import type { ChannelListener } from '../../src/io/runtime.js';
+import type { ChannelListener } from '../../src/io/channel.js';
 import { CANCELED, errorMessage, Interpreter, type Work } from './interpreter.js';
 import { Ledger } from './ledger.js';
 import { Cursor, encode, Inbox, int32 } from './messages.js';

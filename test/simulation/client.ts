@@ -1,4 +1,4 @@
-import type { ChannelListener } from '../../src/io/runtime.js';
+import type { ChannelListener } from '../../src/io/channel.js';
 import type { Ledger } from './ledger.js';
 import { encode, errorField, Inbox, type Message } from './messages.js';
 import { Socket } from './network.js';

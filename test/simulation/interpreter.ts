@@ -2,7 +2,8 @@ import { isOneQuestion } from './introspection.js';
 import { lsnOf } from './ledger.js';
 import { Cursor, int16, int32, type Message, values } from './messages.js';
 import { type SessionState, SqlError } from './session-state.js';
-import { noSuchStatement, recognize, type Verb } from './vocabulary.js';
+import type { Verb } from './verb.js';
+import { noSuchStatement, recognize } from './vocabulary.js';
 
 export const CANCELED = new SqlError('57014', 'canceling statement due to user request');
 const ABORTED = new SqlError('25P02', 'current transaction is aborted');

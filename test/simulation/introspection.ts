@@ -4,7 +4,7 @@ import { Effect } from '../../src/sql/analysis.js';
 import { type RowKind, SOURCES } from '../../src/sql/catalog-sources.js';
 import { lsnOf } from './ledger.js';
 import type { SessionState } from './session-state.js';
-import type { Call, Rows, Verb } from './vocabulary.js';
+import type { Call, Rows, Verb } from './verb.js';
 
 const CATALOG_QUERY = /^SET TRANSACTION ISOLATION LEVEL REPEATABLE READ/;
 const LOGIN_QUERY =

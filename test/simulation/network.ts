@@ -1,4 +1,4 @@
-import type { Channel, ChannelListener, ConnectionInfo } from '../../src/io/runtime.js';
+import type { Channel, ChannelListener, ConnectionInfo } from '../../src/io/channel.js';
 import type { World } from './world.js';
 
 /** As in the daemon, all sockets read into one buffer. */

@@ -2,7 +2,9 @@
 
 import type { Config } from '../../src/config/config.js';
 import { Client } from '../../src/frontend/client.js';
-import type { Log, Route, Runtime } from '../../src/io/runtime.js';
+import type { Route } from '../../src/io/channel.js';
+import type { Log } from '../../src/io/log.js';
+import type { Runtime } from '../../src/io/runtime.js';
 import { beginTurn, endTurn } from '../../src/io/send-buffer.js';
 import type { Pool } from '../../src/pool/pool.js';
 import { Pools } from '../../src/pool/pools.js';

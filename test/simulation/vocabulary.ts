@@ -1,29 +1,8 @@
 /** The SQL that the model server knows. Anything else fails the run, so the model cannot fall behind unnoticed. */
 
 import { INTROSPECTION } from './introspection.js';
-import { type SessionState, SqlError } from './session-state.js';
-
-export type Rows = readonly (readonly (string | null)[])[];
-
-export interface Call {
-  readonly state: SessionState;
-  /** The groups of the pattern, with parameters filled in and quotes taken off. */
-  readonly args: readonly string[];
-  /** The time zone at Parse, which fixes the meaning of a literal. */
-  readonly parseZone: string;
-}
-
-export interface Verb {
-  readonly pattern: RegExp;
-  readonly tag: string;
-  /** The name of its first column, if it returns rows. */
-  readonly column?: string;
-  /** Whether it is allowed in a failed transaction. */
-  readonly exits?: boolean;
-  /** May return rows, or another tag. */
-  // biome-ignore lint/suspicious/noConfusingVoidType: most verbs return nothing
-  run(call: Call): Rows | string | void;
-}
+import { SqlError } from './session-state.js';
+import type { Call, Rows, Verb } from './verb.js';
 
 export const NO_LAST_VALUE = new SqlError('55000', 'lastval is not yet defined in this session', 'lastval');
 

@@ -1,5 +1,5 @@
 import type { Config } from '../../config/config.js';
-import type { Log } from '../../io/runtime.js';
+import type { Log } from '../../io/log.js';
 import type { Controls } from '../controls.js';
 import { type Command, HELP, type Order, parseCommands, waits } from './command.js';
 import type { Value } from './table.js';

@@ -4,8 +4,8 @@
  */
 
 import type { Activity, Admission, ClientConnection } from '../../frontend/client-connection.js';
+import type { Channel } from '../../io/channel.js';
 import { Connection } from '../../io/connection.js';
-import type { Channel } from '../../io/runtime.js';
 import {
   writeBackendKeyData,
   writeCommandComplete,

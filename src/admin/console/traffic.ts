@@ -1,6 +1,6 @@
 /** The statistics in PgBouncer's terms, and their averages over each stats_period. */
 
-import type { Log } from '../../io/runtime.js';
+import type { Log } from '../../io/log.js';
 import { PoolCell } from '../../stats/counters.js';
 import type { Counts } from '../../stats/snapshot.js';
 import type { StatusSource } from '../status-source.js';

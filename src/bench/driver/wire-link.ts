@@ -7,7 +7,7 @@ import { open } from '../../client/client.js';
 import type { Conninfo } from '../../client/conninfo.js';
 import { DatabaseError, fieldsOf } from '../../client/errors.js';
 import { SocketChannel } from '../../daemon/net/socket-channel.js';
-import type { ChannelListener } from '../../io/runtime.js';
+import type { ChannelListener } from '../../io/channel.js';
 import { setInt32 } from '../../wire/bytes.js';
 import { ErrorResponse } from '../../wire/error-response.js';
 import type { Frame } from '../../wire/frame.js';

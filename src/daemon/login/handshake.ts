@@ -1,7 +1,7 @@
 import type { Replication } from '../../admin/controls.js';
 import { AuthCode, AuthError, type AuthRequest } from '../../auth/request.js';
 import type { Config } from '../../config/config.js';
-import type { ChannelListener } from '../../io/runtime.js';
+import type { ChannelListener } from '../../io/channel.js';
 import { writeAuthentication, writeNegotiateProtocolVersion } from '../../wire/backend.js';
 import { ErrorResponse, Refusal, SqlState } from '../../wire/error-response.js';
 import { NO_BYTES } from '../../wire/frame.js';

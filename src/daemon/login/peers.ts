@@ -1,5 +1,6 @@
 import type { Usage } from '../../admin/controls.js';
-import type { Channel, Runtime } from '../../io/runtime.js';
+import type { Channel } from '../../io/channel.js';
+import type { Runtime } from '../../io/runtime.js';
 import { writeCancelRequest } from '../../wire/startup.js';
 import { MessageWriter } from '../../wire/writer.js';
 import { forwarded, peerOf } from './cancel-key.js';

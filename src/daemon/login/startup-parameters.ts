@@ -1,5 +1,5 @@
 import { type Config, formatAddress } from '../../config/config.js';
-import type { ConnectionInfo } from '../../io/runtime.js';
+import type { ConnectionInfo } from '../../io/channel.js';
 import { parseOptions, RESERVED_NAMES } from '../../session/startup-settings.js';
 import { foldName } from '../../sql/setting-names.js';
 

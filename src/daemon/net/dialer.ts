@@ -4,7 +4,7 @@ import { once } from 'node:events';
 import { isIP, Socket, type SocketConnectOpts } from 'node:net';
 import { askForTls } from '../../client/transport.js';
 import type { Config } from '../../config/config.js';
-import type { Channel, Route } from '../../io/runtime.js';
+import type { Channel, Route } from '../../io/channel.js';
 import type { NameCache } from './name-cache.js';
 import { connectTls } from './server-tls.js';
 import { SocketChannel, type Transport } from './socket-channel.js';

@@ -3,7 +3,7 @@ import { rmSync } from 'node:fs';
 import { type AddressInfo, createServer, type ListenOptions, type Server, type Socket } from 'node:net';
 import { listenOnEach } from '../../admin/addresses.js';
 import type { Config } from '../../config/config.js';
-import type { Log } from '../../io/runtime.js';
+import type { Log } from '../../io/log.js';
 import { descriptorOf, duplicate, type Handle } from './descriptors.js';
 import { createSocketFile } from './socket-file.js';
 import { socketPath } from './socket-path.js';

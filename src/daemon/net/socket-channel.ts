@@ -8,7 +8,7 @@
 import { writeSync } from 'node:fs';
 import { Socket } from 'node:net';
 import { TLSSocket } from 'node:tls';
-import type { Channel, ChannelListener, ConnectionInfo } from '../../io/runtime.js';
+import type { Channel, ChannelListener, ConnectionInfo } from '../../io/channel.js';
 import { type BatchedWriter, writeBatch } from './write-batch.js';
 
 const CHUNK_BYTES = 64 * 1024;

@@ -2,7 +2,7 @@
 
 import type { SecureContextOptions, TLSSocket } from 'node:tls';
 import type { TlsConfig } from '../../config/config.js';
-import type { ConnectionInfo } from '../../io/runtime.js';
+import type { ConnectionInfo } from '../../io/channel.js';
 
 export function verifies({ mode }: TlsConfig): boolean {
   return mode === 'verify-ca' || mode === 'verify-full';

@@ -12,7 +12,12 @@ import type { Session } from '../../session/session.js';
 import { foldName } from '../../sql/setting-names.js';
 import { ErrorResponse, SqlState } from '../../wire/error-response.js';
 import type { Frame } from '../../wire/frame.js';
-import type { Pool } from '../pool.js';
+import type { PoolCore } from '../pool-core.js';
+import type { Logins } from './logins.js';
+
+interface Pool extends PoolCore {
+  readonly logins: Logins;
+}
 
 /** For a client that needs a server. Returns the error, if it can have none. */
 export function catchUp(pool: Pool, client: Candidate & { session: Session }): ErrorResponse | undefined {

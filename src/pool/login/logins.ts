@@ -15,7 +15,7 @@ import { Settings } from '../../session/settings.js';
 import { Effect, type Effects } from '../../sql/analysis.js';
 import type { SharedCounters } from '../../stats/shared-counters.js';
 import { SqlState } from '../../wire/error-response.js';
-import type { Pool } from '../pool.js';
+import type { PoolCore } from '../pool-core.js';
 import { LoginReader } from './login-reader.js';
 
 /** How old the last check may be when a client connects. */
@@ -56,7 +56,7 @@ export class Logins {
   private readonly reader: LoginReader;
   private readonly counters: SharedCounters;
 
-  constructor(private readonly pool: Pool) {
+  constructor(private readonly pool: PoolCore) {
     // One cluster can go by many addresses, so every pool hears of every commit.
     this.counters = pool.runtime.counterTable.open(['logins']);
     this.heard = [Shared.Logins, Shared.Ddl].map((word) => Atomics.load(this.counters.shared, word));

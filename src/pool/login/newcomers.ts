@@ -16,10 +16,15 @@ import type { Settings } from '../../session/settings.js';
 import { Effect } from '../../sql/analysis.js';
 import { ErrorResponse, SqlState } from '../../wire/error-response.js';
 import { toText } from '../../wire/protocol.js';
-import type { Pool, Waiter } from '../pool.js';
+import type { PoolCore } from '../pool-core.js';
+import type { Waiter } from '../wait-queue.js';
 import { outdated } from './earlier-clients.js';
-import type { Arrival } from './logins.js';
+import type { Arrival, Logins } from './logins.js';
 import { type Given, personalize } from './parameter-status-cache.js';
+
+interface Pool extends PoolCore {
+  readonly logins: Logins;
+}
 
 /** How long a login waits for a place under the caps that other pools share. */
 const PLACE_WAIT_MS = 250;

@@ -9,7 +9,8 @@ import { shapeOf } from '../../sql/shapes.js';
 import type { Row } from '../../wire/backend.js';
 import { type ErrorResponse, Refusal } from '../../wire/error-response.js';
 import { Status, toBytes, toText } from '../../wire/protocol.js';
-import type { Pool, Waiter } from '../pool.js';
+import type { Pool } from '../pool.js';
+import type { Waiter } from '../wait-queue.js';
 import { WaitNode } from '../wait-queue.js';
 
 const DIALECT = { encoding: undefined, standardStrings: undefined };

@@ -50,7 +50,7 @@ export class PinRecord {
   update(reasons: readonly PinReason[] = NONE): void {
     const { pins } = this;
     if (reasons.length !== pins.length || pins.some(({ reason }, at) => reason !== reasons[at])) {
-      this.link.server.home.connector.connectionLimits.sharedLimit.notePins(
+      this.link.server.home.notePins(
         pins.map(({ reason }) => reason),
         reasons,
       );

@@ -1,3 +1,4 @@
+import { poolOf } from '../../pool/pool.js';
 import { catalogQueries } from '../../server/maintenance.js';
 import { mayBeHindered } from '../../server/probing.js';
 import { libraryTraces, UNKNOWN_NAME } from '../../session/history.js';
@@ -39,7 +40,7 @@ export class ReachedCode {
     const { link, reached } = this;
     if (reached.size === 0) return true;
     const { server, session, pool } = link;
-    const { versionChecks } = server.home;
+    const { versionChecks } = poolOf(server);
     const nowMs = pool.runtime.now();
     const due: Dependencies[] = [];
     const shapes: Shape[] = [];

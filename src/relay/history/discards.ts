@@ -11,6 +11,7 @@
 
 import { ServerHistory } from '../../server/history.js';
 import { injectStatement } from '../../server/internal-query.js';
+import { onPlansDiscarded } from '../../server/maintenance.js';
 import type { ReplyHandler } from '../../server/reply-queue.js';
 import type { Server } from '../../server/server.js';
 import { TEMP_SCHEMA } from '../../session/history.js';
@@ -82,12 +83,6 @@ export function noteDraw({ server: { history }, session }: Link, sets: boolean):
   if (history.sequences !== 'none' && !sets) return;
   if (history.sequences === 'none') history.sequences = 'own';
   history.drawnAt = ServerHistory.nextDraw();
-}
-
-/** The server will read each of its statements again, under whatever settings it then has. */
-export function onPlansDiscarded({ history, statements }: Server): void {
-  history.plans = 'none';
-  for (const [key, { displaced }] of [...statements.shared]) if (displaced) statements.abandon(key);
 }
 
 /** Whether the error comes from currval or lastval, which may have been called out of sight. */

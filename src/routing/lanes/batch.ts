@@ -1,4 +1,4 @@
-import type { Waiter } from '../../pool/pool.js';
+import type { Waiter } from '../../pool/wait-queue.js';
 import { WaitNode } from '../../pool/wait-queue.js';
 import type { Server } from '../../server/server.js';
 import { type Need, NO_NEED } from '../../session/history.js';

@@ -1,7 +1,7 @@
 import type { Credentials } from '../../auth/credentials.js';
 import { type Address, formatAddress } from '../../config/config.js';
 import type { Runtime } from '../../io/runtime.js';
-import type { Destination } from '../../pool/pool-spec.js';
+import type { Destination } from '../../server/destination.js';
 import { askPrepared, query } from '../../server/internal-query.js';
 import type { Server } from '../../server/server.js';
 import { ServerSet, type ServerSetListener } from '../../server/server-set.js';

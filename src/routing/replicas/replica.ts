@@ -1,5 +1,5 @@
-import { Pool } from '../../pool/pool.js';
-import type { Gate, HostState, Router } from '../../pool/router.js';
+import { Pool, type PoolRouter } from '../../pool/pool.js';
+import type { Gate, HostState } from '../../pool/router.js';
 import type { Server } from '../../server/server.js';
 import { ErrorResponse, SqlState } from '../../wire/error-response.js';
 import type { Lsn } from '../../wire/lsn.js';
@@ -30,7 +30,7 @@ export class Replica implements Gate {
 
   constructor(
     private readonly primary: Pool,
-    router: Router,
+    router: PoolRouter,
     private readonly topology: Topology,
     readonly monitor: Monitor,
     primaryDefaults: () => HostDefaults,

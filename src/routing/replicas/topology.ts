@@ -6,7 +6,7 @@
  */
 
 import { type Address, formatAddress } from '../../config/config.js';
-import type { Log } from '../../io/runtime.js';
+import type { Log } from '../../io/log.js';
 import type { Catalog } from '../../pool/catalog.js';
 import type { Pool } from '../../pool/pool.js';
 import type { HostState } from '../../pool/router.js';

@@ -1,4 +1,4 @@
-import type { Frame } from '../wire/frame.js';
+import type { Frame } from '../../wire/frame.js';
 
 /** What one that is kept counts for beside its bytes. */
 const OVERHEAD_BYTES = 64;

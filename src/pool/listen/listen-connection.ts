@@ -1,12 +1,12 @@
 import { randomUUID } from 'node:crypto';
-import { ConnectionLimits } from '../pool/connection-limits.js';
-import type { Pool } from '../pool/pool.js';
-import { askByQuery } from '../server/own-transaction.js';
-import type { Server, ServerUser } from '../server/server.js';
-import { ServerSet, type ServerSetListener } from '../server/server-set.js';
-import { Settings } from '../session/settings.js';
-import { ErrorResponse, SqlState } from '../wire/error-response.js';
-import type { Frame } from '../wire/frame.js';
+import { askByQuery } from '../../server/own-transaction.js';
+import type { Server, ServerUser } from '../../server/server.js';
+import { ServerSet, type ServerSetListener } from '../../server/server-set.js';
+import { Settings } from '../../session/settings.js';
+import { ErrorResponse, SqlState } from '../../wire/error-response.js';
+import type { Frame } from '../../wire/frame.js';
+import { ConnectionLimits } from '../connection-limits.js';
+import type { PoolCore } from '../pool-core.js';
 import { listenTo, type Notification, readNotification, unlistenFrom } from './notification.js';
 
 /** A connection that has nothing to say is asked this often, for no one would notice if it were cut. */
@@ -49,7 +49,7 @@ export class ListenConnection implements ServerSetListener, ServerUser {
   private failedAtMs = Number.NEGATIVE_INFINITY;
 
   constructor(
-    private readonly pool: Pool,
+    private readonly pool: PoolCore,
     private readonly encoding: string,
   ) {
     this.servers = new ServerSet(pool.runtime, pool.servers.destination, this, { sessionFacts: 'probe' });

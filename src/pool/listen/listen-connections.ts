@@ -1,13 +1,13 @@
-import type { Pool } from '../pool/pool.js';
-import type { Server } from '../server/server.js';
-import type { ServerSet } from '../server/server-set.js';
+import type { Server } from '../../server/server.js';
+import type { ServerSet } from '../../server/server-set.js';
+import type { PoolCore } from '../pool-core.js';
 import { ListenConnection } from './listen-connection.js';
 
 /** A pool's connections to listen on: one for each client_encoding, since a server converts what it sends. */
 export class ListenConnections {
   private readonly byEncoding = new Map<string, ListenConnection>();
 
-  constructor(private readonly pool: Pool) {}
+  constructor(private readonly pool: PoolCore) {}
 
   get sets(): ServerSet[] {
     return Array.from(this.byEncoding.values(), ({ servers }) => servers);

@@ -7,9 +7,8 @@
  * All of this crosses threads, and so is plain data.
  */
 
-import type { Route } from '../io/runtime.js';
-import type { Server } from '../server/server.js';
 import type { DatabaseChange } from '../sql/analysis.js';
+import type { Route } from './channel.js';
 
 /** What a statement is about to do. */
 export interface Plan {
@@ -39,13 +38,4 @@ export interface Coordinator {
   conclude(id: number, succeeded: boolean): Promise<void>;
   /** Backends are being terminated wholesale, as by going through pg_stat_activity. */
   onSweep(): void;
-}
-
-export function pidOf({ loginResult }: Server): number {
-  return loginResult.cancelKey.length < 4 ? 0 : loginResult.cancelKey.readInt32BE();
-}
-
-/** A process id means something only on the same server. This is equal for all host names that lead to one. */
-export function placeOf({ loginResult: { route } }: Server): string {
-  return `${route.ip || route.host}:${route.port}`;
 }

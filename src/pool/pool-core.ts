@@ -1,0 +1,131 @@
+import { formatAddress, type PoolMode } from '../config/config.js';
+import type { Runtime } from '../io/runtime.js';
+import { misfit, packetFor } from '../server/history.js';
+import type { Server, ServerHome } from '../server/server.js';
+import type { ServerSet } from '../server/server-set.js';
+import type { Settings } from '../session/settings.js';
+import type { PinReason } from '../stats/counters.js';
+import type { Meter } from '../stats/meter.js';
+import type { ErrorResponse } from '../wire/error-response.js';
+import type { Catalog } from './catalog.js';
+import { ConnectionLimits } from './connection-limits.js';
+import { IdleServers } from './idle-servers.js';
+import { ParameterStatusCache } from './login/parameter-status-cache.js';
+import type { PoolSpec } from './pool-spec.js';
+import type { Gate } from './router.js';
+import type { SharedLimits } from './shared-limit.js';
+import { type Waiter, WaitQueue } from './wait-queue.js';
+
+/**
+ * What the parts of a pool have in common: its servers, its waiters and its limits.
+ *
+ * Each part imports this and the parts below it: Logins, then Newcomers and Replacements, then Connector, then CheckIn.
+ * The abstract members are all that a part may ask of those above it. Pool puts them together.
+ */
+export abstract class PoolCore implements ServerHome {
+  abstract readonly servers: ServerSet;
+  abstract readonly checkIn: { offer(server: Server): void; handOn(server: Server): void };
+  abstract readonly connector: {
+    readonly shared: boolean;
+    readonly connectionLimits: ConnectionLimits;
+    provide(): void;
+    holdOff(): void;
+  };
+  readonly connectionLimits: ConnectionLimits;
+  readonly greetings = new ParameterStatusCache();
+  readonly mode: PoolMode;
+  readonly meter: Meter;
+  readonly idle = new IdleServers();
+  readonly waiters = new WaitQueue<Waiter>();
+  gate: Gate | undefined;
+  clients = 0;
+  /** Whether it gives out no servers, and closes those that come back. */
+  paused = false;
+  /** Whether another pool has taken its place, to which its clients go as soon as they have no server. */
+  retired = false;
+  /** Whether it had more servers than its size at the last tick. */
+  overfull = false;
+  /** The time of the last tick, which is exact enough for lifetimes and saves reading the clock. */
+  nowMs: number;
+
+  constructor(
+    readonly runtime: Runtime,
+    readonly spec: PoolSpec,
+    readonly catalog: Catalog,
+    readonly sharedLimits: SharedLimits,
+  ) {
+    const { database, destination, standby } = spec;
+    const role = standby ? 'replica' : 'primary';
+    this.connectionLimits = new ConnectionLimits(sharedLimits, spec);
+    this.meter = runtime.statistics.meter(
+      database,
+      destination.user,
+      role,
+      runtime.config.databases.has(database),
+    );
+    this.meter.follow(formatAddress(destination.address));
+    this.mode = spec.mode;
+    this.nowMs = runtime.now();
+  }
+
+  get hasWaiters(): boolean {
+    return this.waiters.size > 0;
+  }
+
+  /** Whether a server that was given back would be put to use, here or elsewhere. */
+  get inDemand(): boolean {
+    return this.hasWaiters || this.paused || this.connectionLimits.rivalry > 0;
+  }
+
+  /** How many more servers could be put to work without waiting for one to be given back. */
+  get spare(): number {
+    return Math.max(0, this.idle.size + this.connectionLimits.room - this.waiters.size);
+  }
+
+  /** How many servers are in use, and how many more are waited for. */
+  get busy(): number {
+    return this.servers.open.size - this.idle.size + this.waiters.size;
+  }
+
+  /** Whether no server is in use. */
+  get quiet(): boolean {
+    return this.idle.size === this.servers.size && this.waiters.size === 0;
+  }
+
+  /** Whether min_pool_size applies. Without a client, only a user that is named in [databases] can be logged in. */
+  get keepsMinimum(): boolean {
+    const { spec } = this;
+    return !this.paused && !this.retired && !spec.standby && (this.clients > 0 || spec.forcedUser);
+  }
+
+  /** Sees to the clients that wait on what is known of logins, or on servers of an earlier generation. */
+  abstract review(): void;
+
+  /** Takes back a server that owes nothing, is idle, and holds nothing of its last client's. */
+  abstract release(server: Server): void;
+
+  abstract vet(server: Server, accept: () => void): void;
+
+  notePins(before: readonly PinReason[], after: readonly PinReason[]): void {
+    this.connectionLimits.sharedLimit.notePins(before, after);
+  }
+
+  withdraw(waiter: Waiter): void {
+    this.waiters.remove(waiter.waitNode);
+  }
+
+  /** Turns away the waiters, or those of them that need a new server with these start-up parameters. */
+  refuse(error: ErrorResponse, login?: Settings): void {
+    for (const waiter of [...this.waiters]) {
+      if (login !== undefined && (packetFor(waiter).key !== login.key || this.canServe(waiter))) continue;
+      this.withdraw(waiter);
+      waiter.onRefused(error);
+    }
+  }
+
+  protected canServe(waiter: Waiter): boolean {
+    return [...this.servers.open].some(
+      (server) => !server.closeNeeded && misfit(server, waiter) === undefined,
+    );
+  }
+}
