@@ -204,7 +204,7 @@ describe('caches', () => {
 
   test('of greetings start afresh when full', () => {
     const greetings = new ParameterStatusCache();
-    const given = (at: number) => ({ login: Settings.NONE, travelling: Settings.of([['a.b', `${at}`]]) });
+    const given = (at: number) => ({ login: Settings.NONE, portable: Settings.of([['a.b', `${at}`]]) });
     times(stated('MAX_GREETINGS'), (at) => greetings.set(given(at), Settings.NONE));
     expect(greetings.get(given(0))).toBe(Settings.NONE);
     greetings.set(given(-1), Settings.NONE);
