@@ -14,6 +14,31 @@ function unhurried<T>(promise: Promise<T>): Promise<T> {
   return promise;
 }
 
+/** The promise of a Sync. It knows whether the program has asked for its outcome, as `await` does through `then`. */
+class SyncPromise<T = void> extends Promise<T> {
+  static override readonly [Symbol.species] = Promise;
+  awaited = false;
+
+  // biome-ignore lint/suspicious/noThenProperty: this is a promise
+  override then<A = T, B = never>(
+    onFulfilled?: ((value: T) => A | PromiseLike<A>) | null,
+    onRejected?: ((error: unknown) => B | PromiseLike<B>) | null,
+  ): Promise<A | B> {
+    this.awaited = true;
+    return super.then(onFulfilled, onRejected);
+  }
+
+  /** Keeps a rejection from ending the process, and does not count as awaiting it. */
+  onFailure(listener: () => void): void {
+    super.then(undefined, listener);
+  }
+
+  /** Leaves a rejection unhandled after all, unless the program has awaited it by now. */
+  expose(): void {
+    if (!this.awaited) void super.then();
+  }
+}
+
 /** The statements between two Syncs. */
 interface Segment {
   /** Their first error. */
@@ -29,6 +54,8 @@ interface Segment {
 export class Pipeline {
   private segment: Segment | undefined;
   private ended = false;
+  /** The Syncs that failed before anything had awaited them. */
+  private readonly unnoticed: SyncPromise[] = [];
 
   constructor(private readonly context: Context) {}
 
@@ -79,7 +106,7 @@ export class Pipeline {
     const { conversation } = this.context;
     const segment = this.segment ?? {};
     this.segment = undefined;
-    const done = new Promise<void>((resolve, reject) => {
+    const done: SyncPromise = new SyncPromise((resolve, reject) => {
       writeSync(conversation.out);
       conversation.expect({
         synced: true,
@@ -91,7 +118,8 @@ export class Pipeline {
         onEnd: () => (segment.failure === undefined ? resolve() : reject(segment.failure)),
       });
     });
-    return unhurried(done);
+    done.onFailure(() => done.awaited || this.unnoticed.push(done));
+    return done;
   }
 
   /** `sendSync`, then `flush`. */
@@ -128,6 +156,8 @@ export class Pipeline {
       const last = pipeline.segment && pipeline.sendSync();
       await end();
       await last;
+      // The callback may have returned its promises, so the caller gets its turn to await them first.
+      for (const sync of pipeline.unnoticed) setImmediate(() => sync.expose());
       return value;
     } catch (error) {
       if (pipeline.segment !== undefined) pipeline.abandon();

@@ -1,4 +1,4 @@
-import { expect, test, vi } from 'vitest';
+import { expect, onTestFinished, test, vi } from 'vitest';
 import { startTestPooler } from '../support/pooler.js';
 import { usePostgres } from '../support/postgres.js';
 import { open, openWithTable, outcomes, socketOf, value } from './clients.js';
@@ -78,6 +78,33 @@ test('what is left without a Sync commits if the callback returns, and not if it
   };
   await expect(client.pipeline(throwing)).rejects.toThrow('cannot be sent');
   expect(await stored()).toEqual([1]);
+});
+
+test('a failed Sync is an unhandled rejection only if nothing else tells the program', async () => {
+  const { client, stored } = await openWithTable(postgres);
+  const unhandled = [];
+  const record = (error) => unhandled.push(error.code);
+  // Vitest leaves unhandled rejections to a test that listens for them.
+  process.on('unhandledRejection', record);
+  onTestFinished(() => void process.off('unhandledRejection', record));
+
+  await client.pipeline(async (pipeline) => {
+    insert(pipeline, 'x');
+    const late = pipeline.sendSync();
+    await pipeline.sync();
+    await new Promise(setImmediate);
+    await expect(late).rejects.toMatchObject({ code: '22P02' });
+  });
+  const throwing = (pipeline) => [insert(pipeline, 'x'), pipeline.sync()][0];
+  await expect(client.pipeline(throwing)).rejects.toMatchObject({ code: '22P02' });
+  await client.pipeline((pipeline) => {
+    for (const n of [1, 1]) insert(pipeline, n);
+    pipeline.sendSync();
+    insert(pipeline, 2);
+    pipeline.sync();
+  });
+  await expect.poll(() => unhandled).toEqual(['23505']);
+  expect(await stored()).toEqual([2]);
 });
 
 test('a parser that throws fails its statement, and not the Sync that commits it', async () => {
