@@ -17,7 +17,7 @@ export interface PoolerProgram {
   readonly path: string;
   /** They come before the ini file. */
   readonly args: readonly string[];
-  readonly counters: Account;
+  readonly account: Account;
 }
 
 export interface RunningPooler {
@@ -43,7 +43,7 @@ export function findPgbouncer(given: string | undefined): PoolerProgram {
     );
   }
   // Like PostgreSQL, it refuses to run as root.
-  return { path, args: [], counters: serverAccount() };
+  return { path, args: [], account: serverAccount() };
 }
 
 export function versionOf({ path, args }: PoolerProgram): string {
@@ -91,10 +91,10 @@ async function launch(
   lastArgs: (workspace: Workspace, port: number) => readonly string[],
 ): Promise<RunningPooler> {
   const { port, release } = await claimPort();
-  const workspace = new Workspace(program.counters);
+  const workspace = new Workspace(program.account);
   const stop = (): Promise<void> => workspace.remove().then(release);
   const args = [...program.args, ...lastArgs(workspace, port)];
-  const child = workspace.start(program.path, args, { counters: program.counters });
+  const child = workspace.start(program.path, args, { account: program.account });
   child.process.stdout.resume();
   try {
     await child.until('it listened', () => isListening(port));

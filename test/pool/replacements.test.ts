@@ -141,12 +141,12 @@ test('waiters that no server fits get one each after a second, however few trans
   idle.add(server);
   const replacements = new Replacements({
     idle,
-    host: { now: () => nowMs, schedule: () => {} },
+    runtime: { now: () => nowMs, schedule: () => {} },
     servers: { open: new Set([server]), opening: new Set(), closingCount: 0 },
     meter: { replacement: () => {} },
   });
   const session = { login: Settings.NONE, startup: Settings.NONE };
-  const waiter = { session, need: NO_NEED, ticket: { sinceMs: 0 } };
+  const waiter = { session, need: NO_NEED, waitNode: { sinceMs: 0 } };
   const closedAt = (ms) => {
     [nowMs, closed] = [ms, 0];
     for (let n = 0; n < 3; n++) replacements.makeRoom(waiter);

@@ -41,18 +41,14 @@ export class Client implements LinkListener {
     private readonly id: number,
     private readonly connection: Conninfo,
     private readonly scope: Scope,
-    private readonly workerPool: Crew,
+    private readonly crew: Crew,
   ) {
-    const { length } = workerPool.load;
+    const { length } = crew.load;
     this.transactionsLeft = 'transactions' in length ? length.transactions : Number.POSITIVE_INFINITY;
   }
 
   async connect(): Promise<void> {
-    this.runner = new ScriptRunner(
-      this.workerPool.load,
-      this.scope,
-      await WireLink.open(this.connection, this),
-    );
+    this.runner = new ScriptRunner(this.crew.load, this.scope, await WireLink.open(this.connection, this));
   }
 
   disconnect(): void {
@@ -62,17 +58,17 @@ export class Client implements LinkListener {
 
   /** Begins the next transaction, or waits until it is due. */
   readonly next = (now = performance.now()): void => {
-    const { workerPool } = this;
-    const { rate, latencyLimitMs = Number.POSITIVE_INFINITY } = workerPool.load;
-    while (this.transactionsLeft-- > 0 && now < workerPool.endsAt && !this.done) {
-      this.program = workerPool.chooseProgram(this.scope.random);
-      this.scheduledAt = rate === undefined ? now : workerPool.nextTurn();
-      if (this.scheduledAt >= workerPool.endsAt) break;
+    const { crew } = this;
+    const { rate, latencyLimitMs = Number.POSITIVE_INFINITY } = crew.load;
+    while (this.transactionsLeft-- > 0 && now < crew.endsAt && !this.done) {
+      this.program = crew.chooseProgram(this.scope.random);
+      this.scheduledAt = rate === undefined ? now : crew.nextTurn();
+      if (this.scheduledAt >= crew.endsAt) break;
       if (this.scheduledAt < now - latencyLimitMs) {
         add(this.program.row, Cell.Skipped);
         continue;
       }
-      if (this.scheduledAt > now) workerPool.alarms.set(this.scheduledAt, this.onTurn);
+      if (this.scheduledAt > now) crew.alarms.set(this.scheduledAt, this.onTurn);
       else this.begin(now);
       return;
     }
@@ -107,7 +103,7 @@ export class Client implements LinkListener {
   /** The end of the load wakes everyone, but a script that has begun runs to its end. */
   private readonly onSlept = (): void => {
     if (performance.now() < this.sleepsUntil && !this.done)
-      this.workerPool.alarms.set(this.sleepsUntil, this.onSlept);
+      this.crew.alarms.set(this.sleepsUntil, this.onSlept);
     else this.advance(false);
   };
 
@@ -131,7 +127,7 @@ export class Client implements LinkListener {
     const now = performance.now();
     add(row, Cell.ConnectMs, now - this.startedAt);
     this.startedAt = now;
-    if (this.workerPool.load.rate === undefined) this.scheduledAt = now;
+    if (this.crew.load.rate === undefined) this.scheduledAt = now;
     if (this.done) this.disconnect();
     else this.attempt();
   }
@@ -151,7 +147,7 @@ export class Client implements LinkListener {
       if (wait === 'answer') return;
       if (wait !== 'done') {
         this.sleepsUntil = performance.now() + wait;
-        this.workerPool.alarms.set(this.sleepsUntil, this.onSlept);
+        this.crew.alarms.set(this.sleepsUntil, this.onSlept);
         return;
       }
       if (runner.link.status !== Status.Idle)
@@ -165,7 +161,7 @@ export class Client implements LinkListener {
     const { row } = this.program as Program;
     const latencyMs = now - this.scheduledAt;
     countTransaction(row, latencyMs, this.startedAt - this.scheduledAt);
-    if (latencyMs > (this.workerPool.load.latencyLimitMs ?? latencyMs)) add(row, Cell.Late);
+    if (latencyMs > (this.crew.load.latencyLimitMs ?? latencyMs)) add(row, Cell.Late);
     this.endTransaction();
     // A script that never waits would otherwise keep the thread to itself.
     if (answered) this.next(now);
@@ -175,9 +171,9 @@ export class Client implements LinkListener {
   private onFailed(failure: DatabaseError): void {
     const { row } = this.program as Program;
     const { at } = this.runner as ScriptRunner;
-    const { maxTries, latencyLimitMs = Number.POSITIVE_INFINITY } = this.workerPool.load;
+    const { maxTries, latencyLimitMs = Number.POSITIVE_INFINITY } = this.crew.load;
     const now = performance.now();
-    if (this.tries !== maxTries && now - this.scheduledAt <= latencyLimitMs && now < this.workerPool.endsAt) {
+    if (this.tries !== maxTries && now - this.scheduledAt <= latencyLimitMs && now < this.crew.endsAt) {
       add(row, commandCell(at, CommandCell.Retries));
       this.scope.random.restore();
       this.attempt();
@@ -195,7 +191,7 @@ export class Client implements LinkListener {
       add(row, Cell.Retried);
       add(row, Cell.Retries, this.tries - 1);
     }
-    if (this.workerPool.load.reconnect) this.disconnect();
+    if (this.crew.load.reconnect) this.disconnect();
   }
 
   private abort(reason: string): void {
@@ -213,6 +209,6 @@ export class Client implements LinkListener {
     if (this.done) return;
     this.done = true;
     this.disconnect();
-    this.workerPool.onDone(abort);
+    this.crew.onDone(abort);
   }
 }

@@ -4,7 +4,7 @@ import { setTimeout as sleep } from 'node:timers/promises';
 import type { Account } from './account.js';
 
 export interface ChildOptions {
-  readonly counters?: Account;
+  readonly account?: Account;
   /** What ends it promptly. SIGTERM by default. */
   readonly stopSignal?: NodeJS.Signals;
 }
@@ -28,7 +28,7 @@ export class Child {
     this.stopSignal = options.stopSignal ?? 'SIGTERM';
     // Detached, so that Ctrl-C reaches only us and things are stopped in the order that we choose.
     this.process = spawn(program, args, {
-      ...options.counters,
+      ...options.account,
       cwd,
       env: neutralEnvironment(),
       detached: true,

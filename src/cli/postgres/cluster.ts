@@ -34,8 +34,8 @@ export class Cluster {
   /** The major version. */
   readonly version: number;
   readonly logFile: string;
-  private readonly counters = serverAccount();
-  private readonly workspace = new Workspace(this.counters);
+  private readonly account = serverAccount();
+  private readonly workspace = new Workspace(this.account);
   readonly dataDir = join(this.workspace.directory, 'data');
   private postmaster: Child | undefined;
 
@@ -110,7 +110,7 @@ export class Cluster {
     if (this.postmaster) return;
     const [program, ...args] = [...this.runUnder, join(this.bin, 'postgres')];
     const postmaster = this.workspace.start(program, [...args, '-D', this.dataDir], {
-      counters: this.counters,
+      account: this.account,
       stopSignal: 'SIGQUIT', // No checkpoint: the data is about to be deleted.
     });
     postmaster.process.stderr.pipe(createWriteStream(this.logFile, { flags: 'a' }));
@@ -150,7 +150,7 @@ export class Cluster {
     if (template === undefined) {
       await this.writeData('initdb', ['-U', SUPERUSER, '-A', 'trust', '-E', 'UTF8', '--no-locale']);
     } else {
-      await this.workspace.start('cp', ['-Rp', template, this.dataDir], { counters: this.counters }).output();
+      await this.workspace.start('cp', ['-Rp', template, this.dataDir], { account: this.account }).output();
     }
   }
 
@@ -161,7 +161,7 @@ export class Cluster {
 
   private async writeData(program: 'initdb' | 'pg_basebackup', args: readonly string[]): Promise<void> {
     const all = ['-D', this.dataDir, '--no-sync', ...args];
-    await this.workspace.start(join(this.bin, program), all, { counters: this.counters }).output();
+    await this.workspace.start(join(this.bin, program), all, { account: this.account }).output();
   }
 
   private configure({ settings, hba }: ClusterOptions): void {
