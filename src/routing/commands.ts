@@ -25,12 +25,12 @@ export interface CommandContext {
   readonly session: Session;
   readonly consistency: ReadConsistency;
   /** What the client's next read would have to see. */
-  readonly mark: RequiredLsn;
+  readonly required: RequiredLsn;
   /** How long a SHOW may wait for the primary. 0 is for ever. */
   readonly patienceMs: number;
 }
 
-/** Calls `done` from the waitlist, which may be at once. Returns what stops it. */
+/** Calls `done` from the wait queue, which may be at once. Returns what stops it. */
 export function runCommand(
   command: Command,
   context: CommandContext,
@@ -52,7 +52,7 @@ export function runCommand(
       return stopped || outcome !== undefined;
     },
   };
-  context.topology.waitlist.add(waiter);
+  context.topology.waitQueue.add(waiter);
   return () => {
     stopped = true;
   };
@@ -71,9 +71,9 @@ function stepOf(command: Command, context: CommandContext): Step {
   if (command.kind === 'wait') return waitFor(command, context);
   if (command.kind === 'error') return () => command.error;
   if (command.name !== 'pgtether.lsn') return () => context.consistency;
-  const { topology, mark } = context;
+  const { topology, required } = context;
   return (_, wanted) => {
-    const lsn = topology.clock.resolve(mark);
+    const lsn = topology.clock.resolve(required);
     wanted.add(topology.primary);
     return lsn === undefined ? undefined : formatLsn(lsn);
   };
@@ -83,7 +83,7 @@ function stepOf(command: Command, context: CommandContext): Step {
 function waitFor({ lsn, noThrow, replica }: WaitFor, { topology, session }: CommandContext): Step {
   const { clock } = topology;
   const monitors = topology.monitors.filter(({ address }) => replica === undefined || address === replica);
-  const { awaited } = session.marks;
+  const { awaited } = session.requiredLsns;
   return (expired, wanted) => {
     const positions = monitors.flatMap(({ status }) => (topology.follows(status) ? [status.position] : []));
     const best = positions.reduce(laterLsn, 0n);

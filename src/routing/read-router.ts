@@ -34,16 +34,16 @@ import { Topology, type TopologyListener } from './replicas/topology.js';
 export function readRouters(): (pool: Pool) => PoolRouter {
   const topologies = new Map<string, Topology>();
   /** These outlast every pool. There is at most one for each line of [databases]. */
-  const lineages = new Map<string, LastPrimary>();
+  const lastPrimaries = new Map<string, LastPrimary>();
   return (pool) => {
     const { destination, replicas } = pool.spec;
     const addresses = [destination.address, ...replicas].map(formatAddress).sort();
     const hosts = addresses.join();
     const key = `${hosts}\0${destination.database}`;
     for (const [other, { used }] of topologies) if (!used) topologies.delete(other);
-    const lastPrimary = lineages.get(hosts) ?? new LastPrimary(pool.runtime.counterTable, addresses);
+    const lastPrimary = lastPrimaries.get(hosts) ?? new LastPrimary(pool.runtime.counterTable, addresses);
     const topology = topologies.get(key) ?? new Topology(pool, lastPrimary);
-    lineages.set(hosts, lastPrimary);
+    lastPrimaries.set(hosts, lastPrimary);
     topologies.set(key, topology);
     return new ReadRouter(pool, topology);
   };
@@ -80,7 +80,7 @@ class ReadRouter implements Router, Chooser, TopologyListener {
 
   get connections(): number {
     const own = this.replicas.reduce(
-      (sum, { pool, defaults }) => sum + pool.servers.connections + defaults.survey.connections,
+      (sum, { pool, defaults }) => sum + pool.servers.connections + defaults.servers.connections,
       0,
     );
     return this.topology.used
@@ -122,12 +122,12 @@ class ReadRouter implements Router, Chooser, TopologyListener {
   run(session: Session, command: Command, done: (outcome: CommandOutcome) => void): () => void {
     const { topology } = this;
     const consistency = this.lsnTracker.consistencyOf(session);
-    const mark = new RequiredLsn();
-    this.lsnTracker.require(session, consistency, mark);
-    topology.clock.absorb(mark, session.marks.written);
+    const required = new RequiredLsn();
+    this.lsnTracker.require(session, consistency, required);
+    topology.clock.absorb(required, session.requiredLsns.written);
     const patienceMs = this.pool.runtime.config.queryWaitTimeoutMs;
     let stopped = false;
-    const stop = runCommand(command, { topology, session, consistency, mark, patienceMs }, (outcome) =>
+    const stop = runCommand(command, { topology, session, consistency, required, patienceMs }, (outcome) =>
       this.pool.runtime.defer(() => stopped || done(outcome)),
     );
     return () => {
@@ -156,7 +156,7 @@ class ReadRouter implements Router, Chooser, TopologyListener {
     this.topology.leave(this, reason);
     for (const replica of this.replicas) {
       replica.drop(reason);
-      replica.defaults.survey.stop(reason);
+      replica.defaults.servers.dropAll(reason);
     }
   }
 
@@ -198,8 +198,8 @@ class ReadRouter implements Router, Chooser, TopologyListener {
       return;
     }
     const choice = new ReplicaChoice(this, read, session, this.pool.spec.replicaPolicy.waitTimeoutMs);
-    this.lsnTracker.require(session, consistency, choice.mark);
-    this.topology.waitlist.add(choice);
+    this.lsnTracker.require(session, consistency, choice.required);
+    this.topology.waitQueue.add(choice);
   }
 
   private observerOf(replica: Replica | undefined): ReadObserver {

@@ -52,7 +52,7 @@ export class Read implements RoutedRequest {
   readonly bindRestStart: number;
   readonly bindEnd: number;
   /** What has been seen of its statement where it is queued. */
-  record: StatementCost | undefined = undefined;
+  cost: StatementCost | undefined = undefined;
   runner: Runner | undefined = undefined;
   observer: ReadObserver | undefined = undefined;
   /** Whether it only begins a read-only transaction, for which its client needs a server. */

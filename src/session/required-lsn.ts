@@ -6,8 +6,8 @@ import type { Lsn } from '../wire/lsn.js';
  */
 export class RequiredLsn {
   lsn: Lsn = 0n;
-  /** The era in which `lsn` was given. */
-  era = 0;
+  /** The generation in which `lsn` was given. */
+  generation = 0;
   /** 0 is none. */
   moment = 0;
 }

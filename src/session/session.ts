@@ -35,7 +35,7 @@ export class Session {
   dialect: Dialect = UNCERTAIN_DIALECT;
   /** The custom names that it does not have, though every server does by a default that is newer than the session. */
   private undefinedNames: Set<string> | undefined;
-  private ownMarks: RequiredLsns | undefined;
+  private ownRequiredLsns: RequiredLsns | undefined;
   private cachedContext: Settings | undefined;
 
   constructor({ login, portable, rich }: StartupSettings) {
@@ -50,9 +50,9 @@ export class Session {
     return this.history.traces;
   }
 
-  get marks(): RequiredLsns {
-    this.ownMarks ??= new RequiredLsns();
-    return this.ownMarks;
+  get requiredLsns(): RequiredLsns {
+    this.ownRequiredLsns ??= new RequiredLsns();
+    return this.ownRequiredLsns;
   }
 
   /** The settings under which a Parse is read now. */
@@ -94,7 +94,7 @@ export class Session {
 
   /** They mean nothing outside the pool that made them. */
   forgetMarks(): void {
-    this.ownMarks = undefined;
+    this.ownRequiredLsns = undefined;
   }
 
   report(reported: Settings): void {

@@ -15,11 +15,11 @@ function markAt(clock: WalClock, lsn: bigint): RequiredLsn {
   return mark;
 }
 
-test('an empty mark needs no answer, in any era', () => {
+test('an empty mark needs no answer, in any generation', () => {
   const clock = new WalClock();
   const mark = new RequiredLsn();
   expect(clock.resolve(mark)).toBe(0n);
-  clock.beginEra();
+  clock.beginGeneration();
   expect(clock.resolve(mark)).toBe(0n);
 });
 
@@ -47,11 +47,11 @@ test('a mark only rises', () => {
   expect(clock.resolve(mark)).toBe(50n);
 });
 
-test("an earlier era's position stands for the first answer of this one, even a lower", () => {
+test("an earlier generation's position stands for the first answer of this one, even a lower", () => {
   const clock = new WalClock();
   const mark = markAt(clock, 900n);
   const ofOldPrimary = clock.ask();
-  clock.beginEra();
+  clock.beginGeneration();
   clock.answer(ofOldPrimary, 950n);
   expect(clock.resolve(mark)).toBeUndefined();
   clock.answer(clock.ask(), 100n);
@@ -85,7 +85,7 @@ test("in any order of events, a resolved mark covers its writes and lies within 
         end -= 2n;
         if (needed > end) needed = end;
         if (copied > end) copied = end;
-        clock.beginEra();
+        clock.beginGeneration();
       }
       if (event === 'absorb') {
         clock.absorb(copy, written);

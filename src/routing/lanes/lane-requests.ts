@@ -37,7 +37,7 @@ const SYNC_BYTES = HEADER_BYTES;
 const BACKSLASH = 0x5c;
 const DOLLAR = 0x24;
 
-/** The reads must all be waiting still. Returns the slots in the order of their replies. */
+/** The reads must all be waiting still. Returns the entries in the order of their replies. */
 export function sendBatch(
   server: Server,
   reads: readonly Read[],
@@ -50,11 +50,26 @@ export function sendBatch(
   server.statements.unnamed = undefined;
   for (const read of reads)
     if (read.builtin)
-      (read.simple && read.record?.joins(nowMs) && isJoinable(read) ? joined : shared).push(read);
+      (read.simple && read.cost?.joins(nowMs) && isJoinable(read) ? joined : shared).push(read);
   if (joined.length > 0) sendJoined(server, joined, entries);
   if (shared.length > 0) sendSegment(server, byParse(shared), entries, maxStatements);
   for (const read of reads) if (!read.builtin) sendSegment(server, [read], entries, maxStatements);
   return entries;
+}
+
+/** Sends a read by itself to a standby, where it needs no guard. */
+export function sendAlone(server: Server, read: Read, maxStatements: number): BatchEntry {
+  server.statements.unnamed = undefined;
+  server.pending.push(read.simple ? Frontend.Query : Frontend.Sync, 'client');
+  if (read.simple) {
+    server.out.bytes(read.bytes, read.at, read.at + read.size);
+    return new BatchEntry(read);
+  }
+  const closed = closeSpareStatements(server, maxStatements);
+  const entry = sendRead(server, read);
+  entry.hidden += closed;
+  writeSync(server.out);
+  return entry;
 }
 
 /**
@@ -122,7 +137,7 @@ function sendSegment(
 }
 
 /** At the start of a segment, no error can have the server skip a Close. */
-export function closeSpareStatements({ out, statements }: Server, maxStatements: number): number {
+function closeSpareStatements({ out, statements }: Server, maxStatements: number): number {
   let closed = 0;
   for (; statements.shared.size > maxStatements; closed++) {
     const key = statements.leastRecentlyUsed() ?? '';
@@ -150,7 +165,7 @@ function sendGuard(server: Server, sql: string, maxStatements: number): BatchEnt
 }
 
 /** Sends a read in the extended protocol, with no Sync. `lastParsed` made the segment's unnamed statement. */
-export function sendRead({ out, statements, home }: Server, read: Read, lastParsed?: Read): BatchEntry {
+function sendRead({ out, statements, home }: Server, read: Read, lastParsed?: Read): BatchEntry {
   const entry = new BatchEntry(read);
   const { bytes, at, statement } = read;
   if (read.simple) {

@@ -8,18 +8,18 @@
 
 import type { Pool } from '../../pool/pool.js';
 import { tellReported } from '../../server/reported.js';
-import type { ReplyReader, Server, ServerUser } from '../../server/server.js';
+import type { Server } from '../../server/server.js';
 import { closeIfSilent } from '../../server/timeouts.js';
 import type { RerunCause } from '../../stats/counters.js';
 import { writeReadyForQuery } from '../../wire/backend.js';
-import { ErrorResponse, SqlState } from '../../wire/error-response.js';
+import { type ErrorResponse, SqlState } from '../../wire/error-response.js';
 import type { Frame } from '../../wire/frame.js';
 import { Backend, ProtocolError, Status } from '../../wire/protocol.js';
 import { MessageWriter } from '../../wire/writer.js';
 import type { Read } from '../read.js';
 import type { BatchEntry } from './batch-entry.js';
 import { sendBatch } from './lane-requests.js';
-import { checkVersions } from './read-versions.js';
+import { ReadPipeline } from './read-pipeline.js';
 
 const USUAL_REPLY_BYTES = 96;
 const MAX_REPLY_BYTES = 64 * 1024;
@@ -28,45 +28,37 @@ const MAX_BATCH_REPLY_BYTES = 1024 * 1024;
 const CANCEL_AGAIN_MS = 100;
 const PLAIN_READY_BYTES = 6;
 
-export interface LaneListener {
-  /** `outcome` says whether the server is fit for use as it is. A lost one is not the listener's to release. */
-  onLaneEnd(lane: Lane, outcome: 'clean' | 'in doubt' | 'lost'): void;
-}
-
-export class Lane implements ServerUser, ReplyReader {
-  readonly startedAtMs: number;
+export class Lane extends ReadPipeline {
   /** Whether every read was answered, so that its time says what they cost. */
   flawless = true;
   /** Whether some read was found to be at fault. */
   blamed = false;
-  readonly entries: readonly BatchEntry[];
   private readonly replies: MessageWriter;
-  private readonly epoch: number;
-  /** The slot whose reply is arriving, and the bounds of its segment. */
+  /** The entry whose reply is arriving, and the bounds of its segment. */
   private cursor = 0;
   private segmentStart = 0;
   private segmentEnd = 0;
   private replyStart = 0;
-  /** The first slot of this segment that must run again. */
+  /** The first entry of this segment that must run again. */
   private spoiledFrom = Number.POSITIVE_INFINITY;
-  /** While a check is owed: the bounds of the slots that have been answered. */
-  private unchecked: [from: number, to: number][] | undefined;
+  /** The bounds of the entries that have been answered, and wait for the check. */
+  private readonly unchecked: [from: number, to: number][] = [];
   private abandoned = false;
-  private inDoubt = false;
   private cancelledAtMs: number | undefined;
 
   constructor(
-    private readonly pool: Pool,
-    readonly server: Server,
+    pool: Pool,
+    server: Server,
     reads: readonly Read[],
-    private readonly listener: LaneListener,
+    private readonly done: (lost: boolean) => void,
   ) {
-    this.startedAtMs = pool.runtime.now();
-    this.epoch = (reads[0] as Read).epoch;
+    super(
+      pool,
+      server,
+      reads,
+      sendBatch(server, reads, pool.runtime.config.maxPreparedStatements, pool.runtime.now()),
+    );
     this.replies = new MessageWriter(reads.length * USUAL_REPLY_BYTES);
-    server.user = server.reader = this;
-    this.entries = sendBatch(server, reads, pool.runtime.config.maxPreparedStatements, this.startedAtMs);
-    if (checkVersions(pool, server, reads, (current) => this.onChecked(current))) this.unchecked = [];
     this.beginSegment(0);
   }
 
@@ -81,11 +73,9 @@ export class Lane implements ServerUser, ReplyReader {
     this.rerun(0, this.entries.length, cause);
   }
 
-  onReply(frame: Frame): boolean {
+  protected onReadReply(frame: Frame, error: ErrorResponse | undefined): boolean {
     const { type } = frame;
-    if (this.server.pending.first?.replyTo === 'pooler') return false;
-    if (type === Backend.ReadyForQuery || type === Backend.ParameterStatus) return false;
-    if (type === Backend.ErrorResponse) return this.onErrorResponse(ErrorResponse.read(frame));
+    if (error !== undefined) return this.onErrorResponse(error);
     const entry = this.entries[this.cursor];
     if (type === Backend.NoticeResponse || type === Backend.NotificationResponse) {
       // A notice may be about the way that the read was sent.
@@ -109,22 +99,17 @@ export class Lane implements ServerUser, ReplyReader {
     return true;
   }
 
-  onReady(): void {
-    const { server, segmentStart, segmentEnd: end } = this;
+  protected onMispredicted(leftState: boolean): void {
+    if (leftState) this.banAll(this.segmentStart, this.segmentEnd);
+    this.abandon('state');
+  }
+
+  protected onSegmentEnd(): void {
+    const { segmentStart, segmentEnd: end } = this;
     if (this.cursor < end && this.spoiledFrom >= end && !this.abandoned)
       throw new ProtocolError('a reply is missing');
-    const unforeseen = server.facts?.leftSomething === true;
-    if (unforeseen || this.epoch !== this.pool.catalog.epoch) {
-      // These reads may have been no plain reads, and one may have changed the answers of those behind it.
-      if (unforeseen) {
-        this.pool.catalog.distrust();
-        this.barAll(segmentStart, end);
-      }
-      this.abandon('state');
-      this.inDoubt ||= unforeseen || server.facts === undefined;
-    }
     const answered = Math.min(end, this.spoiledFrom);
-    if (this.unchecked !== undefined) this.unchecked.push([segmentStart, answered]);
+    if (this.checked) this.unchecked.push([segmentStart, answered]);
     else if (!this.abandoned) this.deliver(segmentStart, answered);
     if (answered < end) this.rerun(answered, end, 'error');
     this.beginSegment(end);
@@ -132,37 +117,27 @@ export class Lane implements ServerUser, ReplyReader {
     if (this.cancelledAtMs !== undefined) this.cancelledAtMs = Number.NEGATIVE_INFINITY;
   }
 
-  onProgress(): void {
-    const { server } = this;
-    if (server.cancelsUnderWay > 0) return;
-    if (!server.pending.empty) {
-      if (this.cancelledAtMs !== undefined) this.cancelAgain(this.pool.runtime.now());
-      return;
-    }
-    for (const { parsing } of this.entries)
-      if (parsing !== undefined) server.statements.shared.delete(parsing.key);
-    server.user = server.reader = undefined;
-    this.listener.onLaneEnd(this, this.inDoubt || server.status !== Status.Idle ? 'in doubt' : 'clean');
+  override onProgress(): void {
+    this.cancelAgain();
+    super.onProgress();
   }
 
   onTick(nowMs: number): void {
-    this.cancelAgain(nowMs);
+    this.cancelAgain();
     closeIfSilent(this.server, this.pool.runtime.config, nowMs);
   }
 
   onLost(): void {
     this.abandon('lost');
-    this.listener.onLaneEnd(this, 'lost');
+    this.done(true);
   }
 
-  onError(): void {}
+  protected override onEnd(): void {
+    this.done(false);
+  }
 
-  onCopyIn(): void {}
-
-  private onChecked(current: boolean): void {
-    this.inDoubt ||= !current;
-    if (!current) this.abandon('state');
-    if (!this.abandoned) for (const [from, to] of this.unchecked ?? []) this.deliver(from, to);
+  protected onChecked(): void {
+    if (!this.abandoned) for (const [from, to] of this.unchecked) this.deliver(from, to);
   }
 
   private beginSegment(start: number): void {
@@ -177,7 +152,7 @@ export class Lane implements ServerUser, ReplyReader {
     const { replies } = this;
     const total = replies.size + frame.end - frame.start + frame.remaining;
     if (total - this.replyStart > MAX_REPLY_BYTES || total > MAX_BATCH_REPLY_BYTES) {
-      entry.read?.record?.ban(this.pool.runtime.now());
+      entry.read?.cost?.ban(this.pool.runtime.now());
       this.abandon('oversized');
       return;
     }
@@ -187,8 +162,6 @@ export class Lane implements ServerUser, ReplyReader {
   }
 
   private onErrorResponse(error: ErrorResponse): boolean {
-    if (error.fatal) return false;
-    if (error.code === SqlState.ReadOnlySqlTransaction) this.pool.catalog.distrust();
     const entry = this.entries[this.cursor];
     if (entry?.read !== undefined || entry?.opensText) {
       this.spoil(entry);
@@ -199,7 +172,7 @@ export class Lane implements ServerUser, ReplyReader {
       return true;
     }
     // It is the guard's, or the commit's.
-    if (!this.abandoned) this.barAll(0, this.entries.length);
+    if (!this.abandoned) this.banAll(0, this.entries.length);
     this.inDoubt = true;
     this.abandon('error');
     return true;
@@ -209,14 +182,14 @@ export class Lane implements ServerUser, ReplyReader {
     const nowMs = this.pool.runtime.now();
     this.blamed = true;
     this.spoiledFrom = Math.min(this.spoiledFrom, this.cursor);
-    if (read !== undefined) read.record?.ban(nowMs);
+    if (read !== undefined) read.cost?.ban(nowMs);
     else
       for (const entry of this.entries.slice(this.segmentStart, this.segmentEnd))
-        entry.read?.record?.suspect(nowMs);
+        entry.read?.cost?.suspect(nowMs);
   }
 
-  private barAll(from: number, to: number): void {
-    for (const { read } of this.entries.slice(from, to)) read?.record?.ban(this.pool.runtime.now());
+  private banAll(from: number, to: number): void {
+    for (const { read } of this.entries.slice(from, to)) read?.cost?.ban(this.pool.runtime.now());
   }
 
   private deliver(from: number, to: number): void {
@@ -248,10 +221,10 @@ export class Lane implements ServerUser, ReplyReader {
     for (const { read } of this.entries.slice(from, to)) if (read?.decline()) this.pool.meter.rerun(cause);
   }
 
-  private cancelAgain(nowMs: number): void {
+  private cancelAgain(): void {
     const { pending, cancelsUnderWay } = this.server;
     if (this.cancelledAtMs === undefined || pending.empty || cancelsUnderWay > 0) return;
-    if (nowMs - this.cancelledAtMs > CANCEL_AGAIN_MS) this.cancel();
+    if (this.pool.runtime.now() - this.cancelledAtMs > CANCEL_AGAIN_MS) this.cancel();
   }
 
   private cancel(): void {

@@ -8,16 +8,16 @@
 
 import { isDemoted } from '../../pool/login/earlier-clients.js';
 import type { Pool } from '../../pool/pool.js';
-import { applySettings, cleanUp, isSetUp } from '../../server/maintenance.js';
+import { applySettings, isSetUp } from '../../server/maintenance.js';
 import type { Server } from '../../server/server.js';
 import { libraryTraces } from '../../session/history.js';
 import type { Settings } from '../../session/settings.js';
 import type { Shape } from '../../sql/analysis.js';
 import type { ErrorResponse } from '../../wire/error-response.js';
 import type { Read } from '../read.js';
-import type { Likeness } from '../replicas/likeness.js';
+import type { SettingsComparison } from '../replicas/settings-comparison.js';
 import { Batch, type Dispatcher } from './batch.js';
-import { Lane, type LaneListener } from './lane.js';
+import { Lane } from './lane.js';
 import { LoneRead } from './lone-read.js';
 import { RoundTrip } from './round-trip.js';
 import { Spreading } from './spreading.js';
@@ -45,23 +45,23 @@ function leavesTraceForNeighbours({ traces }: Read): boolean {
   return traces !== undefined && (traces.cachesValues || traces.definedNames.length > 0);
 }
 
-export class Lanes implements Dispatcher, LaneListener {
-  private readonly records = new WeakMap<Shape, StatementCost>();
+export class Lanes implements Dispatcher {
+  private readonly costs = new WeakMap<Shape, StatementCost>();
   private readonly roundTrip: RoundTrip;
   private readonly spreading = new Spreading();
   /** The batches that take more reads. */
   private readonly open = new Map<Settings, Batch>();
   /** Those of this turn, which have yet to ask for a server. */
   private readonly formed: Batch[] = [];
-  private readonly running = new Map<Lane, Batch>();
+  private readonly running = new Set<Lane>();
   private turnStartMs = 0;
   private usualMs = 0;
   private watching = false;
 
-  /** A pool on a replica has a `likeness`. */
+  /** A pool on a replica has a `comparison`. */
   constructor(
     private readonly pool: Pool,
-    private readonly likeness?: Likeness,
+    private readonly comparison?: SettingsComparison,
   ) {
     this.roundTrip = new RoundTrip(pool.runtime);
   }
@@ -80,10 +80,10 @@ export class Lanes implements Dispatcher, LaneListener {
     const { formed } = this;
     const { login, startup, settings, traces, generation, wholePacket } = read.session;
     if (formed.length === 0 && this.open.size === 0) this.turnStartMs = this.pool.runtime.now();
-    let record = this.records.get(read.shape);
-    if (record === undefined) {
-      record = new StatementCost();
-      this.records.set(read.shape, record);
+    let cost = this.costs.get(read.shape);
+    if (cost === undefined) {
+      cost = new StatementCost();
+      this.costs.set(read.shape, cost);
     }
 
     const alone =
@@ -91,14 +91,14 @@ export class Lanes implements Dispatcher, LaneListener {
       leavesTraceForNeighbours(read) ||
       this.pool.versionChecks.cannotConfirm(read.dependencies);
     const allowed = this.pool.spec.sharedPipelines && !alone;
-    const fits = allowed && read.size <= MAX_READ_BYTES && record.fits(this.turnStartMs, this.roundTrip.ms);
+    const fits = allowed && read.size <= MAX_READ_BYTES && cost.fits(this.turnStartMs, this.roundTrip.ms);
     if (allowed && !fits)
       this.pool.statementStats.of(read.shape).notBatched('not seen to be quick and small');
     const spread = this.spreading.on && this.pool.spare > formed.length;
-    const costMs = spread ? record.mostMs : record.leastMs;
+    const costMs = spread ? cost.mostMs : cost.leastMs;
     const budgetMs = spread ? SPREADING_BUDGET_MS : FULL_BUDGET_MS;
     let batch = fits ? this.open.get(settings) : undefined;
-    if (!batch?.matches(read) || !batch.hasRoomFor(costMs, record.meanBytes, budgetMs)) {
+    if (!batch?.matches(read) || !batch.hasRoomFor(costMs, cost.meanBytes, budgetMs)) {
       batch = new Batch(
         this,
         { login, startup, settings, traces, generation, wholePacket },
@@ -108,8 +108,8 @@ export class Lanes implements Dispatcher, LaneListener {
       formed.push(batch);
       this.pool.runtime.defer(this.onTurnEnd);
     }
-    read.record = record;
-    batch.add(read, costMs, record.meanBytes);
+    read.cost = cost;
+    batch.add(read, costMs, cost.meanBytes);
   }
 
   close(batch: Batch): void {
@@ -155,16 +155,6 @@ export class Lanes implements Dispatcher, LaneListener {
     }
   }
 
-  onLaneEnd(lane: Lane, outcome: 'clean' | 'in doubt' | 'lost'): void {
-    const batch = this.running.get(lane);
-    this.running.delete(lane);
-    // One that was slow through no read's fault shows what has become usual.
-    if (!lane.blamed && outcome !== 'lost')
-      this.usualMs += (this.pool.runtime.now() - lane.startedAtMs - this.usualMs) / 16;
-    if (lane.flawless && batch !== undefined) this.learn(lane, batch);
-    if (outcome !== 'lost') this.giveBack(lane.server, outcome === 'in doubt');
-  }
-
   private readonly onTurnEnd = (): void => {
     const { formed, pool } = this;
     for (let batch = formed.shift(); batch !== undefined; batch = formed.shift()) {
@@ -176,9 +166,9 @@ export class Lanes implements Dispatcher, LaneListener {
 
   private run(reads: readonly Read[], batch: Batch, server: Server): void {
     const first = reads[0] as Read;
-    if (this.likeness?.isDue(server)) {
+    if (this.comparison?.isDue(server)) {
       // A transaction cannot be run again, so it waits for the answer.
-      this.likeness.check(server, first.transaction ? () => this.dispatch(batch, server) : undefined);
+      this.comparison.check(server, first.transaction ? () => this.dispatch(batch, server) : undefined);
       if (first.transaction) return;
     }
     if (reads.length > 1) this.start(reads, batch, server);
@@ -190,8 +180,8 @@ export class Lanes implements Dispatcher, LaneListener {
   private stillFits(read: Read, server: Server): boolean {
     const { statement } = read;
     const altered = statement !== undefined && server.statements.shared.get(statement.key)?.altered === true;
-    const alien = this.likeness?.allows(read, server) === false;
-    if (altered || alien || isDemoted(read.session, server) || read.epoch !== this.pool.catalog.epoch)
+    const differs = this.comparison?.allows(read, server) === false;
+    if (altered || differs || isDemoted(read.session, server) || read.epoch !== this.pool.catalog.epoch)
       read.decline();
     return read.client !== undefined;
   }
@@ -222,22 +212,17 @@ export class Lanes implements Dispatcher, LaneListener {
   private runAlone(read: Read, batch: Batch, server: Server): void {
     this.noteTraces([read], batch, server);
     this.time(read, batch, server);
-    new LoneRead(this.pool, server, read, (inDoubt) => this.giveBack(server, inDoubt));
+    new LoneRead(this.pool, server, read);
   }
 
-  private time({ record }: Read, { openedAtMs }: Batch, server: Server): void {
+  private time({ cost }: Read, { openedAtMs }: Batch, server: Server): void {
     const { runtime } = this.pool;
     const [startMs, startBytes] = [runtime.now(), server.bytesReceived];
     server.onReleased = (): void => {
       const nowMs = runtime.now();
-      record?.onRanAlone(nowMs - startMs, this.roundTrip.ms, server.bytesReceived - startBytes);
+      cost?.onRanAlone(nowMs - startMs, this.roundTrip.ms, server.bytesReceived - startBytes);
       if (openedAtMs !== undefined) this.spreading.observe(1, openedAtMs, nowMs);
     };
-  }
-
-  private giveBack(server: Server, inDoubt: boolean): void {
-    if (inDoubt) cleanUp(server, () => this.pool.release(server));
-    else this.pool.release(server);
   }
 
   private prepare(batch: Batch, server: Server): void {
@@ -252,7 +237,14 @@ export class Lanes implements Dispatcher, LaneListener {
   private start(reads: readonly Read[], batch: Batch, server: Server): void {
     this.noteTraces(reads, batch, server);
     this.pool.meter.batch(reads.length);
-    this.running.set(new Lane(this.pool, server, reads, this), batch);
+    const lane: Lane = new Lane(this.pool, server, reads, (lost) => {
+      this.running.delete(lane);
+      // One that was slow through no read's fault shows what has become usual.
+      if (!lane.blamed && !lost)
+        this.usualMs += (this.pool.runtime.now() - lane.startedAtMs - this.usualMs) / 16;
+      if (lane.flawless) this.learn(lane, batch);
+    });
+    this.running.add(lane);
     this.watch();
   }
 
@@ -262,11 +254,11 @@ export class Lanes implements Dispatcher, LaneListener {
     const elapsedMs = nowMs - startedAtMs;
     this.spreading.observe(reads.length, openedAtMs, nowMs);
     // No statement is free, and a cost of nothing would never grow.
-    const weights = entries.map(({ read }) => (read?.record === undefined ? 0 : read.record.mostMs + 0.001));
+    const weights = entries.map(({ read }) => (read?.cost === undefined ? 0 : read.cost.mostMs + 0.001));
     const scale = Math.max(0, elapsedMs - this.roundTrip.ms) / weights.reduce((sum, weight) => sum + weight);
     let replyStart = 0;
     entries.forEach(({ read, replyEnd }, at) => {
-      read?.record?.onRan((weights[at] as number) * scale, this.running.size + 1, replyEnd - replyStart);
+      read?.cost?.onRan((weights[at] as number) * scale, this.running.size + 1, replyEnd - replyStart);
       replyStart = replyEnd;
     });
   }
@@ -285,7 +277,7 @@ export class Lanes implements Dispatcher, LaneListener {
     );
     this.watching = false;
     this.turnStartMs = nowMs;
-    for (const lane of this.running.keys()) if (nowMs - lane.startedAtMs > limitMs) lane.abandon('stall');
+    for (const lane of this.running) if (nowMs - lane.startedAtMs > limitMs) lane.abandon('stall');
     for (const batch of this.open.values()) {
       if (batch.waitNode.queued && nowMs - batch.waitNode.sinceMs > MAX_OPEN_MS) this.close(batch);
     }

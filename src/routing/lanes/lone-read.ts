@@ -7,69 +7,41 @@
 
 import type { Pool } from '../../pool/pool.js';
 import type { RoutedClient } from '../../pool/router.js';
-import type { ReplyReader, Server, ServerUser } from '../../server/server.js';
+import type { Server } from '../../server/server.js';
 import { overdue } from '../../server/timeouts.js';
 import { PoolCell } from '../../stats/counters.js';
 import { writeReadyForQuery } from '../../wire/backend.js';
-import { ErrorResponse, SqlState } from '../../wire/error-response.js';
+import { type ErrorResponse, SqlState } from '../../wire/error-response.js';
 import type { Frame } from '../../wire/frame.js';
-import { writeSync } from '../../wire/frontend.js';
-import { Backend, Frontend, Status } from '../../wire/protocol.js';
+import { Backend, Status } from '../../wire/protocol.js';
 import { MessageWriter } from '../../wire/writer.js';
 import type { Read, Runner } from '../read.js';
-import { BatchEntry } from './batch-entry.js';
-import { closeSpareStatements, sendRead } from './lane-requests.js';
-import { checkVersions } from './read-versions.js';
+import type { BatchEntry } from './batch-entry.js';
+import { sendAlone } from './lane-requests.js';
+import { ReadPipeline } from './read-pipeline.js';
 
 const MAX_KEPT_BYTES = 1024 * 1024;
 
-export class LoneRead implements ServerUser, ReplyReader, Runner {
-  private readonly entry: BatchEntry;
+export class LoneRead extends ReadPipeline implements Runner {
+  private readonly entry = this.entries[0] as BatchEntry;
   private readonly reply = new MessageWriter();
-  private readonly startedAtMs: number;
   private state: 'keeping' | 'streaming' | 'failed' = 'keeping';
-  private inDoubt = false;
-  /** Whether the module has reported state that no read should have made. */
-  private unforeseen = false;
-  /** Whether a check of its code follows it. */
-  private readonly checked: boolean;
 
-  /** `onEnd` is not called for a server that is lost. */
   constructor(
-    private readonly pool: Pool,
-    private readonly server: Server,
+    pool: Pool,
+    server: Server,
     private readonly read: Read,
-    private readonly onEnd: (inDoubt: boolean) => void,
   ) {
-    const { out, pending, statements } = server;
-    this.startedAtMs = pool.runtime.now();
-    server.user = server.reader = read.runner = this;
-    statements.unnamed = undefined;
-    if (read.simple) {
-      this.entry = new BatchEntry(read);
-      out.bytes(read.bytes, read.at, read.at + read.size);
-    } else {
-      const closed = closeSpareStatements(server, pool.runtime.config.maxPreparedStatements);
-      this.entry = sendRead(server, read);
-      this.entry.hidden += closed;
-      writeSync(out);
-    }
-    pending.push(read.simple ? Frontend.Query : Frontend.Sync, 'client');
-    this.checked = checkVersions(pool, server, [read], (current) => this.conclude(current));
+    super(pool, server, [read], [sendAlone(server, read, pool.runtime.config.maxPreparedStatements)]);
+    read.runner = this;
   }
 
-  onReply(frame: Frame): boolean {
-    const { type } = frame;
-    if (this.server.pending.first?.replyTo === 'pooler') return false;
-    if (type === Backend.ReadyForQuery || type === Backend.ParameterStatus) return false;
-    if (type === Backend.ErrorResponse) {
-      const error = ErrorResponse.read(frame);
-      if (error.fatal) return false;
-      if (error.code === SqlState.ReadOnlySqlTransaction) this.pool.catalog.distrust();
+  protected onReadReply(frame: Frame, error: ErrorResponse | undefined): boolean {
+    if (error !== undefined) {
       // A timeout is the client's own doing, and would only pass twice.
       if (error.code !== SqlState.QueryCanceled || this.entry.hidden > 0) this.state = 'failed';
       else this.onError();
-    } else if (type === Backend.NoticeResponse) {
+    } else if (frame.type === Backend.NoticeResponse) {
       if (this.entry.hidden > 0) return true;
     } else {
       const kind = this.entry.classify(frame);
@@ -84,20 +56,15 @@ export class LoneRead implements ServerUser, ReplyReader, Runner {
     return true;
   }
 
-  onReady(): void {
-    const { server, read, pool } = this;
-    this.unforeseen = server.facts?.leftSomething === true;
-    if (this.unforeseen) pool.catalog.distrust();
-    if (!this.checked)
-      this.conclude(server.facts !== undefined || !pool.versionChecks.cannotConfirm(read.dependencies));
+  protected onMispredicted(): void {
+    if (this.state === 'keeping') this.state = 'failed';
   }
 
-  onProgress(): void {
-    const { server, entry } = this;
-    if (!server.pending.empty || server.cancelsUnderWay > 0) return;
-    if (entry.parsing !== undefined) server.statements.shared.delete(entry.parsing.key);
-    server.user = server.reader = undefined;
-    this.onEnd(this.inDoubt);
+  protected onSegmentEnd(): void {
+    if (this.checked) return;
+    if (this.server.facts === undefined && this.pool.versionChecks.cannotConfirm(this.read.dependencies))
+      this.mispredict(false);
+    this.onChecked();
   }
 
   onLost(error: ErrorResponse): void {
@@ -120,11 +87,9 @@ export class LoneRead implements ServerUser, ReplyReader, Runner {
     return true;
   }
 
-  onError(): void {
+  override onError(): void {
     this.pool.meter.add(PoolCell.Errors);
   }
-
-  onCopyIn(): void {}
 
   onTick(nowMs: number): void {
     const { client } = this.read;
@@ -133,15 +98,12 @@ export class LoneRead implements ServerUser, ReplyReader, Runner {
     if (error !== undefined) client?.onRefused(error);
   }
 
-  /** `current` says that its code is taken to be as the picture has it. */
-  private conclude(current: boolean): void {
-    const { server, read, pool, reply, unforeseen } = this;
+  protected onChecked(): void {
+    const { server, read, pool, reply } = this;
     if (server.failure !== undefined) return;
-    const suspect = unforeseen || !current || read.epoch !== pool.catalog.epoch;
-    this.inDoubt ||= unforeseen || (suspect && server.facts === undefined);
     read.runner = undefined;
     server.unpair();
-    if (this.state === 'failed' || (suspect && this.state === 'keeping')) {
+    if (this.state === 'failed') {
       read.decline();
     } else if (read.client !== undefined) {
       if (this.state === 'keeping') read.client.out.forward(reply.toBuffer(), 0, reply.size);

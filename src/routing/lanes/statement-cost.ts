@@ -8,8 +8,8 @@ const WEIGHT = 1 / 16;
 /** Each run that fails to match the best time raises it by this factor, so that an old one is forgotten. */
 const BEST_TIME_DRIFT = 1.002;
 
-const MIN_BAR_MS = 100;
-const MAX_BAR_MS = 10_000;
+const MIN_BAN_MS = 100;
+const MAX_BAN_MS = 10_000;
 /** How long it is sent apart after a text that it was part of has failed, and after it has failed itself. */
 const SUSPECT_MS = 1_000;
 const CULPRIT_MS = 60_000;
@@ -26,14 +26,14 @@ export class StatementCost {
   leastMs = 0;
   meanBytes = 0;
   private bestMs = Number.POSITIVE_INFINITY;
-  private barMs = 0;
-  private barredUntilMs = 0;
+  private banMs = 0;
+  private bannedUntilMs = 0;
   private apartUntilMs = 0;
 
   /** Whether it may run beside others. */
   fits(nowMs: number, roundTripMs: number): boolean {
     return (
-      this.bestMs - roundTripMs <= QUICK_MS && this.meanBytes <= SMALL_BYTES && nowMs >= this.barredUntilMs
+      this.bestMs - roundTripMs <= QUICK_MS && this.meanBytes <= SMALL_BYTES && nowMs >= this.bannedUntilMs
     );
   }
 
@@ -64,9 +64,9 @@ export class StatementCost {
   /** It has spoiled a batch. One that does so as soon as it is let back in stays out twice as long. */
   ban(nowMs: number): void {
     this.apartUntilMs = nowMs + CULPRIT_MS;
-    if (nowMs < this.barredUntilMs) return;
-    const relapsed = nowMs < this.barredUntilMs + 2 * this.barMs;
-    this.barMs = relapsed ? Math.min(2 * this.barMs, MAX_BAR_MS) : MIN_BAR_MS;
-    this.barredUntilMs = nowMs + this.barMs;
+    if (nowMs < this.bannedUntilMs) return;
+    const relapsed = nowMs < this.bannedUntilMs + 2 * this.banMs;
+    this.banMs = relapsed ? Math.min(2 * this.banMs, MAX_BAN_MS) : MIN_BAN_MS;
+    this.bannedUntilMs = nowMs + this.banMs;
   }
 }

@@ -1,30 +1,43 @@
-import { formatAddress } from '../../config/config.js';
+/**
+ * The settings that one pool's sessions start with on one host, read again whenever they may have changed.
+ *
+ * That takes a connection of its own, for a moment. A pooled server has its clients' start-up parameters in place of
+ * some, and the monitor has those of another role.
+ */
+
 import type { Pool } from '../../pool/pool.js';
+import type { Server } from '../../server/server.js';
+import { ServerSet, type ServerSetListener } from '../../server/server-set.js';
+import { Settings } from '../../session/settings.js';
+import type { ErrorResponse } from '../../wire/error-response.js';
+import { askSettings, type HostSettings } from './host-settings.js';
 import type { Monitor } from './monitor.js';
-import { type HostSettings, Survey } from './survey.js';
 
 /** The settings that are compared because a read has asked for them. A read of any other stays on the primary. */
 const MAX_NAMED_SETTINGS = 256;
-/** The least time from one survey to the next, and to the next after one that failed. */
-const SURVEY_INTERVAL_MS = 5;
+/** The least time from one reading to the next, and to the next after one that failed. */
+const INTERVAL_MS = 5;
 const RETRY_MS = 1_000;
+const TIMEOUT_MS = 5_000;
+const PARAMETERS = Settings.of([['application_name', 'pgtether monitor']]);
 
-/** The settings that one pool's sessions start with on one host, read again whenever they may have changed. */
-export class HostDefaults {
-  readonly survey: Survey;
+export class HostDefaults implements ServerSetListener {
+  readonly servers: ServerSet;
   private settings: HostSettings | undefined;
   /** The monitor's count when they were asked for. */
   private reconfigurations = -1;
   private readonly names = new Set<string>();
   private failed = false;
   private dueAtMs = 0;
+  private reading: { readonly sinceMs: number; readonly reconfigurations: number } | undefined;
 
   constructor(
     private readonly pool: Pool,
     private readonly monitor: Monitor,
     private readonly onNews: () => void,
   ) {
-    this.survey = new Survey(pool, monitor);
+    const destination = { ...pool.spec.destination, address: monitor.address, connectQuery: undefined };
+    this.servers = new ServerSet(pool.runtime, destination, this, { sessionFacts: 'probe' });
   }
 
   /** The settings as they are now, with these among them. Those of a host that is down are the last that it had. */
@@ -36,7 +49,7 @@ export class HostDefaults {
     for (const name of names) if (this.names.size < MAX_NAMED_SETTINGS) this.names.add(name);
     if (!names.every((name) => this.names.has(name))) return 'unknown';
     if (monitor.status === undefined) return monitor.heard ? 'unknown' : 'awaited';
-    if (!this.survey.underWay && nowMs >= this.dueAtMs) this.read(nowMs);
+    if (this.reading === undefined && nowMs >= this.dueAtMs) this.read(nowMs);
     return this.failed ? 'unknown' : 'awaited';
   }
 
@@ -45,28 +58,50 @@ export class HostDefaults {
     if (this.settings === settings) this.settings = undefined;
   }
 
-  private read(nowMs: number): void {
-    const { runtime, spec } = this.pool;
-    const { reconfigurations, address } = this.monitor;
-    this.dueAtMs = nowMs + SURVEY_INTERVAL_MS;
-    this.survey.start([...this.names], (outcome) => {
-      if (typeof outcome !== 'string') {
-        [this.settings, this.reconfigurations] = [outcome, reconfigurations];
-      } else {
-        const fields = {
-          database: spec.database,
-          user: spec.destination.user,
-          server: formatAddress(address),
-        };
-        if (!this.failed && !this.pool.router.closed)
-          runtime.log.warn(
-            { ...fields, cause: outcome },
-            "could not read a host's settings, to compare them",
-          );
-        this.dueAtMs = runtime.now() + RETRY_MS;
-      }
-      this.failed = typeof outcome === 'string';
-      this.onNews();
+  tick(nowMs: number): void {
+    this.servers.tick(nowMs);
+    if (this.reading && nowMs - this.reading.sinceMs > TIMEOUT_MS) this.servers.dropAll('it does not answer');
+  }
+
+  vet(_server: Server, accept: () => void): void {
+    accept();
+  }
+
+  onServerReady(server: Server): void {
+    askSettings(server, [...this.names], (outcome) => {
+      server.close('its settings have been read');
+      this.finish(outcome);
     });
+  }
+
+  onServerRefused(_login: Settings, error: ErrorResponse): void {
+    this.finish(error.message);
+  }
+
+  onServerGone(): void {}
+
+  onRoom(): void {}
+
+  private read(nowMs: number): void {
+    this.dueAtMs = nowMs + INTERVAL_MS;
+    this.reading = { sinceMs: nowMs, reconfigurations: this.monitor.reconfigurations };
+    this.servers.credentials = this.pool.servers.credentials;
+    this.servers.add(PARAMETERS);
+  }
+
+  private finish(outcome: HostSettings | string): void {
+    const { reading, pool } = this;
+    if (reading === undefined) return;
+    this.reading = undefined;
+    if (typeof outcome !== 'string') {
+      [this.settings, this.reconfigurations] = [outcome, reading.reconfigurations];
+    } else {
+      const fields = { ...this.servers.logFields(), database: pool.spec.database, cause: outcome };
+      if (!this.failed && !pool.router.closed)
+        pool.runtime.log.warn(fields, "could not read a host's settings, to compare them");
+      this.dueAtMs = pool.runtime.now() + RETRY_MS;
+    }
+    this.failed = typeof outcome === 'string';
+    this.onNews();
   }
 }

@@ -17,7 +17,7 @@ export class LastPrimary {
     counterTable: SharedCounterTable,
     private readonly addresses: readonly string[],
   ) {
-    this.counters = counterTable.open(['lineage', ...addresses], true);
+    this.counters = counterTable.open(['last primary', ...addresses], true);
   }
 
   /** 0 until there has been a primary. It changes whenever `latest` does. */

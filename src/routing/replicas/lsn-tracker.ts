@@ -1,7 +1,7 @@
 /**
- * Keeps the marks of one pool's clients.
+ * Keeps track of how far a replica must have replayed for each of one pool's clients.
  *
- * A mark moves before the client can learn of the commit, so whatever it does next, on any connection, sees it moved.
+ * That rises before the client can learn of a commit, so it binds whatever the client does next, on any connection.
  */
 
 import type { ReadConsistency } from '../../config/config.js';
@@ -26,14 +26,14 @@ export class LsnTracker {
     return consistencyInForce(value, this.pool.spec.replicaPolicy.readConsistency);
   }
 
-  /** Moves `mark` to what a read must see. */
-  require({ marks }: Session, consistency: ReadConsistency, mark: RequiredLsn): void {
-    const { clock, poolMark } = this.topology;
+  /** Moves `required` to what a read must see. */
+  require({ requiredLsns }: Session, consistency: ReadConsistency, required: RequiredLsn): void {
+    const { clock, poolWrites } = this.topology;
     this.allowForOthers(this.pool.catalog.commits);
-    clock.absorb(mark, marks.awaited);
-    if (consistency !== 'eventual') clock.absorb(mark, marks.written);
-    if (consistency === 'pool') clock.absorb(mark, poolMark);
-    if (consistency === 'cluster') mark.moment = clock.now;
+    clock.absorb(required, requiredLsns.awaited);
+    if (consistency !== 'eventual') clock.absorb(required, requiredLsns.written);
+    if (consistency === 'pool') clock.absorb(required, poolWrites);
+    if (consistency === 'cluster') required.moment = clock.now;
   }
 
   onPrimaryReady(session: Session, facts: ModuleFacts | undefined, statements: StatementsSent): void {
@@ -45,21 +45,21 @@ export class LsnTracker {
     if (lsn === undefined || statements.mayHaveReadSince || this.consistencyOf(session) === 'eventual')
       return;
     // A commit comes after all that its transaction can have seen, and its position needs no asking.
-    session.marks.seen.moment = 0;
-    session.marks.seenOn = undefined;
-    clock.raise(session.marks.seen, lsn);
+    session.requiredLsns.seen.moment = 0;
+    session.requiredLsns.seenOn = undefined;
+    clock.raise(session.requiredLsns.seen, lsn);
   }
 
   /** Without a position, it was made at some time before now. */
-  onCommit({ marks }: Session, lsn?: Lsn): void {
+  onCommit({ requiredLsns }: Session, lsn?: Lsn): void {
     const { catalog } = this.pool;
-    const { clock, poolMark, commitsCounted } = this.topology;
+    const { clock, poolWrites, commitsCounted } = this.topology;
     const earlier = catalog.countCommit();
     this.allowForOthers(earlier);
     commitsCounted.set(catalog, (earlier + 1) | 0);
-    for (const mark of [marks.written, poolMark]) {
-      if (lsn === undefined) mark.moment = clock.now;
-      else clock.raise(mark, lsn);
+    for (const required of [requiredLsns.written, poolWrites]) {
+      if (lsn === undefined) required.moment = clock.now;
+      else clock.raise(required, lsn);
     }
   }
 
@@ -67,8 +67,8 @@ export class LsnTracker {
   onRead(session: Session, replica: Monitor | undefined): void {
     // Or a client that accepts stale reads could be kept on the primary for as long as the replicas lag at all.
     if (replica === undefined && this.consistencyOf(session) === 'eventual') return;
-    session.marks.seen.moment = this.topology.clock.now;
-    session.marks.seenOn = replica?.run;
+    session.requiredLsns.seen.moment = this.topology.clock.now;
+    session.requiredLsns.seenOn = replica?.run;
   }
 
   /**
@@ -77,9 +77,9 @@ export class LsnTracker {
    */
   private allowForOthers(commits: number): void {
     const { catalog } = this.pool;
-    const { clock, poolMark, commitsCounted } = this.topology;
+    const { clock, poolWrites, commitsCounted } = this.topology;
     if (commitsCounted.get(catalog) === commits) return;
     commitsCounted.set(catalog, commits);
-    poolMark.moment = clock.now;
+    poolWrites.moment = clock.now;
   }
 }

@@ -9,7 +9,7 @@ import { Settings } from '../../session/settings.js';
 import { type ErrorResponse, SqlState } from '../../wire/error-response.js';
 import { Lag } from './lag.js';
 import {
-  ANONYMOUS_STANDING_SQL,
+  ANONYMOUS_STATUS_SQL,
   RECOVERY_STATUS_SQL,
   type RecoveryStatus,
   readRecoveryStatus,
@@ -36,7 +36,7 @@ const PARAMETERS = Settings.of([
 export interface MonitorListener {
   /** Who the monitor is to log in as. */
   login(): { readonly destination: Destination; readonly credentials: Credentials };
-  /** Returns what is to be called once `standing` has the answer. */
+  /** Returns what is to be called once `status` has the answer. */
   onAsking(monitor: Monitor): () => void;
   onDown(monitor: Monitor, cause: string): void;
 }
@@ -92,17 +92,17 @@ export class Monitor implements ServerSetListener {
     this.askedAtMs = runtime.now();
     if (this.askedAtMs >= this.defaultsDueAtMs) this.askDefaults(server);
     const [name, sql] = this.anonymous
-      ? ['anonymous', ANONYMOUS_STANDING_SQL]
-      : ['standing', RECOVERY_STATUS_SQL];
+      ? ['anonymous', ANONYMOUS_STATUS_SQL]
+      : ['status', RECOVERY_STATUS_SQL];
     askPrepared(server, name, this.prepared ? undefined : sql, ({ rows: [row], error }) => {
       if (server !== this.server) return;
       this.asking = false;
       if (error?.code === SqlState.InsufficientPrivilege && !this.anonymous) return this.onDenied(error);
       if (error !== undefined || row === undefined)
         return server.close(error?.message ?? 'it gave no answer');
-      const standing = readRecoveryStatus(row);
-      if (standing.loadedAt !== this.status?.loadedAt) this.reconfigurations++;
-      this.status = standing;
+      const status = readRecoveryStatus(row);
+      if (status.loadedAt !== this.status?.loadedAt) this.reconfigurations++;
+      this.status = status;
       this.heard = true;
       onAnswer();
     });

@@ -3,7 +3,7 @@ import type { Pool } from '../../pool/pool.js';
 import type { Gate } from '../../pool/router.js';
 import type { Server } from '../../server/server.js';
 import { ErrorResponse, SqlState } from '../../wire/error-response.js';
-import { askStanding } from './recovery-status.js';
+import { askRecoveryStatus } from './recovery-status.js';
 import type { Topology } from './topology.js';
 
 /** What a host says while it is going down, down, or coming up. */
@@ -43,7 +43,7 @@ export class PrimaryGate implements Gate {
   /** Each server is asked itself, since a monitor can be a moment behind. */
   vet(server: Server, accept: () => void): void {
     const { topology } = this;
-    askStanding(server, topology.primary.status, (outcome) => {
+    askRecoveryStatus(server, topology.primary.status, (outcome) => {
       if (server.failure !== undefined) return;
       const failed = outcome instanceof ErrorResponse;
       // Where no host may be asked, the one that was named as the primary is all there is.

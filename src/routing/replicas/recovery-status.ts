@@ -33,7 +33,7 @@ export function instant(timestamp: string): string {
 export const LOADED_AT: string = instant('pg_catalog.pg_conf_load_time()');
 
 /** The position comes before the timeline, so that it is never taken for one of an older timeline. */
-function standingSql(identity: string): string {
+function statusSql(identity: string): string {
   return `SELECT ${POSITION_COLUMNS}, standby, ${identity},
   CASE WHEN NOT standby THEN pg_catalog.pg_walfile_name(pg_catalog.pg_current_wal_lsn()) END,
   CASE WHEN NOT standby THEN pg_catalog.pg_current_wal_flush_lsn() END,
@@ -46,17 +46,17 @@ function standingSql(identity: string): string {
  * A standby's receiver knows of a new timeline first, but tells only members of pg_read_all_stats; its control file
  * does at the next restartpoint.
  */
-export const RECOVERY_STATUS_SQL: string = standingSql(`(pg_catalog.pg_control_system()).system_identifier,
+export const RECOVERY_STATUS_SQL: string = statusSql(`(pg_catalog.pg_control_system()).system_identifier,
   CASE WHEN standby THEN GREATEST(
     (pg_catalog.pg_stat_get_wal_receiver()).received_tli,
     (pg_catalog.pg_control_recovery()).min_recovery_end_timeline,
     (pg_catalog.pg_control_checkpoint()).timeline_id) END`);
 
 /** For a user who has been denied those functions. */
-export const ANONYMOUS_STANDING_SQL: string = standingSql('NULL, NULL');
+export const ANONYMOUS_STATUS_SQL: string = statusSql('NULL, NULL');
 
 /** Asks a new server. What its user may not read is taken from `monitored`, which the host's monitor has said. */
-export function askStanding(
+export function askRecoveryStatus(
   server: Server,
   monitored: RecoveryStatus | undefined,
   done: (outcome: RecoveryStatus | ErrorResponse) => void,
@@ -64,7 +64,7 @@ export function askStanding(
   const ask = (sql: string): void =>
     askByQuery(server, sql, ({ rows: [row = []], error }) => {
       if (error?.code === SqlState.InsufficientPrivilege && sql === RECOVERY_STATUS_SQL)
-        return ask(ANONYMOUS_STANDING_SQL);
+        return ask(ANONYMOUS_STATUS_SQL);
       if (error !== undefined) return done(error);
       const own = readRecoveryStatus(row);
       const anonymous = own.systemId === UNKNOWN_SYSTEM || monitored?.systemId === UNKNOWN_SYSTEM;

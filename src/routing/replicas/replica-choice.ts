@@ -20,14 +20,14 @@ export interface Chooser {
 }
 
 /**
- * Finds the least busy replica that has reached a read's mark, waiting for one if that looks worthwhile.
+ * Finds the least busy replica that has the position that a read requires, waiting for one if that looks worthwhile.
  *
  * Any replica but the one that the client read from last must also have all that the client can have seen there.
  * That takes questions and a little time, so the client moves only where it is clearly better off.
  */
 export class ReplicaChoice implements LsnWaiter {
   /** Fixed when the read came, so that it does not chase later writes. */
-  readonly mark = new RequiredLsn();
+  readonly required = new RequiredLsn();
 
   constructor(
     private readonly chooser: Chooser,
@@ -40,8 +40,8 @@ export class ReplicaChoice implements LsnWaiter {
     const { chooser, read } = this;
     if (read.client === undefined) return true;
     const { clock, primary } = chooser.topology;
-    const { seen, seenOn } = this.session.marks;
-    const [mark, floor] = [clock.resolve(this.mark), clock.resolve(seen)];
+    const { seen, seenOn } = this.session.requiredLsns;
+    const [lsn, floor] = [clock.resolve(this.required), clock.resolve(seen)];
     const nowMs = chooser.now();
     let best: Replica | undefined;
     let awaited: Replica | undefined;
@@ -51,20 +51,20 @@ export class ReplicaChoice implements LsnWaiter {
       const { monitor } = replica;
       const position = replica.position(nowMs);
       const least = monitor.run === seenOn ? 0n : floor;
-      const known = mark !== undefined && least !== undefined;
-      const verdict = position === undefined ? 'alike' : replica.likeness.judge(read, nowMs);
-      if (verdict === 'unlike' && cause === 'unavailable') cause = 'settings';
-      if (verdict === 'unlike' || verdict === 'unknown') continue;
+      const known = lsn !== undefined && least !== undefined;
+      const verdict = position === undefined ? 'same' : replica.comparison.judge(read, nowMs);
+      if (verdict === 'different' && cause === 'unavailable') cause = 'settings';
+      if (verdict === 'different' || verdict === 'unknown') continue;
       if (position !== undefined) cause = 'behind';
       if (verdict === 'awaited') {
         if (replica.isPromising(nowMs)) awaited ??= replica;
-      } else if (known && position !== undefined && position >= mark && position >= least) {
+      } else if (known && position !== undefined && position >= lsn && position >= least) {
         if (best === undefined || isLessBusy(replica, best)) best = replica;
       } else if (replica.isPromising(nowMs)) {
         if (awaited === undefined || isLessBusy(replica, awaited)) awaited = replica;
         if (!expired) wanted.add(monitor);
         if (!expired && !known) wanted.add(primary);
-        if (expired && known && position !== undefined) monitor.lag.missed = laterLsn(mark, least);
+        if (expired && known && position !== undefined) monitor.lag.missed = laterLsn(lsn, least);
       } else if (monitor.status?.standby && nowMs - monitor.askedAtMs > RECHECK_MS) {
         monitor.ask();
         if (!known) primary.ask();

@@ -6,13 +6,13 @@ import type { Lsn } from '../../wire/lsn.js';
 import { Lanes } from '../lanes/lanes.js';
 import type { Read } from '../read.js';
 import { HostDefaults } from './host-defaults.js';
-import { Likeness } from './likeness.js';
 import type { Monitor } from './monitor.js';
-import { askStanding } from './recovery-status.js';
+import { askRecoveryStatus } from './recovery-status.js';
+import { SettingsComparison } from './settings-comparison.js';
 import type { Topology } from './topology.js';
 
 /** After a server could not be opened, reads keep away for this long. */
-const SHUN_MS = 1_000;
+const RETRY_MS = 1_000;
 
 let choices = 0;
 
@@ -22,9 +22,9 @@ export class Replica implements Gate {
   chosenAt = 0;
   readonly pool: Pool;
   readonly defaults: HostDefaults;
-  readonly likeness: Likeness;
+  readonly comparison: SettingsComparison;
   private readonly lanes: Lanes;
-  private shunnedUntilMs = 0;
+  private retryAtMs = 0;
   /** The last login generation of the replica's that the primary was asked about. */
   private disputed: string | undefined;
 
@@ -45,9 +45,9 @@ export class Replica implements Gate {
       () => router,
     );
     this.pool.gate = this;
-    this.defaults = new HostDefaults(primary, monitor, () => topology.waitlist.review());
-    this.likeness = new Likeness(this.pool, this.defaults, primaryDefaults);
-    this.lanes = new Lanes(this.pool, this.likeness);
+    this.defaults = new HostDefaults(primary, monitor, () => topology.waitQueue.review());
+    this.comparison = new SettingsComparison(this.pool, this.defaults, primaryDefaults);
+    this.lanes = new Lanes(this.pool, this.comparison);
   }
 
   /** How many servers are in use or wanted. */
@@ -60,8 +60,7 @@ export class Replica implements Gate {
     const { monitor } = this;
     const { status, lag } = monitor;
     const { maxLagMs } = this.primary.spec.replicaPolicy;
-    if (!this.topology.follows(status) || monitor.isSilent(nowMs) || nowMs < this.shunnedUntilMs)
-      return undefined;
+    if (!this.topology.follows(status) || monitor.isSilent(nowMs) || nowMs < this.retryAtMs) return undefined;
     return maxLagMs > 0 && (lag.ms ?? Number.POSITIVE_INFINITY) > maxLagMs ? undefined : status.position;
   }
 
@@ -71,7 +70,7 @@ export class Replica implements Gate {
     const { status, lag } = monitor;
     const { waitTimeoutMs } = this.primary.spec.replicaPolicy;
     if (this.topology.starting) return true;
-    if (!this.topology.follows(status) || nowMs < this.shunnedUntilMs) return false;
+    if (!this.topology.follows(status) || nowMs < this.retryAtMs) return false;
     if (monitor.isSilent(nowMs) && nowMs - monitor.askedAtMs > waitTimeoutMs) return false;
     return (lag.ms ?? 0) <= waitTimeoutMs && status.position >= lag.missed;
   }
@@ -87,7 +86,7 @@ export class Replica implements Gate {
     const { servers, spec } = this.pool;
     const { maxLagMs } = spec.replicaPolicy;
     this.pool.tick(nowMs);
-    this.defaults.survey.tick(nowMs);
+    this.defaults.tick(nowMs);
     if (maxLagMs === 0 || (this.monitor.lag.ms ?? 0) <= maxLagMs) return;
     for (const server of [...servers.open].filter(({ reader }) => reader !== undefined)) {
       servers.cancel(server, () => {});
@@ -102,7 +101,7 @@ export class Replica implements Gate {
     this.pool.servers.dropAll(reason);
   }
 
-  /** A server that is behind what its monitor said is of a later run of the host, which the monitor has yet to notice. */
+  /** A server that is behind what its monitor said is of a later run of the host, unnoticed as yet. */
   vet(server: Server, accept: () => void): void {
     const { monitor, topology } = this;
     if (!this.agreesWithPrimary(server)) {
@@ -110,17 +109,16 @@ export class Replica implements Gate {
       return;
     }
     const expected = monitor.status?.position;
-    askStanding(server, monitor.status, (standing) => {
-      if (standing instanceof ErrorResponse) return server.close(standing.message);
-      if (topology.follows(standing) && expected !== undefined && standing.position >= expected)
-        return accept();
+    askRecoveryStatus(server, monitor.status, (status) => {
+      if (status instanceof ErrorResponse) return server.close(status.message);
+      if (topology.follows(status) && expected !== undefined && status.position >= expected) return accept();
       server.close('the replica is not where it was');
       monitor.disconnect('it is not where it was');
     });
   }
 
   isPassing(): boolean {
-    this.shunnedUntilMs = this.pool.runtime.now() + SHUN_MS;
+    this.retryAtMs = this.pool.runtime.now() + RETRY_MS;
     return false;
   }
 

@@ -37,10 +37,10 @@ export class Topology implements MonitorListener {
   readonly monitors: readonly Monitor[];
   readonly clock = new WalClock();
   /** The writes of all its pools' clients, and whatever was written before there were any. */
-  readonly poolMark = new RequiredLsn();
-  /** How many of a catalog's commits `poolMark` covers. */
+  readonly poolWrites = new RequiredLsn();
+  /** How many of a catalog's commits `poolWrites` covers. */
   readonly commitsCounted = new WeakMap<Catalog, number>();
-  readonly waitlist: LsnWaitQueue;
+  readonly waitQueue: LsnWaitQueue;
   /** The latest primary, even while it is down. A lone host is this whatever its role. */
   leader: Monitor | undefined;
   private readonly listeners = new Set<TopologyListener>();
@@ -53,7 +53,7 @@ export class Topology implements MonitorListener {
   private leaderRun: object | undefined;
   private systemId: string | undefined;
   private timeline = 0;
-  private lineageVersion = 0;
+  private lastPrimaryVersion = 0;
   /** A timeline that two primaries have had. Which of the two a replica follows cannot be told. */
   private disputedTimeline = 0;
   /** A pool that has shown that its user can log in, for want of any monitor that could. */
@@ -67,8 +67,8 @@ export class Topology implements MonitorListener {
     this.loginPool = pool;
     this.log = runtime.log;
     this.startedAtMs = runtime.now();
-    this.waitlist = new LsnWaitQueue(runtime);
-    this.poolMark.moment = this.clock.now;
+    this.waitQueue = new LsnWaitQueue(runtime);
+    this.poolWrites.moment = this.clock.now;
     const addresses: Address[] = [spec.destination.address, ...spec.replicas];
     this.monitors = addresses.map((address) => new Monitor(runtime, address, this));
     this.catchUp();
@@ -105,24 +105,24 @@ export class Topology implements MonitorListener {
   /** Follows a primary that was found elsewhere, for a client may have written there already. */
   catchUp(): void {
     const { lastPrimary, leader } = this;
-    if (this.lone || lastPrimary.version === this.lineageVersion) return;
-    this.lineageVersion = lastPrimary.version;
+    if (this.lone || lastPrimary.version === this.lastPrimaryVersion) return;
+    this.lastPrimaryVersion = lastPrimary.version;
     const { latest } = lastPrimary;
-    const heir = this.monitors.find(({ address }) => formatAddress(address) === latest?.address);
-    if (latest === undefined || (heir === leader && latest.timeline === this.timeline)) return;
+    const successor = this.monitors.find(({ address }) => formatAddress(address) === latest?.address);
+    if (latest === undefined || (successor === leader && latest.timeline === this.timeline)) return;
     if (leader !== undefined && (latest.systemId !== this.systemId || latest.timeline < this.timeline))
       return;
     [this.leader, this.leaderRun, this.systemId, this.timeline] = [
-      heir,
+      successor,
       undefined,
       latest.systemId,
       latest.timeline,
     ];
     for (const monitor of this.monitors) monitor.lag = new Lag();
-    this.clock.beginEra();
+    this.clock.beginGeneration();
     if (!this.settled) return;
     for (const listener of this.listeners) listener.onPrimaryKnown();
-    heir?.ask();
+    successor?.ask();
   }
 
   /** Has the hosts asked afresh as this pool's user, unless they have been. Returns whether they will be. */
@@ -143,11 +143,9 @@ export class Topology implements MonitorListener {
   }
 
   /** Whether the positions of a server that says this of itself are those of the primary's log. */
-  follows(standing: RecoveryStatus | undefined): standing is RecoveryStatus {
+  follows(status: RecoveryStatus | undefined): status is RecoveryStatus {
     if (this.timeline === this.disputedTimeline) return false;
-    return (
-      standing?.standby === true && standing.systemId === this.systemId && standing.timeline === this.timeline
-    );
+    return status?.standby === true && status.systemId === this.systemId && status.timeline === this.timeline;
   }
 
   roleOf(monitor: Monitor): HostState['role'] {
@@ -193,7 +191,7 @@ export class Topology implements MonitorListener {
         this.clock.answer(moment, status.position);
         this.compareReplicas(status);
       }
-      this.waitlist.review();
+      this.waitQueue.review();
     };
   }
 
@@ -205,7 +203,7 @@ export class Topology implements MonitorListener {
     this.roles.set(monitor, 'down');
     for (const listener of this.listeners) listener.onHostDown(monitor);
     this.review();
-    this.waitlist.review();
+    this.waitQueue.review();
   }
 
   private compareReplicas(primary: RecoveryStatus): void {
@@ -235,7 +233,7 @@ export class Topology implements MonitorListener {
     if (systemId !== this.systemId) [this.systemId, this.timeline, this.disputedTimeline] = [systemId, 0, 0];
   }
 
-  /** Returns whether a new era has begun. */
+  /** Returns whether a new generation has begun. */
   private elect(): boolean {
     this.identifyCluster();
     let best: Monitor | undefined;
@@ -257,7 +255,7 @@ export class Topology implements MonitorListener {
       systemId: this.systemId ?? '',
       timeline,
     });
-    this.clock.beginEra();
+    this.clock.beginGeneration();
     best.ask();
     return true;
   }
@@ -266,8 +264,8 @@ export class Topology implements MonitorListener {
     const { status } = monitor;
     const role = this.roleOf(monitor);
     if (role === 'rival' && status?.timeline === this.timeline) this.disputedTimeline = this.timeline;
-    const astray = role === 'replica' && this.leader !== undefined && !this.follows(status);
-    const state = astray ? 'astray' : role;
+    const diverged = role === 'replica' && this.leader !== undefined && !this.follows(status);
+    const state = diverged ? 'diverged' : role;
     if (role === 'down' || state === this.roles.get(monitor)) return;
     this.roles.set(monitor, state);
     const fields = { ...this.fields(monitor), timeline: monitor.status?.timeline };
@@ -275,7 +273,7 @@ export class Topology implements MonitorListener {
       const primary = { primary: formatAddress(this.primary.address), primaryTimeline: this.timeline };
       this.log.error({ ...fields, ...primary }, 'two hosts claim to be primary; this one gets no writes');
     } else if (role === 'foreign') this.log.error(fields, 'host belongs to another cluster, and is not used');
-    else if (astray) this.log.warn(fields, "replica is not on the primary's timeline, and gets no reads");
+    else if (diverged) this.log.warn(fields, "replica is not on the primary's timeline, and gets no reads");
     else this.log.info(fields, `host is ${role === 'primary' ? 'the primary' : 'a replica'}`);
   }
 

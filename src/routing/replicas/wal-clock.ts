@@ -8,13 +8,13 @@ const REMEMBERED_MOMENTS = 1_024;
  * The primary's log as a clock.
  *
  * A moment is the number of the next time that the primary is asked for its position. The answer covers every commit
- * before that moment. So marking a write costs nothing, and one question serves all who need it.
+ * before that moment. So noting a write costs nothing, and one question serves all who need it.
  *
- * An era is one run of one primary. A position from an earlier era says nothing about this one's log, so it stands for
- * the first moment of this era.
+ * A generation is one run of one primary. A position from an earlier one says nothing about this one's log, so it
+ * stands for the first moment of this generation.
  */
 export class WalClock {
-  private era = 0;
+  private generation = 0;
   private asked = 0;
   private answered = 0;
   private firstMoment = 1;
@@ -35,41 +35,41 @@ export class WalClock {
     this.answered = moment;
   }
 
-  beginEra(): void {
-    this.era++;
+  beginGeneration(): void {
+    this.generation++;
     this.firstMoment = this.now;
   }
 
-  /** Moves a mark to a position of the current era, unless it is past that. */
-  raise(mark: RequiredLsn, lsn: Lsn): void {
-    this.update(mark);
-    if (lsn > mark.lsn) mark.lsn = lsn;
+  /** Raises `required` to a position of the current generation, unless it is past that. */
+  raise(required: RequiredLsn, lsn: Lsn): void {
+    this.update(required);
+    if (lsn > required.lsn) required.lsn = lsn;
   }
 
-  /** Moves a mark to another, unless it is past that. */
-  absorb(mark: RequiredLsn, other: RequiredLsn): void {
+  /** Raises `required` to `other`, unless it is past that. */
+  absorb(required: RequiredLsn, other: RequiredLsn): void {
     this.update(other);
-    this.raise(mark, other.lsn);
-    mark.moment = Math.max(mark.moment, other.moment);
+    this.raise(required, other.lsn);
+    required.moment = Math.max(required.moment, other.moment);
   }
 
   /** Returns undefined while that takes an answer which the primary has yet to give. */
-  resolve(mark: RequiredLsn): Lsn | undefined {
-    this.update(mark);
-    return mark.moment === 0 ? mark.lsn : undefined;
+  resolve(required: RequiredLsn): Lsn | undefined {
+    this.update(required);
+    return required.moment === 0 ? required.lsn : undefined;
   }
 
-  private update(mark: RequiredLsn): void {
-    if (mark.era !== this.era) {
-      if (mark.lsn > 0n) mark.moment = Math.max(mark.moment, this.firstMoment);
-      mark.lsn = 0n;
-      mark.era = this.era;
+  private update(required: RequiredLsn): void {
+    if (required.generation !== this.generation) {
+      if (required.lsn > 0n) required.moment = Math.max(required.moment, this.firstMoment);
+      required.lsn = 0n;
+      required.generation = this.generation;
     }
-    if (mark.moment === 0) return;
-    const moment = Math.max(mark.moment, this.firstMoment, this.answered - REMEMBERED_MOMENTS + 1);
+    if (required.moment === 0) return;
+    const moment = Math.max(required.moment, this.firstMoment, this.answered - REMEMBERED_MOMENTS + 1);
     if (moment > this.answered) return;
     const position = this.positions[moment % REMEMBERED_MOMENTS] as Lsn;
-    if (position > mark.lsn) mark.lsn = position;
-    mark.moment = 0;
+    if (position > required.lsn) required.lsn = position;
+    required.moment = 0;
   }
 }

@@ -7,16 +7,16 @@ import type { Server } from '../../server/server.js';
 import type { Session } from '../../session/session.js';
 import type { Read } from '../read.js';
 import type { HostDefaults } from './host-defaults.js';
+import type { HostSettings } from './host-settings.js';
 import { LOADED_AT } from './recovery-status.js';
-import type { HostSettings } from './survey.js';
 
 const LOADED_AT_SQL = `SELECT ${LOADED_AT}`;
 /** A host takes longer than this to reload, so a server that is asked no more often misses only a reload under way. */
 const CHECK_INTERVAL_MS = 1;
 
-export type Verdict = 'alike' | 'unlike' | 'awaited' | 'unknown';
+export type Verdict = 'same' | 'different' | 'awaited' | 'unknown';
 
-export class Likeness {
+export class SettingsComparison {
   private ofPrimary: HostSettings | undefined;
   private ofReplica: HostSettings | undefined;
   /** The settings in which those two differ, and that any read may depend on. */
@@ -38,13 +38,13 @@ export class Likeness {
     if (there === 'unknown' || here === 'unknown') return 'unknown';
     if (there === 'awaited' || here === 'awaited') return 'awaited';
     if (there !== this.ofPrimary || here !== this.ofReplica) this.compare(there, here);
-    if (!builtin && !(there.hasLibraries && here.hasLibraries)) return 'unlike';
-    for (const name of this.differences) if (!sets(session, name)) return 'unlike';
+    if (!builtin && !(there.hasLibraries && here.hasLibraries)) return 'different';
+    for (const name of this.differences) if (!sets(session, name)) return 'different';
     for (const name of names) {
       const value = here.named.get(name);
-      if (value === undefined || value !== there.named.get(name)) return 'unlike';
+      if (value === undefined || value !== there.named.get(name)) return 'different';
     }
-    return 'alike';
+    return 'same';
   }
 
   /** Whether a read that has waited for this server may still run on it. */
@@ -52,7 +52,7 @@ export class Likeness {
     const { session } = read;
     if (server.settings === session.settings && asOnPrimary(server, session).key !== session.reported.key)
       return false;
-    return this.judge(read, this.pool.nowMs) === 'alike';
+    return this.judge(read, this.pool.nowMs) === 'same';
   }
 
   /** Whether a server is to be checked before it runs a read. */
@@ -90,8 +90,8 @@ export class Likeness {
     const before = this.differences.join();
     [this.ofPrimary, this.ofReplica] = [primary, replica];
     // A library that only one host has loaded has no function in the database.
-    this.differences = [...primary.bearing]
-      .filter(([name, value]) => (replica.bearing.get(name) ?? value) !== value)
+    this.differences = [...primary.implicit]
+      .filter(([name, value]) => (replica.implicit.get(name) ?? value) !== value)
       .map(([name]) => name);
     const settings = this.differences.join();
     if (settings === before) return;

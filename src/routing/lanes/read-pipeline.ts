@@ -1,0 +1,113 @@
+/**
+ * A server that runs plain reads with no relay: a lane, or a lone read on a replica.
+ *
+ * That a read is plain is a prediction, so replies are kept until it has been confirmed. This file confirms it, and
+ * gives the server back, after cleaning it if there is any doubt about what it holds.
+ */
+
+import type { Pool } from '../../pool/pool.js';
+import { cleanUp } from '../../server/maintenance.js';
+import type { ReplyReader, Server, ServerUser } from '../../server/server.js';
+import { UNKNOWN_NAME } from '../../session/history.js';
+import type { Dependencies } from '../../sql/versions.js';
+import { ErrorResponse, SqlState } from '../../wire/error-response.js';
+import type { Frame } from '../../wire/frame.js';
+import { Backend, Status } from '../../wire/protocol.js';
+import type { Read } from '../read.js';
+import type { BatchEntry } from './batch-entry.js';
+
+export abstract class ReadPipeline implements ServerUser, ReplyReader {
+  readonly startedAtMs: number;
+  /** Whether the server must be cleaned before anyone else has it. */
+  protected inDoubt = false;
+  /** Whether a check of the reads' code follows them. Their replies must wait for it. */
+  protected readonly checked: boolean;
+  private readonly epoch: number;
+
+  /** The reads have just been sent, as `entries`. */
+  constructor(
+    protected readonly pool: Pool,
+    protected readonly server: Server,
+    reads: readonly Read[],
+    readonly entries: readonly BatchEntry[],
+  ) {
+    this.startedAtMs = pool.runtime.now();
+    this.epoch = (reads[0] as Read).epoch;
+    server.user = server.reader = this;
+    this.checked = this.checkVersions(reads);
+  }
+
+  abstract onTick(nowMs: number): void;
+  abstract onLost(error: ErrorResponse): void;
+  /** As `onReply`, for what belongs to a read's reply. `error` is given with an ErrorResponse. */
+  protected abstract onReadReply(frame: Frame, error: ErrorResponse | undefined): boolean;
+  /** The reads may have been no plain reads, and one may have changed the answers of those behind it. */
+  protected abstract onMispredicted(leftState: boolean): void;
+  protected abstract onSegmentEnd(): void;
+  protected abstract onChecked(): void;
+  /** The server owes nothing more, and is about to be given back. */
+  protected onEnd(): void {}
+
+  onReply(frame: Frame): boolean {
+    const { type } = frame;
+    if (type === Backend.ReadyForQuery || type === Backend.ParameterStatus) return false;
+    const error = type === Backend.ErrorResponse ? ErrorResponse.read(frame) : undefined;
+    if (error?.code === SqlState.ReadOnlySqlTransaction) this.pool.catalog.distrust();
+    return !error?.fatal && this.onReadReply(frame, error);
+  }
+
+  onReady(): void {
+    const { catalog } = this.pool;
+    const leftState = this.server.facts?.leftSomething === true;
+    if (leftState) catalog.distrust();
+    if (leftState || this.epoch !== catalog.epoch) this.mispredict(leftState);
+    this.onSegmentEnd();
+  }
+
+  onProgress(): void {
+    const { server, pool } = this;
+    if (!server.pending.empty || server.cancelsUnderWay > 0) return;
+    for (const { parsing } of this.entries)
+      if (parsing !== undefined) server.statements.shared.delete(parsing.key);
+    server.user = server.reader = undefined;
+    this.onEnd();
+    if (this.inDoubt || server.status !== Status.Idle) cleanUp(server, () => pool.release(server));
+    else pool.release(server);
+  }
+
+  onError(): void {}
+
+  onCopyIn(): void {}
+
+  /** `leftState` is the module's word. Without the module, there is no telling what was left. */
+  protected mispredict(leftState: boolean): void {
+    this.inDoubt ||= leftState || this.server.facts === undefined;
+    this.onMispredicted(leftState);
+  }
+
+  /** Sends a check behind the reads if any needs one, and returns whether it did. */
+  private checkVersions(reads: readonly Read[]): boolean {
+    const { server } = this;
+    const { versionChecks, catalog, spec } = this.pool;
+    const due: Dependencies[] = [];
+    for (const { dependencies } of reads) {
+      if (dependencies && !due.includes(dependencies) && versionChecks.isDue(dependencies, this.startedAtMs))
+        due.push(dependencies);
+    }
+    if (due.length === 0) return false;
+    versionChecks.check(server, due, false, (verdict) => {
+      if (verdict.kind === 'outdated') {
+        catalog.onOutdated(verdict.rows, spec.standby);
+        server.history.add(UNKNOWN_NAME);
+        // The new code may have left what cannot be undone. A replica is more likely just to be behind.
+        server.stale ||= !spec.standby && server.facts === undefined;
+      }
+      if (verdict.kind !== 'current') {
+        this.inDoubt = true;
+        this.onMispredicted(false);
+      }
+      this.onChecked();
+    });
+    return true;
+  }
+}
