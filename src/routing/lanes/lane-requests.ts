@@ -60,15 +60,15 @@ export function sendBatch(
 /** Sends a read by itself to a standby, where it needs no guard. */
 export function sendAlone(server: Server, read: Read, maxStatements: number): BatchEntry {
   server.statements.unnamed = undefined;
-  server.pending.push(read.simple ? Frontend.Query : Frontend.Sync, 'client');
   if (read.simple) {
     server.out.bytes(read.bytes, read.at, read.at + read.size);
+    server.pending.push(Frontend.Query, 'client');
     return new BatchEntry(read);
   }
   const closed = closeSpareStatements(server, maxStatements);
   const entry = sendRead(server, read);
   entry.hidden += closed;
-  writeSync(server.out);
+  server.sendSync('client');
   return entry;
 }
 
