@@ -39,6 +39,7 @@ const COUNTERS: readonly Family<Counts, number>[] = [
 ];
 
 const BY_REASON: readonly Family<Counts, Record<string, number>>[] = [
+  ['servers_closed_total', 'Server connections closed.', ({ serversClosed }) => serversClosed],
   ['pins_total', 'Times that a client became pinned.', ({ pins }) => pins],
   [
     'server_replacements_total',

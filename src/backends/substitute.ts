@@ -71,8 +71,8 @@ export class Substitute implements ServerSetListener, ServerUser {
     const reason = 'it has stood in for a client';
     this.closed = true;
     this.server = undefined;
-    if (server !== undefined) server.user = undefined;
-    server?.close(reason);
+    server?.detach();
+    server?.close('unneeded', reason);
     server?.destroy();
     this.servers.dropAll(reason);
     this.onOpened(ErrorResponse.of('FATAL', SqlState.ConnectionFailure, 'it was closed'));
@@ -91,7 +91,7 @@ export class Substitute implements ServerSetListener, ServerUser {
   onServerReady(server: Server): void {
     this.server = server;
     server.home = this.pool;
-    server.user = this;
+    server.attach(this);
     if (this.signals.onCancelled === undefined) this.onOpened(server);
     else this.awaitCancel(server);
   }
@@ -109,20 +109,6 @@ export class Substitute implements ServerSetListener, ServerUser {
     if (error.code === SqlState.AdminShutdown) this.signals.onTerminated(error);
     this.close();
   }
-
-  onServerGone(): void {}
-
-  onRoom(): void {}
-
-  onReady(): void {}
-
-  onError(): void {}
-
-  onCopyIn(): void {}
-
-  onProgress(): void {}
-
-  onTick(): void {}
 
   private awaitCancel(server: Server): void {
     server.sendQuery(AWAIT_CANCEL, 'pooler', {

@@ -6,7 +6,7 @@ import { writeBatch } from './net/write-batch.js';
 
 /** Real sockets and the real clock. */
 export function systemHost(
-  given: Pick<Runtime, 'config' | 'log' | 'counterTable' | 'statistics' | 'nudge' | 'coordinator'>,
+  given: Pick<Runtime, 'config' | 'log' | 'counterTable' | 'statistics' | 'wakeWorkers' | 'coordinator'>,
   names: NameCache,
 ): Runtime {
   const { log, counterTable } = given;

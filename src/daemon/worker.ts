@@ -77,8 +77,8 @@ export class PoolWorker implements WorkerService {
         counterTable: new SharedCounterTable(accounts, worker),
         statistics: new Statistics(statistics, worker),
         coordinator: coordinatorOf(supervisor, worker),
-        nudge: () => {
-          this.runtime.defer(() => this.pools.onNudge());
+        wakeWorkers: () => {
+          this.runtime.defer(() => this.pools.onWake());
           supervisor.nudge(worker);
         },
       },
@@ -185,7 +185,7 @@ export class PoolWorker implements WorkerService {
       error,
     );
     for (const { servers } of this.pools.all(database))
-      for (const server of [...servers.open]) server.close(error.message);
+      for (const server of [...servers.open]) server.close('admin', error.message);
   }
 
   async killClient(id: number): Promise<boolean> {
@@ -221,7 +221,7 @@ export class PoolWorker implements WorkerService {
 
   nudge(): void {
     this.acceptor.review();
-    this.pools.onNudge();
+    this.pools.onWake();
   }
 
   async close(): Promise<void> {

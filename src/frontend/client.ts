@@ -387,7 +387,7 @@ export class Client
     if (isDemoted(session, server)) {
       const error = outdated('Its server has become a standby.');
       this.close(error.message, error);
-      if (session.held & Effect.Indelible) server.close('its client has left');
+      if (session.held & Effect.Indelible) server.close('client left');
       else server.home.release(server);
       return;
     }
@@ -417,7 +417,7 @@ export class Client
 
   private greetFrom(server: Server): void {
     const { pool, session, reporter } = this;
-    pool.greetings.learn(
+    pool.parameterStatuses.learn(
       { login: session.login, portable: session.startup },
       server.reported,
       server.loginResult.reported.get('application_name') ?? '',
@@ -441,7 +441,7 @@ export class Client
 
   private onReplayFailed(server: Server, error: ErrorResponse): void {
     const serversFault = server.failure !== undefined || error.code === SqlState.QueryCanceled;
-    if (serversFault) server.close(`a replay failed: ${error.message}`);
+    if (serversFault) server.close('error', `a replay failed: ${error.message}`);
     else server.home.release(server);
     if (this.state === 'closed') return;
     // A library that a stranger has loaded may refuse what the client's own backend would have taken.

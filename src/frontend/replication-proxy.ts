@@ -16,6 +16,7 @@ import type { Activity, Admission, ClientConnection } from './client-connection.
 
 /** A replication connection. It has a server of its own, which counts toward the pool, and nothing it says is read. */
 export class ReplicationProxy extends Connection implements Waiter, ServerUser, ClientConnection {
+  readonly transparent = true;
   readonly id: number;
   readonly session: Waiter['session'];
   readonly need = NO_NEED;
@@ -80,17 +81,15 @@ export class ReplicationProxy extends Connection implements Waiter, ServerUser, 
     this.channel.end();
     pool.withdraw(this);
     pool.clients--;
-    if (server !== undefined) server.user = undefined;
-    server?.close('its replication connection has ended');
+    server?.detach();
+    server?.close('client left', 'its replication connection has ended');
     this.regulate();
     this.admission.onClosed(reason, error);
   }
 
   onGranted(server: Server): void {
     this.server = server;
-    server.user = this;
-    server.transparent = true;
-    server.pair(this);
+    server.attach(this, this);
     for (const [name, value] of server.reported) writeParameterStatus(this.out, name, value);
     writeBackendKeyData(this.out, this.admission.cancelKey);
     writeReadyForQuery(this.out, Status.Idle);
@@ -134,14 +133,6 @@ export class ReplicationProxy extends Connection implements Waiter, ServerUser, 
   onTick(): void {
     if (this.server?.closeNeeded) this.close('its server is to be replaced', REPLACED);
   }
-
-  onReady(): void {}
-
-  onError(): void {}
-
-  onCopyIn(): void {}
-
-  onProgress(): void {}
 
   protected onFault(error: unknown): void {
     const message = error instanceof Error ? error.message : String(error);

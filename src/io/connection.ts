@@ -12,7 +12,7 @@ export const MAX_GATHERED_BYTES = 1024 * 1024;
 /** What clients and servers have in common: framing, back-pressure, and keeping a fault to themselves. */
 export abstract class Connection implements ChannelListener, FrameSink {
   readonly out: SendBuffer;
-  /** Where this peer's messages go. It is read from only as fast as its partner is written to. */
+  /** Where its messages go. It is read from only as fast as its partner is written to. */
   partner: Connection | undefined;
   protected readonly framer: Framer = new Framer(this);
   private paused = false;
@@ -27,12 +27,12 @@ export abstract class Connection implements ChannelListener, FrameSink {
   abstract onRest(frame: Frame): void;
   abstract onEnd(): void;
   abstract onClose(error: Error | undefined): void;
-  /** Handling this peer's input threw. */
+  /** Handling its input threw. */
   protected abstract onFault(error: unknown): void;
   /** A chunk of input has been handled. */
   protected onInput(): void {}
 
-  /** Whether a message from this peer has been passed on in part. */
+  /** Whether a message from it has been passed on in part. */
   get streaming(): boolean {
     return this.framer.streaming;
   }
@@ -71,7 +71,7 @@ export abstract class Connection implements ChannelListener, FrameSink {
     this.regulate();
   }
 
-  pair(partner: Connection): void {
+  protected pair(partner: Connection): void {
     this.partner = partner;
     partner.partner = this;
   }

@@ -17,8 +17,8 @@ export interface Runtime {
   readonly coordinator?: Coordinator;
   /** A number for a client or a server, which no other has on any worker. */
   nextId(): number;
-  /** Has every worker look at the accounts soon. */
-  nudge(): void;
+  /** Has every worker look at the shared counters soon. */
+  wakeWorkers(): void;
   /** Milliseconds on a clock that never goes back. */
   now(): number;
   /** Calls back when all the input that is ready now has been handled, before what it caused is sent. */

@@ -7,7 +7,7 @@ import type { Channel } from './channel.js';
 const BUFFER_BYTES = 16 * 1024;
 const MAX_SPARE_BUFFERS = 256;
 
-/** An outbox has a buffer only between a write and the next flush, so idle connections share these. */
+/** A SendBuffer has memory only between a write and the next flush, so idle connections share these. */
 const spareBuffers: Buffer[] = [];
 const unflushed: SendBuffer[] = [];
 let inTurn = false;
@@ -18,7 +18,7 @@ export function beginTurn(): void {
 }
 
 export function endTurn(): void {
-  for (let outbox = unflushed.pop(); outbox !== undefined; outbox = unflushed.pop()) outbox.flush();
+  for (let out = unflushed.pop(); out !== undefined; out = unflushed.pop()) out.flush();
   inTurn = false;
 }
 

@@ -2,6 +2,7 @@ import { suits } from '../server/history.js';
 import { catalogQueriesAsUser, cleanUp } from '../server/maintenance.js';
 import type { Server } from '../server/server.js';
 import { isReplication } from '../server/server-set.js';
+import type { CloseReason } from '../stats/counters.js';
 import { Status } from '../wire/protocol.js';
 import type { Connector } from './connector.js';
 import type { Newcomers } from './login/newcomers.js';
@@ -38,7 +39,7 @@ export class CheckIn {
     );
   }
 
-  tendIdle(): void {
+  reviewIdle(): void {
     const { idle } = this.pool;
     const { serverConnectTimeoutMs } = this.pool.runtime.config;
     for (const server of idle.list()) {
@@ -50,7 +51,7 @@ export class CheckIn {
     }
     for (const [server, sinceMs] of idle.checking) {
       if (serverConnectTimeoutMs > 0 && this.pool.nowMs - sinceMs > serverConnectTimeoutMs)
-        server.close('server_check_query got no answer');
+        server.close('timeout', 'server_check_query got no answer');
     }
     const spare = this.needsRefresh() ? idle.oldest : undefined;
     if (spare !== undefined && idle.remove(spare)) this.refresh(spare);
@@ -59,7 +60,7 @@ export class CheckIn {
   offer(server: Server): void {
     if (server.failure !== undefined) return;
     if (this.mayHaveLeftovers(server)) {
-      server.surprises = this.pool.catalog.surprises;
+      server.invalidations = this.pool.catalog.surprises;
       cleanUp(server, () => this.offer(server));
     } else if (this.needsRefresh()) {
       this.refresh(server);
@@ -68,7 +69,7 @@ export class CheckIn {
     }
   }
 
-  /** A borrower may give a server straight back, so this is a loop: a long queue would overflow the stack. */
+  /** A waiter may give a server straight back, so this is a loop: a long queue would overflow the stack. */
   handOn(server: Server): void {
     if (this.freed.push(server) > 1) return;
     for (let next = this.freed[0]; next !== undefined; next = this.freed[0]) {
@@ -78,7 +79,7 @@ export class CheckIn {
         if (next.failure === undefined && !this.pool.newcomers.check(next)) this.assign(next);
       } catch (error) {
         this.pool.runtime.log.error({ err: error }, 'internal error');
-        next.close('internal error in the pooler');
+        next.close('error');
       }
       this.freed.shift();
     }
@@ -97,7 +98,7 @@ export class CheckIn {
       while (waitNode !== undefined && !suits(server, waitNode.item)) waitNode = waitNode.next;
     }
     if (waitNode === undefined && isReplication(server.login)) {
-      server.close('its client has left');
+      server.close('client left');
     } else if (waitNode === undefined) {
       this.pool.idle.add(server);
       this.pool.connector.offerIdle();
@@ -110,9 +111,9 @@ export class CheckIn {
     }
   }
 
-  /** Under a stale picture, a statement can leave state that no probe asked about. */
+  /** Under a stale snapshot, a statement can leave state that no probe asked about. */
   private mayHaveLeftovers(server: Server): boolean {
-    return server.surprises !== this.pool.catalog.surprises && server.facts === undefined;
+    return server.invalidations !== this.pool.catalog.surprises && server.facts === undefined;
   }
 
   private needsRefresh(): boolean {
@@ -130,28 +131,26 @@ export class CheckIn {
 }
 
 /** Why one that is about to be handed on is closed instead, if it is. */
-function unwanted(pool: PoolCore, server: Server): string | undefined {
-  if (pool.paused) return 'the database is paused';
-  return server.closeNeeded ? 'it is to be replaced' : undefined;
+function unwanted(pool: PoolCore, server: Server): CloseReason | undefined {
+  if (pool.paused) return 'admin';
+  return server.closeNeeded ? 'stale' : undefined;
 }
 
 /** The same, for one that has been used or has lain idle. */
-export function spent(pool: PoolCore, server: Server): string | undefined {
+export function spent(pool: PoolCore, server: Server): CloseReason | undefined {
   const { size, reserveSize, serverLifetimeMs } = pool.spec.limits;
   if (serverLifetimeMs === 0 || pool.nowMs - server.openedAtMs >= serverLifetimeMs) return 'server_lifetime';
-  if (pool.connectionLimits.overCap) return 'too many servers for its database or user';
-  return pool.overfull && pool.connectionLimits.sharedLimit.staying > size + reserveSize
-    ? 'too many servers in the pool'
-    : undefined;
+  const { overCap, sharedLimit } = pool.connectionLimits;
+  return overCap || (pool.overfull && sharedLimit.staying > size + reserveSize) ? 'over limit' : undefined;
 }
 
 /** The same, for one that has lain idle. */
-function superfluous(pool: PoolCore, server: Server): string | undefined {
+function superfluous(pool: PoolCore, server: Server): CloseReason | undefined {
   const { serverIdleTimeoutMs } = pool.runtime.config;
   const { size, minSize } = pool.spec.limits;
   const { sharedLimit } = pool.connectionLimits;
-  if (pool.retired) return 'its pool has been replaced';
-  if (pool.overfull && sharedLimit.staying > size) return 'too many servers in the pool';
+  if (pool.retired) return 'unneeded';
+  if (pool.overfull && sharedLimit.staying > size) return 'over limit';
   if (serverIdleTimeoutMs === 0 || pool.nowMs - server.idleSinceMs <= serverIdleTimeoutMs) return undefined;
   return pool.keepsMinimum && sharedLimit.staying <= minSize ? undefined : 'server_idle_timeout';
 }

@@ -41,12 +41,12 @@ export class ConnectionLimits {
   }
 
   /** The most urgent claim of anyone else for a place that the pool could free, or 0. */
-  get rivalry(): number {
+  get contention(): number {
     const { databaseCap, userCap, size } = this.limits;
     return Math.max(
-      this.rivalryFor(this.sharedLimit, size),
-      databaseCap > 0 ? this.rivalryFor(this.database, databaseCap) : 0,
-      userCap > 0 ? this.rivalryFor(this.user, userCap) : 0,
+      this.contentionFor(this.sharedLimit, size),
+      databaseCap > 0 ? this.contentionFor(this.database, databaseCap) : 0,
+      userCap > 0 ? this.contentionFor(this.user, userCap) : 0,
     );
   }
 
@@ -59,7 +59,7 @@ export class ConnectionLimits {
       [this.user, userCap || Number.POSITIVE_INFINITY],
     ] as const;
     for (const [at, [sharedLimit, limit]] of caps.entries()) {
-      if (sharedLimit.take(limit, sharedLimit.rivalry(this) > urgency ? 1 : 0)) continue;
+      if (sharedLimit.take(limit, sharedLimit.contention(this) > urgency ? 1 : 0)) continue;
       for (const [taken] of caps.slice(0, at)) taken.give();
       this.refuser = sharedLimit;
       return false;
@@ -99,8 +99,8 @@ export class ConnectionLimits {
   }
 
   /** A claim does not count while a place for it is free or about to be. */
-  private rivalryFor(sharedLimit: SharedLimit, limit: number): number {
-    const rivalry = sharedLimit.rivalry(this);
-    return rivalry > 0 && sharedLimit.staying >= sharedLimit.lowered(limit) ? rivalry : 0;
+  private contentionFor(sharedLimit: SharedLimit, limit: number): number {
+    const contention = sharedLimit.contention(this);
+    return contention > 0 && sharedLimit.staying >= sharedLimit.lowered(limit) ? contention : 0;
   }
 }

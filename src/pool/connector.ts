@@ -3,7 +3,7 @@
  *
  * A connection cannot move between threads or users, so a place moves by one closing a server and another opening one.
  * That costs milliseconds, and so is done only for a waiter who is much worse off. The one who wants a place says so in
- * the quota, with an urgency that grows with the wait, and keeps trying. Whoever has a server looks when it is freed.
+ * the shared limit, with an urgency that grows with the wait, and keeps trying. Whoever has a server looks when it is freed.
  */
 
 import { packetFits, packetFor } from '../server/history.js';
@@ -29,15 +29,13 @@ interface Pool extends PoolCore {
 const RETRY_DELAY_MS = 1_000;
 
 /** How often a pool tries for a place that others hold. */
-const PRESS_INTERVAL_MS = 4;
+const REQUEST_INTERVAL_MS = 4;
 /** A waiter whose pool has servers waits this long for one of them, before others are asked. */
 const PATIENCE_MS = 10;
 /** A server that is in demand is kept this long, or a small pool would do little but connect. */
 const TENURE_MS = 50;
 /** A server that has gone unused this long is not in demand. */
 const UNUSED_MS = 2;
-
-const YIELDED = 'its place is needed elsewhere';
 
 export class Connector {
   /** Why the last server could not be opened, if none has been since. */
@@ -49,7 +47,7 @@ export class Connector {
   private retryAtMs = 0;
   private ceilingUntilMs = 0;
   private reserveOpen = false;
-  private pressing = false;
+  private requesting = false;
   private watching = false;
   /** Whether a server has been opened beyond the pool's size, to try whether it can log in. */
   private trying = false;
@@ -64,7 +62,7 @@ export class Connector {
   /** Whether another worker has a server, or is about to. */
   get shared(): boolean {
     const { sharedLimit, held } = this.connectionLimits;
-    return sharedLimit.used > held || sharedLimit.rivalry(this.connectionLimits) > 0;
+    return sharedLimit.used > held || sharedLimit.contention(this.connectionLimits) > 0;
   }
 
   /** Whether a failure is being remembered. */
@@ -114,7 +112,7 @@ export class Connector {
     if (this.waiters.size === 0 || pool.paused) return;
     if (failure !== undefined) runtime.defer(() => pool.refuse(failure.error, failure.login));
     const size = this.size + (pool.newcomers.mayTry ? 1 : 0);
-    if (idle.size === 0 && (this.pressing || this.connectionLimits.held >= size)) return;
+    if (idle.size === 0 && (this.requesting || this.connectionLimits.held >= size)) return;
     if (this.retryAtMs > 0 && runtime.now() < this.retryAtMs) return;
     const expected = [...servers.expected(), ...idle.expected()];
     let vacating = servers.closingCount;
@@ -129,7 +127,7 @@ export class Connector {
         this.open(packetFor(waiter));
       } else if (vacating > 0) vacating--;
       else if (!pool.replacements.makeRoom(waiter)) {
-        this.press(sinceMs);
+        this.requestSlot(sinceMs);
         return;
       }
     }
@@ -145,7 +143,7 @@ export class Connector {
     pool.meter.replacement('login generation');
     pool.overfull = true;
     const spare = idle.list().find(({ generation }) => pool.logins.isOutdated(generation)) ?? idle.oldest;
-    spare?.close('a server that has just logged in takes its place');
+    spare?.close('history', 'a server that has just logged in takes its place');
   }
 
   /** Has a new server opened soon, though no one waits for one. Returns whether it could. */
@@ -181,25 +179,25 @@ export class Connector {
 
   /** Closes a server that has just been freed, if others need its place more. Returns whether it did. */
   yields(server: Server): boolean {
-    const { rivalry } = this.connectionLimits;
-    if (rivalry === 0) return false;
+    const { contention } = this.connectionLimits;
+    if (contention === 0) return false;
     const nowMs = this.pool.runtime.now();
     const waitedMs = nowMs - (this.waiters.first?.sinceMs ?? nowMs);
-    if (nowMs - server.openedAtMs < TENURE_MS || rivalry < 2 * waitedMs + PATIENCE_MS) return false;
-    server.close(YIELDED);
+    if (nowMs - server.openedAtMs < TENURE_MS || contention < 2 * waitedMs + PATIENCE_MS) return false;
+    server.close('contention');
     return true;
   }
 
   /** Gives up an idle server, if others need its place and it stays unused. */
   offerIdle(): void {
     const server = this.idle.oldest;
-    if (server === undefined || this.watching || this.connectionLimits.rivalry === 0) return;
+    if (server === undefined || this.watching || this.connectionLimits.contention === 0) return;
     const { segment } = server.pending;
     this.watching = true;
     this.pool.runtime.schedule(UNUSED_MS, () => {
       this.watching = false;
       if (server.pending.segment !== segment || !this.idle.has(server)) this.offerIdle();
-      else if (this.connectionLimits.rivalry > 0) server.close(YIELDED);
+      else if (this.connectionLimits.contention > 0) server.close('contention');
     });
   }
 
@@ -225,20 +223,20 @@ export class Connector {
     if (connectionLimits.take(Math.min(size, minSize), 0)) pool.servers.add(Settings.NONE);
   }
 
-  private press(sinceMs: number): void {
+  private requestSlot(sinceMs: number): void {
     const { runtime } = this.pool;
-    if (this.pressing || this.connectionLimits.held >= this.pool.spec.limits.size) return;
+    if (this.requesting || this.connectionLimits.held >= this.pool.spec.limits.size) return;
     const urgency = this.urgency(sinceMs);
-    this.pressing = true;
-    runtime.schedule(PRESS_INTERVAL_MS, this.onPressAgain);
+    this.requesting = true;
+    runtime.schedule(REQUEST_INTERVAL_MS, this.onRequestAgain);
     if (urgency < PATIENCE_MS) this.connectionLimits.withdraw();
-    else if (this.connectionLimits.claim(urgency)) runtime.nudge();
+    else if (this.connectionLimits.claim(urgency)) runtime.wakeWorkers();
   }
 
-  private readonly onPressAgain = (): void => {
-    this.pressing = false;
+  private readonly onRequestAgain = (): void => {
+    this.requesting = false;
     this.provide();
-    if (!this.pressing) this.connectionLimits.withdraw();
+    if (!this.requesting) this.connectionLimits.withdraw();
   };
 
   /** With no server at all, waiting does not help. */

@@ -45,7 +45,7 @@ export class IdleServers {
     return at >= 0;
   }
 
-  /** Of those that suit, it prefers the one that the borrower had last, then one that has its settings, or in turn the oldest. */
+  /** Of those that suit, it prefers the one that the waiter had last, then one that has its settings, or in turn the oldest. */
   take(waiter: Waiter, inTurn: boolean): Server | undefined {
     const { id, session } = waiter;
     const { servers } = this;

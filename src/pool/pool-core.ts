@@ -32,7 +32,7 @@ export abstract class PoolCore implements ServerHome {
     holdOff(): void;
   };
   readonly connectionLimits: ConnectionLimits;
-  readonly greetings = new ParameterStatusCache();
+  readonly parameterStatuses = new ParameterStatusCache();
   readonly mode: PoolMode;
   readonly meter: Meter;
   readonly idle = new IdleServers();
@@ -74,7 +74,7 @@ export abstract class PoolCore implements ServerHome {
 
   /** Whether a server that was given back would be put to use, here or elsewhere. */
   get inDemand(): boolean {
-    return this.hasWaiters || this.paused || this.connectionLimits.rivalry > 0;
+    return this.hasWaiters || this.paused || this.connectionLimits.contention > 0;
   }
 
   /** How many more servers could be put to work without waiting for one to be given back. */

@@ -5,7 +5,7 @@ import type { Server } from '../server/server.js';
 import { isReplication, ServerSet, type ServerSetListener } from '../server/server-set.js';
 import type { Settings } from '../session/settings.js';
 import type { Shape } from '../sql/analysis.js';
-import { PoolCell } from '../stats/counters.js';
+import { type CloseReason, PoolCell } from '../stats/counters.js';
 import type { StatementStats } from '../stats/statement-stats.js';
 import { type ErrorResponse, SqlState } from '../wire/error-response.js';
 import type { Catalog } from './catalog.js';
@@ -53,7 +53,7 @@ export class Pool extends PoolCore implements ServerSetListener {
   /** Whether it may have something under way. This spares each tick a look at the parts of a pool that is not used. */
   private stirred = true;
   /** The catalog's count at the last tick. */
-  private surprises = 0;
+  private invalidations = 0;
 
   constructor(
     runtime: Runtime,
@@ -74,10 +74,10 @@ export class Pool extends PoolCore implements ServerSetListener {
   /** Whether a tick may be put off: it could only find a server that is too old, or one too few. */
   get resting(): boolean {
     this.stirred &&= !this.quiet || this.listenConnections.size > 0 || this.router.standbys.length > 0;
-    return !this.stirred && this.surprises === this.catalog.surprises;
+    return !this.stirred && this.invalidations === this.catalog.surprises;
   }
 
-  /** Returns a server at once, or later calls the borrower. `again` is for one whose last server did not fit. */
+  /** Returns a server at once, or later calls the waiter. `again` is for one whose last server did not fit. */
   acquire(waiter: Waiter, again = false): Server | undefined {
     const { serverRoundRobin, serverCheckQuery, serverCheckDelayMs } = this.runtime.config;
     const server = this.idle.take(waiter, serverRoundRobin);
@@ -113,16 +113,16 @@ export class Pool extends PoolCore implements ServerSetListener {
 
   tick(nowMs: number): void {
     this.stirred = true;
-    this.surprises = this.catalog.surprises;
+    this.invalidations = this.catalog.surprises;
     this.overfull = this.connectionLimits.room < 0;
     this.expireWaiters(nowMs);
     this.nowMs = nowMs;
     this.servers.tick(nowMs);
     this.listenConnections.tick(nowMs);
-    this.checkIn.tendIdle();
+    this.checkIn.reviewIdle();
     this.review();
     this.connector.tick(nowMs);
-    if (this.servers.size === 0 && !this.hasWaiters) this.checkGreetings();
+    if (this.servers.size === 0 && !this.hasWaiters) this.checkParameterStatuses();
     this.statementStats.tick(nowMs);
   }
 
@@ -143,14 +143,14 @@ export class Pool extends PoolCore implements ServerSetListener {
   reconnect(): void {
     this.servers.markStale();
     this.connector.forgetFailure();
-    this.greetings.clear();
-    this.checkIn.tendIdle();
+    this.parameterStatuses.clear();
+    this.checkIn.reviewIdle();
   }
 
   setPaused(paused: boolean): void {
     this.paused = paused;
     this.connector.forgetFailure();
-    this.checkIn.tendIdle();
+    this.checkIn.reviewIdle();
     this.connector.provide();
   }
 
@@ -194,7 +194,7 @@ export class Pool extends PoolCore implements ServerSetListener {
     this.connector.refusal = undefined;
     this.meter.add(PoolCell.ServersOpened);
     server.home = this;
-    server.surprises = this.catalog.surprises;
+    server.invalidations = this.catalog.surprises;
     server.idleSinceMs = this.nowMs;
     if (!plain) this.checkIn.handOn(server);
     else if (this.logins.onOpened(server)) this.putToUse(server);
@@ -222,8 +222,9 @@ export class Pool extends PoolCore implements ServerSetListener {
     if ([...this.waiters].some((waiter) => packetFor(waiter).key === login.key)) this.connector.holdOff();
   }
 
-  onServerGone(server: Server): void {
+  onServerGone(server: Server, reason: CloseReason): void {
     const { toldTo, failure } = server;
+    this.meter.serverClosed(reason);
     this.idle.remove(server);
     if (failure?.code === SqlState.AdminShutdown) {
       if (toldTo !== undefined) terminate(toldTo, failure);
@@ -232,7 +233,7 @@ export class Pool extends PoolCore implements ServerSetListener {
     this.connector.settle();
     this.newcomers.onServerGone(server);
     if (this.servers.open.size > 0) return;
-    this.checkGreetings();
+    this.checkParameterStatuses();
     this.connector.allow();
   }
 
@@ -256,9 +257,9 @@ export class Pool extends PoolCore implements ServerSetListener {
     }
   }
 
-  /** With no server to vouch for them, here or on another worker, greetings would welcome clients to a database that may be down. */
-  private checkGreetings(): void {
-    if (!this.connector.shared) this.greetings.clear();
+  /** With no server to vouch for them, here or on another worker, the cached parameters would let clients in to a database that may be down. */
+  private checkParameterStatuses(): void {
+    if (!this.connector.shared) this.parameterStatuses.clear();
   }
 
   private expireWaiters(nowMs: number): void {

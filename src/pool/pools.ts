@@ -9,9 +9,9 @@ import { entryOf, type PoolSpec, specOf } from './pool-spec.js';
 import { SharedLimits } from './shared-limit.js';
 
 /** Enough for several workers to make a pool with the most replicas at the same moment. */
-const SPARE_ACCOUNTS = 2_500;
+const SPARE_COUNTERS = 2_500;
 
-/** Pools at rest take turns to be tended, so that a tick costs little however many there are. */
+/** Pools at rest take turns to get a tick, so that a tick costs little however many there are. */
 const RESTING_POOLS_PER_TICK = 32;
 
 const NO_CREDENTIALS: Credentials = { kind: 'none' };
@@ -92,7 +92,7 @@ export class Pools {
       : pool;
   }
 
-  /** To be called when the host's configuration has changed, and when a database is paused or resumed. */
+  /** To be called when the configuration has changed, and when a database is paused or resumed. */
   review(isPaused: (database: string) => boolean): void {
     const { config } = this.runtime;
     this.isPaused = isPaused;
@@ -119,7 +119,7 @@ export class Pools {
   }
 
   /** Another worker or pool may want a server's place. */
-  onNudge(): void {
+  onWake(): void {
     for (const { connector } of this.all()) connector.offerIdle();
   }
 
@@ -150,7 +150,7 @@ export class Pools {
       pool.paused = true;
       pool.router.close(reason);
       pool.listenConnections.dropAll(reason);
-      pool.servers.closeAll(reason);
+      pool.servers.closeAll('admin', reason);
     }
   }
 
@@ -169,7 +169,7 @@ export class Pools {
     const { runtime } = this;
     const { address, hosts = [address.host], database, user } = spec.destination;
     const key = [hosts.join(), address.port, database].join('\0');
-    if (runtime.counterTable.free < SPARE_ACCOUNTS)
+    if (runtime.counterTable.free < SPARE_COUNTERS)
       throw new Refusal(SqlState.TooManyConnections, 'no more pools can be opened');
     const catalog =
       this.catalogs.get(key) ?? new Catalog(runtime, database, runtime.counterTable.open(['catalog', key]));

@@ -128,7 +128,7 @@ export class Replacements {
       return false;
     }
     meter.replacement(reason);
-    server.close(`a waiting client needs another (${reason})`);
+    server.close('history', `a waiting client needs another (${reason})`);
     return true;
   }
 

@@ -67,7 +67,7 @@ export class SharedLimit {
   }
 
   /** The most urgent claim of anyone else, or 0. */
-  rivalry(claimant: object): number {
+  contention(claimant: object): number {
     const { counters, claims } = this;
     let most = 0;
     for (let worker = 0; worker < counters.workers; worker++)
@@ -99,7 +99,7 @@ export class SharedLimit {
   }
 }
 
-/** A worker's quotas, by name. Each `open` must have its `close`. */
+/** A worker's shared limits, by name. Each `open` must have its `close`. */
 export class SharedLimits {
   private readonly opened = new Map<string, { readonly sharedLimit: SharedLimit; users: number }>();
 

@@ -140,7 +140,7 @@ export class BackendRelay {
     void Promise.all(over.map((open) => this.conclude(open))).then(() =>
       server.home.runtime.defer(() => {
         server.cancelsUnderWay--;
-        server.user?.onProgress();
+        server.user?.onProgress?.();
       }),
     );
   }
@@ -154,7 +154,7 @@ export class BackendRelay {
       for (const server of [...servers.open].filter(({ toldTo }) => toldTo === client)) {
         meter.replacement('process id');
         server.stale = true;
-        if (idle.has(server)) server.close('the client that knew its process id has left');
+        if (idle.has(server)) server.close('client left', 'the client that knew its process id has left');
       }
     }
   }

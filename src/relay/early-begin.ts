@@ -73,7 +73,7 @@ export function beginOnServer(link: Link, status: number, followed: boolean): vo
   link.prologue.noteBegin(pending.segment);
   const handler = journal.record(() => {
     const reason = 'could not begin the transaction';
-    server.close(reason, ErrorResponse.of('FATAL', SqlState.ConnectionFailure, reason));
+    server.close('error', reason, ErrorResponse.of('FATAL', SqlState.ConnectionFailure, reason));
   });
   server.sendParse('', 'BEGIN', 'pooler');
   server.sendBind('', '', 'pooler');

@@ -156,8 +156,7 @@ export class Relay implements ServerUser {
     this.copy.reset();
     this.preamble.reset();
     server.stopwatch.reset();
-    server.user = this;
-    server.pair(this.client);
+    server.attach(this, this.client);
     if (server.statements.clientNamedForeign) closeForeignNatives(server);
     link.catalogEpoch = link.pool.catalog.epoch;
     link.prologue.restart(server.pending.segment);
@@ -253,8 +252,8 @@ export class Relay implements ServerUser {
 
     if (server.failure !== undefined) return;
     if (!quiet && futile && !server.pending.empty) server.home.servers.cancel(server, () => {});
-    if (!quiet) server.close('its client left before it had answered');
-    else if (indelible) server.close('its client left state that cannot be undone');
+    if (!quiet) server.close('client left', 'its client left before it had answered');
+    else if (indelible) server.close('session state');
     else if (clean) server.home.release(server);
     else (pool.mode === 'session' ? resetServer : cleanUp)(server, () => server.home.release(server));
   }
@@ -331,7 +330,7 @@ export class Relay implements ServerUser {
     if (error !== undefined) {
       if (!server.pending.empty) server.home.servers.cancel(server, () => {});
       client.close(error.message, error);
-    } else if (outdated) server.close('it is to be replaced (server_fast_close)');
+    } else if (outdated) server.close('stale', 'it is to be replaced (server_fast_close)');
     else this.transactionEnd.onTick(nowMs);
   }
 

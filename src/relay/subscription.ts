@@ -10,7 +10,7 @@
  * have. What came before it is taken from the server, and what comes after it from the hub.
  */
 
-import { type ListenConnection, type Member, NO_CHANNELS } from '../pool/listen/listen-connection.js';
+import { type ListenConnection, NO_CHANNELS, type Subscriber } from '../pool/listen/listen-connection.js';
 import {
   listenTo,
   type Notification,
@@ -56,7 +56,7 @@ interface Handover {
   answered?: boolean;
 }
 
-export class Subscription implements Member {
+export class Subscription implements Subscriber {
   /** Whether the server that the client has is listening for it too. */
   lent = false;
   /** Whether it is waiting for the server or the hub. */
@@ -143,7 +143,7 @@ export class Subscription implements Member {
     this.deliver();
   }
 
-  onHubLost(error: ErrorResponse): void {
+  onListenConnectionLost(error: ErrorResponse): void {
     const { handover } = this;
     this.hub = this.handover = undefined;
     // A client that has relied on the hub for nothing yet just keeps its server.

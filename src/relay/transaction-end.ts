@@ -148,7 +148,7 @@ export class TransactionEnd {
     const { pool, server } = this.link;
     const { connectionLimits } = pool.connector;
     if (!this.sharesChannels || pool.listenConnections.open(server) !== undefined) return false;
-    if (connectionLimits.rivalry === 0 || connectionLimits.sharedLimit.staying < 2) return false;
+    if (connectionLimits.contention === 0 || connectionLimits.sharedLimit.staying < 2) return false;
     return this.exchangeServer('its place is needed to listen on');
   }
 
@@ -185,7 +185,7 @@ export class TransactionEnd {
       return false;
     if (this.pinned) return false;
     this.detach();
-    server.close(reason);
+    server.close('contention', reason);
     return true;
   }
 
@@ -196,8 +196,7 @@ export class TransactionEnd {
     this.pins.update();
     if (link.subscription !== undefined) link.subscription.lent = false;
     link.active = false;
-    link.server.user = undefined;
-    link.server.unpair();
+    link.server.detach();
     this.lingerUntilMs = this.overstayingSinceMs = 0;
   }
 

@@ -61,11 +61,12 @@ export function readStartingState(server: Server, certain: boolean, done: () => 
 function correctOrigin(server: Server, done: () => void): void {
   const resets = `RESET SESSION AUTHORIZATION; RESET ROLE; RESET ALL; SET LOCAL statement_timeout = 0`;
   query(server, `BEGIN; ${resets}; ${ORIGIN_SQL}`, ({ rows, error }) => {
-    if (error !== undefined) server.close(`could not read its role: ${error.message}`, error.asFatal());
+    if (error !== undefined)
+      server.close('error', `could not read its role: ${error.message}`, error.asFatal());
     else server.origin = { ...readOrigin(rows, Settings.NONE), limits: server.origin.limits };
   });
   query(server, 'ROLLBACK', ({ error }) =>
-    error === undefined ? done() : server.close(`could not roll back: ${error.message}`),
+    error === undefined ? done() : server.close('error', `could not roll back: ${error.message}`),
   );
 }
 
@@ -77,7 +78,11 @@ export function runConnectQuery(server: Server, text: string, log: Log, done: ()
   const sql = toBytes(text);
   const { starting } = server;
   const refuse = (cause: string): void =>
-    server.close(cause, ErrorResponse.of('FATAL', SqlState.FeatureNotSupported, `connect_query ${cause}`));
+    server.close(
+      'session state',
+      cause,
+      ErrorResponse.of('FATAL', SqlState.FeatureNotSupported, `connect_query ${cause}`),
+    );
   const keep = (facts: SessionState): void => {
     const left = pinReasons(facts.held & ~(starting?.held ?? 0));
     if (left.length > 0) {

@@ -24,7 +24,7 @@ export class CancelRequest implements ChannelListener {
 
   /** Gives up. The request may yet arrive, so the server cannot be used again. */
   abort(): void {
-    this.server.close('a cancel request got no answer');
+    this.server.close('timeout', 'a cancel request got no answer');
     this.channel.destroy();
   }
 
@@ -38,7 +38,7 @@ export class CancelRequest implements ChannelListener {
 
   onClose(): void {
     this.server.cancelsUnderWay--;
-    this.server.user?.onProgress();
+    this.server.user?.onProgress?.();
     this.onDone();
   }
 }

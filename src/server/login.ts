@@ -21,7 +21,7 @@ const MAX_LOGIN_MESSAGE_BYTES = 64 * 1024;
 
 export interface LoginListener {
   /** The channel is the listener's from now on. */
-  onLoggedIn(attempt: ServerLogin, channel: Channel, greeting: LoginResult): void;
+  onLoggedIn(attempt: ServerLogin, channel: Channel, result: LoginResult): void;
   onLoginFailed(attempt: ServerLogin, error: ErrorResponse): void;
 }
 

@@ -1,4 +1,4 @@
-/** What a server does between clients. Each errand calls `done` when the server is fit for use, or closes it. */
+/** What a server does between clients. Each function calls `done` when the server is fit for use, or closes it. */
 
 import { applyStatements, defineStatement, mayNeedRole } from '../session/apply.js';
 import { libraryOf } from '../session/history.js';
@@ -66,7 +66,7 @@ export function applySettings(server: Server, setup: Setup, onAnswer: OnAnswer):
   for (const name of lacking) history.add(name);
   history.addNamesIn(settings);
   server.settings = undefined;
-  const onReplayed: OnAnswer = (answer) => {
+  const onApplied: OnAnswer = (answer) => {
     server.newlyReported.clear();
     if (answer.error?.code === SqlState.InsufficientPrivilege && !asRole && mayNeedRole(settings)) {
       needingRole.add(settings);
@@ -83,7 +83,7 @@ export function applySettings(server: Server, setup: Setup, onAnswer: OnAnswer):
     if (answer.error !== undefined && lacking.length > 0) server.stale = true;
     onAnswer(answer);
   };
-  askByQuery(server, sql.join('; '), onReplayed, hindered);
+  askByQuery(server, sql.join('; '), onApplied, hindered);
 }
 
 /** The server will read each of its statements again, under whatever settings it then has. */
@@ -97,14 +97,14 @@ export function rollBack(server: Server, block: boolean, done: () => void): void
   server.sendSync('pooler', { onSettled: () => block || done() });
   if (!block) return;
   query(server, 'ROLLBACK', ({ error }) =>
-    error === undefined ? done() : server.close(`could not roll back: ${error.message}`),
+    error === undefined ? done() : server.close('error', `could not roll back: ${error.message}`),
   );
 }
 
 export function learnOrigin(server: Server, done: () => void): void {
   askOfNewServer(server, ORIGIN_SQL, ({ rows, error, overridden }) => {
     if (error !== undefined)
-      return server.close(`could not read its role: ${error.message}`, error.asFatal());
+      return server.close('error', `could not read its role: ${error.message}`, error.asFatal());
     server.origin = readOrigin(rows, overridden);
     server.hindered = hinders(server.origin.limits);
     done();
@@ -132,8 +132,9 @@ export function cleanUp(server: Server, done: () => void, tries = 1): void {
       if (sql !== statements.at(-1) || server.failure !== undefined) return;
       if (failure?.code === SqlState.QueryCanceled && tries < MAX_TRIES)
         return cleanUp(server, done, tries + 1);
-      if (failure !== undefined) return server.close(`could not clean up after a client: ${failure.message}`);
-      if (server.facts?.held) return server.close('its client left state that cannot be undone');
+      if (failure !== undefined)
+        return server.close('error', `could not clean up after a client: ${failure.message}`);
+      if (server.facts?.held) return server.close('session state');
       server.statements.clear();
       server.setSettings(Settings.NONE);
       if (server.baseline !== Settings.NONE) server.settings = undefined;
@@ -162,7 +163,7 @@ export function checkServer(server: Server, sql: string, done: () => void): void
     // A server that can say that the last client's timeout has passed is alive.
     const timedOut = server.hindered && error?.code === SqlState.QueryCanceled;
     if ((error !== undefined && !timedOut) || server.status !== Status.Idle)
-      server.close(`server_check_query failed: ${error?.message ?? 'it left a transaction open'}`);
+      server.close('error', `server_check_query failed: ${error?.message ?? 'it left a transaction open'}`);
     else done();
   });
 }

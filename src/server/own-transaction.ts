@@ -142,7 +142,7 @@ class OwnTransaction {
         done(answer);
       else if (this.mayTry && ++this.tries < MAX_TRIES) this.end(() => done(answer));
       else {
-        server.close(`could not end a transaction of the pooler's: ${answer.error.message}`);
+        server.close('error', `could not end a transaction of the pooler's: ${answer.error.message}`);
         done(answer);
       }
     };

@@ -3,6 +3,7 @@ import { type Config, formatAddress } from '../config/config.js';
 import type { Channel, Route } from '../io/channel.js';
 import type { Runtime } from '../io/runtime.js';
 import type { Settings } from '../session/settings.js';
+import type { CloseReason } from '../stats/counters.js';
 import { type ErrorResponse, SqlState } from '../wire/error-response.js';
 import { RICH_PARAMETER } from '../wire/rich.js';
 import { runConnectQuery } from './baseline.js';
@@ -30,9 +31,9 @@ export interface ServerSetListener {
   examine?(server: Server, done: () => void): void;
   onServerReady(server: Server): void;
   onServerRefused(login: Settings, error: ErrorResponse): void;
-  onServerGone(server: Server): void;
+  onServerGone?(server: Server, reason: CloseReason): void;
   /** `size` has fallen. */
-  onRoom(): void;
+  onRoom?(): void;
 }
 
 /** Whether a server with these start-up parameters is a walsender, on which the pooler can ask nothing. */
@@ -122,7 +123,7 @@ export class ServerSet implements LoginListener, ServerOwner {
       if (attempt instanceof ServerLogin && late(attempt.startedAtMs, limitMs))
         attempt.abort('server_connect_timeout');
       if (attempt instanceof Server && late(attempt.openedAtMs, limitMs))
-        attempt.close('server_connect_timeout');
+        attempt.close('timeout', 'server_connect_timeout');
     }
     for (const [request, untilMs] of this.cancels) {
       const { startedAtMs } = request;
@@ -132,7 +133,7 @@ export class ServerSet implements LoginListener, ServerOwner {
     for (const [server, sinceMs] of this.closing) if (nowMs - sinceMs > EXIT_GRACE_MS) server.destroy();
     for (const server of this.open) {
       if (server.user === undefined) closeIfSilent(server, config, nowMs);
-      else server.user.onTick(nowMs);
+      else server.user.onTick?.(nowMs);
     }
   }
 
@@ -151,25 +152,25 @@ export class ServerSet implements LoginListener, ServerOwner {
   }
 
   /** Cancel requests still go out, since a backend that is busy does not notice that it has been closed. */
-  closeAll(reason: string): void {
+  closeAll(reason: CloseReason, detail: string): void {
     for (const request of this.cancels.keys()) this.cancels.set(request, request.startedAtMs + EXIT_GRACE_MS);
     for (const member of [...this.opening, ...this.open]) {
       member.stale = true;
-      if (member instanceof Server) member.close(reason);
-      else member.abort(reason);
+      if (member instanceof Server) member.close(reason, detail);
+      else member.abort(detail);
     }
   }
 
   /** Closes them all without waiting for their backends, which may be out of reach. */
-  dropAll(reason: string): void {
-    this.closeAll(reason);
+  dropAll(detail: string): void {
+    this.closeAll('stale', detail);
     for (const server of this.closing.keys()) server.destroy();
   }
 
-  onLoggedIn(attempt: ServerLogin, channel: Channel, greeting: LoginResult): void {
+  onLoggedIn(attempt: ServerLogin, channel: Channel, result: LoginResult): void {
     const { runtime, listener } = this;
     const { connectQuery } = this.destination;
-    const server = new Server(runtime.nextId(), channel, this, attempt.login, runtime.now(), greeting);
+    const server = new Server(runtime.nextId(), channel, this, attempt.login, runtime.now(), result);
     server.stale = attempt.stale;
     if (this.abandoned.has(attempt)) this.abandoned.add(server);
     this.opening.delete(attempt);
@@ -208,23 +209,23 @@ export class ServerSet implements LoginListener, ServerOwner {
     const telling = errors.findLast(({ code }) => code !== SqlState.ConnectionFailure) ?? error;
     if (attempt.source === 'auto' && error.message.includes(RICH_PARAMETER)) this.richRefused = true;
     else if (!this.abandoned.has(attempt)) this.listener.onServerRefused(attempt.login, telling);
-    this.listener.onRoom();
+    this.listener.onRoom?.();
   }
 
-  onServerClosing(server: Server, reason: string): void {
+  onServerClosing(server: Server, reason: CloseReason, detail: string): void {
     const { log, config } = this.runtime;
     this.closing.set(server, this.runtime.now());
     if (this.opening.delete(server) && server.failure !== undefined && !this.abandoned.has(server))
       this.listener.onServerRefused(server.login, server.failure);
     if (!this.open.delete(server)) return;
     const level = server.user ? 'warn' : config.logDisconnections ? 'info' : 'debug';
-    log[level]({ ...this.logFields(server), reason }, 'server closed');
-    this.listener.onServerGone(server);
+    log[level]({ ...this.logFields(server), reason: detail }, 'server closed');
+    this.listener.onServerGone?.(server, reason);
   }
 
   onServerClosed(server: Server): void {
     this.closing.delete(server);
-    this.listener.onRoom();
+    this.listener.onRoom?.();
   }
 
   logFields(server?: Server): object {

@@ -1,5 +1,5 @@
 import type { Channel, Route } from '../io/channel.js';
-import { MAX_GATHERED_BYTES } from '../io/connection.js';
+import { type Connection, MAX_GATHERED_BYTES } from '../io/connection.js';
 import type { Runtime } from '../io/runtime.js';
 import { ANY_GENERATION, type Generation } from '../session/generation.js';
 import type { ModuleFacts } from '../session/module-facts.js';
@@ -8,6 +8,7 @@ import { Settings } from '../session/settings.js';
 import { hinders } from '../session/timeouts.js';
 import type { Effects } from '../sql/analysis.js';
 import type { PinReason } from '../stats/counters.js';
+import { CLOSE_TEXTS, type CloseReason } from '../stats/counters.js';
 import type { Meter } from '../stats/meter.js';
 import { ErrorResponse, SqlState } from '../wire/error-response.js';
 import type { Frame } from '../wire/frame.js';
@@ -37,28 +38,29 @@ const SHARED_NAME = new RegExp(`${SHARED_PREFIX}\\d+`);
 export interface ServerUser {
   /** Undefined if it serves several. */
   readonly clientId?: number;
-  /** A ReadyForQuery that the client is owed. It is the tenant's to pass on. */
-  onReady(frame: Frame): void;
+  /** Whether the server's messages go to the client unread, from now on and for good. */
+  readonly transparent?: boolean;
+  /**
+   * For a user that attached no client. It takes replies in place of the queue, which then holds only the requests that
+   * end segments. It returns false for a message that the server is to deal with as usual.
+   */
+  onReply?(frame: Frame): boolean;
+  /** A ReadyForQuery that the client is owed. It is the user's to pass on. */
+  onReady?(frame: Frame): void;
   /** An error has been passed on to the client. */
-  onError(error: ErrorResponse): void;
-  onCopyIn(): void;
+  onError?(error: ErrorResponse): void;
+  onCopyIn?(): void;
   /** Returns true if it is not to be passed on. */
   onNotification?(frame: Frame): boolean;
   /** Something has changed, so what was waiting may be able to go on. */
-  onProgress(): void;
-  onTick(nowMs: number): void;
-  onLost(error: ErrorResponse): void;
-}
-
-/** Takes a server's replies in place of the queue, which then holds only the requests that end segments. */
-export interface ReplyReader {
-  /** Returns false for a message that the server is to deal with as usual. */
-  onReply(frame: Frame): boolean;
+  onProgress?(): void;
+  onTick?(nowMs: number): void;
+  onLost?(error: ErrorResponse): void;
 }
 
 export interface ServerOwner {
   /** The server is of no more use, though its backend may linger. */
-  onServerClosing(server: Server, reason: string): void;
+  onServerClosing(server: Server, reason: CloseReason, detail: string): void;
   onServerClosed(server: Server): void;
 }
 
@@ -118,8 +120,6 @@ export class Server extends RequestSender {
   /** Present if login triggers ran on it. */
   starting: StartingState | undefined = undefined;
   home!: ServerHome;
-  user: ServerUser | undefined;
-  reader: ReplyReader | undefined;
   /** Called once, when it is next given back to the pool. */
   onReleased: (() => void) | undefined;
   /** Set once it is closing. */
@@ -127,8 +127,6 @@ export class Server extends RequestSender {
 
   /** Whether it is to be closed when it is next free. */
   stale = false;
-  /** Whether its messages go to its partner unread. */
-  transparent = false;
   /** What connect_query has set. Every client's settings are laid over these. */
   baseline: Settings = Settings.NONE;
 
@@ -150,8 +148,8 @@ export class Server extends RequestSender {
   /** The names in `reported` that changed since a client was last told, in the order they came. */
   readonly newlyReported = new Set<string>();
 
-  /** The catalog's count of surprises when the server was last known to be clean. */
-  surprises = 0;
+  /** The catalog's count of invalidations when the server was last known to be clean. */
+  invalidations = 0;
   lastClientId = 0;
   /** The client for which someone knows its process id. No other may use it. */
   toldTo: PidOwner | undefined = undefined;
@@ -164,6 +162,10 @@ export class Server extends RequestSender {
   /** Whether it has passed anything on to a client since this was last cleared. */
   replied = false;
 
+  private attached: ServerUser | undefined = undefined;
+  /** Its user, while that takes the replies. */
+  private reader: ServerUser | undefined = undefined;
+  private transparent = false;
   /** Whether the rest of the message that is arriving goes to the client. */
   private forwardingRest = false;
   /** `bytesReceived` when it was last seen to keep the pooler waiting, and since when it has been that. */
@@ -184,6 +186,15 @@ export class Server extends RequestSender {
     this.facts = loginResult.facts;
   }
 
+  get user(): ServerUser | undefined {
+    return this.attached;
+  }
+
+  /** Whether its user takes the replies, so that no client has seen any. */
+  get withholdsReplies(): boolean {
+    return this.reader !== undefined;
+  }
+
   get closeNeeded(): boolean {
     return this.stale || this.channel.outdated;
   }
@@ -200,6 +211,19 @@ export class Server extends RequestSender {
     if (this.silentAtBytes !== this.bytesReceived) this.silentSinceMs = nowMs;
     this.silentAtBytes = this.pending.due || this.out.backedUp ? this.bytesReceived : -1;
     return nowMs - this.silentSinceMs;
+  }
+
+  /** Gives it a user, and a client to pass replies on to. */
+  attach(user: ServerUser, client?: Connection): void {
+    this.attached = user;
+    this.reader = client === undefined && user.onReply !== undefined ? user : undefined;
+    if (user.transparent) this.transparent = true;
+    if (client !== undefined) this.pair(client);
+  }
+
+  detach(): void {
+    this.attached = this.reader = undefined;
+    this.unpair();
   }
 
   /** Records that these are all the settings that it has now. */
@@ -219,17 +243,16 @@ export class Server extends RequestSender {
   }
 
   /** Asks the backend to exit. Whatever it was sent still runs, and an open transaction is rolled back. */
-  close(reason: string, error?: ErrorResponse): void {
+  close(reason: CloseReason, detail: string = CLOSE_TEXTS[reason], error?: ErrorResponse): void {
     if (this.failure !== undefined) return;
-    this.failure = error ?? ErrorResponse.of('FATAL', SqlState.ConnectionFailure, reason);
+    this.failure = error ?? ErrorResponse.of('FATAL', SqlState.ConnectionFailure, detail);
     if (this.pending.empty && !this.transparent) writeTerminate(this.out);
     this.out.flush();
     this.channel.end();
-    this.owner.onServerClosing(this, reason);
-    this.user?.onLost(this.failure);
-    this.user = undefined;
+    this.owner.onServerClosing(this, reason, detail);
+    this.attached?.onLost?.(this.failure);
     this.framer.stop();
-    this.unpair();
+    this.detach();
     this.pending.skipAll();
   }
 
@@ -242,7 +265,7 @@ export class Server extends RequestSender {
   }
 
   onClose(error: Error | undefined): void {
-    this.close(`server closed the connection unexpectedly${error ? `: ${error.message}` : ''}`);
+    this.close('lost', error && `${CLOSE_TEXTS.lost}: ${error.message}`);
     this.owner.onServerClosed(this);
   }
 
@@ -265,30 +288,30 @@ export class Server extends RequestSender {
     }
     this.forwardingRest = false;
     this.bytesReceived += frame.end - frame.start + frame.remaining;
-    const owed = this.pending.first;
-    if (this.reader !== undefined && owed?.replyTo !== 'pooler' && this.reader.onReply(frame)) return true;
+    const due = this.pending.first;
+    if (this.reader !== undefined && due?.replyTo !== 'pooler' && this.reader.onReply?.(frame)) return true;
     switch (frame.type) {
       case Backend.ErrorResponse:
-        this.onErrorResponse(frame, owed);
+        this.onErrorResponse(frame, due);
         break;
       case Backend.NoticeResponse:
-        if (owed === undefined || owed.replyTo === 'client') this.forward(frame);
+        if (due === undefined || due.replyTo === 'client') this.forward(frame);
         break;
       case Backend.NotificationResponse:
-        if (!this.user?.onNotification?.(frame)) this.forward(frame);
+        if (!this.attached?.onNotification?.(frame)) this.forward(frame);
         break;
       case Backend.ParameterStatus:
         this.onParameterStatus(frame.string(), frame.string());
         break;
       case Backend.ReadyForQuery:
-        this.onReadyForQuery(frame, owed);
+        this.onReadyForQuery(frame, due);
         break;
       default:
-        if (owed === undefined) throw new ProtocolError(`unexpected message type ${frame.type}`);
-        owed.handler?.onReply?.(frame);
-        if (owed.replyTo === 'client') this.forward(frame);
-        if (completes(owed.request, frame.type)) this.pending.shift('done');
-        else if (frame.type === Backend.CopyInResponse) this.user?.onCopyIn();
+        if (due === undefined) throw new ProtocolError(`unexpected message type ${frame.type}`);
+        due.handler?.onReply?.(frame);
+        if (due.replyTo === 'client') this.forward(frame);
+        if (completes(due.request, frame.type)) this.pending.shift('done');
+        else if (frame.type === Backend.CopyInResponse) this.attached?.onCopyIn?.();
     }
     return true;
   }
@@ -298,14 +321,14 @@ export class Server extends RequestSender {
   }
 
   protected override onInput(): void {
-    if (!this.streaming) this.user?.onProgress();
+    if (!this.streaming) this.attached?.onProgress?.();
   }
 
   protected onFault(error: unknown): void {
     const message = error instanceof Error ? error.message : String(error);
     const code = error instanceof ProtocolError ? SqlState.ProtocolViolation : SqlState.InternalError;
-    const reason = `could not follow the server: ${message}`;
-    this.close(reason, ErrorResponse.of('FATAL', code, reason));
+    const detail = `could not follow the server: ${message}`;
+    this.close('error', detail, ErrorResponse.of('FATAL', code, detail));
   }
 
   private forward(frame: Frame): void {
@@ -320,34 +343,34 @@ export class Server extends RequestSender {
     this.newlyReported.add(name);
   }
 
-  private onReadyForQuery(frame: Frame, owed: PendingRequest | undefined): void {
-    if (owed === undefined || !endsSegment(owed.request)) throw new ProtocolError('unexpected ReadyForQuery');
-    const { replyTo } = owed;
+  private onReadyForQuery(frame: Frame, due: PendingRequest | undefined): void {
+    if (due === undefined || !endsSegment(due.request)) throw new ProtocolError('unexpected ReadyForQuery');
+    const { replyTo } = due;
     this.status = frame.byte();
     this.facts?.read(frame);
     this.pending.shift('done');
-    if (replyTo === 'client') this.user?.onReady(frame);
+    if (replyTo === 'client') this.attached?.onReady?.(frame);
   }
 
-  private onErrorResponse(frame: Frame, owed: PendingRequest | undefined): void {
+  private onErrorResponse(frame: Frame, due: PendingRequest | undefined): void {
     const sent = ErrorResponse.read(frame);
-    if (sent.fatal || owed === undefined) {
-      this.close(`server said: ${sent.message}`, sent.asFatal());
+    if (sent.fatal || due === undefined) {
+      this.close('lost', `server said: ${sent.message}`, sent.asFatal());
       return;
     }
-    let error = owed.handler?.onError?.(sent) ?? sent;
+    let error = due.handler?.onError?.(sent) ?? sent;
     const sharedName = SHARED_NAME.exec(error.field('M') ?? '')?.[0];
-    if (sharedName !== undefined && owed.statementName !== undefined) {
-      error = error.replaceAll(sharedName, owed.statementName);
+    if (sharedName !== undefined && due.statementName !== undefined) {
+      error = error.replaceAll(sharedName, due.statementName);
     }
-    const passedOn = owed.replyTo !== 'pooler';
+    const passedOn = due.replyTo !== 'pooler';
     if (passedOn && error === sent) this.forward(frame);
     else if (passedOn && this.partner !== undefined) error.write(this.partner.out);
 
-    if (!endsSegment(owed.request)) {
+    if (!endsSegment(due.request)) {
       this.pending.shift('failed');
       this.skipping = !this.pending.skipToSync();
     }
-    if (passedOn) this.user?.onError(error);
+    if (passedOn) this.attached?.onError?.(error);
   }
 }

@@ -35,7 +35,7 @@ export function overdueOn(server: Server, user: string, nowMs: number): ErrorRes
   return (
     overdue(config, user, 'transactionTimeoutMs', nowMs - stopwatch.transactionSinceMs) ??
     (stopwatch.running && !pending.empty ? overdue(config, user, 'queryTimeoutMs', latestMs) : undefined) ??
-    // The stopwatch does not run for a lone Parse, a replay or a probe.
+    // The stopwatch does not run for a lone Parse, applied settings or a probe.
     overdue(config, user, 'queryTimeoutMs', server.silenceMs(nowMs)) ??
     (idleInTransaction ? overdue(config, user, 'idleTransactionTimeoutMs', quietMs) : undefined)
   );
@@ -48,5 +48,5 @@ export function overdueOn(server: Server, user: string, nowMs: number): ErrorRes
 export function closeIfSilent(server: Server, config: Config, nowMs: number): void {
   const { queryTimeoutMs, serverConnectTimeoutMs } = config;
   if (queryTimeoutMs > 0 && server.silenceMs(nowMs) > Math.max(queryTimeoutMs, serverConnectTimeoutMs))
-    server.close('it has stopped answering (query_timeout)');
+    server.close('timeout', 'it has stopped answering (query_timeout)');
 }

@@ -27,6 +27,26 @@ export const REPLACEMENT_REASONS = [
   'login generation',
 ] as const;
 
+/** Why a server is closed: the label in metrics, and what the log says where there is nothing to add. */
+export const CLOSE_TEXTS = {
+  server_lifetime: 'server_lifetime',
+  server_idle_timeout: 'server_idle_timeout',
+  unneeded: 'its pool has been replaced',
+  'over limit': 'too many servers for its pool, database or user',
+  contention: 'its place is needed elsewhere',
+  history: 'a waiting client needs another',
+  stale: 'it is to be replaced',
+  admin: 'the database is paused',
+  'client left': 'its client has left',
+  'session state': 'its client left state that cannot be undone',
+  timeout: 'it does not answer',
+  lost: 'server closed the connection unexpectedly',
+  error: 'internal error in the pooler',
+} as const;
+
+export type CloseReason = keyof typeof CLOSE_TEXTS;
+export const CLOSE_REASONS = Object.keys(CLOSE_TEXTS) as readonly CloseReason[];
+
 /** Why a statement could use neither a lane nor a replica. The last bars it from lanes only. */
 export const NOT_BATCHED_REASONS = [
   'not a single SELECT',
@@ -85,6 +105,7 @@ export const PoolCell = layOut({
   Probes: 1,
   VersionChecks: 1,
   ServersOpened: 1,
+  ServersClosed: CLOSE_REASONS.length,
   Assignments: 1,
   ClientParses: 1,
   ServerParses: 1,

@@ -1,4 +1,6 @@
 import {
+  CLOSE_REASONS,
+  type CloseReason,
   FALLBACK_CAUSES,
   type FallbackCause,
   PIN_REASONS,
@@ -75,6 +77,10 @@ export class Meter {
 
   replacement(reason: ReplacementReason): void {
     this.add(PoolCell.Replacements + REPLACEMENT_REASONS.indexOf(reason));
+  }
+
+  serverClosed(reason: CloseReason): void {
+    this.add(PoolCell.ServersClosed + CLOSE_REASONS.indexOf(reason));
   }
 
   pin(reason: PinReason): void {

@@ -1,6 +1,8 @@
 /** The statistics as any thread reads them: summed over the workers, and current to the last finished transaction. */
 
 import {
+  CLOSE_REASONS,
+  type CloseReason,
   FALLBACK_CAUSES,
   type FallbackCause,
   LANE_SIZES,
@@ -68,6 +70,10 @@ export class Counts {
 
   get fallbacks(): Record<FallbackCause, number> {
     return byName(FALLBACK_CAUSES, this.cells, PoolCell.Fallbacks);
+  }
+
+  get serversClosed(): Record<CloseReason, number> {
+    return byName(CLOSE_REASONS, this.cells, PoolCell.ServersClosed);
   }
 
   get replacements(): Record<ReplacementReason, number> {

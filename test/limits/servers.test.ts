@@ -154,7 +154,7 @@ describe('cancel requests for other poolers', () => {
 
 describe('pools', () => {
   const REFUSAL = expect.objectContaining({ response: expect.objectContaining({ code: '53300' }) });
-  const spare = stated('SPARE_ACCOUNTS');
+  const spare = stated('SPARE_COUNTERS');
 
   /** To fill the real table would take seconds, so this one is small. */
   function start(slots: number, line = '') {

@@ -137,8 +137,8 @@ export class Pooler {
       counterTable,
       statistics: new Statistics(this.statistics, counterTable.worker),
       nextId: () => ++this.lastId,
-      nudge: () => {
-        for (const { runtime, pools } of this.workers) runtime.defer(() => pools.onNudge());
+      wakeWorkers: () => {
+        for (const { runtime, pools } of this.workers) runtime.defer(() => pools.onWake());
       },
       now: () => world.nowMs,
       defer,

@@ -154,7 +154,7 @@ describe('accounts', () => {
     dead.notePins([], ['LISTEN']);
     dead.claim(dead, 5);
     new SharedCounterTable(memory, 0);
-    expect([alive.used, alive.pins().pinned, alive.rivalry(alive)]).toEqual([1, 0, 0]);
+    expect([alive.used, alive.pins().pinned, alive.contention(alive)]).toEqual([1, 0, 0]);
   });
 
   test.each([false, true])('lasting: %s says whether its words outlive its last holder', (lasting) => {

@@ -60,7 +60,7 @@ export class Acceptor {
     this.accepting = accepting;
     for (const handle of this.servers.keys()) setAccepting(handle, accepting);
     // The one with the fewest may be standing back still.
-    if (!accepting) this.runtime.nudge();
+    if (!accepting) this.runtime.wakeWorkers();
   }
 
   tick(): void {

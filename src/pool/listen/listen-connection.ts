@@ -17,17 +17,17 @@ const TIMEOUT_MS = 15_000;
 const LINGER_MS = 1_000;
 /** It is not tried again for this long after it could not be opened. */
 const RETRY_MS = 5_000;
-/** Above that of any client that waits, since every listener keeps a server until there is a hub. */
+/** Above that of any client that waits, since every listener keeps a server until this is open. */
 const URGENCY = 2 ** 30;
 
-export interface Member {
+export interface Subscriber {
   onNotification(notification: Notification): void;
-  /** It is a member no more. */
-  onHubLost(error: ErrorResponse): void;
+  /** It is a subscriber no more. */
+  onListenConnectionLost(error: ErrorResponse): void;
 }
 
 interface Marker {
-  /** When it was committed. The hub is not to blame for how long that takes. */
+  /** When it was committed. This connection is not to blame for how long that takes. */
   sinceMs: number;
   readonly onSeen: () => void;
 }
@@ -38,8 +38,8 @@ export class ListenConnection implements ServerSetListener, ServerUser {
   readonly channel = `pgtether_${randomUUID().replaceAll('-', '')}`;
   readonly servers: ServerSet;
   private readonly connectionLimits: ConnectionLimits;
-  private readonly members = new Map<Member, ReadonlySet<string>>();
-  private readonly byChannel = new Map<string, Set<Member>>();
+  private readonly subscribers = new Map<Subscriber, ReadonlySet<string>>();
+  private readonly byChannel = new Map<string, Set<Subscriber>>();
   private readonly markers = new Map<string, Marker>();
   /** What is to be done once there is a connection. */
   private readonly backlog: (() => void)[] = [];
@@ -53,7 +53,7 @@ export class ListenConnection implements ServerSetListener, ServerUser {
     private readonly encoding: string,
   ) {
     this.servers = new ServerSet(pool.runtime, pool.servers.destination, this, { sessionFacts: 'probe' });
-    this.connectionLimits = new ConnectionLimits(pool.sharedLimits, pool.spec, 'hub');
+    this.connectionLimits = new ConnectionLimits(pool.sharedLimits, pool.spec, 'listen');
   }
 
   /** Whether it can be forgotten. */
@@ -75,7 +75,7 @@ export class ListenConnection implements ServerSetListener, ServerUser {
 
   /**
    * Returns whether it has a connection, or one on its way. Under a cap that is reached, it claims the next place.
-   * Only a client that has a server may ask, so that hubs can never fill a cap by themselves.
+   * Only a client that has a server may ask, so that these connections can never fill a cap by themselves.
    */
   open(): boolean {
     const { servers, pool, connectionLimits } = this;
@@ -83,7 +83,7 @@ export class ListenConnection implements ServerSetListener, ServerUser {
     if (servers.size > 0) return servers.closingCount === 0;
     if (this.resting) return false;
     if (!connectionLimits.take(Number.POSITIVE_INFINITY, URGENCY)) {
-      if (connectionLimits.claim(URGENCY)) pool.runtime.nudge();
+      if (connectionLimits.claim(URGENCY)) pool.runtime.wakeWorkers();
       return false;
     }
     servers.destination = { ...pool.servers.destination, connectQuery: undefined };
@@ -99,23 +99,25 @@ export class ListenConnection implements ServerSetListener, ServerUser {
     return true;
   }
 
-  /** Gives a member exactly these channels. `done` is called once all are heard, unless the hub is lost first. */
-  subscribe(member: Member, channels: ReadonlySet<string>, done?: () => void): void {
-    const before = this.members.get(member) ?? NO_CHANNELS;
+  /** Gives a subscriber exactly these channels. `done` is called once all are heard, unless the connection is lost first. */
+  subscribe(subscriber: Subscriber, channels: ReadonlySet<string>, done?: () => void): void {
+    const before = this.subscribers.get(subscriber) ?? NO_CHANNELS;
     const fresh = [...channels].filter((channel) => !this.byChannel.has(channel));
-    const dropped = [...before].filter((channel) => !channels.has(channel) && this.remove(member, channel));
+    const dropped = [...before].filter(
+      (channel) => !channels.has(channel) && this.remove(subscriber, channel),
+    );
     for (const channel of channels)
-      this.byChannel.set(channel, (this.byChannel.get(channel) ?? new Set()).add(member));
-    this.members.set(member, channels);
+      this.byChannel.set(channel, (this.byChannel.get(channel) ?? new Set()).add(subscriber));
+    this.subscribers.set(subscriber, channels);
     // Even with nothing to add, an earlier LISTEN may be on its way.
     if (fresh.length + dropped.length > 0 || done !== undefined)
       this.send([...fresh.map(listenTo), ...dropped.map(unlistenFrom)].join(';'), done);
   }
 
-  leave(member: Member): void {
-    if (!this.members.has(member)) return;
-    this.subscribe(member, NO_CHANNELS);
-    this.members.delete(member);
+  leave(subscriber: Subscriber): void {
+    if (!this.subscribers.has(subscriber)) return;
+    this.subscribe(subscriber, NO_CHANNELS);
+    this.subscribers.delete(subscriber);
   }
 
   /** Returns the payload of a notification on `channel`, at whose place among all others `onSeen` is called. */
@@ -135,7 +137,7 @@ export class ListenConnection implements ServerSetListener, ServerUser {
   }
 
   tick(nowMs: number): void {
-    if (this.members.size > 0) this.wantedAtMs = nowMs;
+    if (this.subscribers.size > 0) this.wantedAtMs = nowMs;
     this.servers.tick(nowMs);
   }
 
@@ -150,7 +152,7 @@ export class ListenConnection implements ServerSetListener, ServerUser {
   onServerReady(server: Server): void {
     this.server = server;
     server.home = this.pool;
-    server.user = this;
+    server.attach(this);
     this.send(listenTo(this.channel));
     for (const action of this.backlog.splice(0)) action();
   }
@@ -175,8 +177,8 @@ export class ListenConnection implements ServerSetListener, ServerUser {
   onNotification(frame: Frame): boolean {
     const notification = readNotification(frame);
     if (notification.channel !== this.channel) {
-      for (const member of this.byChannel.get(notification.channel) ?? [])
-        member.onNotification(notification);
+      for (const subscriber of this.byChannel.get(notification.channel) ?? [])
+        subscriber.onNotification(notification);
       return true;
     }
     const marker = this.markers.get(notification.payload);
@@ -191,36 +193,26 @@ export class ListenConnection implements ServerSetListener, ServerUser {
 
   onTick(nowMs: number): void {
     const server = this.server as Server;
-    if (!this.wanted) this.close('no client listens');
-    else if (server.closeNeeded) server.close('it is to be replaced');
+    if (!this.wanted) {
+      this.server = undefined;
+      server.detach();
+      server.close('unneeded', 'no client listens');
+    } else if (server.closeNeeded) server.close('stale');
     else if ([...this.markers.values()].some(({ sinceMs }) => nowMs - sinceMs > TIMEOUT_MS))
-      server.close('it does not hear what the pool sends');
-    else if (!server.pending.empty && nowMs - this.heardAtMs > TIMEOUT_MS) server.close('it does not answer');
+      server.close('timeout', 'it does not hear what the pool sends');
+    else if (!server.pending.empty && nowMs - this.heardAtMs > TIMEOUT_MS) server.close('timeout');
     else if (server.pending.empty && nowMs - this.heardAtMs > PING_INTERVAL_MS) this.send('');
   }
 
   /** Its listeners are disconnected, rather than left deaf. */
   onLost(cause: ErrorResponse): void {
-    const members = [...this.members.keys()];
+    const subscribers = [...this.subscribers.keys()];
     const message = `the connection on which the pooler listened for this session was lost: ${cause.message}`;
     this.server = undefined;
     this.backlog.length = 0;
-    for (const collection of [this.members, this.byChannel, this.markers]) collection.clear();
-    for (const member of members)
-      member.onHubLost(ErrorResponse.of('FATAL', SqlState.ConnectionFailure, message));
-  }
-
-  onReady(): void {}
-
-  onError(): void {}
-
-  onCopyIn(): void {}
-
-  private close(reason: string): void {
-    const { server } = this;
-    if (server === undefined) return;
-    this.server = server.user = undefined;
-    server.close(reason);
+    for (const collection of [this.subscribers, this.byChannel, this.markers]) collection.clear();
+    for (const subscriber of subscribers)
+      subscriber.onListenConnectionLost(ErrorResponse.of('FATAL', SqlState.ConnectionFailure, message));
   }
 
   private send(sql: string, done?: () => void): void {
@@ -230,13 +222,17 @@ export class ListenConnection implements ServerSetListener, ServerUser {
       return;
     }
     if (server.pending.empty) this.heardAtMs = this.pool.nowMs;
-    askByQuery(server, sql, ({ error }) => (error === undefined ? done?.() : server.close(error.message)));
+    askByQuery(server, sql, ({ error }) =>
+      error === undefined ? done?.() : server.close('error', error.message),
+    );
   }
 
-  /** Returns whether that was the channel's last member. */
-  private remove(member: Member, channel: string): boolean {
-    const members = this.byChannel.get(channel);
-    return members?.delete(member) === true && members.size === 0 && this.byChannel.delete(channel);
+  /** Returns whether that was the channel's last subscriber. */
+  private remove(subscriber: Subscriber, channel: string): boolean {
+    const subscribers = this.byChannel.get(channel);
+    return (
+      subscribers?.delete(subscriber) === true && subscribers.size === 0 && this.byChannel.delete(channel)
+    );
   }
 }
 

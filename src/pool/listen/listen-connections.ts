@@ -17,23 +17,23 @@ export class ListenConnections {
     return this.byEncoding.size;
   }
 
-  /** The hub for the client that has this server. Undefined if it must keep the server to listen. */
+  /** The one for the client that has this server. Undefined if it must keep the server to listen. */
   open(server: Server): ListenConnection | undefined {
     const { pool } = this;
     const encoding = server.reported.get('client_encoding') ?? '';
     // The hosts of a list need not hear each other.
     if (!pool.runtime.config.sharedListen || pool.retired || pool.spec.destination.hosts) return undefined;
     if (!expressesAll(encoding, server.reported.get('server_encoding'))) return undefined;
-    const hub = this.byEncoding.get(encoding) ?? new ListenConnection(pool, encoding);
-    this.byEncoding.set(encoding, hub);
-    return hub.open() ? hub : undefined;
+    const connection = this.byEncoding.get(encoding) ?? new ListenConnection(pool, encoding);
+    this.byEncoding.set(encoding, connection);
+    return connection.open() ? connection : undefined;
   }
 
   tick(nowMs: number): void {
-    for (const [encoding, hub] of this.byEncoding) {
-      hub.tick(nowMs);
-      if (!hub.spent) continue;
-      hub.dispose();
+    for (const [encoding, connection] of this.byEncoding) {
+      connection.tick(nowMs);
+      if (!connection.spent) continue;
+      connection.dispose();
       this.byEncoding.delete(encoding);
     }
   }
@@ -44,7 +44,7 @@ export class ListenConnections {
   }
 }
 
-/** A server ends a connection that hears a payload which its encoding cannot express, and a hub hears every channel. */
+/** A server ends a connection that hears a payload which its encoding cannot express, and a shared one hears every channel. */
 function expressesAll(encoding: string, serverEncoding: string | undefined): boolean {
   return (
     encoding === serverEncoding ||

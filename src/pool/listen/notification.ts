@@ -34,9 +34,9 @@ function quote(name: string): string {
   return `"${name.replaceAll('"', '""')}"`;
 }
 
-/** The hub's notifications, less the last ones of each channel, which the server has too. */
+/** The ListenConnection's notifications, less the last ones of each channel, which the server has too. */
 export function without(
-  fromHub: readonly Notification[],
+  fromListenConnection: readonly Notification[],
   fromServer: readonly Notification[],
 ): Notification[] {
   const shared = new Map<string, number>();
@@ -46,5 +46,5 @@ export function without(
     shared.set(channel, left - 1);
     return left <= 0;
   };
-  return fromHub.toReversed().filter(isOwn).reverse();
+  return fromListenConnection.toReversed().filter(isOwn).reverse();
 }

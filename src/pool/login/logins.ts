@@ -143,7 +143,11 @@ export class Logins {
     this.reader.read(server, true, (reading, error) => {
       if (server.failure !== undefined) return;
       if (error !== undefined && error.code !== SqlState.InsufficientPrivilege && this.current?.role)
-        return server.close(`could not read its role and defaults: ${error.message}`, error.asFatal());
+        return server.close(
+          'error',
+          `could not read its role and defaults: ${error.message}`,
+          error.asFatal(),
+        );
       this.readings.set(server, reading);
       const generation = this.generationOf(server, reading);
       const next = (): void => {
@@ -174,7 +178,7 @@ export class Logins {
     const overtaken = loginResult.startedAtMs < this.changedAtMs;
     if (overtaken && this.isOutdated(generation)) {
       // It has told of a change, but may have logged in just before it.
-      server.close('it logged in while its role or defaults were changing');
+      server.close('stale', 'it logged in while its role or defaults were changing');
       return false;
     }
 
@@ -221,7 +225,7 @@ export class Logins {
 
   /** An idle server reports a reload only when it is next spoken to, so the others get a replay before they greet. */
   private forgetGreetings(newest: Server): void {
-    this.pool.greetings.clear();
+    this.pool.parameterStatuses.clear();
     for (const server of this.pool.servers.open) server.hiddenSettings ||= server !== newest;
   }
 }

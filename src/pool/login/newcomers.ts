@@ -84,7 +84,7 @@ export class Newcomers {
   }
 
   enter(newcomer: Newcomer, word?: Word): void {
-    const { logins, greetings, runtime } = this.pool;
+    const { logins, parameterStatuses, runtime } = this.pool;
     const entry = { ...logins.arrive(), atMs: runtime.now(), hearsay: word?.greeting };
     this.invited ||= word?.worthTrying === true;
     if (
@@ -92,10 +92,10 @@ export class Newcomers {
       Math.max(entry.checkSinceMs, entry.loginSinceMs) <= word.askedAtMs
     ) {
       // No server of its own may have been asked, so no greeting but this one is known to hold.
-      if (!logins.vouchesFor(entry)) greetings.clear();
+      if (!logins.vouchesFor(entry)) parameterStatuses.clear();
       logins.takeWord(word.generation, word.checkedAtMs, entry);
       if (word.greeting !== undefined && logins.vouchesFor(entry))
-        greetings.set(givenBy(newcomer), word.greeting);
+        parameterStatuses.set(givenBy(newcomer), word.greeting);
     }
     this.entries.set(newcomer, entry);
     this.attendTo(newcomer, entry);
@@ -148,7 +148,7 @@ export class Newcomers {
     }
     if (starting.held & Effect.Indelible) {
       if (this.entries.size === 0) pool.refuse(UNSHAREABLE, server.login);
-      server.close(UNSHAREABLE.message);
+      server.close('session state', UNSHAREABLE.message);
     } else {
       cleanUp(server, () => pool.checkIn.offer(server));
     }
@@ -171,7 +171,7 @@ export class Newcomers {
     }
     if (full && idle.oldest !== undefined) {
       connector.holdOff();
-      idle.oldest.close('making room for a new client to log in');
+      idle.oldest.close('contention', 'making room for a new client to log in');
       return true;
     }
     if (full || pool.servers.open.size === 0) return false;
@@ -194,19 +194,19 @@ export class Newcomers {
 
   /** Whether it has no need of other workers for a client that has just arrived. */
   canWelcome(given: Given): boolean {
-    const { logins, greetings, idle, spare } = this.pool;
+    const { logins, parameterStatuses, idle, spare } = this.pool;
     const able = logins.vouchesFor(logins.arrive()) || idle.size + spare > 0 || this.checking !== undefined;
-    return able && greetings.get(given) !== undefined;
+    return able && parameterStatuses.get(given) !== undefined;
   }
 
   /** For another worker's new client. */
   giveWord(given: Given, done: (word: Word) => void): void {
-    const { logins, greetings, idle, runtime } = this.pool;
+    const { logins, parameterStatuses, idle, runtime } = this.pool;
     const askedAtMs = runtime.now();
     const arrival = logins.arrive();
     const answer = (): void =>
       done({
-        greeting: greetings.get(given),
+        greeting: parameterStatuses.get(given),
         generation: logins.vouchesFor(arrival) ? logins.current : undefined,
         checkedAtMs: logins.checkedAtMs,
         askedAtMs,
@@ -221,7 +221,7 @@ export class Newcomers {
     const { logins } = pool;
     const { session } = newcomer;
     const given = givenBy(newcomer);
-    const known = pool.greetings.get(given);
+    const known = pool.parameterStatuses.get(given);
     const usual = known ?? entry.hearsay;
     let greeting = usual && personalize(usual, given);
     let sure = false;

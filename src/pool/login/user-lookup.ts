@@ -80,7 +80,7 @@ class UserLookup implements Waiter, ServerUser {
   onGranted(server: Server): void {
     this.server = server;
     this.grantedAtMs = this.pool.runtime.now();
-    server.user = this;
+    server.attach(this);
     server.disown(Settings.NONE);
     server.lastClientId = 0;
     if (isSetUp(server, NO_SETUP)) this.run(server);
@@ -101,21 +101,9 @@ class UserLookup implements Waiter, ServerUser {
     if (server === undefined) return;
     if (config.clientLoginTimeoutMs > 0 && nowMs - this.grantedAtMs > config.clientLoginTimeoutMs) {
       pool.servers.cancel(server, () => {});
-      server.close('auth_query has outlasted client_login_timeout');
+      server.close('timeout', 'auth_query has outlasted client_login_timeout');
     } else closeIfSilent(server, config, nowMs);
   }
-
-  /** The exchange that is under way hears of it. */
-  onLost(): void {}
-
-  /** COPY takes no parameter, so it fails at Bind. */
-  onCopyIn(): void {}
-
-  onReady(): void {}
-
-  onError(): void {}
-
-  onProgress(): void {}
 
   private run(server: Server): void {
     askWith(server, this.sql, this.user, (answer) => this.finish(server, answer));
@@ -127,7 +115,7 @@ class UserLookup implements Waiter, ServerUser {
     const clean =
       server.status === Status.Idle &&
       (server.facts === undefined ? effects === 0 : !server.facts.leftSomething);
-    server.user = undefined;
+    server.detach();
     if (clean || server.failure !== undefined) pool.release(server);
     else cleanUp(server, () => pool.release(server));
     this.onAnswer(answer);

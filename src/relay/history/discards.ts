@@ -70,7 +70,7 @@ export function discard(link: Link, discards: readonly Discard[], joinable: bool
     onSettled: (outcome) => {
       if (outcome === 'done' || server.failure !== undefined || !begun) return;
       const reason = 'could not discard what another client left';
-      server.close(reason, ErrorResponse.of('FATAL', SqlState.InternalError, reason));
+      server.close('error', reason, ErrorResponse.of('FATAL', SqlState.InternalError, reason));
     },
   });
   server.injectedSegment = -1;

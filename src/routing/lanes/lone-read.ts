@@ -78,7 +78,7 @@ export class LoneRead extends ReadPipeline implements Runner {
     server.unpair();
     this.pool.servers.cancel(server, () => {});
     // A cancel can come too early to be heard, and no one is left to send another.
-    server.close('its read was withdrawn');
+    server.close('client left', 'its read was withdrawn');
   }
 
   cancel(done: () => void): boolean {
@@ -87,7 +87,7 @@ export class LoneRead extends ReadPipeline implements Runner {
     return true;
   }
 
-  override onError(): void {
+  onError(): void {
     this.pool.meter.add(PoolCell.Errors);
   }
 
@@ -117,8 +117,7 @@ export class LoneRead extends ReadPipeline implements Runner {
   private stream(client: RoutedClient): false {
     this.state = 'streaming';
     client.out.forward(this.reply.toBuffer(), 0, this.reply.size);
-    this.server.reader = undefined;
-    this.server.pair(client);
+    this.server.attach(this, client);
     return false;
   }
 }

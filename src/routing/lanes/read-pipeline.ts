@@ -7,7 +7,7 @@
 
 import type { Pool } from '../../pool/pool.js';
 import { cleanUp } from '../../server/maintenance.js';
-import type { ReplyReader, Server, ServerUser } from '../../server/server.js';
+import type { Server, ServerUser } from '../../server/server.js';
 import { UNKNOWN_NAME } from '../../session/history.js';
 import type { Dependencies } from '../../sql/versions.js';
 import { ErrorResponse, SqlState } from '../../wire/error-response.js';
@@ -16,7 +16,7 @@ import { Backend, Status } from '../../wire/protocol.js';
 import type { Read } from '../read.js';
 import type { BatchEntry } from './batch-entry.js';
 
-export abstract class ReadPipeline implements ServerUser, ReplyReader {
+export abstract class ReadPipeline implements ServerUser {
   readonly startedAtMs: number;
   /** Whether the server must be cleaned before anyone else has it. */
   protected inDoubt = false;
@@ -33,7 +33,7 @@ export abstract class ReadPipeline implements ServerUser, ReplyReader {
   ) {
     this.startedAtMs = pool.runtime.now();
     this.epoch = (reads[0] as Read).epoch;
-    server.user = server.reader = this;
+    server.attach(this);
     this.checked = this.checkVersions(reads);
   }
 
@@ -69,15 +69,11 @@ export abstract class ReadPipeline implements ServerUser, ReplyReader {
     if (!server.pending.empty || server.cancelsUnderWay > 0) return;
     for (const { parsing } of this.entries)
       if (parsing !== undefined) server.statements.shared.delete(parsing.key);
-    server.user = server.reader = undefined;
+    server.detach();
     this.onEnd();
     if (this.inDoubt || server.status !== Status.Idle) cleanUp(server, () => pool.release(server));
     else pool.release(server);
   }
-
-  onError(): void {}
-
-  onCopyIn(): void {}
 
   /** `leftState` is the module's word. Without the module, there is no telling what was left. */
   protected mispredict(leftState: boolean): void {

@@ -69,7 +69,7 @@ export class HostDefaults implements ServerSetListener {
 
   onServerReady(server: Server): void {
     askSettings(server, [...this.names], (outcome) => {
-      server.close('its settings have been read');
+      server.close('unneeded', 'its settings have been read');
       this.finish(outcome);
     });
   }
@@ -79,8 +79,6 @@ export class HostDefaults implements ServerSetListener {
   }
 
   onServerGone(): void {}
-
-  onRoom(): void {}
 
   private read(nowMs: number): void {
     this.dueAtMs = nowMs + INTERVAL_MS;

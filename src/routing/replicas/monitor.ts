@@ -99,7 +99,7 @@ export class Monitor implements ServerSetListener {
       this.asking = false;
       if (error?.code === SqlState.InsufficientPrivilege && !this.anonymous) return this.onDenied(error);
       if (error !== undefined || row === undefined)
-        return server.close(error?.message ?? 'it gave no answer');
+        return server.close('error', error?.message ?? 'it gave no answer');
       const status = readRecoveryStatus(row);
       if (status.loadedAt !== this.status?.loadedAt) this.reconfigurations++;
       this.status = status;
@@ -139,8 +139,6 @@ export class Monitor implements ServerSetListener {
     this.asking = false;
     this.onDown(server.failure?.message ?? '');
   }
-
-  onRoom(): void {}
 
   private onDenied({ message }: ErrorResponse): void {
     const { user, database } = this.servers.destination;

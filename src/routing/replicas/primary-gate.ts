@@ -50,9 +50,10 @@ export class PrimaryGate implements Gate {
       const unknown = topology.leader === undefined;
       if (failed && unknown) return accept();
       // The monitors may have been turned away as another user, and so have missed a newer primary.
-      if (unknown && topology.startOver(this.pool)) return server.close('the primary is not known yet');
+      if (unknown && topology.startOver(this.pool))
+        return server.close('stale', 'the primary is not known yet');
       if (!failed && topology.isPrimary(outcome)) return accept();
-      server.close(failed ? outcome.message : 'it is not the primary');
+      server.close('stale', failed ? outcome.message : 'it is not the primary');
       topology.primary.ask();
     });
   }

@@ -88,9 +88,9 @@ export class Replica implements Gate {
     this.pool.tick(nowMs);
     this.defaults.tick(nowMs);
     if (maxLagMs === 0 || (this.monitor.lag.ms ?? 0) <= maxLagMs) return;
-    for (const server of [...servers.open].filter(({ reader }) => reader !== undefined)) {
+    for (const server of [...servers.open].filter((each) => each.withholdsReplies)) {
       servers.cancel(server, () => {});
-      server.close('the replica is too far behind');
+      server.close('stale', 'the replica is too far behind');
     }
   }
 
@@ -105,14 +105,14 @@ export class Replica implements Gate {
   vet(server: Server, accept: () => void): void {
     const { monitor, topology } = this;
     if (!this.agreesWithPrimary(server)) {
-      server.close('its role or defaults are not those on the primary');
+      server.close('stale', 'its role or defaults are not those on the primary');
       return;
     }
     const expected = monitor.status?.position;
     askRecoveryStatus(server, monitor.status, (status) => {
-      if (status instanceof ErrorResponse) return server.close(status.message);
+      if (status instanceof ErrorResponse) return server.close('error', status.message);
       if (topology.follows(status) && expected !== undefined && status.position >= expected) return accept();
-      server.close('the replica is not where it was');
+      server.close('stale', 'the replica is not where it was');
       monitor.disconnect('it is not where it was');
     });
   }

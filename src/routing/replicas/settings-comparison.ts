@@ -75,10 +75,10 @@ export class SettingsComparison {
       const loadedAt = rows[0]?.[0];
       this.checkedAtMs.set(server, this.pool.runtime.now());
       if (!loadedAt) {
-        server.close(`could not ask whether it has reloaded: ${error?.message}`);
+        server.close('error', `could not ask whether it has reloaded: ${error?.message}`);
       } else if (ofReplica !== undefined && loadedAt >= ofReplica.readAt) {
         this.defaults.outdate(ofReplica);
-        server.close('its host has reloaded its configuration');
+        server.close('stale', 'its host has reloaded its configuration');
         // An idle backend reloads when it is next used, so each would seem to tell of another reload.
         this.pool.reconnect();
       }
