@@ -13,6 +13,7 @@ import { until } from '../support/until.js';
 const postgres = usePostgres(`
   CREATE TABLE sales (n int);
   CREATE SEQUENCE tickets;
+  CREATE SEQUENCE receipts;
   CREATE FUNCTION run_text(text) RETURNS void LANGUAGE plpgsql AS $$ BEGIN EXECUTE $1; END $$;
   -- Waits for as long as the test holds the lock.
   CREATE VIEW gate AS SELECT pg_advisory_xact_lock(7)::text AS open`);
@@ -117,44 +118,52 @@ describe('a Query followed at once by Terminate still runs', () => {
 });
 
 describe('a statement whose client leaves', () => {
-  async function leaveDuring(sql: string, inBlock: boolean) {
-    const { client, next } = await startSingle();
+  /** Each statement has a pooler of its own. They leave together, since a pooler gives each a while to finish. */
+  async function leaveDuring(statements: string[], inBlock: boolean) {
     await postgres.admin.rows('SELECT pg_advisory_lock(7)');
     onTestFinished(async () => void (await postgres.admin.rows('SELECT pg_advisory_unlock_all()')));
-    if (inBlock) await client.rows('BEGIN; SELECT 1');
-    client.send(query(sql));
-    await postgres.untilBackends(1, `wait_event = 'advisory'`);
-    client.vanish();
-    // There is one place in the pool, so the pooler has dealt with the departure.
-    await next.rows('SELECT 1');
+    const pairs = [];
+    for (const _ of statements) pairs.push(await startSingle());
+    for (const [at, { client }] of pairs.entries()) {
+      if (inBlock) await client.rows('BEGIN; SELECT 1');
+      client.send(query(statements[at]));
+    }
+    await postgres.untilBackends(statements.length, `wait_event = 'advisory'`);
+    for (const { client } of pairs) client.vanish();
+    // There is one place in each pool, so its pooler has dealt with the departure.
+    await Promise.all(pairs.map(({ next }) => next.rows('SELECT 1')));
   }
 
   describe.each([false, true])('in a block: %s', (inBlock) => {
-    const drawn = 'SELECT last_value + is_called::int FROM tickets';
-    const copied = `SELECT pg_read_file('copied', 0, 9, true)`;
-
-    test.each([
-      ['nextval', `SELECT nextval('tickets') FROM gate`, drawn],
-      ['dynamic SQL', `SELECT run_text('SELECT next' || 'val(''tickets'')') FROM gate`, drawn],
+    const drawn = (sequence) => `SELECT last_value + is_called::int FROM ${sequence}`;
+    /** Each statement, with a query that shows its effect. */
+    const effects = new Map([
+      [`SELECT nextval('tickets') FROM gate`, drawn('tickets')],
+      [`SELECT run_text('SELECT next' || 'val(''receipts'')') FROM gate`, drawn('receipts')],
       [
-        'COPY to a program',
         `COPY (SELECT random(), open FROM gate) TO PROGRAM 'head -c 9 > new; test ! -s new || mv new copied'`,
-        copied,
+        `SELECT pg_read_file('copied', 0, 9, true)`,
       ],
       [
-        'a reset of statistics',
         `SELECT pg_stat_reset_shared('archiver'), open FROM (TABLE gate OFFSET 0) g`,
         'SELECT stats_reset FROM pg_stat_archiver',
       ],
-    ])('is finished if it has an outside effect: %s', async (_, sql, look) => {
-      const before = await postgres.admin.value(look);
-      await leaveDuring(sql, inBlock);
+    ]);
+
+    test('is finished if it has an outside effect', async () => {
+      const before = new Map();
+      for (const [sql, look] of effects) before.set(sql, await postgres.admin.value(look));
+      await leaveDuring([...effects.keys()], inBlock);
       await postgres.admin.rows('SELECT pg_advisory_unlock(7)');
-      await until(async () => (await postgres.admin.value(look)) !== before);
+      for (const [sql, look] of effects)
+        await expect.poll(() => postgres.admin.value(look), { message: sql }).not.toBe(before.get(sql));
     });
 
     test('is cancelled if it has none', async () => {
-      await leaveDuring(inBlock ? 'INSERT INTO sales SELECT length(open) FROM gate' : 'TABLE gate', inBlock);
+      await leaveDuring(
+        [inBlock ? 'INSERT INTO sales SELECT length(open) FROM gate' : 'TABLE gate'],
+        inBlock,
+      );
       await postgres.untilBackends(0, `wait_event = 'advisory'`);
     });
   });
