@@ -27,6 +27,8 @@ interface SocketInfo {
 export interface ClientInfo extends SocketInfo {
   readonly state: 'active' | 'idle' | 'waiting';
   readonly waitMs: number;
+  /** What its next message is held for, in words. */
+  readonly waitingFor?: string;
   readonly pins: readonly PinReason[];
 }
 

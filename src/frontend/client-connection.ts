@@ -7,6 +7,8 @@ export interface Activity {
   readonly state: 'active' | 'idle' | 'waiting';
   /** On the host's clock. */
   readonly requestAtMs: number;
+  /** What its next message is held for, in words. */
+  readonly waitingFor?: string;
   readonly waitingSinceMs?: number | undefined;
   readonly serverId?: number | undefined;
   readonly applicationName?: string | undefined;

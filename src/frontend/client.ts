@@ -2,11 +2,12 @@ import type { Channel } from '../io/channel.js';
 import { catchUp, isDemoted, misreadBy, outdated } from '../pool/login/earlier-clients.js';
 import type { Newcomer, Word } from '../pool/login/newcomers.js';
 import type { Pool } from '../pool/pool.js';
-import type { RoutedClient, RoutedRequest } from '../pool/router.js';
+import type { ClassifiedRequest, RoutedClient, RoutedRequest } from '../pool/router.js';
 import type { Waiter } from '../pool/wait-queue.js';
 import { WaitNode } from '../pool/wait-queue.js';
 import type { LinkedClient } from '../relay/link.js';
 import { Relay } from '../relay/relay.js';
+import type { Wait } from '../relay/state.js';
 import { applySettings, isSetUp } from '../server/maintenance.js';
 import { tellReported } from '../server/reported.js';
 import type { Server } from '../server/server.js';
@@ -27,8 +28,20 @@ import type { Activity, Admission, ClientConnection } from './client-connection.
 import { ClientPeer } from './client-peer.js';
 import { IDLE_TOO_LONG, IdleSession } from './idle-session.js';
 
-/** A replay that fails through no fault of the client's is tried on this many servers. */
-const MAX_REPLAY_ATTEMPTS = 3;
+/** A set-up that fails through no fault of the client's is tried on this many servers. */
+const MAX_SETUP_ATTEMPTS = 3;
+
+/**
+ * Where a client is while its relay has nothing to do. 'routed' is with the router, and 'declined' is back from there.
+ * 'waiting' is in the pool's queue, and 'setting up' is with a server that is being made ready for it.
+ */
+type State = 'ready' | 'routed' | 'declined' | 'waiting' | 'setting up' | 'closed';
+
+const WAITS: Partial<Record<State, string>> = {
+  routed: 'a lane or replica',
+  waiting: 'a server',
+  'setting up': 'its settings',
+};
 
 export interface ClientAdmission extends Admission {
   /** Returns the pool that has taken the place of the client's, or throws a Refusal. */
@@ -45,14 +58,12 @@ export class Client
   need: Need = NO_NEED;
   private readonly relay: Relay;
   private readonly idleSession: IdleSession = new IdleSession(this.session);
-  /**
-   * 'routed' is with the router, and 'declined' is back from there. 'waiting' is in the pool's queue, and
-   * 'replaying' is with a server that is getting its settings.
-   */
-  private state: 'ready' | 'routed' | 'declined' | 'waiting' | 'replaying' | 'closed' = 'ready';
+  private state: State = 'ready';
   private routed: RoutedRequest | undefined;
+  /** What its relay is holding its next message for. */
+  private wait: Wait | undefined = undefined;
   private lastServer: Server | undefined;
-  private replayAttempts = 0;
+  private setupAttempts = 0;
   /** Whether no server has yet confirmed what it was greeted with. */
   private unsure = false;
   /** When it was last seen to have a server or wait for one. */
@@ -124,6 +135,7 @@ export class Client
     return {
       state: waiting ? 'waiting' : relay.active || this.state !== 'ready' ? 'active' : 'idle',
       requestAtMs: this.activeAtMs,
+      waitingFor: (relay.active ? this.wait : WAITS[this.state]) ?? '',
       waitingSinceMs: waitNode.queued ? waitNode.sinceMs : waiting ? this.activeAtMs : undefined,
       serverId: relay.server?.id,
       applicationName: toText(session.reported.get('application_name') ?? ''),
@@ -159,7 +171,7 @@ export class Client
     if (this.greeted && this.state !== 'ready' && this.framer.held) {
       this.cancellation = 'due';
       // One that is in a transaction still needs its server, to end it.
-      if (this.state !== 'replaying' && this.status === Status.Idle) {
+      if (this.state !== 'setting up' && this.status === Status.Idle) {
         this.withdraw();
         this.state = 'ready';
       }
@@ -188,6 +200,7 @@ export class Client
     this.routed = undefined;
     this.state = 'ready';
     if (unnamed !== 'kept') this.relay.setUnnamed(unnamed);
+    this.relay.onConsumed();
     this.framer.discard(size);
     this.resume();
   }
@@ -220,32 +233,9 @@ export class Client
   }
 
   onMessage(frame: Frame): boolean {
-    const { relay } = this;
-    if (frame.type === Frontend.Terminate) {
-      if (relay.answering) return false;
-      this.close('it said goodbye');
-      return true;
-    }
-    if (this.cancellation === 'skipping' && frame.type !== Frontend.Sync) return true;
-    if (relay.active) this.cancellation = 'none';
-    // A relay may give up its server rather than send the message there.
-    do {
-      if (!relay.active && this.pool.retired) this.relocate();
-      if (!relay.active) {
-        if (this.cancellation !== 'none' && this.answerAlone(frame)) return true;
-        if (this.state !== 'declined') {
-          if (this.state !== 'ready' || this.out.backedUp) return false;
-          if (this.answerAlone(frame)) return true;
-          // One whose BEGIN was answered early is here again if its pool has been replaced.
-          if (this.status === Status.Idle && this.need === NO_NEED && this.route(frame)) return false;
-        }
-        this.acquire();
-        if (!relay.active) return this.beginEarly(frame);
-      }
-      if (this.unsure && relay.server && !this.confirmGreeting(relay.server, frame)) return true;
-      if (relay.request(frame.rewind())) return true;
-    } while (!relay.active);
-    return false;
+    const consumed = this.handle(frame);
+    if (consumed) this.relay.onConsumed();
+    return consumed;
   }
 
   onRest(frame: Frame): void {
@@ -274,6 +264,39 @@ export class Client
     this.relay.abandonMove();
   }
 
+  /** Returns false if the message is held. */
+  private handle(frame: Frame): boolean {
+    const { relay } = this;
+    if (frame.type === Frontend.Terminate) {
+      if (relay.answering) return false;
+      this.close('it said goodbye');
+      return true;
+    }
+    if (this.cancellation === 'skipping' && frame.type !== Frontend.Sync) return true;
+    if (relay.active) this.cancellation = 'none';
+
+    // A relay may give up its server rather than send the message there.
+    do {
+      if (!relay.active && this.pool.retired) this.relocate();
+      if (!relay.active) {
+        if (this.cancellation !== 'none' && this.answerAlone(frame)) return true;
+        let request: ClassifiedRequest | undefined;
+        if (this.state !== 'declined') {
+          if (this.state !== 'ready' || this.out.backedUp) return false;
+          if (this.answerAlone(frame)) return true;
+          // One whose BEGIN was answered early is here again if its pool has been replaced.
+          if (this.status === Status.Idle && this.need === NO_NEED) request = relay.classify(frame);
+          if (request !== undefined && this.route(request)) return false;
+        }
+        this.acquire();
+        if (!relay.active) return request?.shape.begin !== undefined && this.beginEarly(frame);
+      }
+      if (this.unsure && relay.server && !this.confirmGreeting(relay.server, frame)) return true;
+      this.wait = relay.request(frame.rewind());
+    } while (this.wait !== undefined && !relay.active && !this.closed);
+    return this.wait === undefined;
+  }
+
   private enter(pool: Pool): void {
     this.pool = pool;
     this.out.meter = pool.meter;
@@ -283,7 +306,7 @@ export class Client
   /** Moves to the pool that has replaced its own, unless it has a server. Returns whether it did. */
   private relocate(): boolean {
     const { state, session } = this;
-    if (this.relay.active || this.partner !== undefined || state === 'replaying' || state === 'closed')
+    if (this.relay.active || this.partner !== undefined || state === 'setting up' || state === 'closed')
       return false;
     let successor: Pool;
     try {
@@ -306,12 +329,12 @@ export class Client
     return true;
   }
 
-  private route(frame: Frame): boolean {
+  private route(request: ClassifiedRequest): boolean {
     const { pool, session } = this;
     if (!this.catchUp()) return true;
     if (this.unsure || session.generation === undefined || pool.logins.isOutdated(session.generation))
       return false;
-    this.routed = pool.router.take(this, frame);
+    this.routed = pool.router.take(this, request);
     if (this.routed === undefined) return false;
     this.state = 'routed';
     return true;
@@ -327,7 +350,6 @@ export class Client
     const { pool, waitNode } = this;
     if (
       !waitNode.queued ||
-      this.need !== NO_NEED ||
       pool.mode !== 'transaction' ||
       this.session.rich ||
       this.listening ||
@@ -337,7 +359,9 @@ export class Client
       !pool.checkIn.isBrisk(waitNode)
     )
       return false;
-    if (!this.relay.answerBegin(frame)) return false;
+    // Asking for a server may have had other clients' messages read, so the offsets are read again.
+    const request = this.relay.classify(frame);
+    if (request === undefined || !this.relay.answerBegin(request)) return false;
     this.status = Status.InTransaction;
     return true;
   }
@@ -370,9 +394,9 @@ export class Client
       return;
     }
     // The client's statement is not sent until this has succeeded, so it can never run under other settings.
-    this.state = 'replaying';
+    this.state = 'setting up';
     applySettings(server, this.session, ({ error }) => {
-      if (error !== undefined) this.onReplayFailed(server, error);
+      if (error !== undefined) this.onSetupFailed(server, error);
       else if (this.state === 'closed') server.home.release(server);
       else this.use(server);
       this.resume();
@@ -381,7 +405,7 @@ export class Client
 
   private use(server: Server): void {
     this.state = 'ready';
-    this.replayAttempts = 0;
+    this.setupAttempts = 0;
     this.need = NO_NEED;
     const { status, framer, session } = this;
     if (isDemoted(session, server)) {
@@ -428,9 +452,9 @@ export class Client
       return;
     }
     // The module's position is as old as the server's last message.
-    this.state = 'replaying';
+    this.state = 'setting up';
     reporter.ask(server, false, () => {
-      if (this.state === 'replaying') {
+      if (this.state === 'setting up') {
         this.state = 'ready';
         this.greet(server.reported);
       }
@@ -439,7 +463,7 @@ export class Client
     });
   }
 
-  private onReplayFailed(server: Server, error: ErrorResponse): void {
+  private onSetupFailed(server: Server, error: ErrorResponse): void {
     const serversFault = server.failure !== undefined || error.code === SqlState.QueryCanceled;
     if (serversFault) server.close('error', `a replay failed: ${error.message}`);
     else server.home.release(server);
@@ -451,7 +475,7 @@ export class Client
       !need.absent.includes(SOME_LIBRARY) &&
       [...session.settings.names()].some(isCustomName);
     if (mayBeLibrary) this.need = { ...need, absent: [...need.absent, SOME_LIBRARY] };
-    if (mayBeLibrary || (serversFault && ++this.replayAttempts < MAX_REPLAY_ATTEMPTS)) {
+    if (mayBeLibrary || (serversFault && ++this.setupAttempts < MAX_SETUP_ATTEMPTS)) {
       this.acquire();
       return;
     }

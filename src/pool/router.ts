@@ -4,10 +4,24 @@ import type { Connection } from '../io/connection.js';
 import type { Server } from '../server/server.js';
 import type { UnnamedStatement } from '../server/unnamed-statement.js';
 import type { Session } from '../session/session.js';
+import type { Statement } from '../session/statement.js';
+import type { Shape } from '../sql/analysis.js';
 import type { Command } from '../sql/command.js';
+import type { CompleteRequest } from '../wire/complete-request.js';
 import type { ErrorResponse } from '../wire/error-response.js';
 import type { Frame } from '../wire/frame.js';
 import type { HeldInput } from '../wire/framer.js';
+
+/** What the next message of a client with no server begins. It is valid only while that message is being handled. */
+export interface ClassifiedRequest {
+  readonly frame: Frame;
+  readonly shape: Shape;
+  /** The named statement that it binds. */
+  readonly statement: Statement | undefined;
+  readonly command: Command | undefined;
+  /** Present if all of it has come, up to the message that asks for a ReadyForQuery. */
+  readonly complete: CompleteRequest | undefined;
+}
 
 /** Unless its request is withdrawn, exactly one of the methods is called, and never from within `Router.take`. */
 export interface RoutedClient extends Connection {
@@ -67,7 +81,7 @@ export interface Router {
   readonly connections: number;
   readonly closed: boolean;
   /** Offers the first message of a client that has nothing outstanding. If it is taken, the client holds it. */
-  take(client: RoutedClient, frame: Frame): RoutedRequest | undefined;
+  take(client: RoutedClient, request: ClassifiedRequest): RoutedRequest | undefined;
   /** Calls `done` later, unless the function that it returns is called first. */
   run(session: Session, command: Command, done: (outcome: CommandOutcome) => void): () => void;
   /** Called before a server's ReadyForQuery is passed on. */

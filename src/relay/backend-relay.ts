@@ -10,8 +10,8 @@ import { ErrorResponse, SqlState } from '../wire/error-response.js';
 import type { Frame } from '../wire/frame.js';
 import { readName } from '../wire/frontend.js';
 import { Backend, Status } from '../wire/protocol.js';
+import type { Linger } from './linger.js';
 import type { Link } from './link.js';
-import type { TransactionEnd } from './transaction-end.js';
 
 /** Of the process ids that a client has been shown, these many of the latest stay its own. */
 const MAX_TOLD_PIDS = 64;
@@ -47,7 +47,7 @@ export class BackendRelay {
 
   constructor(
     private readonly link: Link,
-    private readonly transactionEnd: TransactionEnd,
+    private readonly linger: Linger,
   ) {}
 
   /**
@@ -68,7 +68,7 @@ export class BackendRelay {
       if (segmentOpen) server.sendFlush();
       return undefined;
     }
-    this.transactionEnd.endLinger();
+    this.linger.end();
     if (this.open.length >= MAX_OPEN_PLANS) return TOO_MANY;
 
     const key = [server.id, text, ...pids].join();
@@ -115,7 +115,7 @@ export class BackendRelay {
   watch(portal: string): ReplyHandler | undefined {
     const open = this.open.findLast((each) => each.portal === portal);
     if (open === undefined || open.plan.databases.length > 0) return undefined;
-    this.link.drainAfterSegment = true;
+    this.link.waitAfterSegmentFor('other sessions');
     return {
       onReply: ({ type }): void => {
         open.spent ||= type === Backend.CommandComplete;

@@ -9,12 +9,12 @@ import type { CommandOutcome } from '../pool/router.js';
 import { fail, injectStatement } from '../server/internal-query.js';
 import { Effect } from '../sql/analysis.js';
 import { CONSISTENCY_SETTING, type Command, consistencyInForce } from '../sql/command.js';
-import { readDataRow, writeCommandComplete, writeTextColumn, writeTextRow } from '../wire/backend.js';
+import { readDataRow } from '../wire/backend.js';
 import { CANCELED, ErrorResponse, SqlState } from '../wire/error-response.js';
 import type { Frame } from '../wire/frame.js';
 import { Backend, Status } from '../wire/protocol.js';
-import type { MessageWriter } from '../wire/writer.js';
 import type { Link } from './link.js';
+import { statementOf, writeResult } from './local-reply.js';
 
 const DIVISION_BY_ZERO = '22012';
 /** Fails in a transaction that keeps one snapshot. */
@@ -26,19 +26,6 @@ const SNAPSHOT_HELD = ErrorResponse.of(
   'WAIT must be called without an active or registered snapshot',
   'WAIT cannot be executed within a transaction with an isolation level higher than READ COMMITTED.',
 );
-
-export function columnOf(command: Command): string {
-  return command.kind === 'show' ? command.name : 'status';
-}
-
-export function standInFor(command: Command): string {
-  return `SELECT NULL::pg_catalog.text AS "${columnOf(command)}"`;
-}
-
-export function writeCommandResult(out: MessageWriter, command: Command, value: string): void {
-  writeTextRow(out, value);
-  writeCommandComplete(out, command.kind === 'show' ? 'SHOW' : 'WAIT');
-}
 
 export class CommandRelay {
   private abort: (() => void) | undefined;
@@ -146,11 +133,7 @@ export class CommandRelay {
 
   private conclude(command: Command, outcome: CommandOutcome, simple: boolean): void {
     const { client, server } = this.link;
-    if (typeof outcome !== 'string') {
-      fail(server, outcome);
-      return;
-    }
-    if (simple) writeTextColumn(client.out, columnOf(command));
-    writeCommandResult(client.out, command, outcome);
+    if (typeof outcome === 'string') writeResult(client.out, statementOf(command), outcome, !simple);
+    else fail(server, outcome);
   }
 }

@@ -1,22 +1,27 @@
 import type { Connection } from '../io/connection.js';
 import type { Pool } from '../pool/pool.js';
 import { startupNotIn } from '../server/history.js';
+import { fail } from '../server/internal-query.js';
 import type { ReplyHandler } from '../server/reply-queue.js';
+import { endsSegment } from '../server/reply-queue.js';
 import type { Server } from '../server/server.js';
 import type { UnnamedStatement } from '../server/unnamed-statement.js';
 import type { Need } from '../session/history.js';
 import type { Session } from '../session/session.js';
+import { UNCERTAIN_DIALECT } from '../session/session.js';
 import type { Settings } from '../session/settings.js';
 import type { Statement } from '../session/statement.js';
+import type { Shape } from '../sql/analysis.js';
 import { Effect, type Effects } from '../sql/analysis.js';
 import type { ErrorResponse } from '../wire/error-response.js';
 import type { Frame } from '../wire/frame.js';
 import type { HeldInput } from '../wire/framer.js';
-import { Status } from '../wire/protocol.js';
-import type { BackendRelay } from './backend-relay.js';
+import { Frontend, Status } from '../wire/protocol.js';
+import { Classifier } from './classify.js';
 import type { RichReporter } from './facts/rich-reporter.js';
 import { Prologue } from './history/prologue.js';
 import { SegmentWork } from './segment-work.js';
+import { RelayState, type Wait } from './state.js';
 import type { Subscription } from './subscription.js';
 
 /** The client, as its relay sees it. */
@@ -39,31 +44,23 @@ export interface LinkedClient extends Connection {
   close(reason: string, error?: ErrorResponse): void;
 }
 
-/** Where the conversation between a client and its current server stands. The parts of a relay share it. */
-export class Link {
+/** What the parts of a relay share: its state, its two ends, and what has been sent since the server was last idle. */
+export class Link extends RelayState {
   readonly session: Session;
+  readonly classifier = new Classifier();
   /** It outlasts a server only while its transaction moves to another. */
   readonly prologue = new Prologue();
   /** Meaningful only while `active`. */
   server!: Server;
-  active = false;
+
   /** The client's last request that replaced its unnamed statement. It outlasts a server. */
   unnamed: UnnamedStatement | undefined = undefined;
 
   /** Made when it first listens. */
   subscription: Subscription | undefined = undefined;
-  /** Made when it first has to do with backends as such. */
-  backends: BackendRelay | undefined = undefined;
 
-  /** Whether extended-protocol requests have been sent that no Sync has followed. */
-  segmentOpen = false;
-  /** Whether one of them made a portal. */
-  segmentBound = false;
   readonly work = new SegmentWork();
-  /** Whether the client's next message must wait until the server has answered all before it. */
-  draining = false;
-  /** Whether `draining` is to be set when the open segment ends. */
-  drainAfterSegment = false;
+
   /** The size of the statements that were sent to be parsed since the server last owed nothing. */
   parsedBytes = 0;
   /** Whether the rest of the message that the client is sending goes to the server. */
@@ -89,6 +86,7 @@ export class Link {
   catalogEpoch = 0;
 
   constructor(readonly client: LinkedClient) {
+    super();
     this.session = client.session;
   }
 
@@ -117,6 +115,11 @@ export class Link {
     return this.server.status === Status.Idle && this.server.pending.empty && !this.segmentOpen;
   }
 
+  /** Whether someone waits for the client's server, to use it or to close it. */
+  get serverWanted(): boolean {
+    return this.pool.inDemand || this.server.closeNeeded;
+  }
+
   /** Whether the segment that has just ended may have committed a write, for all that its text tells. */
   get mayHaveCommitted(): boolean {
     const { server } = this;
@@ -132,6 +135,32 @@ export class Link {
     return this.lateReadSegment >= this.server.pending.oldestSegment - 1;
   }
 
+  /** Reads the text of a Query or Parse, and leaves the frame behind it. */
+  readShape(frame: Frame): Shape {
+    return this.classifier.readShape(frame, this.contextInDoubt ? UNCERTAIN_DIALECT : this.session.dialect);
+  }
+
+  /** Asks for the replies that the server is keeping back, and holds all messages until they have come. */
+  drain(reason: Wait): Wait {
+    this.server.sendFlush();
+    return this.waitFor(reason);
+  }
+
+  /** Answers the client's message with this error. Its transaction fails, and the server passes over the rest of its segment. */
+  refuse({ type }: Frame, error: ErrorResponse): undefined {
+    fail(this.server, error);
+    this.openSegment();
+    if (type === Frontend.Query) this.unnamed = undefined;
+    if (!endsSegment(type)) return;
+    this.server.sendSync('client');
+    this.endSegment();
+  }
+
+  /** A Query has destroyed the unnamed statement, or would have. */
+  dropUnnamed(): void {
+    this.unnamed = this.server.statements.unnamed = undefined;
+  }
+
   /** Sends the client's message as it is. */
   forward(frame: Frame, handler?: ReplyHandler): void {
     this.server.sendAsIs(frame, handler);
@@ -143,13 +172,11 @@ export class Link {
   }
 
   endSegment(): void {
+    this.closeSegment();
     // What follows a transaction on a replica may need the primary.
-    this.draining ||=
-      this.drainAfterSegment ||
-      this.subscription?.lent === true ||
-      this.server.home.spec.standby ||
-      (this.session.rich && this.factsNeedSettling());
-    this.segmentOpen = this.segmentBound = this.drainAfterSegment = false;
+    if (this.server.home.spec.standby || (this.session.rich && this.factsNeedSettling()))
+      this.waitFor('earlier replies');
+    if (this.subscription?.lent) this.waitFor('LISTEN');
     this.work.reset();
   }
 

@@ -1,134 +1,165 @@
-import { fail, injectStatement } from '../server/internal-query.js';
-import type { Traces } from '../sql/analysis.js';
-import { type Analysis, Effect, type Shape } from '../sql/analysis.js';
-import type { Frame } from '../wire/frame.js';
-import { Frontend, Status } from '../wire/protocol.js';
-import { discard, discardsBefore } from './history/discards.js';
-import type { Placement } from './history/placement.js';
+/** Sends all that precedes a client's statement on a server which has its settings. See state.ts for `Wait`. */
+
+import { failQuietly, injectStatement } from '../server/internal-query.js';
+import type { Analysis, Shape } from '../sql/analysis.js';
+import { ErrorResponse, SqlState } from '../wire/error-response.js';
+import { Status } from '../wire/protocol.js';
+import { discard, discardBeforeBegin, discardsBefore } from './history/discards.js';
 import type { Link } from './link.js';
 import {
+  closeForeignNatives,
   closePoolersStatements,
-  onlyDeallocates,
   prepareNamespace,
   publishStatements,
   touchesNamespace,
 } from './prepared/namespace.js';
-import type { TransactionEnd } from './transaction-end.js';
+import type { Wait } from './state.js';
 
-/** Does what must come before a client's statement. Where a method returns false, the request is held and tried again. */
 export class Preamble {
   /** Whether the pooler's statements precede a Query, so that no Sync would follow their failure. */
   syncOwedOnError = false;
   /** The last open segment in which they did, with all of the client's requests before them answered. */
   private preparedSegment = -1;
 
-  constructor(
-    private readonly link: Link,
-    private readonly transactionEnd: TransactionEnd,
-    private readonly placement: Placement,
-  ) {}
+  constructor(private readonly link: Link) {}
 
-  /** Segments are numbered for each server. */
-  reset(): void {
+  /**
+   * Brings a server that was just granted to where the client has been told that it is: in the transaction whose BEGIN was
+   * answered early, or that has moved here. `followed` says that a statement of the client's is waiting.
+   */
+  onAttached(status: number, followed: boolean): void {
+    const { link } = this;
+    const { server, prologue } = link;
     this.preparedSegment = -1;
+    if (server.statements.clientNamedForeign) closeForeignNatives(server);
+    prologue.restart(server.pending.segment);
+    if (prologue.empty) return;
+
+    // A lone BEGIN shares the statement's segment. The server skips the statement if it fails.
+    const sharesSegment = prologue.answeredEarly && followed && status !== Status.Failed;
+    discardBeforeBegin(link);
+    if (!prologue.answeredEarly && !server.pending.empty) server.sendSync('pooler');
+    link.subscription?.lend();
+    prologue.send(server, () => {
+      const reason = 'could not begin the transaction';
+      server.close('error', reason, ErrorResponse.of('FATAL', SqlState.ConnectionFailure, reason));
+    });
+    server.status = status;
+    server.stopwatch.beginTransaction();
+    if (sharesSegment) return;
+
+    if (status === Status.Failed) {
+      failQuietly(server);
+      link.closeSegment();
+    }
+    if (link.segmentOpen) server.sendFlush();
+    else server.sendSync('pooler');
+    link.waitFor('BEGIN');
   }
 
-  /** Comes before all else. Says whether the request is to be sent, is held, or has been answered with an error. */
-  place(
-    frame: Frame,
-    shape: Shape,
-    analysis: Analysis,
-    traces: Traces | undefined,
-  ): 'fits' | 'held' | 'refused' {
-    const { link } = this;
-    const verdict = this.placement.check(frame, shape, analysis, traces);
-    if (typeof verdict === 'string') return verdict;
-    if (frame.type === Frontend.Parse) return 'fits';
-    fail(link.server, verdict);
-    link.segmentOpen = true;
-    if (frame.type === Frontend.Bind) return 'refused';
-    if (frame.type === Frontend.Query) link.unnamed = undefined;
-    link.server.sendSync('client');
-    link.endSegment();
-    return 'refused';
+  beforeParse(analysis: Analysis): Wait | undefined {
+    const wait = this.openSegment(analysis);
+    // An EXECUTE is described by the statement that it names.
+    if (wait === undefined && analysis.preparedUses.some(({ verb }) => verb === 'execute'))
+      prepareNamespace(this.link, analysis);
+    return wait;
   }
 
-  onSent(): void {
-    this.placement.onSent();
-  }
-
-  openSegment(shape: Shape, analysis: Analysis): boolean {
-    const { link } = this;
-    if (!link.segmentOpen && !this.admit(shape, analysis)) return false;
-    link.segmentOpen = true;
-    return true;
-  }
-
-  beforeBind(shape: Shape, analysis: Analysis): boolean {
-    return this.openSegment(shape, analysis) && this.prepare(shape, analysis, false);
+  beforeBind(shape: Shape, analysis: Analysis): Wait | undefined {
+    return this.openSegment(analysis) ?? this.prepare(shape, analysis, false);
   }
 
   /** Comes last, when the server has the statement. */
-  beforePortal(shape: Shape): boolean {
-    return shape.plannable || this.link.work.portals || this.clearInterjections(false);
+  beforePortal(shape: Shape): Wait | undefined {
+    return shape.plannable || this.link.work.portals ? undefined : this.endOwnTransaction(false);
   }
 
-  beforeQuery(shape: Shape, analysis: Analysis): boolean {
+  beforeQuery(shape: Shape, analysis: Analysis): Wait | undefined {
     const { link } = this;
-    if (!this.admit(shape, analysis) || !this.prepare(shape, analysis, true)) return false;
-    if (!link.segmentOpen) return true;
     // A portal that was never executed would end with the Query's transaction, unless that becomes a block.
     const keepsPortals = link.work.portals && shape.controlsTransaction && !shape.showsData;
-    if (!keepsPortals && !this.clearInterjections(true)) return false;
-    if (this.preparedSegment === link.server.pending.segment) this.syncOwedOnError = link.draining = true;
+    const wait =
+      this.publish(analysis) ??
+      this.prepare(shape, analysis, true) ??
+      (link.segmentOpen && !keepsPortals ? this.endOwnTransaction(true) : undefined);
+    if (wait !== undefined || !link.segmentOpen) return wait;
+    if (this.preparedSegment === link.server.pending.segment) this.oweSyncOnError();
     link.server.stale ||= this.mayStrandTransaction();
-    return true;
+    return undefined;
   }
 
   /** A request is dropped after an error. If that was the pooler's, its Query is still owed a ReadyForQuery. */
   onSkipped(): void {
     const { link } = this;
     if (this.preparedSegment !== link.server.pending.segment) return;
-    link.unnamed = link.server.statements.unnamed = undefined;
+    link.dropUnnamed();
     link.server.sendSync('client');
     link.endSegment();
   }
 
-  /** What must happen before the first message that carries a statement, while no segment is open. */
-  private admit(shape: Shape, analysis: Analysis): boolean {
+  private openSegment(analysis: Analysis): Wait | undefined {
+    const wait = this.link.segmentOpen ? undefined : this.publish(analysis);
+    if (wait === undefined) this.link.openSegment();
+    return wait;
+  }
+
+  /** Gives SQL the client's protocol-level statements that it is about to look for. */
+  private publish(analysis: Analysis): Wait | undefined {
     const { link } = this;
-    if (shape.listens && this.transactionEnd.makeRoomForHub()) return false;
-    // PDO may deallocate an INSERT before it asks for the id.
-    const sparesSequences = analysis.namesSequenceRead || onlyDeallocates(analysis);
-    const renewsLinger = (analysis.effects & Effect.SequenceWrite) !== 0;
-    if ((renewsLinger || !sparesSequences) && this.transactionEnd.yieldServer(sparesSequences)) return false;
+    if (!touchesNamespace(analysis)) return undefined;
     if (analysis.listsPrepared && link.server.pending.awaitsReady && link.session.statements.size > 0)
-      return false;
-    if (touchesNamespace(analysis) && publishStatements(link, analysis)) link.draining = true;
-    return !link.draining;
+      return 'earlier replies';
+    return publishStatements(link, analysis) ? link.waitFor('a Parse') : undefined;
+  }
+
+  /** Sends what must precede the statement's execution. */
+  private prepare(shape: Shape, analysis: Analysis, beforeQuery: boolean): Wait | undefined {
+    const { link } = this;
+    const { pending } = link.server;
+    const discards = discardsBefore(link, shape, analysis);
+    const discarding = discards.length > 0;
+    const namespace = touchesNamespace(analysis);
+    if (!discarding && !namespace) return undefined;
+
+    const beforeLoneQuery = beforeQuery && !link.segmentOpen;
+    if (pending.awaitsReady && (discarding || beforeLoneQuery)) return 'earlier replies';
+    // An error of the client's has the Query skipped, and one of the pooler's must answer it.
+    if (beforeQuery && link.segmentOpen && !pending.empty) return link.drain('earlier replies');
+    if (discarding) discard(link, discards, shape.plannable && !beforeQuery);
+    if (namespace) prepareNamespace(link, analysis);
+    if (beforeQuery && analysis.listsPrepared) closePoolersStatements(link.server);
+    if (!beforeQuery || pending.empty) return undefined;
+    if (beforeLoneQuery) this.oweSyncOnError();
+    else this.preparedSegment = pending.segment;
+    return undefined;
+  }
+
+  private oweSyncOnError(): void {
+    this.syncOwedOnError = true;
+    this.link.waitFor('earlier replies');
   }
 
   /**
    * Where only the pooler has run something in the current transaction, a server would refuse a VACUUM or its like, and
    * PostgreSQL 18 would accept a DECLARE and leave a Query uncommitted. So it is ended, once no error can be hidden.
    */
-  private clearInterjections(beforeQuery: boolean): boolean {
+  private endOwnTransaction(beforeQuery: boolean): Wait | undefined {
     const { link } = this;
     const { server, work } = link;
     const { pending } = server;
-    if (server.injectedSegment !== pending.segment || work.executed === 'something') return true;
-    if (work.executed === 'nothing' && server.status !== Status.Idle && !pending.awaitsReady) return true;
-    if (pending.empty && work.executed === 'ended') {
-      // The ReadyForQuery of a Sync would bring the facts of the client's commit, which must come with its own.
-      injectStatement(server, 'COMMIT');
-      server.injectedSegment = -1;
-      if (beforeQuery) this.preparedSegment = pending.segment;
-      return true;
+    if (server.injectedSegment !== pending.segment || work.executed === 'something') return undefined;
+    if (work.executed === 'nothing' && server.status !== Status.Idle && !pending.awaitsReady)
+      return undefined;
+    if (!pending.empty) return link.drain('earlier replies');
+    if (work.executed === 'nothing') {
+      server.sendSync('pooler');
+      return link.waitFor('earlier replies');
     }
-    if (pending.empty) server.sendSync('pooler');
-    else server.sendFlush();
-    link.draining = true;
-    return false;
+    // The ReadyForQuery of a Sync would bring the facts of the client's commit, which must come with its own.
+    injectStatement(server, 'COMMIT');
+    server.injectedSegment = -1;
+    if (beforeQuery) this.preparedSegment = pending.segment;
+    return undefined;
   }
 
   /**
@@ -141,30 +172,5 @@ export class Preamble {
     const executed = work.executed === 'something' || server.injectedSegment === server.pending.segment;
     if (!executed || inBlock || pool.mode === 'session') return false;
     return Number.parseInt(server.reported.get('server_version') ?? '', 10) >= 18;
-  }
-
-  /** Sends what must precede the statement's execution. */
-  private prepare(shape: Shape, analysis: Analysis, beforeQuery: boolean): boolean {
-    const { link } = this;
-    const { pending } = link.server;
-    const discards = discardsBefore(link, shape, analysis);
-    const discarding = discards.length > 0;
-    const namespace = touchesNamespace(analysis);
-    if (!discarding && !namespace) return true;
-    const beforeLoneQuery = beforeQuery && !link.segmentOpen;
-    if (pending.awaitsReady && (discarding || beforeLoneQuery)) return false;
-    if (beforeQuery && link.segmentOpen && !pending.empty) {
-      // An error of the client's has the Query skipped, and one of the pooler's must answer it.
-      link.server.sendFlush();
-      link.draining = true;
-      return false;
-    }
-    if (discarding) discard(link, discards, shape.plannable && !beforeQuery);
-    if (namespace) prepareNamespace(link, analysis);
-    if (beforeQuery && analysis.listsPrepared) closePoolersStatements(link.server);
-    if (!beforeQuery || pending.empty) return true;
-    if (beforeLoneQuery) this.syncOwedOnError = link.draining = true;
-    else this.preparedSegment = pending.segment;
-    return true;
   }
 }

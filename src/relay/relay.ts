@@ -1,15 +1,8 @@
-/**
- * The relay between one client and whichever server it has.
- *
- * Requests stream to the server and replies stream back, with the server's reply queue saying whose each reply
- * is. The relay runs ahead of the server where it safely can. Where the meaning of a message depends on an
- * answer still to come, the message is held, and simply tried again whenever the server has said something.
- */
+/** The relay between one client and whichever server it has. state.ts has its theory. */
 
-import { fail } from '../server/internal-query.js';
+import type { ClassifiedRequest } from '../pool/router.js';
 import { cleanUp, resetServer } from '../server/maintenance.js';
 import { pidOf } from '../server/pid.js';
-import { endsSegment } from '../server/reply-queue.js';
 import type { Server, ServerUser } from '../server/server.js';
 import { overdueOn } from '../server/timeouts.js';
 import type { UnnamedStatement } from '../server/unnamed-statement.js';
@@ -20,17 +13,16 @@ import { CANCELED, ErrorResponse, SqlState } from '../wire/error-response.js';
 import type { Frame } from '../wire/frame.js';
 import { beginsStatement, isCopyMessage } from '../wire/frontend.js';
 import { Frontend, HEADER_BYTES, Status } from '../wire/protocol.js';
-import { CommandRelay } from './command-relay.js';
 import { CopyIn } from './copy-in.js';
-import { answerBegin, beginOnServer } from './early-begin.js';
+import { answerBegin } from './early-begin.js';
 import type { Pin } from './facts/pin-record.js';
 import { showsSequenceRead } from './history/discards.js';
-import { Placement } from './history/placement.js';
 import { Link, type LinkedClient } from './link.js';
 import { Preamble } from './preamble.js';
-import { closeForeignNatives, forgetDeallocated } from './prepared/namespace.js';
+import { forgetDeallocated } from './prepared/namespace.js';
 import { StatementRelay } from './prepared/statement-relay.js';
 import { Requests } from './requests.js';
+import type { Wait } from './state.js';
 import type { Subscription } from './subscription.js';
 import { TransactionEnd } from './transaction-end.js';
 
@@ -51,10 +43,9 @@ const NO_TRANSACTION_BLOCKS = ErrorResponse.of(
 export class Relay implements ServerUser {
   private readonly link: Link;
   private readonly copy: CopyIn;
-  private readonly statements: StatementRelay;
+
   private readonly transactionEnd: TransactionEnd;
-  private readonly commands: CommandRelay;
-  private readonly placement: Placement;
+
   private readonly preamble: Preamble;
   private readonly requests: Requests;
   /** The first segment since the server last owed nothing. */
@@ -65,21 +56,13 @@ export class Relay implements ServerUser {
   private beginSegment = -1;
 
   constructor(private readonly client: LinkedClient) {
-    this.link = new Link(client);
-    this.copy = new CopyIn(this.link);
-    this.statements = new StatementRelay(this.link);
-    this.transactionEnd = new TransactionEnd(this.link, this.statements);
-    this.commands = new CommandRelay(this.link);
-    this.placement = new Placement(this.link, this.transactionEnd);
-    this.preamble = new Preamble(this.link, this.transactionEnd, this.placement);
-    this.requests = new Requests(
-      this.link,
-      this.statements,
-      this.copy,
-      this.transactionEnd,
-      this.commands,
-      this.preamble,
-    );
+    const link = new Link(client);
+    const statements = new StatementRelay(link);
+    this.link = link;
+    this.copy = new CopyIn(link);
+    this.transactionEnd = new TransactionEnd(link, statements);
+    this.preamble = new Preamble(link);
+    this.requests = new Requests(link, statements, this.copy, this.transactionEnd, this.preamble);
   }
 
   /** Whether the client has a server. */
@@ -90,14 +73,14 @@ export class Relay implements ServerUser {
   /** Whether replies are on their way that need nothing more from the client. */
   get answering(): boolean {
     const { link } = this;
-    return link.active && !this.copy.on && (this.transactionEnd.busy || link.server.pending.awaitsReady);
+    return link.active && !this.copy.on && (link.settling !== undefined || link.server.pending.awaitsReady);
   }
 
   /** Whether the client has a server only because it is pinned by something other than LISTEN, and is not using it. */
   get dormant(): boolean {
-    const { link, transactionEnd } = this;
+    const { link } = this;
     const listens = (link.session.held & Effect.Listen) !== 0;
-    return link.active && link.idle && link.pool.mode !== 'session' && !transactionEnd.busy && !listens;
+    return link.active && link.idle && link.pool.mode !== 'session' && !link.settling && !listens;
   }
 
   get clientId(): number {
@@ -113,7 +96,7 @@ export class Relay implements ServerUser {
   }
 
   get toldPids(): ReadonlySet<number> | undefined {
-    return this.link.backends?.toldPids;
+    return this.requests.backends?.toldPids;
   }
 
   get pins(): readonly Pin[] {
@@ -121,12 +104,22 @@ export class Relay implements ServerUser {
   }
 
   get awaitsCommand(): boolean {
-    return this.commands.waiting;
+    return this.requests.commands?.waiting === true;
   }
 
-  /** Answers a BEGIN for a client that is waiting for a server. Returns whether the frame was one. */
-  answerBegin(frame: Frame): boolean {
-    return answerBegin(this.link, frame);
+  /** For the next message of a client that has no server. */
+  classify(frame: Frame): ClassifiedRequest | undefined {
+    return this.link.classifier.classify(frame, this.link.session);
+  }
+
+  /** The client's message has been dealt with, wherever that was. */
+  onConsumed(): void {
+    this.link.classifier.next();
+  }
+
+  /** Answers a BEGIN for a client that is waiting for a server. Returns whether the request was one. */
+  answerBegin(request: ClassifiedRequest): boolean {
+    return answerBegin(this.link, request);
   }
 
   /** The transaction that was moving to another server has ended on the way. */
@@ -134,7 +127,7 @@ export class Relay implements ServerUser {
     const { link } = this;
     link.prologue.clear();
     link.endTransactions();
-    link.segmentOpen = link.segmentBound = false;
+    link.closeSegment();
     link.work.reset();
   }
 
@@ -150,61 +143,26 @@ export class Relay implements ServerUser {
   begin(server: Server, status: number, followed: boolean): void {
     const { link } = this;
     link.server = server;
-    link.active = true;
-    link.draining = this.cancelDue = false;
+    link.enter('relaying');
+    this.cancelDue = false;
     link.contextSegment = link.controlSegment = link.lateReadSegment = -1;
     this.copy.reset();
-    this.preamble.reset();
+
     server.stopwatch.reset();
     server.attach(this, this.client);
-    if (server.statements.clientNamedForeign) closeForeignNatives(server);
+
     link.catalogEpoch = link.pool.catalog.epoch;
-    link.prologue.restart(server.pending.segment);
-    if (!link.prologue.empty) this.placement.resume(status);
-    else if (status !== Status.Idle) beginOnServer(link, status, followed);
-    this.beginSegment = link.draining ? server.pending.segment - 1 : -1;
+    this.preamble.onAttached(status, followed);
+    this.beginSegment = link.waitingFor === 'BEGIN' ? server.pending.segment - 1 : -1;
   }
 
-  request(frame: Frame): boolean {
-    const { link, copy } = this;
-    const { pending, journal, skipping } = link.server;
+  /** Passes a message on, or returns what it must be held for. */
+  request(frame: Frame): Wait | undefined {
+    const { link } = this;
     link.forwardingRest = false;
-    if (this.transactionEnd.busy) return false;
-    if (copy.active) return copy.request(frame);
-    // A server ignores these too.
-    if (isCopyMessage(frame.type)) return true;
-    if (skipping && frame.type !== Frontend.Sync) {
-      this.preamble.onSkipped();
-      return true;
-    }
-
-    if (pending.empty) {
-      link.draining = false;
-      link.parsedBytes = 0;
-    } else if (link.parsedBytes >= MAX_UNANSWERED_PARSE_BYTES && !link.draining) {
-      link.server.sendFlush();
-      link.draining = true;
-    }
-    if (frame.type !== Frontend.Flush && link.subscription?.lend()) link.draining = true;
-    if (link.draining || journal.blocking || pending.full) return false;
-    if (this.cancelDue && this.failAsCancelled(frame)) return true;
-    if (!pending.awaitsReady) this.turnSegment = pending.segment;
-    else if (
-      pending.segment - this.turnSegment >= SEGMENTS_PER_TURN &&
-      !link.segmentOpen &&
-      this.transactionEnd.serverWanted
-    ) {
-      return false;
-    }
-    if (
-      link.effects === 0 &&
-      !link.segmentOpen &&
-      !pending.awaitsReady &&
-      link.server.status === Status.Idle
-    ) {
-      link.catalogEpoch = link.pool.catalog.epoch;
-    }
-    return this.requests.request(frame);
+    const wait = link.settling ?? this.pass(frame);
+    if (link.kept && !link.idle) link.enter('relaying');
+    return wait;
   }
 
   onRest(frame: Frame): void {
@@ -219,8 +177,8 @@ export class Relay implements ServerUser {
     const beginning = this.beginSegment >= server.pending.oldestSegment;
     this.cancelDue =
       subscription?.lending === true || (beginning && beginsStatement(this.client.input.heldType));
-    const running = !this.cancelDue && !beginning && !this.transactionEnd.busy && !server.pending.empty;
-    this.commands.cancel();
+    const running = !this.cancelDue && !beginning && !this.link.settling && !server.pending.empty;
+    this.requests.commands?.cancel();
     if (running) server.home.servers.cancel(server, done);
     else done();
   }
@@ -229,12 +187,11 @@ export class Relay implements ServerUser {
   leave(): void {
     const { link } = this;
     link.subscription?.close();
-    link.backends?.close();
+    this.requests.backends?.close();
     if (!link.active) return;
-    this.commands.cancel();
+    this.requests.commands?.cancel();
     const { server, session, pool } = link;
-    const quiet =
-      server.pending.empty && !link.segmentOpen && !this.transactionEnd.busy && server.cancelsUnderWay === 0;
+    const quiet = server.pending.empty && !link.segmentOpen && !link.settling && server.cancelsUnderWay === 0;
     const clean =
       link.idle &&
       !this.transactionEnd.pinned &&
@@ -274,7 +231,7 @@ export class Relay implements ServerUser {
     if (link.server.status === Status.Idle)
       link.prologue.onIdle(link.server.pending.oldestSegment, link.pool.mode === 'session');
     if (link.idle) this.requests.onIdle();
-    link.backends?.onReady();
+    this.requests.backends?.onReady();
     if (link.pool.mode === 'statement' && link.server.status !== Status.Idle) {
       this.client.close(NO_TRANSACTION_BLOCKS.message, NO_TRANSACTION_BLOCKS);
     } else {
@@ -288,13 +245,13 @@ export class Relay implements ServerUser {
     if (showsSequenceRead(error)) link.pool.catalog.onSequenceRead();
     server.home.meter.add(PoolCell.Errors);
     this.transactionEnd.onError();
-    link.backends?.onError();
+    this.requests.backends?.onError();
     if (server.skipping && this.preamble.syncOwedOnError) {
       if (this.client.streaming)
         this.client.close('its statement could not be prepared for', error.asFatal());
       else server.sendSync('client');
     } else if (server.skipping) {
-      link.segmentOpen = true;
+      link.openSegment();
     }
     this.copy.onError(error);
   }
@@ -323,10 +280,7 @@ export class Relay implements ServerUser {
     const { server } = link;
     const error = overdueOn(server, client.user, nowMs);
     const outdated =
-      link.pool.runtime.config.serverFastClose &&
-      server.closeNeeded &&
-      link.idle &&
-      !this.transactionEnd.busy;
+      link.pool.runtime.config.serverFastClose && server.closeNeeded && link.idle && !link.settling;
     if (error !== undefined) {
       if (!server.pending.empty) server.home.servers.cancel(server, () => {});
       client.close(error.message, error);
@@ -335,7 +289,7 @@ export class Relay implements ServerUser {
   }
 
   onLost(error: ErrorResponse): void {
-    if (this.transactionEnd.lingering) {
+    if (this.transactionEnd.linger.expendable) {
       this.transactionEnd.detach();
       this.client.resume();
     } else {
@@ -343,20 +297,40 @@ export class Relay implements ServerUser {
     }
   }
 
-  /** Returns whether that has dealt with the request. The server passes over the rest of its segment. */
-  private failAsCancelled(frame: Frame): boolean {
-    const { link } = this;
-    const { type } = frame;
-    this.cancelDue = false;
-    if (type === Frontend.Sync) return false;
-    if (type === Frontend.Query || (type === Frontend.Parse && frame.byte() === 0)) link.unnamed = undefined;
-    fail(link.server, CANCELED);
-    link.segmentOpen = true;
-    if (endsSegment(type)) {
-      link.server.sendSync('client');
-      link.endSegment();
+  private pass(frame: Frame): Wait | undefined {
+    const { link, copy } = this;
+    const { server } = link;
+    const { pending } = server;
+    if (copy.active) return copy.request(frame) ? undefined : 'COPY';
+    // A server ignores these too.
+    if (isCopyMessage(frame.type)) return undefined;
+    if (server.skipping && frame.type !== Frontend.Sync) {
+      this.preamble.onSkipped();
+      return undefined;
     }
-    return true;
+
+    if (pending.empty) {
+      link.onDrained();
+      link.parsedBytes = 0;
+    } else if (link.parsedBytes >= MAX_UNANSWERED_PARSE_BYTES && link.waitingFor === undefined) {
+      link.drain('a Parse');
+    }
+    if (frame.type !== Frontend.Flush && link.subscription?.lend()) link.waitFor('LISTEN');
+    if (link.waitingFor !== undefined || server.journal.blocking || pending.full)
+      return link.waitingFor ?? 'earlier replies';
+    const { cancelDue } = this;
+    this.cancelDue = false;
+    if (cancelDue && frame.type !== Frontend.Sync) {
+      if (frame.type === Frontend.Parse && frame.byte() === 0) link.unnamed = undefined;
+      return link.refuse(frame, CANCELED);
+    }
+
+    if (!pending.awaitsReady) this.turnSegment = pending.segment;
+    if (link.segmentOpen) return this.requests.request(frame);
+    if (pending.segment - this.turnSegment >= SEGMENTS_PER_TURN && link.serverWanted) return 'its turn';
+    if (link.effects === 0 && !pending.awaitsReady && server.status === Status.Idle)
+      link.catalogEpoch = link.pool.catalog.epoch;
+    return this.requests.request(frame);
   }
 
   private commitSent(): boolean {

@@ -1,45 +1,39 @@
-import { fail, injectStatement } from '../server/internal-query.js';
+import { injectStatement } from '../server/internal-query.js';
 import { restoreStatements } from '../session/apply.js';
-import { MAX_GUESSED_TEXT_BYTES } from '../session/dirty-flags.js';
 import type { Statement } from '../session/statement.js';
-import type { Traces } from '../sql/analysis.js';
-import { ANY_EFFECT, type Analysis, type BackendUse, Effect, type Shape } from '../sql/analysis.js';
+import { type Analysis, type BackendUse, Effect, type Shape } from '../sql/analysis.js';
 import { type Command, parseCommand } from '../sql/command.js';
 import { UNKNOWN_SHAPE } from '../sql/shapes.js';
 import { PoolCell } from '../stats/counters.js';
 import { ErrorResponse } from '../wire/error-response.js';
 import type { Frame } from '../wire/frame.js';
-import {
-  NO_PARAMETER_TYPES,
-  readBindValues,
-  readName,
-  readTarget,
-  writeParse,
-  writeQuery,
-} from '../wire/frontend.js';
+import { NO_PARAMETER_TYPES, readName, readTarget, writeParse, writeQuery } from '../wire/frontend.js';
 import { Frontend, HEADER_BYTES, Target } from '../wire/protocol.js';
+import type { MessageWriter } from '../wire/writer.js';
 import { frameOf } from '../wire/writer.js';
 import { BackendRelay } from './backend-relay.js';
-import { type CommandRelay, standInFor } from './command-relay.js';
+import { CommandRelay } from './command-relay.js';
 import type { CopyIn } from './copy-in.js';
-import { UnseenStateFinder } from './facts/unseen-state.js';
-import { noteDraw } from './history/discards.js';
+import { Placement } from './history/placement.js';
 import { tracesOf } from './history/trace-recorder.js';
 import type { Link } from './link.js';
-import { notBatchedReason } from './not-batched.js';
+import { standInFor } from './local-reply.js';
 import type { Preamble } from './preamble.js';
-import { closePoolersStatements, onlyDeallocates, prepareNamespace } from './prepared/namespace.js';
+import { closePoolersStatements, onlyDeallocates } from './prepared/namespace.js';
 import { needsFollowing, Portals, reportsOn, watchTags } from './prepared/portals.js';
-import { readShape, type StatementLocation, type StatementRelay } from './prepared/statement-relay.js';
+import type { StatementLocation, StatementRelay } from './prepared/statement-relay.js';
+import type { Wait } from './state.js';
+import { StatementRecorder } from './statement-recorder.js';
 import type { TransactionEnd } from './transaction-end.js';
 
-/**
- * Passes a client's requests to its server, with whatever the pooler must send around them, and notes what they
- * can do. Each method returns false when its message must wait, having changed nothing that a retry would repeat.
- */
+/** Passes each kind of a client's request to its server. A method returns a `Wait` if its message must be held. */
 export class Requests {
+  /** These two are made when they are first needed. */
+  commands: CommandRelay | undefined = undefined;
+  backends: BackendRelay | undefined = undefined;
   private readonly portals = new Portals();
-  private readonly unseen = new UnseenStateFinder();
+  private readonly placement: Placement;
+  private readonly recorder: StatementRecorder;
   /** The statement of the unnamed portal, while its columns are not known. */
   private undescribed: Statement | undefined;
 
@@ -48,11 +42,13 @@ export class Requests {
     private readonly statements: StatementRelay,
     private readonly copy: CopyIn,
     private readonly transactionEnd: TransactionEnd,
-    private readonly commands: CommandRelay,
     private readonly preamble: Preamble,
-  ) {}
+  ) {
+    this.placement = new Placement(link, transactionEnd);
+    this.recorder = new StatementRecorder(link, transactionEnd);
+  }
 
-  request(frame: Frame): boolean {
+  request(frame: Frame): Wait | undefined {
     const { link } = this;
     switch (frame.type) {
       case Frontend.Query:
@@ -62,13 +58,12 @@ export class Requests {
       case Frontend.Sync:
         frame.expectEnd();
         link.forward(frame);
-
         link.endSegment();
-        return true;
+        return undefined;
       case Frontend.Flush:
         frame.expectEnd();
         link.server.sendFlush();
-        return true;
+        return undefined;
       case Frontend.Parse:
         return this.parse(frame);
       case Frontend.Bind:
@@ -87,67 +82,56 @@ export class Requests {
     this.portals.clear();
   }
 
-  private query(frame: Frame): boolean {
-    const shape = readShape(this.link, frame);
+  private query(frame: Frame): Wait | undefined {
+    const { link } = this;
+    const shape = link.readShape(frame);
     if (frame.remaining === 0) frame.expectEnd();
     if (shape.backends !== undefined) return this.queryOnBackends(frame, shape, shape.backends);
-    const { link, commands } = this;
     const command = shape.command ? this.commandIn(frame, frame.start + HEADER_BYTES) : undefined;
     if (command === undefined) return this.call(frame, shape);
-    if (!commands.catchUp()) return false;
+
+    const commands = this.commandRelay();
+    if (!commands.catchUp()) return 'earlier replies';
     // Its server is idle while it waits, but must not be taken from under it.
-    this.transactionEnd.endLinger();
-    if (commands.failed) return this.query(frameOf((out) => writeQuery(out, standInFor(command))));
-    if (!commands.query(command)) return false;
+    this.transactionEnd.linger.end();
+    if (commands.failed)
+      return this.instead(
+        (out) => writeQuery(out, standInFor(command)),
+        (other) => this.query(other),
+      );
+    if (!commands.query(command)) return 'a command';
     link.server.stopwatch.start(link.pool.statementStats.of(shape), link.server.pending.segment - 1);
-    link.unnamed = link.server.statements.unnamed = undefined;
+    link.dropUnnamed();
     link.endSegment();
-    return true;
+    return undefined;
   }
 
-  private queryOnBackends(frame: Frame, shape: Shape, use: BackendUse): boolean {
-    const { link, backends } = this;
+  private queryOnBackends(frame: Frame, shape: Shape, use: BackendUse): Wait | undefined {
+    const backends = this.backendRelay();
     const text = backends.prepare(use, frame.rewind().string());
-    if (text === undefined) return false;
-    const refused = text instanceof ErrorResponse;
-    if (
-      !refused &&
-      !this.call(
-        frameOf((out) => writeQuery(out, text)),
-        shape,
-      )
-    )
-      return false;
-    if (refused) {
-      fail(link.server, text);
-      link.server.sendSync('client');
-      link.unnamed = undefined;
-      link.endSegment();
-    }
-    if (backends.onSent(use)) link.draining = true;
-    return true;
-  }
-
-  private get backends(): BackendRelay {
-    this.link.backends ??= new BackendRelay(this.link, this.transactionEnd);
-    return this.link.backends;
-  }
-
-  /** The frame must be just behind the text. */
-  private commandIn({ bytes, position }: Frame, textStart: number): Command | undefined {
-    return parseCommand(bytes, textStart, position - 1, this.link.session.dialect);
+    if (text === undefined) return 'other sessions';
+    const wait =
+      text instanceof ErrorResponse
+        ? this.link.refuse(frame, text)
+        : this.call(
+            frameOf((out) => writeQuery(out, text)),
+            shape,
+          );
+    if (wait === undefined && backends.onSent(use)) this.link.waitFor('other sessions');
+    return wait;
   }
 
   /** A Query or FunctionCall. */
-  private call(frame: Frame, shape: Shape): boolean {
+  private call(frame: Frame, shape: Shape): Wait | undefined {
     const { link } = this;
     const analysis = link.pool.catalog.analyze(shape);
-    const placing = this.preamble.place(frame, shape, analysis, analysis.traces);
-    if (placing !== 'fits') return placing === 'refused';
-    if (!this.preamble.beforeQuery(shape, analysis)) return false;
-    this.note(shape, analysis);
-    this.noteHistory(frame, shape, analysis.traces, undefined);
-    this.noteSettingNames(frame, analysis, undefined);
+    const misplaced = this.placement.check(frame, shape, analysis, analysis.traces);
+    if (misplaced instanceof ErrorResponse) return link.refuse(frame, misplaced);
+    const wait = misplaced ?? this.giveWay(shape, analysis) ?? this.preamble.beforeQuery(shape, analysis);
+    if (wait !== undefined) return wait;
+
+    this.placement.onSent();
+    this.recorder.note(frame, shape, analysis, analysis.traces);
     if (frame.type === Frontend.FunctionCall) {
       link.forward(frame);
     } else {
@@ -155,44 +139,44 @@ export class Requests {
       const text = reportsOn(link, shape) ? frame.rewind().take(frame.unread).slice(0, -1) : '';
       link.forward(frame, watchTags(link, shape, analysis, text));
       if (shape.copyIn) this.copy.expect();
-      if (shape.resets !== undefined && this.transactionEnd.restoreAfterQuery(shape)) link.draining = true;
+      if (shape.resets !== undefined) this.transactionEnd.restoreAfterQuery(shape);
     }
     link.endSegment();
-    return true;
+    return undefined;
   }
 
   /** With a command, the frame is that of its stand-in. */
-  private parse(frame: Frame, command?: Command): boolean {
+  private parse(frame: Frame, command?: Command): Wait | undefined {
     const { link, statements } = this;
     const name = readName(frame);
     // Whether the name is still taken depends on what earlier segments deallocate.
-    if (name !== '' && link.server.pending.awaitsReady && statements.find(name) !== undefined) return false;
+    if (name !== '' && link.server.pending.awaitsReady && statements.find(name) !== undefined)
+      return 'earlier replies';
     const textStart = frame.position;
-    const shape = readShape(link, frame);
+    const shape = link.readShape(frame);
     const found = shape.command ? this.commandIn(frame, textStart) : undefined;
-    if (found?.kind === 'error' && found.atParse) {
-      link.segmentOpen = true;
-      fail(link.server, found.error);
-      return true;
-    }
+    if (found?.kind === 'error' && found.atParse) return link.refuse(frame, found.error);
     if (found !== undefined) {
-      return this.parse(
-        frameOf((out) => writeParse(out, name, standInFor(found), NO_PARAMETER_TYPES)),
-        found,
+      return this.instead(
+        (out) => writeParse(out, name, standInFor(found), NO_PARAMETER_TYPES),
+        (other) => this.parse(other, found),
       );
     }
+
     const statement = statements.read(frame, shape, textStart);
     statement.command = command;
-    const analysis = link.pool.catalog.analyze(statement.shape);
-    if (this.preamble.place(frame, statement.shape, analysis, analysis.traces) === 'held') return false;
-    if (!this.preamble.openSegment(statement.shape, analysis)) return false;
-    // An EXECUTE is described by the statement that it names.
-    if (analysis.preparedUses.some(({ verb }) => verb === 'execute')) prepareNamespace(link, analysis);
-    statements.parse(frame, name, statement);
-    return true;
+    const analysis = link.pool.catalog.analyze(shape);
+    // If it cannot run here, that is for its Bind to say.
+    const misplaced = this.placement.check(frame, shape, analysis, analysis.traces);
+    const wait =
+      (misplaced instanceof ErrorResponse ? undefined : misplaced) ??
+      this.giveWay(shape, analysis) ??
+      this.preamble.beforeParse(analysis);
+    if (wait === undefined) statements.parse(frame, name, statement);
+    return wait;
   }
 
-  private bind(frame: Frame): boolean {
+  private bind(frame: Frame): Wait | undefined {
     const { link, statements } = this;
     const portal = readName(frame);
     const nameStart = frame.position;
@@ -202,91 +186,104 @@ export class Requests {
     // A name that is not known here may be one that SQL prepared.
     const shape = statement?.shape ?? UNKNOWN_SHAPE;
     const analysis = link.pool.catalog.analyze(shape);
-
     const traces = tracesOf(frame, analysis.traces);
-    const placing = this.preamble.place(frame, shape, analysis, traces);
-    if (placing !== 'fits') return placing === 'refused';
+    const misplaced = this.placement.check(frame, shape, analysis, traces);
+    if (misplaced !== undefined)
+      return misplaced instanceof ErrorResponse ? link.refuse(frame, misplaced) : misplaced;
     const use = shape.backends;
-    const other = use && statement && this.backends.prepareBind(use, statement, frame);
-    if (other === 'pending') return false;
-    if (!this.preamble.beforeBind(shape, analysis)) return false;
+    const other = use && statement && this.backendRelay().prepareBind(use, statement, frame);
+    if (other === 'pending') return 'other sessions';
+    const wait = this.giveWay(shape, analysis) ?? this.preamble.beforeBind(shape, analysis);
+    if (wait !== undefined) return wait;
     const location =
       other === undefined
         ? statements.locate(name, statement, analysis)
         : statements.replace(other, analysis);
-    if (location === 'pending') return false;
-    if (location !== 'refused' && !this.preamble.beforePortal(shape)) return false;
-    if (use !== undefined && this.backends.onSent(use)) link.drainAfterSegment = true;
+    if (location === 'pending') return 'a Parse';
+    const lastWait = location === 'refused' ? undefined : this.preamble.beforePortal(shape);
+    if (lastWait !== undefined) return lastWait;
 
-    this.note(shape, analysis);
-    this.noteHistory(frame, shape, traces, statement);
-    this.noteSettingNames(frame, analysis, statement?.text ?? '');
-    link.segmentBound = true;
+    if (use !== undefined && this.backendRelay().onSent(use)) link.waitAfterSegmentFor('other sessions');
+    this.placement.onSent();
+    this.recorder.note(frame, shape, analysis, traces, statement);
+    link.bindSegment();
     link.work.onBind(portal, shape);
     if (name === '') statements.onUnnamedBound();
+    else link.server.home.meter.add(PoolCell.Binds);
     if (portal === '') this.undescribed = other || statement?.rowType !== undefined ? undefined : statement;
-    if (name !== '') link.server.home.meter.add(PoolCell.Binds);
     this.send(frame, location, name, nameStart, nameEnd);
     const followed = needsFollowing(link, shape, analysis) || statement?.command !== undefined;
     this.portals.bind(portal, followed ? { shape, analysis, statement } : undefined);
-    return true;
+    return undefined;
   }
 
-  private describe(frame: Frame): boolean {
+  private describe(frame: Frame): Wait | undefined {
     const { link, statements } = this;
     const target = readTarget(frame);
     const name = readName(frame);
     frame.expectEnd();
-    link.segmentOpen = true;
+    link.openSegment();
     if (target === Target.Portal) {
       link.forward(frame, name === '' ? this.undescribed : undefined);
-      return true;
+      return undefined;
     }
     const location = statements.locate(name, statements.find(name), undefined);
-    if (location === 'pending') return false;
+    if (location === 'pending') return 'a Parse';
     this.send(frame, location, name, frame.start + HEADER_BYTES + 1, frame.end);
-    return true;
+    return undefined;
   }
 
-  private execute(frame: Frame): boolean {
+  private execute(frame: Frame): Wait | undefined {
     const { link } = this;
     const name = readName(frame);
     const portal = this.portals.get(name);
     frame.skip(4);
     frame.expectEnd();
-    link.segmentOpen = link.segmentBound = true;
+    link.bindSegment();
     link.prologue.onExecute();
     if (link.work.onExecute(name)) link.server.injectedSegment = -1;
     if (portal === undefined) {
-      link.forward(frame, link.backends?.watch(name));
-      return true;
+      link.forward(frame, this.backends?.watch(name));
+      return undefined;
     }
+
     const { shape, analysis, statement } = portal;
-    if (statement?.command !== undefined) return this.commands.execute(statement.command);
+    if (statement?.command !== undefined)
+      return this.commandRelay().execute(statement.command) ? undefined : 'a command';
     if (analysis.listsPrepared) closePoolersStatements(link.server);
     link.forward(frame, watchTags(link, shape, analysis, statement?.text ?? ''));
     if (shape.copyIn) this.copy.expect();
-    for (const sql of shape.resets === undefined
-      ? []
-      : restoreStatements(link.displacedStartup, shape.resets)) {
+    for (const sql of shape.resets ? restoreStatements(link.displacedStartup, shape.resets) : []) {
       injectStatement(link.server, sql);
       // DISCARD ALL commits by itself, so a later error could undo this and not the reset. A probe will tell.
-      link.drainAfterSegment = true;
+      link.waitAfterSegmentFor('RESET');
     }
-    if (shape.copyIn || link.draining) link.server.sendFlush();
-    return true;
+    if (shape.copyIn || link.waitingFor !== undefined) link.server.sendFlush();
+    return undefined;
   }
 
-  private close(frame: Frame): boolean {
+  private close(frame: Frame): Wait | undefined {
     const { link } = this;
     // A write may follow in the same segment, where it is too late to give way.
     const followed = frame.end < frame.limit && frame.bytes[frame.end] !== Frontend.Sync;
-    if (followed && this.transactionEnd.yieldServer(true)) return false;
-    link.segmentOpen = true;
+    if (followed && this.transactionEnd.yieldServer(true)) return 'another server';
+    link.openSegment();
     if (readTarget(frame) === Target.Portal) this.portals.bind(readName(frame), undefined);
     this.statements.close(frame.rewind());
     link.session.dirty.effects |= link.session.held & (Effect.SqlPrepared | Effect.HeldCursors);
-    return true;
+    return undefined;
+  }
+
+  /** Before a statement that begins a transaction, the client may have to give up a server that it has only kept. */
+  private giveWay(shape: Shape, analysis: Analysis): Wait | undefined {
+    const { transactionEnd } = this;
+    if (shape.listens && transactionEnd.makeRoomToListen()) return 'another server';
+    // PDO may deallocate an INSERT before it asks for the id.
+    const sparesSequences = analysis.namesSequenceRead || onlyDeallocates(analysis);
+    const renewsLinger = (analysis.effects & Effect.SequenceWrite) !== 0;
+    return (renewsLinger || !sparesSequences) && transactionEnd.yieldServer(sparesSequences)
+      ? 'another server'
+      : undefined;
   }
 
   /** Sends a Bind or Describe, with the statement's name at the given place changed as need be. */
@@ -306,79 +303,30 @@ export class Requests {
     }
   }
 
-  private note(shape: Shape, analysis: Analysis): void {
-    const { link } = this;
-    const { effects } = analysis;
-    const fresh = effects & ~link.effects;
-    this.count(shape, analysis);
-    this.transactionEnd.code.note(shape, analysis);
-    link.effects |= effects;
-    const { segment } = link.server.pending;
-    if (shape.showsData) {
-      link.mayHaveRead = true;
-      // A utility statement may commit by itself, and so may a text with several statements.
-      if (!shape.plannable || link.controlSegment === segment) link.lateReadSegment = segment;
-    }
-    if (shape.controlsTransaction) link.controlSegment = segment;
-    if ((effects & ~Effect.Write) === 0) return;
-
-    const { server, session, pool } = link;
-    const harmless = (session.held & Effect.SqlPrepared) === 0 && onlyDeallocates(analysis);
-    session.dirty.add(analysis, harmless ? 0 : effects);
-    this.unseen.note(session, analysis);
-    if (shape.resets?.all && !analysis.computesSettingName && link.idle) session.unnamedSettings = false;
-    link.resetSent ||= shape.resets !== undefined;
-    if (analysis.namesSequenceRead) pool.catalog.onSequenceRead();
-    if (effects & Effect.SequenceWrite) noteDraw(link, analysis.traces?.setsSequence === true);
-    if (effects & Effect.ParseContext) {
-      link.contextSegment = server.pending.segment;
-      link.contextTainted ||= (effects & ANY_EFFECT) !== ANY_EFFECT;
-    }
-    if (fresh & Effect.Ddl) {
-      const epoch = pool.catalog.beginDdl();
-      // Its own DDL is among this transaction's effects already.
-      if (link.catalogEpoch === epoch) link.catalogEpoch = (epoch + 1) | 0;
-    }
+  /** Handles another message in place of the client's. */
+  private instead(
+    write: (out: MessageWriter) => void,
+    handle: (frame: Frame) => Wait | undefined,
+  ): Wait | undefined {
+    const { classifier } = this.link;
+    classifier.next();
+    const wait = handle(frameOf(write));
+    classifier.next();
+    return wait;
   }
 
-  private noteHistory(
-    frame: Frame,
-    shape: Shape,
-    traces: Traces | undefined,
-    statement: Statement | undefined,
-  ): void {
-    const { prologue, server } = this.link;
-    this.preamble.onSent();
-    prologue.note(frame, shape, statement, server.pending.segment);
-    if (traces !== undefined) this.transactionEnd.traces.note(frame, traces, shape.prologue);
+  /** The frame must be just behind the text. */
+  private commandIn({ bytes, position }: Frame, textStart: number): Command | undefined {
+    return parseCommand(bytes, textStart, position - 1, this.link.session.dialect);
   }
 
-  private count(shape: Shape, analysis: Analysis): void {
-    const { link } = this;
-    const meter = link.pool.statementStats.of(shape);
-    const obstacle = notBatchedReason(link, shape, analysis);
-    if (obstacle !== undefined) meter.notBatched(obstacle);
-    link.server.stopwatch.start(meter);
-    this.transactionEnd.pins.suspect(meter, analysis.effects);
+  private commandRelay(): CommandRelay {
+    this.commands ??= new CommandRelay(this.link);
+    return this.commands;
   }
 
-  /** Finds the names that the text alone does not give. `boundText` is the statement's, for a Bind. */
-  private noteSettingNames(frame: Frame, analysis: Analysis, boundText: string | undefined): void {
-    if ((analysis.effects & Effect.Settings) === 0) return;
-    const { dirty } = this.link.session;
-    const positions = analysis.settingNameParameters;
-    const values =
-      boundText !== undefined && positions.length > 0 && frame.remaining === 0 ? readBindValues(frame) : [];
-    for (const position of positions) dirty.addSettingName(values[position] ?? undefined);
-    if (!analysis.otherSettings) return;
-    const start = frame.start + HEADER_BYTES;
-    const message = frame.bytes.toString(
-      'latin1',
-      start,
-      Math.min(frame.end, start + MAX_GUESSED_TEXT_BYTES),
-    );
-    const texts = [message, boundText?.slice(0, MAX_GUESSED_TEXT_BYTES) ?? ''];
-    for (const text of texts) dirty.guessNames(text);
-    this.unseen.search(this.link.session, this.link.pool.catalog, analysis, texts);
+  private backendRelay(): BackendRelay {
+    this.backends ??= new BackendRelay(this.link, this.transactionEnd.linger);
+    return this.backends;
   }
 }

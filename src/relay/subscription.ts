@@ -10,6 +10,7 @@
  * have. What came before it is taken from the server, and what comes after it from the hub.
  */
 
+import type { Connection } from '../io/connection.js';
 import { type ListenConnection, NO_CHANNELS, type Subscriber } from '../pool/listen/listen-connection.js';
 import {
   listenTo,
@@ -19,12 +20,15 @@ import {
   unlistenFrom,
   without,
 } from '../pool/listen/notification.js';
+import type { Pool } from '../pool/pool.js';
 import type { OnAnswer } from '../server/internal-query.js';
 import { ask } from '../server/own-transaction.js';
+import type { Server } from '../server/server.js';
+import type { Session } from '../session/session.js';
 import { Effect } from '../sql/analysis.js';
 import { ErrorResponse, SqlState } from '../wire/error-response.js';
 import type { Frame } from '../wire/frame.js';
-import type { Link } from './link.js';
+import type { RelayState } from './state.js';
 
 /** A client with more keeps its server, since all are lent for each of its transactions. */
 export const MAX_SHARED_CHANNELS = 256;
@@ -56,11 +60,18 @@ interface Handover {
   answered?: boolean;
 }
 
+/** What a subscription needs of its client's relay. */
+interface Listener extends Pick<RelayState, 'active' | 'phase'> {
+  readonly client: Connection & { close(reason: string, error: ErrorResponse): void };
+  readonly pool: Pool;
+  readonly server: Server;
+  readonly session: Session;
+}
+
 export class Subscription implements Subscriber {
   /** Whether the server that the client has is listening for it too. */
   lent = false;
-  /** Whether it is waiting for the server or the hub. */
-  busy = false;
+
   /** Whether the channels stayed on the server only because no hub could take them just then. */
   stranded = false;
   /** Whether the client's statement is held back until the server has taken the channels. */
@@ -78,7 +89,11 @@ export class Subscription implements Subscriber {
   /** Set if the hub went during a transaction, which may end first. It is `due` once the client is told of that end. */
   private loss: { readonly error: ErrorResponse; due: boolean } | undefined;
 
-  constructor(private readonly link: Link) {}
+  constructor(private readonly link: Listener) {}
+
+  private get busy(): boolean {
+    return this.link.phase === 'unlistening';
+  }
 
   get listening(): boolean {
     return this.channels.size > 0;
@@ -98,7 +113,6 @@ export class Subscription implements Subscriber {
 
   /** To be called when the server is idle. Calls `done` when it listens no more, or has the client's channels for good. */
   takeBack(done: () => void): void {
-    this.busy = true;
     this.ask([LIST_CHANNELS], ({ rows }) => {
       if (this.loss !== undefined) return this.giveUp(done);
       const { pool, server } = this.link;
@@ -241,7 +255,7 @@ export class Subscription implements Subscriber {
     session.dirty.clear(Effect.Listen);
     this.fromHub = this.fromHub.concat(this.fromServer.splice(0));
     this.handover = undefined;
-    this.lent = this.busy = false;
+    this.lent = false;
     done();
   }
 

@@ -1,4 +1,3 @@
-import { spent } from '../pool/check-in.js';
 import { tellReported } from '../server/reported.js';
 import { restoreStatements } from '../session/apply.js';
 import { pinReasons } from '../session/session-state.js';
@@ -11,14 +10,10 @@ import { PinRecord } from './facts/pin-record.js';
 import { ReachedCode } from './facts/reached-code.js';
 import { SessionStateReader } from './facts/session-state-reader.js';
 import { TraceRecorder } from './history/trace-recorder.js';
+import { Linger } from './linger.js';
 import type { Link } from './link.js';
 import type { StatementRelay } from './prepared/statement-relay.js';
 import { Subscription } from './subscription.js';
-
-/** How long a client that may go on to call currval or lastval keeps its server, unless sequence_linger says. */
-const SEQUENCE_LINGER_MS = 250;
-/** How long requests that may need those values can go on renewing a linger, once the server is wanted. */
-const MAX_OVERSTAY_MS = 1_000;
 
 /**
  * What happens at each ReadyForQuery: start-up settings are put back, facts are learned, the client is told, and
@@ -28,11 +23,8 @@ export class TransactionEnd {
   readonly pins: PinRecord;
   readonly traces: TraceRecorder;
   readonly code: ReachedCode;
+  readonly linger: Linger;
   private readonly stateReader: SessionStateReader;
-  private awaitingCancels = false;
-  private lingerUntilMs = 0;
-  /** When a request first kept a server that was wanted, or 0. */
-  private overstayingSinceMs = 0;
   /** Whether sharing the client's channels has been tried for this ReadyForQuery. */
   private channelsSettled = false;
   /** Whether the pooler is settling of its own accord, so that the client is owed no ReadyForQuery. */
@@ -47,20 +39,10 @@ export class TransactionEnd {
     private readonly statements: StatementRelay,
   ) {
     this.pins = new PinRecord(link);
+    this.linger = new Linger(link);
     this.traces = new TraceRecorder(link, () => this.onReady(undefined));
     this.code = new ReachedCode(link, () => this.onReady(undefined));
     this.stateReader = new SessionStateReader(link, () => this.conclude(undefined));
-  }
-
-  /** Whether the pooler has the floor. The client's messages wait meanwhile. */
-  get busy(): boolean {
-    return (
-      this.awaitingCancels ||
-      this.stateReader.busy ||
-      this.traces.busy ||
-      this.code.busy ||
-      this.link.subscription?.busy === true
-    );
   }
 
   /** Whether the client has left something on its server. */
@@ -68,29 +50,13 @@ export class TransactionEnd {
     return this.link.session.held !== 0 || this.stateReader.failed || this.statements.anchored;
   }
 
-  /** Whether the client has its server only in case it goes on to call currval or lastval. */
-  get lingering(): boolean {
-    const { idle, subscription, server } = this.link;
-    return (
-      this.lingerUntilMs > 0 && idle && !this.busy && !subscription?.lent && server.signalsUnderWay === 0
-    );
-  }
-
-  /** Whether someone waits for the client's server, to use it or to close it. */
-  get serverWanted(): boolean {
-    return this.link.pool.inDemand || this.link.server.closeNeeded;
-  }
-
-  /** Returns whether anything is to be restored, in which case nothing may be sent behind the Query. */
-  restoreAfterQuery(shape: Shape): boolean {
-    if (
-      shape.resets === undefined ||
-      restoreStatements(this.link.displacedStartup, shape.resets).length === 0
-    ) {
-      return false;
-    }
+  /** For a Query that resets settings. If any is to be restored, nothing may be sent behind it. */
+  restoreAfterQuery(shape: Shape): void {
+    const { link } = this;
+    if (shape.resets === undefined || restoreStatements(link.displacedStartup, shape.resets).length === 0)
+      return;
     this.resetting = shape;
-    return true;
+    link.waitFor('RESET');
   }
 
   onError(): void {
@@ -109,7 +75,7 @@ export class TransactionEnd {
     if (!server.pending.empty || link.segmentOpen) {
       this.announce(frame);
     } else if (server.cancelsUnderWay > 0) {
-      this.awaitingCancels = true;
+      link.enter('awaiting cancel');
     } else if (this.resetting !== undefined) {
       this.restore(this.resetting);
     } else if (server.status !== Status.Idle) {
@@ -124,16 +90,17 @@ export class TransactionEnd {
   }
 
   onProgress(): void {
-    if (!this.awaitingCancels || this.link.server.cancelsUnderWay > 0) return;
-    this.awaitingCancels = false;
+    const { link } = this;
+    if (link.phase !== 'awaiting cancel' || link.server.cancelsUnderWay > 0) return;
+    link.enter('relaying');
     this.onReady(undefined);
   }
 
   onTick(nowMs: number): void {
     const { link } = this;
-    if (this.lingering && nowMs >= this.lingerUntilMs) this.release();
+    if (this.linger.isOver(nowMs)) this.release();
     else this.endAbandonedSegment();
-    if (!link.subscription?.stranded || !link.active || !link.idle || this.busy) return;
+    if (!link.subscription?.stranded || link.phase !== 'pinned') return;
     if (link.session.held & Effect.Listen && link.pool.listenConnections.open(link.server)?.connected) {
       this.unprompted = true;
       this.shareChannels();
@@ -144,49 +111,22 @@ export class TransactionEnd {
    * Before a LISTEN. Under a cap that is reached, listeners could pin every server and so leave no place for a hub.
    * Returns whether the client has given up its server to make one.
    */
-  makeRoomForHub(): boolean {
-    const { pool, server } = this.link;
+  makeRoomToListen(): boolean {
+    const { pool, server, effects, idle } = this.link;
     const { connectionLimits } = pool.connector;
     if (!this.sharesChannels || pool.listenConnections.open(server) !== undefined) return false;
     if (connectionLimits.contention === 0 || connectionLimits.sharedLimit.staying < 2) return false;
-    return this.exchangeServer('its place is needed to listen on');
-  }
-
-  /** The client keeps its server until its next ReadyForQuery. */
-  endLinger(): void {
-    this.lingerUntilMs = 0;
-  }
-
-  /**
-   * Ends a linger early, so that a steady writer can neither starve others nor stay on a server that is to be closed.
-   * `reluctant` is for a request that may need the sequence state. Returns whether it did.
-   */
-  yieldServer(reluctant: boolean): boolean {
-    const { link } = this;
-    if (this.lingerUntilMs === 0 || !link.idle || link.subscription?.lent) return false;
-    if (link.server.signalsUnderWay > 0) return false;
-    if (!this.serverWanted) {
-      this.overstayingSinceMs = 0;
-      if (reluctant || spent(link.pool, link.server) === undefined) return false;
-    } else if (reluctant) {
-      const nowMs = link.pool.runtime.now();
-      this.overstayingSinceMs ||= nowMs;
-      if (nowMs - this.overstayingSinceMs < MAX_OVERSTAY_MS) return false;
-    }
-    this.release();
-    return true;
-  }
-
-  /** Closes a server that the client has not used yet, so that it gets another. Returns whether it could. */
-  exchangeServer(reason: string): boolean {
-    const { link } = this;
-    const { server } = link;
-    if (link.effects !== 0 || link.segmentOpen || server.pending.awaitsReady || server.status !== Status.Idle)
-      return false;
-    if (this.pinned) return false;
+    if (effects !== 0 || !idle || this.pinned) return false;
     this.detach();
-    server.close('contention', reason);
+    server.close('contention', 'its place is needed to listen on');
     return true;
+  }
+
+  /** Gives up a server that the client only lingers on, if it must. See `Linger.mustYield`. Returns whether it did. */
+  yieldServer(reluctant: boolean): boolean {
+    const yields = this.linger.mustYield(reluctant);
+    if (yields) this.release();
+    return yields;
   }
 
   /** Parts the client from its server, which is then the caller's to dispose of. */
@@ -195,9 +135,9 @@ export class TransactionEnd {
     link.endTransactions();
     this.pins.update();
     if (link.subscription !== undefined) link.subscription.lent = false;
-    link.active = false;
+    link.enter('detached');
     link.server.detach();
-    this.lingerUntilMs = this.overstayingSinceMs = 0;
+    this.linger.end();
   }
 
   /**
@@ -210,11 +150,12 @@ export class TransactionEnd {
     if (!link.segmentOpen || link.segmentBound || server.status !== Status.Idle) return;
     const silent = server.pending.empty && server.bytesReceived === this.bytesAtTick;
     this.bytesAtTick = server.bytesReceived;
-    if (!silent || server.skipping || client.input.held || !this.serverWanted) return;
-    if (this.busy || this.pinned || pool.mode === 'session' || session.rich) return;
+    if (!silent || server.skipping || client.input.held || !link.serverWanted) return;
+    if (link.settling || this.pinned || pool.mode === 'session' || session.rich) return;
     server.sendSync('client');
     link.endSegment();
-    this.unprompted = link.draining = true;
+    link.waitFor('earlier replies');
+    this.unprompted = true;
   }
 
   private release(): void {
@@ -253,29 +194,11 @@ export class TransactionEnd {
     this.announce(frame);
     const { pinned } = this;
     this.pins.update(pinned ? this.pinReasons() : undefined);
-    if (pool.mode === 'session' || pinned) {
+    const stays = pinned || pool.mode === 'session';
+    if (stays) this.linger.end();
+    if (stays || this.linger.renew()) {
       link.endTransactions();
-      this.lingerUntilMs = 0;
-    } else if (
-      link.effects & Effect.SequenceWrite &&
-      pool.catalog.readsSequences &&
-      pool.runtime.config.sequenceLingerMs !== 0 &&
-      link.server.home === pool &&
-      // A listener cannot give way before a statement, so it must here.
-      !(this.lingerUntilMs > 0 && link.subscription?.listening && pool.inDemand)
-    ) {
-      link.endTransactions();
-      this.lingerUntilMs = pool.runtime.now() + (pool.runtime.config.sequenceLingerMs ?? SEQUENCE_LINGER_MS);
-    } else if (
-      this.lingerUntilMs > 0 &&
-      (link.effects & Effect.SequenceRead || !link.mayHaveRead) &&
-      pool.runtime.now() < this.lingerUntilMs
-    ) {
-      link.endTransactions();
-    } else if (link.server.signalsUnderWay > 0) {
-      // The signal must find the client there.
-      link.endTransactions();
-      this.lingerUntilMs = pool.nowMs;
+      link.enter(stays ? 'pinned' : 'lingering');
     } else {
       this.release();
     }
@@ -299,10 +222,12 @@ export class TransactionEnd {
     const { link } = this;
     this.channelsSettled = true;
     link.subscription ??= new Subscription(link);
-    link.subscription.takeBack(() => {
-      this.onReady(undefined);
-      link.client.resume();
-    });
+    link.subscription.takeBack(
+      link.during('unlistening', () => {
+        this.onReady(undefined);
+        link.client.resume();
+      }),
+    );
   }
 
   private pinReasons(): PinReason[] {

@@ -3,6 +3,7 @@
 import { formatAddress } from '../config/config.js';
 import type { Pool, PoolRouter } from '../pool/pool.js';
 import type {
+  ClassifiedRequest,
   CommandOutcome,
   HostState,
   RoutedClient,
@@ -16,7 +17,6 @@ import type { Session } from '../session/session.js';
 import type { Command } from '../sql/command.js';
 import type { FallbackCause } from '../stats/counters.js';
 import { PoolCell } from '../stats/counters.js';
-import type { Frame } from '../wire/frame.js';
 import { runCommand } from './commands.js';
 import { Lanes } from './lanes/lanes.js';
 import { takeCommand } from './lone-command.js';
@@ -92,25 +92,21 @@ class ReadRouter implements Router, Chooser, TopologyListener {
     return this.pool.runtime.now();
   }
 
-  take(client: RoutedClient, frame: Frame): RoutedRequest | undefined {
+  take(client: RoutedClient, request: ClassifiedRequest): RoutedRequest | undefined {
     const { spec, catalog } = this.pool;
     const { session } = client;
     this.topology.catchUp();
     if (session.rich) return undefined;
-    if (spec.mode === 'session') return takeCommand(client, frame, this.pool);
+    if (request.command !== undefined) return takeCommand(client, request, this.pool);
     const { lone } = this.topology;
-    const inLane = spec.sharedPipelines && !this.lanes.quiet;
-    let read = inLane || !lone ? Read.recognize(client, frame, catalog) : undefined;
-    if (
-      read === undefined &&
-      !lone &&
-      spec.replicaPolicy.readOnlyTransactions &&
-      !client.listening &&
-      spec.mode === 'transaction'
-    ) {
-      read = Read.recognizeTransaction(client, frame, catalog);
-    }
-    if (read === undefined) return takeCommand(client, frame, this.pool);
+    if (spec.mode === 'session' || (lone && (!spec.sharedPipelines || this.lanes.quiet))) return undefined;
+    const transactions =
+      !lone && spec.replicaPolicy.readOnlyTransactions && !client.listening && spec.mode === 'transaction';
+    const read =
+      transactions && request.shape.begin?.mode === 'read only'
+        ? Read.ofTransaction(client, request, catalog)
+        : Read.of(client, request, catalog);
+    if (read === undefined) return undefined;
     // It will be probed for everything, which takes a relay.
     if (this.pool.source !== 'module' && this.pool.versionChecks.cannotConfirm(read.dependencies))
       return undefined;

@@ -1,27 +1,19 @@
 import type { Catalog } from '../pool/catalog.js';
-import type { RoutedClient, RoutedRequest } from '../pool/router.js';
+import type { ClassifiedRequest, RoutedClient, RoutedRequest } from '../pool/router.js';
 import { ownLibrariesRead } from '../relay/history/libraries.js';
 import { UnnamedStatement } from '../server/unnamed-statement.js';
 import type { Session } from '../session/session.js';
 import { Statement } from '../session/statement.js';
 import type { Shape, Traces } from '../sql/analysis.js';
-import { shapeOf, UNKNOWN_SHAPE } from '../sql/shapes.js';
+import { UNKNOWN_SHAPE } from '../sql/shapes.js';
 import type { Dependencies } from '../sql/versions.js';
 import { CompleteRequest } from '../wire/complete-request.js';
-import type { Frame } from '../wire/frame.js';
 import type { HeldInput } from '../wire/framer.js';
-import { NO_PARAMETER_TYPES, readName } from '../wire/frontend.js';
+import { NO_PARAMETER_TYPES } from '../wire/frontend.js';
 import { Frontend } from '../wire/protocol.js';
 import type { StatementCost } from './lanes/statement-cost.js';
 
-const flight = new CompleteRequest();
-
-const MAX_BEGIN_BYTES = 256;
-const MODE = String.raw`(?:read\s+only|isolation\s+level\s+(?:repeatable\s+read|read\s+(?:un)?committed)|(?:not\s+)?deferrable)`;
-const BEGIN_READ_ONLY = new RegExp(
-  String.raw`^\s*(?:begin(?:\s+(?:transaction|work))?|start\s+transaction)(?=.*read\s+only)(?:[\s,]+${MODE})+[\s;]*$`,
-  'is',
-);
+const NO_OFFSETS = new CompleteRequest();
 
 /** What has a read in its care, and so must hear when its client loses interest. */
 export interface Runner {
@@ -64,6 +56,7 @@ export class Read implements RoutedRequest {
 
   private constructor(
     client: RoutedClient,
+    request: CompleteRequest,
     readonly shape: Shape,
     /** The named statement that it binds. */
     readonly statement: Statement | undefined,
@@ -75,52 +68,68 @@ export class Read implements RoutedRequest {
     /** The catalog's epoch when it was found to be a plain read. */
     readonly epoch: number,
   ) {
-    const { start } = flight;
+    const { start } = request;
     this.client = client;
     this.session = client.session;
     this.input = client.input;
-    this.size = flight.end - start;
-    this.simple = flight.simple;
-    this.textStart = flight.textStart - start;
-    this.textEnd = flight.textEnd - start;
-    this.bindStart = flight.bindStart - start;
-    this.bindRestStart = flight.bindRestStart - start;
-    this.bindEnd = flight.bindEnd - start;
+    this.size = request.end - start;
+    this.simple = request.simple;
+    this.textStart = request.textStart - start;
+    this.textEnd = request.textEnd - start;
+    this.bindStart = request.bindStart - start;
+    this.bindRestStart = request.bindRestStart - start;
+    this.bindEnd = request.bindEnd - start;
   }
 
-  /** Returns the read that begins with this message, if it is one and the client has sent nothing behind it. */
-  static recognize(client: RoutedClient, frame: Frame, catalog: Catalog): Read | undefined {
-    if (!flight.read(frame) || flight.end < frame.limit) return undefined;
+  /** Returns the read that a request is, if it is one and the client has sent nothing behind it. */
+  static of(
+    client: RoutedClient,
+    { frame, shape, statement, complete }: ClassifiedRequest,
+    catalog: Catalog,
+  ): Read | undefined {
     const { session } = client;
-    let statement: Statement | undefined;
-    if (flight.textStart < 0) {
-      statement = session.statements.get(flight.statementName);
-      if (!statement?.rowType || statement.command || statement.context.key !== session.context.key)
-        return undefined;
-    }
-    const shape = statement?.shape ?? shapeOf(frame.bytes, flight.textStart, flight.textEnd, session.dialect);
+    if (complete === undefined || complete.end < frame.limit) return undefined;
+    if (statement !== undefined && (!statement.rowType || statement.context.key !== session.context.key))
+      return undefined;
     const { epoch } = catalog;
     const { read, traces, settingsRead, dependencies } = catalog.analyze(shape);
     if (read === 'no') return undefined;
     if (ownLibrariesRead(session, settingsRead, traces).length > 0) return undefined;
-    return new Read(client, shape, statement, read === 'builtin', traces, settingsRead, dependencies, epoch);
+    return new Read(
+      client,
+      complete,
+      shape,
+      statement,
+      read === 'builtin',
+      traces,
+      settingsRead,
+      dependencies,
+      epoch,
+    );
   }
 
-  /** Returns a read that stands for a transaction, if this message begins one that a standby can run. */
-  static recognizeTransaction(client: RoutedClient, frame: Frame, catalog: Catalog): Read | undefined {
-    if (frame.remaining > 0 || frame.end - frame.start > MAX_BEGIN_BYTES) return undefined;
+  /** Returns a read that stands for the read-only transaction which a request begins, unless it is only being parsed. */
+  static ofTransaction(
+    client: RoutedClient,
+    { frame }: ClassifiedRequest,
+    catalog: Catalog,
+  ): Read | undefined {
     if (
       frame.type === Frontend.Parse &&
       (frame.end === frame.limit || frame.bytes[frame.end] !== Frontend.Bind)
     )
       return undefined;
-    if (frame.type === Frontend.Parse || frame.type === Frontend.Bind) frame.rewind().skipString();
-    else if (frame.type === Frontend.Query) frame.rewind();
-    else return undefined;
-    const text =
-      frame.type === Frontend.Bind ? client.session.statements.get(readName(frame))?.text : frame.string();
-    if (!BEGIN_READ_ONLY.test(text ?? '')) return undefined;
-    const read = new Read(client, UNKNOWN_SHAPE, undefined, false, undefined, [], undefined, catalog.epoch);
+    const read = new Read(
+      client,
+      NO_OFFSETS,
+      UNKNOWN_SHAPE,
+      undefined,
+      false,
+      undefined,
+      [],
+      undefined,
+      catalog.epoch,
+    );
     read.transaction = true;
     return read;
   }

@@ -130,6 +130,8 @@ export interface Shape {
   readonly computesWithParameters: boolean;
   /** May be one of the statements that the pooler answers itself. */
   readonly command: boolean;
+  /** Present for a lone BEGIN that has no options, or that has READ ONLY and none which a standby refuses. */
+  readonly begin: { readonly tag: string; readonly mode: 'plain' | 'read only' } | undefined;
   /** Undefined unless it shows a process id, signals a backend, or needs a database to itself. */
   readonly backends: BackendUse | undefined;
   /** The text without its literals and comments, for people to read. */

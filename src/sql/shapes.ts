@@ -1,6 +1,8 @@
 /** The shape of a text, at the price of one scan and one lookup when its like has been seen before. */
+
 import { loadModule } from 'libpg-query';
 import type { Dialect, Shape } from './analysis.js';
+import { beginOf } from './begin.js';
 import { BoundedCache } from './bounded-cache.js';
 import { mayBeCommand } from './command.js';
 import { literalValue, MaskedText } from './masked-text.js';
@@ -45,6 +47,7 @@ export function shapeOf(bytes: Buffer, start: number, end: number, dialect: Dial
   const text = new MaskedText(key, bytes);
   const shape = TextShape.parse(text, dialect);
   shape.command = mayBeCommand(key);
+  shape.begin = beginOf(key);
   shape.key = key;
   if (text.consulted.size === 0) {
     cache.set(key, shape);

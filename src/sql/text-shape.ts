@@ -42,6 +42,7 @@ export class TextShape implements Shape {
   readonly computesWithParameters: boolean;
   readonly backends: BackendUse | undefined;
   command = false;
+  begin: Shape['begin'] = undefined;
   /** Undefined for text that could not be cut into tokens. */
   key: string | undefined = undefined;
 
@@ -50,7 +51,7 @@ export class TextShape implements Shape {
   analysis: Analysis | undefined = undefined;
 
   private constructor(
-    shape: Omit<Shape, 'command' | 'describe'>,
+    shape: Omit<Shape, 'begin' | 'command' | 'describe'>,
     readonly footprint: Footprint,
   ) {
     this.plannable = shape.plannable;

@@ -78,10 +78,10 @@ export const PLANTED_BUGS: readonly PlantedBug[] = [
   {
     name: 'a write is made to wait after it has been sent, and so is sent again',
     file: 'relay/requests',
-    right: `if (shape.resets !== undefined && this.transactionEnd.restoreAfterQuery(shape))`,
+    right: `if (shape.resets !== undefined)`,
     wrong: `if (analysis.effects === (Effect.Write | Effect.SequenceWrite) &&
-        link.server.pending.segment - link.server.pending.oldestSegment > 1) return false;
-      if (shape.resets !== undefined && this.transactionEnd.restoreAfterQuery(shape))`,
+        link.server.pending.segment - link.server.pending.oldestSegment > 1) return 'earlier replies';
+      if (shape.resets !== undefined)`,
   },
   {
     name: `a server keeps its last client's plans`,

@@ -71,7 +71,12 @@ async function sockets({ controls }: View): Promise<Socket[]> {
 
 export const CLIENTS = table<ClientInfo>(
   ({ controls }: View) => controls.clients(),
-  [...COMMON, WORKER, text('pins', (client) => client.pins.join(', '))],
+  [
+    ...COMMON,
+    WORKER,
+    text('pins', (client) => client.pins.join(', ')),
+    text('waiting_for', (client) => client.waitingFor ?? ''),
+  ],
 );
 
 export const SERVERS = table<ServerInfo>(

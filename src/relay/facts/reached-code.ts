@@ -15,8 +15,6 @@ const MAX_REACHED = 256;
  * confirmed before they are relied on. If the code has changed, the statements are read again against the new.
  */
 export class ReachedCode {
-  /** Whether it is waiting for the server. */
-  busy = false;
   /** With one of the statements that have each. They all reach the same. */
   private readonly reached = new Map<Dependencies, Shape>();
   private overflowed = false;
@@ -56,11 +54,7 @@ export class ReachedCode {
     // A transaction with DDL gets every probe, and has the picture read again afterwards.
     if (due.length === 0 || link.effects & Effect.Ddl) return true;
 
-    this.busy = true;
-    const finish = (): void => {
-      this.busy = false;
-      if (link.active) this.onConfirmed();
-    };
+    const finish = link.during('checking code', this.onConfirmed);
     versionChecks.check(server, due, mayBeHindered(session), (verdict) => {
       if (!link.active || verdict.kind === 'current') return finish();
       this.suspectEverything();

@@ -26,8 +26,6 @@ const TOO_MANY_SETTINGS = ErrorResponse.of(
 
 /** Learns what an idle session holds, from the module or by probes, and repairs what a function has reset. */
 export class SessionStateReader {
-  /** Whether it is waiting for the server. */
-  busy = false;
   /** Whether the last probe failed. */
   failed = false;
 
@@ -52,13 +50,14 @@ export class SessionStateReader {
   /** Runs the statements that give settings their start-up values again. */
   putBack(statements: readonly string[], next: () => void): void {
     const { client, server } = this.link;
-    this.busy = true;
-    ask(server, statements, ({ error }) => {
-      if (!this.link.active) return;
-      this.busy = false;
-      if (error === undefined) next();
-      else client.close('its start-up settings could not be restored', error.asFatal());
-    });
+    ask(
+      server,
+      statements,
+      this.link.during('restoring', ({ error }) => {
+        if (error === undefined) next();
+        else client.close('its start-up settings could not be restored', error.asFatal());
+      }),
+    );
   }
 
   /** Returns whether the module has nothing new to say of what the client holds. */
@@ -103,22 +102,25 @@ export class SessionStateReader {
     const { link } = this;
     const { server, session, pool } = link;
     session.unnamedSettings ||= session.dirty.namesDropped;
-    this.busy = true;
     pool.meter.add(PoolCell.Probes);
-    probe(server, kinds, session, pool.catalog.customNames, (outcome) => {
-      if (!link.active) return;
-      this.busy = false;
-      this.failed = outcome instanceof ErrorResponse;
-      if (outcome instanceof ErrorResponse) {
-        pool.runtime.log.warn(
-          { client: link.client.id, cause: outcome.message },
-          'a probe failed, so the client is pinned',
-        );
-        this.finish();
-      } else {
-        this.learn(outcome);
-      }
-    });
+    probe(
+      server,
+      kinds,
+      session,
+      pool.catalog.customNames,
+      link.during('probing', (outcome) => {
+        this.failed = outcome instanceof ErrorResponse;
+        if (outcome instanceof ErrorResponse) {
+          pool.runtime.log.warn(
+            { client: link.client.id, cause: outcome.message },
+            'a probe failed, so the client is pinned',
+          );
+          this.finish();
+        } else {
+          this.learn(outcome);
+        }
+      }),
+    );
   }
 
   private learn(facts: SessionState): void {
@@ -163,14 +165,9 @@ export class SessionStateReader {
   private finish(): void {
     const { link } = this;
     const { reporter } = link.client;
-    if (!reporter?.mustAsk(link.server)) {
-      this.onFound();
-      return;
-    }
-    this.busy = true;
-    reporter.ask(link.server, (link.effects & Effect.Write) !== 0, () => {
-      this.busy = false;
-      if (link.active) this.onFound();
-    });
+    const wrote = (link.effects & Effect.Write) !== 0;
+    if (reporter?.mustAsk(link.server))
+      reporter.ask(link.server, wrote, link.during('probing', this.onFound));
+    else this.onFound();
   }
 }

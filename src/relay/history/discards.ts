@@ -40,8 +40,7 @@ export function discardsBefore(link: Link, shape: Shape, analysis: Analysis): re
 
 /** For a BEGIN that the pooler sends. */
 export function discardBeforeBegin(link: Link): void {
-  if (link.server.history.sequences === 'foreign' && discardsEagerly(link))
-    discard(link, ['SEQUENCES'], false);
+  if (link.server.history.sequences === 'foreign' && discardsEagerly(link)) send(link, ['SEQUENCES'], true);
 }
 
 /**
@@ -49,8 +48,12 @@ export function discardBeforeBegin(link: Link): void {
  * statement need not be the first of its transaction, as a Query and some utility statements must.
  */
 export function discard(link: Link, discards: readonly Discard[], joinable: boolean): void {
+  send(link, discards, !joinable && betweenTransactions(link));
+}
+
+/** With `apart`, they get a transaction of their own. */
+function send(link: Link, discards: readonly Discard[], apart: boolean): void {
   const { server } = link;
-  const apart = !joinable && betweenTransactions(link);
   let begun = false;
   if (apart) {
     injectStatement(server, 'BEGIN', {

@@ -8,6 +8,7 @@ import type { Session } from '../../session/session.js';
 import type { Traces } from '../../sql/analysis.js';
 import { AROUND_LIBRARY_NAME } from '../../sql/compiled.js';
 import type { Link } from '../link.js';
+import type { Wait } from '../state.js';
 
 const NONE: readonly string[] = [];
 
@@ -25,7 +26,7 @@ export function ownLibrariesRead(
 }
 
 /** The server must owe nothing. The client's next message waits for the answer. */
-export function loadLibraries(link: Link, libraries: readonly string[]): void {
+export function loadLibraries(link: Link, libraries: readonly string[]): Wait {
   const { server } = link;
   server.history.add(SOME_LIBRARY);
   for (const trace of libraries) {
@@ -33,13 +34,12 @@ export function loadLibraries(link: Link, libraries: readonly string[]): void {
     server.history.loaded.add(trace);
   }
   const statements = libraries.map((trace) => loadStatement(trace.slice(0, -1)));
-  link.draining = true;
   if (!link.segmentOpen) {
     ask(server, statements, () => {});
-    return;
+    return link.waitFor('a library');
   }
   for (const sql of statements) injectStatement(server, sql);
-  server.sendFlush();
+  return link.drain('a library');
 }
 
 /** LOAD takes a superuser, but validating one of the library's functions does not. Language 13 is C. */

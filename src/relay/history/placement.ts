@@ -16,7 +16,6 @@ import {
   startupNotIn,
   tracesInTheWay,
 } from '../../server/history.js';
-import { failQuietly } from '../../server/internal-query.js';
 import { cleanUp, rollBack } from '../../server/maintenance.js';
 import { PINNING } from '../../session/dirty-flags.js';
 import { isLibrary, type Need, NO_NEED, TEMP_SCHEMA, UNKNOWN_NAME } from '../../session/history.js';
@@ -27,12 +26,12 @@ import { ErrorResponse, SqlState } from '../../wire/error-response.js';
 import type { Frame } from '../../wire/frame.js';
 import { Status, toText } from '../../wire/protocol.js';
 import type { Link } from '../link.js';
+import type { Wait } from '../state.js';
 import type { TransactionEnd } from '../transaction-end.js';
-import { discardBeforeBegin } from './discards.js';
 import { loadLibraries, ownLibrariesRead } from './libraries.js';
 
-/** 'held' is for a request that is to be tried again, on this server or on another. */
-export type Verdict = 'fits' | 'held' | ErrorResponse;
+/** Undefined if the statement may run here. An error says that it may not, and cannot move. */
+type Verdict = Wait | ErrorResponse | undefined;
 
 export class Placement {
   /** Whether the client has its server for the sake of the statement that is next, which is then not choosy again. */
@@ -49,13 +48,10 @@ export class Placement {
     const { server, session } = link;
     const verdict = this.place(frame, shape, analysis, traces);
     const libraries = ownLibrariesRead(session, analysis.settingsRead, traces);
-    if (verdict !== 'fits' || libraries.length === 0) return verdict;
+    if (verdict !== undefined || libraries.length === 0) return verdict;
     const lacking = libraries.filter((library) => !server.history.loaded.has(library));
-    if (lacking.length === 0) return 'fits';
-    if (!this.drained()) return 'held';
-    if (server.status === Status.Failed) return 'fits';
-    loadLibraries(link, lacking);
-    return 'held';
+    if (lacking.length === 0) return undefined;
+    return this.drain() ?? (server.status === Status.Failed ? undefined : loadLibraries(link, lacking));
   }
 
   private place(frame: Frame, shape: Shape, analysis: Analysis, traces: Traces | undefined): Verdict {
@@ -65,13 +61,13 @@ export class Placement {
     if (lost !== undefined) {
       const error = outdated(`The setting ${toText(lost)} has had a default only since this session began.`);
       client.close(error.message, error);
-      return 'held';
+      return 'another server';
     }
     // What currval and lastval return would not move with it.
     const attached = analysis.namesSequenceRead && server.history.sequences === 'own';
     const choosy = !this.placed && prologue.whole && !attached;
     const precaution = choosy ? this.precaution(frame, shape, analysis, traces) : undefined;
-    if (traces === undefined && precaution === undefined) return 'fits';
+    if (traces === undefined && precaution === undefined) return undefined;
     // The statement has an error of its own coming.
     if (
       server.status === Status.Failed &&
@@ -79,7 +75,7 @@ export class Placement {
       !link.segmentBound &&
       !shape.controlsTransaction
     )
-      return 'fits';
+      return undefined;
 
     const need = traces === undefined ? NO_NEED : this.needOf(traces);
     const candidate = { id: client.id, session, need };
@@ -87,14 +83,15 @@ export class Placement {
     const content = precaution === undefined && !(choosy && spoils(server.history, candidate));
     if (fits && (content || !this.movable)) {
       server.history.keepClear(need, client.id);
-      return 'fits';
+      return undefined;
     }
 
-    if (!this.drained()) return 'held';
+    const wait = this.drain();
+    if (wait !== undefined) return wait;
     if (!this.movable) return this.refuse(candidate, traces);
     if (precaution?.unforced) link.pool.replacements.takePrecaution();
     this.move(precaution === undefined ? need : both(need, precaution));
-    return 'held';
+    return 'another server';
   }
 
   /** The statement has been sent. */
@@ -102,40 +99,11 @@ export class Placement {
     this.placed = false;
   }
 
-  /** Has a server that the client has just moved to catch up with its transaction. */
-  resume(status: number): void {
+  /** What has been sent may yet fail, or end the transaction. */
+  private drain(): Wait | undefined {
     const { link } = this;
-    const { server, client, prologue, segmentOpen, segmentBound } = link;
-    link.segmentBound = false;
-    discardBeforeBegin(link);
-    if (!server.pending.empty) server.sendSync('pooler');
-    link.subscription?.lend();
-    prologue.send(server, {
-      onError: (error) => {
-        client.close('its transaction could not be begun on another server', error.asFatal());
-        return error;
-      },
-    });
-
-    server.status = status;
-    server.stopwatch.beginTransaction();
-    link.segmentOpen = segmentOpen && status !== Status.Failed;
-    link.segmentBound = segmentBound && link.segmentOpen;
-    if (status === Status.Failed) failQuietly(server);
-    if (link.segmentOpen) server.sendFlush();
-    else server.sendSync('pooler');
-    link.draining = true;
-  }
-
-  /** What has been sent may yet fail, or end the transaction. If this returns false, the answers have been asked for. */
-  private drained(): boolean {
-    const { link } = this;
-    const { server } = link;
-    if (server.cancelsUnderWay > 0) return false;
-    if (server.pending.empty) return true;
-    server.sendFlush();
-    link.draining = true;
-    return false;
+    if (link.server.cancelsUnderWay > 0) return 'awaiting cancel';
+    return link.server.pending.empty ? undefined : link.drain('earlier replies');
   }
 
   private get movable(): boolean {
@@ -212,7 +180,7 @@ export class Placement {
     this.placed = true;
     this.transactionEnd.traces.confirm();
     this.transactionEnd.detach();
-    if (prologue.empty) link.segmentOpen = link.segmentBound = false;
+    if (prologue.empty) link.closeSegment();
     else Object.assign(link, { effects: effects & Effect.ParseContext, contextTainted, foldingChanged });
     client.requeue(need, opensBlock ? Status.InTransaction : Status.Idle);
     if (used) rollBack(server, opensBlock, lent ? () => cleanUp(server, release) : release);
@@ -231,7 +199,7 @@ export class Placement {
     );
     const names = values.map(([name]) => name);
     const [trace] = found;
-    if (trace === undefined && names.length === 0) return 'fits';
+    if (trace === undefined && names.length === 0) return undefined;
 
     pool.replacements.watch(found, names);
     const detail =

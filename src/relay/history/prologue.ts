@@ -1,8 +1,8 @@
-import type { ReplyHandler } from '../../server/reply-queue.js';
 import type { Server } from '../../server/server.js';
 import type { Statement } from '../../session/statement.js';
 import type { Shape } from '../../sql/analysis.js';
 import type { Frame } from '../../wire/frame.js';
+import { NO_PARAMETER_TYPES } from '../../wire/frontend.js';
 import { Frontend, HEADER_BYTES } from '../../wire/protocol.js';
 
 /** A transaction with more than this before its first real statement cannot move. */
@@ -17,6 +17,8 @@ interface Step {
   readonly bind: { readonly types: string; readonly rest: string } | undefined;
 }
 
+const NO_PARAMETERS: Step['bind'] = { types: NO_PARAMETER_TYPES, rest: '\0'.repeat(6) };
+
 /** What a transaction has done while that is only to begin and to set local values, so that it can begin again elsewhere. */
 export class Prologue {
   private steps: Step[] = [];
@@ -25,6 +27,7 @@ export class Prologue {
   private firstSegment = 0;
   /** Whether the last step has been bound, and has yet to be executed. */
   private awaitsExecute = false;
+  private early = false;
 
   get empty(): boolean {
     return this.steps.length === 0;
@@ -33,6 +36,11 @@ export class Prologue {
   /** Whether the current transaction has done nothing but what is recorded. */
   get whole(): boolean {
     return this.boundSegment < this.firstSegment && !this.awaitsExecute;
+  }
+
+  /** Whether it is only a BEGIN that no server has seen. */
+  get answeredEarly(): boolean {
+    return this.steps.length === 1 && this.early;
   }
 
   get opensBlock(): boolean {
@@ -58,9 +66,10 @@ export class Prologue {
     this.awaitsExecute &&= !this.empty;
   }
 
-  /** The pooler has sent a BEGIN that it had answered early. */
-  noteBegin(segment: number): void {
-    this.steps.push({ segment, text: 'BEGIN', begins: true, bind: undefined });
+  /** The pooler has answered a BEGIN for a client that has no server yet. */
+  noteEarlyBegin(): void {
+    this.steps = [{ segment: 0, text: 'BEGIN', begins: true, bind: NO_PARAMETERS }];
+    this.early = true;
   }
 
   /** Takes a Query or FunctionCall, or a Bind with its statement. */
@@ -85,16 +94,25 @@ export class Prologue {
     this.awaitsExecute = false;
   }
 
-  /** Sends the steps again, with no Sync. The client has had their replies. */
-  send(server: Server, handler: ReplyHandler): void {
+  /** Sends the steps, with no Sync. The client has had their replies. Later segments wait until the last has succeeded. */
+  send(server: Server, onFailed: () => void): void {
+    this.early = false;
     for (const { text, bind } of this.steps) {
+      const confirmation = server.journal.record(onFailed);
       if (bind === undefined) {
-        server.sendQuery(text, 'pooler', handler);
-        continue;
+        let failed = false;
+        server.sendQuery(text, 'pooler', {
+          onError: (error) => {
+            failed = true;
+            return error;
+          },
+          onSettled: (outcome) => confirmation.onSettled?.(failed ? 'failed' : outcome),
+        });
+      } else {
+        server.sendParse('', text, 'pooler', undefined, bind.types);
+        server.sendBind('', '', 'pooler', undefined, bind.rest);
+        server.sendExecute('', 'pooler', confirmation);
       }
-      server.sendParse('', text, 'pooler', handler, bind.types);
-      server.sendBind('', '', 'pooler', handler, bind.rest);
-      server.sendExecute('', 'pooler', handler);
     }
   }
 }

@@ -45,8 +45,6 @@ export function tracesOf(frame: Frame, traces: Traces | undefined): Traces | und
 
 /** Adds what a client's statements leave to the history of its session and to that of its server. */
 export class TraceRecorder {
-  /** Whether it is waiting for the server. */
-  busy = false;
   /** The names that the server did not have before the current transaction. Only of those can it tell anything. */
   private fresh: string[] | undefined;
 
@@ -102,13 +100,14 @@ export class TraceRecorder {
       this.conclude([]);
       return true;
     }
-    this.busy = true;
-    askDefined(link.server, doubtful, (defined) => {
-      if (!link.active) return;
-      this.busy = false;
-      this.conclude(doubtful.filter((name) => defined?.has(name) === false));
-      this.onConfirmed();
-    });
+    askDefined(
+      link.server,
+      doubtful,
+      link.during('probing', (defined) => {
+        this.conclude(doubtful.filter((name) => defined?.has(name) === false));
+        this.onConfirmed();
+      }),
+    );
     return false;
   }
 

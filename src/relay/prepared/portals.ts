@@ -83,7 +83,7 @@ export function watchTags(
   const deallocations = mayDeallocate(shape, analysis) ? watchDeallocations(link, analysis) : undefined;
   if (twoPhase === undefined && deallocations === undefined) return undefined;
   // What later messages mean depends on what this one deallocates, so they wait for it.
-  link.draining ||= deallocations !== undefined;
+  if (deallocations !== undefined) link.waitFor('DEALLOCATE');
   return {
     onReply(frame: Frame): void {
       if (frame.type !== Backend.CommandComplete) return;

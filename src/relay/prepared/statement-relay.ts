@@ -10,11 +10,9 @@ import { fail } from '../../server/internal-query.js';
 import type { Outcome } from '../../server/reply-queue.js';
 import { NO_SUCH_STATEMENT } from '../../server/statements.js';
 import { UnnamedStatement } from '../../server/unnamed-statement.js';
-import { UNCERTAIN_DIALECT } from '../../session/session.js';
 import { Statement } from '../../session/statement.js';
 import { type Analysis, Effect, type Shape } from '../../sql/analysis.js';
 import { dependsOnContext } from '../../sql/query-text.js';
-import { shapeOf, TOO_LONG_SHAPE } from '../../sql/shapes.js';
 import { PoolCell } from '../../stats/counters.js';
 import { ErrorResponse } from '../../wire/error-response.js';
 import type { Frame } from '../../wire/frame.js';
@@ -44,14 +42,6 @@ export type StatementLocation =
   | 'pending'
   /** An error has been sent in the message's place. */
   | 'refused';
-
-/** Reads the text of a Query or Parse, and leaves the frame behind it. */
-export function readShape(link: Link, frame: Frame): Shape {
-  if (frame.remaining > 0) return TOO_LONG_SHAPE;
-  const start = frame.skipString();
-  const dialect = link.contextInDoubt ? UNCERTAIN_DIALECT : link.session.dialect;
-  return shapeOf(frame.bytes, start, frame.position - 1, dialect);
-}
 
 export class StatementRelay {
   /** Statements that were parsed while their context was in doubt, by name. */
@@ -109,7 +99,7 @@ export class StatementRelay {
         server.statements.clientNamed.set(name, 'original');
       };
       link.forward(frame, { onSettled });
-      link.drainAfterSegment = true;
+      link.waitAfterSegmentFor('a Parse');
       if (frame.remaining === 0) recordMeaning(link, name, statement);
     } else {
       session.statements.checkRoom();
@@ -154,7 +144,7 @@ export class StatementRelay {
     const { link } = this;
     if (link.segmentOpen)
       link.server.sendClose(Target.Statement, '', 'errors', this.replaceUnnamed(undefined));
-    else link.unnamed = link.server.statements.unnamed = undefined;
+    else link.dropUnnamed();
   }
 
   /** The client's statement of this name, as far as is known now. */
@@ -269,8 +259,7 @@ export class StatementRelay {
   }
 
   private awaitCheck(): 'pending' {
-    this.link.server.sendFlush();
-    this.link.draining = true;
+    this.link.drain('a Parse');
     return 'pending';
   }
 

@@ -1,0 +1,51 @@
+import type { ClassifiedRequest } from '../pool/router.js';
+import type { Session } from '../session/session.js';
+import type { Statement } from '../session/statement.js';
+import type { Dialect, Shape } from '../sql/analysis.js';
+import { type Command, parseCommand } from '../sql/command.js';
+import { shapeOf, TOO_LONG_SHAPE } from '../sql/shapes.js';
+import { CompleteRequest } from '../wire/complete-request.js';
+import type { Frame } from '../wire/frame.js';
+import { readName } from '../wire/frontend.js';
+import { Frontend } from '../wire/protocol.js';
+
+const complete = new CompleteRequest();
+
+/** Says what a client's next message is, once, however often it is held and whoever ends up sending it. */
+export class Classifier {
+  private shape: Shape | undefined = undefined;
+  private dialect: Dialect | undefined = undefined;
+
+  /** Reads the text of a Query or Parse, and leaves the frame behind it. */
+  readShape(frame: Frame, dialect: Dialect): Shape {
+    if (frame.remaining > 0) return TOO_LONG_SHAPE;
+    const start = frame.skipString();
+    if (this.shape === undefined || dialect !== this.dialect) {
+      this.shape = shapeOf(frame.bytes, start, frame.position - 1, dialect);
+      this.dialect = dialect;
+    }
+    return this.shape;
+  }
+
+  /** For a client that has no server. Undefined for a message that begins no statement which is known here. */
+  classify(frame: Frame, { dialect, statements }: Session): ClassifiedRequest | undefined {
+    const { type, bytes } = frame.rewind();
+    if (type !== Frontend.Query && type !== Frontend.Parse && type !== Frontend.Bind) return undefined;
+    if (type !== Frontend.Query) frame.skipString();
+    const statement: Statement | undefined =
+      type === Frontend.Bind ? statements.get(readName(frame)) : undefined;
+    const textStart = frame.position;
+    const shape = type === Frontend.Bind ? statement?.shape : this.readShape(frame, dialect);
+    if (shape === undefined) return undefined;
+    const command: Command | undefined =
+      statement === undefined && shape.command
+        ? parseCommand(bytes, textStart, frame.position - 1, dialect)
+        : statement?.command;
+    return { frame, shape, statement, command, complete: complete.read(frame) ? complete : undefined };
+  }
+
+  /** The message has been dealt with, or another has been put in its place. */
+  next(): void {
+    this.shape = undefined;
+  }
+}

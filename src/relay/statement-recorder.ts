@@ -1,0 +1,106 @@
+import { MAX_GUESSED_TEXT_BYTES } from '../session/dirty-flags.js';
+import type { Statement } from '../session/statement.js';
+import type { Traces } from '../sql/analysis.js';
+import { ANY_EFFECT, type Analysis, Effect, type Shape } from '../sql/analysis.js';
+import type { Frame } from '../wire/frame.js';
+import { readBindValues } from '../wire/frontend.js';
+import { Frontend, HEADER_BYTES } from '../wire/protocol.js';
+import { UnseenStateFinder } from './facts/unseen-state.js';
+import { noteDraw } from './history/discards.js';
+import type { Link } from './link.js';
+import { notBatchedReason } from './not-batched.js';
+import { onlyDeallocates } from './prepared/namespace.js';
+import type { TransactionEnd } from './transaction-end.js';
+
+/** Notes what each statement that is sent can do, for the end of its transaction and for the statistics. */
+export class StatementRecorder {
+  private readonly unseen = new UnseenStateFinder();
+
+  constructor(
+    private readonly link: Link,
+    private readonly transactionEnd: TransactionEnd,
+  ) {}
+
+  /** Takes a Query or FunctionCall, or a Bind with its statement and the traces that its values make. */
+  note(
+    frame: Frame,
+    shape: Shape,
+    analysis: Analysis,
+    traces: Traces | undefined,
+    statement?: Statement,
+  ): void {
+    const { link, transactionEnd } = this;
+    this.count(shape, analysis);
+    transactionEnd.code.note(shape, analysis);
+    this.noteEffects(shape, analysis);
+    link.prologue.note(frame, shape, statement, link.server.pending.segment);
+    if (traces !== undefined) transactionEnd.traces.note(frame, traces, shape.prologue);
+    this.noteSettingNames(
+      frame,
+      analysis,
+      frame.type === Frontend.Bind ? (statement?.text ?? '') : undefined,
+    );
+  }
+
+  private noteEffects(shape: Shape, analysis: Analysis): void {
+    const { link } = this;
+    const { effects } = analysis;
+    const fresh = effects & ~link.effects;
+    link.effects |= effects;
+    const { segment } = link.server.pending;
+    if (shape.showsData) {
+      link.mayHaveRead = true;
+      // A utility statement may commit by itself, and so may a text with several statements.
+      if (!shape.plannable || link.controlSegment === segment) link.lateReadSegment = segment;
+    }
+    if (shape.controlsTransaction) link.controlSegment = segment;
+    if ((effects & ~Effect.Write) === 0) return;
+
+    const { server, session, pool } = link;
+    const harmless = (session.held & Effect.SqlPrepared) === 0 && onlyDeallocates(analysis);
+    session.dirty.add(analysis, harmless ? 0 : effects);
+    this.unseen.note(session, analysis);
+    if (shape.resets?.all && !analysis.computesSettingName && link.idle) session.unnamedSettings = false;
+    link.resetSent ||= shape.resets !== undefined;
+    if (analysis.namesSequenceRead) pool.catalog.onSequenceRead();
+    if (effects & Effect.SequenceWrite) noteDraw(link, analysis.traces?.setsSequence === true);
+    if (effects & Effect.ParseContext) {
+      link.contextSegment = server.pending.segment;
+      link.contextTainted ||= (effects & ANY_EFFECT) !== ANY_EFFECT;
+    }
+    if (fresh & Effect.Ddl) {
+      const epoch = pool.catalog.beginDdl();
+      // Its own DDL is among this transaction's effects already.
+      if (link.catalogEpoch === epoch) link.catalogEpoch = (epoch + 1) | 0;
+    }
+  }
+
+  private count(shape: Shape, analysis: Analysis): void {
+    const { link } = this;
+    const meter = link.pool.statementStats.of(shape);
+    const reason = notBatchedReason(link, shape, analysis);
+    if (reason !== undefined) meter.notBatched(reason);
+    link.server.stopwatch.start(meter);
+    this.transactionEnd.pins.suspect(meter, analysis.effects);
+  }
+
+  /** Finds the names that the text alone does not give. `boundText` is the statement's, for a Bind. */
+  private noteSettingNames(frame: Frame, analysis: Analysis, boundText: string | undefined): void {
+    if ((analysis.effects & Effect.Settings) === 0) return;
+    const { dirty } = this.link.session;
+    const positions = analysis.settingNameParameters;
+    const values =
+      boundText !== undefined && positions.length > 0 && frame.remaining === 0 ? readBindValues(frame) : [];
+    for (const position of positions) dirty.addSettingName(values[position] ?? undefined);
+    if (!analysis.otherSettings) return;
+    const start = frame.start + HEADER_BYTES;
+    const message = frame.bytes.toString(
+      'latin1',
+      start,
+      Math.min(frame.end, start + MAX_GUESSED_TEXT_BYTES),
+    );
+    const texts = [message, boundText?.slice(0, MAX_GUESSED_TEXT_BYTES) ?? ''];
+    for (const text of texts) dirty.guessNames(text);
+    this.unseen.search(this.link.session, this.link.pool.catalog, analysis, texts);
+  }
+}
