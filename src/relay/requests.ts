@@ -200,7 +200,8 @@ export class Requests {
         ? statements.locate(name, statement, analysis)
         : statements.replace(other, analysis);
     if (location === 'pending') return 'a Parse';
-    const lastWait = location === 'refused' ? undefined : this.preamble.beforePortal(shape);
+    const lastWait =
+      location === 'refused' || statement === undefined ? undefined : this.preamble.beforePortal(shape);
     if (lastWait !== undefined) return lastWait;
 
     if (use !== undefined && this.backendRelay().onSent(use)) link.waitAfterSegmentFor('other sessions');
