@@ -28,6 +28,7 @@ export function listClients(runtime: Runtime, registry: ClientRegistry): ClientI
       preparedStatements: rest.preparedStatements ?? 0,
       state,
       waitMs: nowMs - waitingSinceMs,
+      waitingFor: rest.waitingFor,
       pins: (connection.pins ?? []).map(({ reason }) => reason),
     };
   });
