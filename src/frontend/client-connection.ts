@@ -2,10 +2,10 @@ import type { Channel } from '../io/channel.js';
 import type { Pin } from '../relay/facts/pin-record.js';
 import type { ErrorResponse } from '../wire/error-response.js';
 
-/** What a guest is doing, for the console. */
+/** What a connection is doing, for the console. */
 export interface Activity {
   readonly state: 'active' | 'idle' | 'waiting';
-  /** On the host's clock. */
+  /** On the runtime's clock. */
   readonly requestAtMs: number;
   /** What its next message is held for, in words. */
   readonly waitingFor?: string;
@@ -29,7 +29,7 @@ export interface ClientConnection {
   close(reason: string, error?: ErrorResponse): void;
 }
 
-/** What every guest is given. */
+/** What every connection is given. */
 export interface Admission {
   readonly id: number;
   /** The name that it logged in by. */

@@ -25,7 +25,7 @@ import type { Frame } from '../wire/frame.js';
 import { beginsStatement } from '../wire/frontend.js';
 import { Frontend, Status, toText } from '../wire/protocol.js';
 import type { Activity, Admission, ClientConnection } from './client-connection.js';
-import { ClientPeer } from './client-peer.js';
+import { ClientProtocol } from './client-protocol.js';
 import { IDLE_TOO_LONG, IdleSession } from './idle-session.js';
 
 /** A set-up that fails through no fault of the client's is tried on this many servers. */
@@ -50,7 +50,7 @@ export interface ClientAdmission extends Admission {
 
 /** A client that has logged in. It gets a server when it has something to say, and its relay does the rest. */
 export class Client
-  extends ClientPeer<ClientAdmission>
+  extends ClientProtocol<ClientAdmission>
   implements Newcomer, LinkedClient, RoutedClient, ClientConnection
 {
   readonly waitNode: WaitNode<Waiter> = new WaitNode<Waiter>(this);
@@ -465,7 +465,7 @@ export class Client
 
   private onSetupFailed(server: Server, error: ErrorResponse): void {
     const serversFault = server.failure !== undefined || error.code === SqlState.QueryCanceled;
-    if (serversFault) server.close('error', `a replay failed: ${error.message}`);
+    if (serversFault) server.close('error', `its settings could not be applied: ${error.message}`);
     else server.home.release(server);
     if (this.state === 'closed') return;
     // A library that a stranger has loaded may refuse what the client's own backend would have taken.

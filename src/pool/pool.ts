@@ -67,7 +67,7 @@ export class Pool extends PoolCore implements ServerSetListener {
     this.servers = new ServerSet(runtime, destination, this);
     this.logins = new Logins(this);
     this.connector = new Connector(this, this.connectionLimits, this.idle, this.waiters);
-    this.statementStats = runtime.statistics.ledger(database);
+    this.statementStats = runtime.statistics.statementStats(database);
     this.router = createRouter(this);
   }
 

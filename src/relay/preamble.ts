@@ -7,8 +7,8 @@ import { Status } from '../wire/protocol.js';
 import { discard, discardBeforeBegin, discardsBefore } from './history/discards.js';
 import type { Link } from './link.js';
 import {
-  closeForeignNatives,
   closePoolersStatements,
+  closeStrangersStatements,
   prepareNamespace,
   publishStatements,
   touchesNamespace,
@@ -31,7 +31,7 @@ export class Preamble {
     const { link } = this;
     const { server, prologue } = link;
     this.preparedSegment = -1;
-    if (server.statements.clientNamedForeign) closeForeignNatives(server);
+    if (server.statements.clientNamedForeign) closeStrangersStatements(server);
     prologue.restart(server.pending.segment);
     if (prologue.empty) return;
 

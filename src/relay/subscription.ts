@@ -1,13 +1,13 @@
 /**
  * Lets a client LISTEN without keeping a server.
  *
- * While it has no statement running, the pool's hub listens for it. While it has, its channels are lent to its server as
- * well. So LISTEN, UNLISTEN, rollbacks and pg_listening_channels() are all PostgreSQL's own affair, wherever they occur.
- * When the server is idle again, the channels are read back, and the server is told to stop listening.
+ * While it has no statement running, the pool's shared connection listens for it. While it has, its channels are lent to
+ * its server as well. So LISTEN, UNLISTEN, rollbacks and pg_listening_channels() are all PostgreSQL's own affair, wherever
+ * they occur. When the server is idle again, the channels are read back, and the server is told to stop listening.
  *
- * Both hear a notification that comes meanwhile, and a new channel is heard only by the server until the hub has been
- * told. So the server sends a marker, which all who listen get at the same place in the one order that notifications
- * have. What came before it is taken from the server, and what comes after it from the hub.
+ * Both hear a notification that comes meanwhile, and a new channel is heard only by the server until the shared connection
+ * has been told. So the server sends a marker, which all who listen get at the same place in the one order that
+ * notifications have. What came before it is taken from the server, and what comes after it from the shared connection.
  */
 
 import type { Connection } from '../io/connection.js';
@@ -45,17 +45,17 @@ const TOO_MANY = ErrorResponse.of(
 );
 
 /** The taking back of the channels, from when they have been read until the server is rid of them. */
-interface Handover {
-  /** The hub that sees the marker. */
-  readonly hub: ListenConnection;
-  /** Those that the hub is to have afterwards. */
+interface TakeBack {
+  /** The shared connection that sees the marker. */
+  readonly shared: ListenConnection;
+  /** Those that the shared connection is to have afterwards. */
   readonly channels: ReadonlySet<string>;
   /** Whether they cannot be shared after all, and so stay on the server. */
   readonly stays: boolean;
   readonly done: () => void;
   marker?: string;
-  /** How many of the hub's, and of the server's, came before the marker. */
-  hubCut?: number;
+  /** How many of the shared connection's, and of the server's, came before the marker. */
+  sharedCut?: number;
   serverCut?: number;
   answered?: boolean;
 }
@@ -72,21 +72,21 @@ export class Subscription implements Subscriber {
   /** Whether the server that the client has is listening for it too. */
   lent = false;
 
-  /** Whether the channels stayed on the server only because no hub could take them just then. */
+  /** Whether the channels stayed on the server only because no shared connection could take them just then. */
   stranded = false;
   /** Whether the client's statement is held back until the server has taken the channels. */
   lending = false;
-  private hub: ListenConnection | undefined;
+  private shared: ListenConnection | undefined;
   private channels = NO_CHANNELS;
-  private fromHub: Notification[] = [];
+  private fromShared: Notification[] = [];
   private fromServer: Notification[] = [];
-  /** How many of the hub's came before the client's statement was sent, so that no UNLISTEN voids them. */
+  /** How many of the shared connection's came before the client's statement was sent, so that no UNLISTEN voids them. */
   private dueBefore = 0;
   /** Counted apart, since the two hear much the same. */
-  private hubBytes = 0;
+  private sharedBytes = 0;
   private serverBytes = 0;
-  private handover: Handover | undefined;
-  /** Set if the hub went during a transaction, which may end first. It is `due` once the client is told of that end. */
+  private takingBack: TakeBack | undefined;
+  /** Set if the shared connection went during a transaction. It is `due` once the client is told that this has ended. */
   private loss: { readonly error: ErrorResponse; due: boolean } | undefined;
 
   constructor(private readonly link: Listener) {}
@@ -105,7 +105,7 @@ export class Subscription implements Subscriber {
     this.lent = this.lending = true;
     this.link.server.replied = false;
     this.ask([...this.channels].map(listenTo), () => {
-      this.dueBefore = this.fromHub.length;
+      this.dueBefore = this.fromShared.length;
       this.lending = false;
     });
     return true;
@@ -119,27 +119,29 @@ export class Subscription implements Subscriber {
       const channels = new Set(rows.map(([name]) => name ?? ''));
       const shareable = channels.size > 0 && channels.size <= MAX_SHARED_CHANNELS;
       const next = shareable ? pool.listenConnections.open(server) : undefined;
-      const hub = this.hub ?? next;
-      const stays = channels.size > 0 && (next === undefined || next !== hub);
+      const shared = this.shared ?? next;
+      const stays = channels.size > 0 && (next === undefined || next !== shared);
       this.stranded = shareable && stays;
-      if (hub === undefined) return this.finish(stays, done);
+      if (shared === undefined) return this.finish(stays, done);
       const known = !stays && [...channels].every((channel) => this.channels.has(channel));
-      this.hub = hub;
-      this.handover = { hub, channels: stays ? NO_CHANNELS : channels, stays, done };
-      if (known && this.fromServer.length === 0) this.skipMarker(this.handover);
+      this.shared = shared;
+      this.takingBack = { shared, channels: stays ? NO_CHANNELS : channels, stays, done };
+      if (known && this.fromServer.length === 0) this.skipMarker(this.takingBack);
       else
-        hub.subscribe(this, new Set([...this.channels, ...this.handover.channels]), () => this.sendMarker());
+        shared.subscribe(this, new Set([...this.channels, ...this.takingBack.channels]), () =>
+          this.sendMarker(),
+        );
     });
   }
 
   /** Returns false for one that is to go straight to the client. */
   onServerNotification(frame: Frame): boolean {
-    const { handover } = this;
+    const { takingBack } = this;
     if (!this.lent && !this.busy) return false;
     const notification = readNotification(frame);
-    if (notification.channel === handover?.hub.channel) {
-      if (notification.payload !== handover.marker) return true;
-      handover.serverCut = this.fromServer.length;
+    if (notification.channel === takingBack?.shared.channel) {
+      if (notification.payload !== takingBack.marker) return true;
+      takingBack.serverCut = this.fromServer.length;
       this.conclude();
     } else if (!this.precedesStatement(notification)) {
       this.serverBytes += sizeOf(notification);
@@ -149,24 +151,26 @@ export class Subscription implements Subscriber {
   }
 
   onNotification(notification: Notification): void {
-    const { handover } = this;
-    if (!(handover?.hubCut === undefined ? this.channels : handover.channels).has(notification.channel))
+    const { takingBack } = this;
+    if (
+      !(takingBack?.sharedCut === undefined ? this.channels : takingBack.channels).has(notification.channel)
+    )
       return;
-    this.hubBytes += sizeOf(notification);
-    this.keep(this.fromHub, notification, this.hubBytes);
+    this.sharedBytes += sizeOf(notification);
+    this.keep(this.fromShared, notification, this.sharedBytes);
     this.deliver();
   }
 
   onListenConnectionLost(error: ErrorResponse): void {
-    const { handover } = this;
-    this.hub = this.handover = undefined;
-    // A client that has relied on the hub for nothing yet just keeps its server.
-    this.stranded = !this.listening && handover !== undefined && handover.marker === undefined;
-    if (this.stranded && handover !== undefined) this.finish(true, handover.done);
+    const { takingBack } = this;
+    this.shared = this.takingBack = undefined;
+    // A client that has relied on the shared connection for nothing yet just keeps its server.
+    this.stranded = !this.listening && takingBack !== undefined && takingBack.marker === undefined;
+    if (this.stranded && takingBack !== undefined) this.finish(true, takingBack.done);
     else if (!this.lent && !this.busy) this.link.client.close(error.message, error);
     else {
       this.loss = { error, due: false };
-      if (handover !== undefined) this.giveUp(handover.done);
+      if (takingBack !== undefined) this.giveUp(takingBack.done);
     }
   }
 
@@ -175,73 +179,74 @@ export class Subscription implements Subscriber {
     const { client, active } = this.link;
     const { loss } = this;
     if (loss?.due) client.close(loss.error.message, loss.error);
-    if (loss !== undefined || this.fromHub.length === 0 || this.lent || this.busy || client.out.backedUp)
+    if (loss !== undefined || this.fromShared.length === 0 || this.lent || this.busy || client.out.backedUp)
       return;
     if (active || client.partner === undefined) this.write();
   }
 
   /** The client has left. */
   close(): void {
-    if (this.handover?.marker !== undefined) this.hub?.forgetMarker(this.handover.marker);
-    this.hub?.leave(this);
-    this.hub = this.handover = undefined;
+    if (this.takingBack?.marker !== undefined) this.shared?.forgetMarker(this.takingBack.marker);
+    this.shared?.leave(this);
+    this.shared = this.takingBack = undefined;
     this.channels = NO_CHANNELS;
-    this.fromHub = [];
+    this.fromShared = [];
   }
 
   /**
-   * These are left to the hub. The statement may stop the server listening, and what is taken from the server must
-   * run up to the marker without a gap.
+   * These are left to the shared connection. The statement may stop the server listening, and what is taken
+   * from the server must run up to the marker without a gap.
    */
   private precedesStatement({ channel }: Notification): boolean {
     return !this.link.server.replied && this.fromServer.length === 0 && this.channels.has(channel);
   }
 
-  /** The hub has had all that the server has, and will have whatever the server gets from now on. */
-  private skipMarker(handover: Handover): void {
-    Object.assign(handover, { hubCut: this.fromHub.length, serverCut: 0, answered: true });
+  /** The shared connection has had all that the server has, and will have whatever the server gets from now on. */
+  private skipMarker(takingBack: TakeBack): void {
+    Object.assign(takingBack, { sharedCut: this.fromShared.length, serverCut: 0, answered: true });
     this.conclude();
   }
 
   private sendMarker(): void {
-    const { handover } = this;
-    if (handover === undefined) return;
-    const { hub } = handover;
-    const marker = hub.expectMarker(() => {
-      handover.hubCut = this.fromHub.length;
+    const { takingBack } = this;
+    if (takingBack === undefined) return;
+    const { shared } = takingBack;
+    const marker = shared.expectMarker(() => {
+      takingBack.sharedCut = this.fromShared.length;
       this.conclude();
     });
-    handover.marker = marker;
-    this.ask([NO_LOCK_TIMEOUT, listenTo(hub.channel), `NOTIFY ${hub.channel}, '${marker}'`], () => {
-      hub.onMarkerSent(marker);
-      handover.answered = true;
+    takingBack.marker = marker;
+    this.ask([NO_LOCK_TIMEOUT, listenTo(shared.channel), `NOTIFY ${shared.channel}, '${marker}'`], () => {
+      shared.onMarkerSent(marker);
+      takingBack.answered = true;
       this.conclude();
     });
   }
 
   /** To be called whenever the marker may have been seen on both sides. */
   private conclude(): void {
-    const { handover } = this;
-    if (!handover?.answered || handover.hubCut === undefined || handover.serverCut === undefined) return;
-    const { hub, channels, stays, hubCut, serverCut } = handover;
-    handover.answered = false;
-    this.ask([stays ? unlistenFrom(hub.channel) : 'UNLISTEN *'], () => {
+    const { takingBack } = this;
+    if (!takingBack?.answered || takingBack.sharedCut === undefined || takingBack.serverCut === undefined)
+      return;
+    const { shared, channels, stays, sharedCut, serverCut } = takingBack;
+    takingBack.answered = false;
+    this.ask([stays ? unlistenFrom(shared.channel) : 'UNLISTEN *'], () => {
       if (this.loss !== undefined) return;
       const heard = this.fromServer.slice(0, serverCut);
-      const earlier = without(this.fromHub.slice(0, hubCut), heard).filter(
+      const earlier = without(this.fromShared.slice(0, sharedCut), heard).filter(
         ({ channel }, at) => stays || at < this.dueBefore || channels.has(channel),
       );
-      this.fromHub = [...earlier, ...heard, ...this.fromHub.slice(hubCut)];
+      this.fromShared = [...earlier, ...heard, ...this.fromShared.slice(sharedCut)];
       this.fromServer = stays ? this.fromServer.slice(serverCut) : [];
       this.channels = channels;
-      if (channels.size > 0) hub.subscribe(this, channels);
-      else hub.leave(this);
-      if (channels.size === 0) this.hub = undefined;
-      this.finish(stays, handover.done);
+      if (channels.size > 0) shared.subscribe(this, channels);
+      else shared.leave(this);
+      if (channels.size === 0) this.shared = undefined;
+      this.finish(stays, takingBack.done);
     });
   }
 
-  /** Without a marker, there is no telling which of the server's notifications the hub had too. */
+  /** Without a marker, there is no telling which of the server's notifications the shared connection had too. */
   private giveUp(done: () => void): void {
     this.ask(['UNLISTEN *'], () => {
       this.fromServer = [];
@@ -253,8 +258,8 @@ export class Subscription implements Subscriber {
     const { session } = this.link;
     session.held = stays ? session.held | Effect.Listen : session.held & ~Effect.Listen;
     session.dirty.clear(Effect.Listen);
-    this.fromHub = this.fromHub.concat(this.fromServer.splice(0));
-    this.handover = undefined;
+    this.fromShared = this.fromShared.concat(this.fromServer.splice(0));
+    this.takingBack = undefined;
     this.lent = false;
     done();
   }
@@ -262,9 +267,9 @@ export class Subscription implements Subscriber {
   /** For just before a ReadyForQuery that says idle, where a server would send them. */
   write(): void {
     const { client, pool, session } = this.link;
-    if (this.fromHub.length > 0) pool.router.onCommitSeen(session);
-    for (const { bytes } of this.fromHub.splice(0)) client.out.bytes(bytes);
-    this.hubBytes = this.serverBytes = this.dueBefore = 0;
+    if (this.fromShared.length > 0) pool.router.onCommitSeen(session);
+    for (const { bytes } of this.fromShared.splice(0)) client.out.bytes(bytes);
+    this.sharedBytes = this.serverBytes = this.dueBefore = 0;
     if (this.loss !== undefined) this.loss.due = true;
   }
 

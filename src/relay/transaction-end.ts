@@ -47,7 +47,7 @@ export class TransactionEnd {
 
   /** Whether the client has left something on its server. */
   get pinned(): boolean {
-    return this.link.session.held !== 0 || this.stateReader.failed || this.statements.anchored;
+    return this.link.session.held !== 0 || this.stateReader.failed || this.statements.pinned;
   }
 
   /** For a Query that resets settings. If any is to be restored, nothing may be sent behind it. */
@@ -108,7 +108,7 @@ export class TransactionEnd {
   }
 
   /**
-   * Before a LISTEN. Under a cap that is reached, listeners could pin every server and so leave no place for a hub.
+   * Before a LISTEN. Under a cap that is reached, listeners could pin every server and so leave no place for the shared connection.
    * Returns whether the client has given up its server to make one.
    */
   makeRoomToListen(): boolean {
@@ -232,7 +232,7 @@ export class TransactionEnd {
 
   private pinReasons(): PinReason[] {
     const reasons = pinReasons(this.link.session.held);
-    if (this.statements.anchored) reasons.push('statements that cannot be parsed again');
+    if (this.statements.pinned) reasons.push('statements that cannot be parsed again');
     if (this.stateReader.failed) reasons.push('a failed probe');
     return reasons;
   }

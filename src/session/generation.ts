@@ -29,7 +29,7 @@ export type Carryover =
       /** Whether nothing but pg_settings.source could tell. */
       readonly exact: boolean;
     }
-  | { readonly obstacle: string };
+  | { readonly refusal: string };
 
 /** For whoever is no session, and can use any server. */
 export const ANY_GENERATION: Generation = {
@@ -52,7 +52,7 @@ export function interchangeable(a: Generation, b: Generation): boolean {
 /** `given` says whether the session has a start-up value for a setting, and so never had its default. */
 export function carryover(from: Generation, to: Generation, given: (name: string) => boolean): Carryover {
   if (from.role !== to.role && from.role !== '' && to.role !== '')
-    return { obstacle: 'The name of its role now belongs to another role.' };
+    return { refusal: 'The name of its role now belongs to another role.' };
   const parameters: [string, string][] = [];
   const undefinedNames: string[] = [];
   let exact = true;
@@ -67,7 +67,7 @@ export function carryover(from: Generation, to: Generation, given: (name: string
     exact = false;
     if (ONLY_RECORDS.test(name)) continue;
     if (!isCustomName(name))
-      return { obstacle: `The default of ${name} has changed, and the former value cannot be set.` };
+      return { refusal: `The default of ${name} has changed, and the former value cannot be set.` };
     parameters.push([name, '']);
     undefinedNames.push(name);
   }

@@ -10,15 +10,15 @@ export class NamedStatements {
   /** Made on first use, since many clients name none. */
   private byName: Map<string, Statement> | undefined;
   /** Those that cannot be made again elsewhere, and so tie the client to the server that parsed them. */
-  private anchors: Set<Statement> | undefined;
+  private unrepeatable: Set<Statement> | undefined;
   private bytes = 0;
 
   get size(): number {
     return this.byName?.size ?? 0;
   }
 
-  get anchored(): boolean {
-    return this.anchors !== undefined && this.anchors.size > 0;
+  get pinned(): boolean {
+    return this.unrepeatable !== undefined && this.unrepeatable.size > 0;
   }
 
   get(name: string): Statement | undefined {
@@ -58,20 +58,20 @@ export class NamedStatements {
   review(name: string): void {
     const statement = this.get(name);
     if (statement === undefined) return;
-    if (statement.repeatable) this.anchors?.delete(statement);
-    else this.anchors = (this.anchors ?? new Set<Statement>()).add(statement);
+    if (statement.repeatable) this.unrepeatable?.delete(statement);
+    else this.unrepeatable = (this.unrepeatable ?? new Set<Statement>()).add(statement);
   }
 
   delete(name: string): void {
     const statement = this.get(name);
     if (statement === undefined) return;
     this.byName?.delete(name);
-    this.anchors?.delete(statement);
+    this.unrepeatable?.delete(statement);
     this.bytes -= statement.countedBytes;
   }
 
   clear(): void {
-    this.byName = this.anchors = undefined;
+    this.byName = this.unrepeatable = undefined;
     this.bytes = 0;
   }
 }

@@ -6,7 +6,7 @@ import type { Settings } from './settings.js';
 export interface SessionState {
   /** The kinds of state that these facts speak of. */
   readonly kinds: Effects;
-  /** Those of `kinds` that are present. `Effect.Settings` means settings that cannot be replayed. */
+  /** Those of `kinds` that are present. `Effect.Settings` means settings that cannot be applied elsewhere. */
   readonly held: Effects;
   /** Whether the backend is known to have a temp schema, which it keeps for good. */
   readonly tempSchema: boolean;

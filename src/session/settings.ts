@@ -1,4 +1,4 @@
-/** When more distinct sets than this are in use, equal sets may be distinct objects, which costs a replay. */
+/** When more distinct sets than this are in use, equal sets may be distinct objects, which costs a round trip. */
 const MAX_INTERNED_SETS = 10_000;
 const MAX_INTERNED_BYTES = 8 * 1024 * 1024;
 

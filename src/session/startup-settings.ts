@@ -42,7 +42,7 @@ const RICH_OPTION = /(?:-c\s*|--)pgtether\.ready[_-]for[_-]query[_-]message=(\S*
 export interface StartupSettings {
   /** What a server must have been opened with to serve this client. */
   readonly login: Settings;
-  /** What is replayed on any such server, and what RESET returns to. */
+  /** What is applied on any such server, and what RESET returns to. */
   readonly portable: Settings;
   /** Whether it wants its facts in every ReadyForQuery. */
   readonly rich: boolean;

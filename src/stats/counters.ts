@@ -126,6 +126,6 @@ export const StatementCell = layOut({
   Ms: 1,
   LaneCalls: 1,
   ReplicaCalls: 1,
-  Obstacles: NOT_BATCHED_REASONS.length,
+  NotBatched: NOT_BATCHED_REASONS.length,
   Pins: PIN_REASONS.length,
 });

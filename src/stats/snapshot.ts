@@ -177,7 +177,7 @@ export class StatisticsReader {
       totalMs: cells[StatementCell.Ms] as number,
       laneCalls: cells[StatementCell.LaneCalls] as number,
       replicaCalls: cells[StatementCell.ReplicaCalls] as number,
-      obstacles: byName(NOT_BATCHED_REASONS, cells, StatementCell.Obstacles),
+      obstacles: byName(NOT_BATCHED_REASONS, cells, StatementCell.NotBatched),
       pins: byName(PIN_REASONS, cells, StatementCell.Pins),
     }));
     return rows.filter(({ calls }) => calls > 0).sort((one, other) => other.totalMs - one.totalMs);

@@ -16,7 +16,7 @@ export const MAX_STATEMENT_BYTES = 1_000;
 const SWEEP_INTERVAL_MS = 10_000;
 const SCARCE_ROWS = 100;
 
-const { Calls, Ms, LaneCalls, ReplicaCalls, Obstacles, Pins } = StatementCell;
+const { Calls, Ms, LaneCalls, ReplicaCalls, NotBatched, Pins } = StatementCell;
 
 /** A statement, as whoever runs it knows it. Its text is asked for only when it needs a row. */
 export interface Described {
@@ -43,8 +43,8 @@ export class StatementMeter {
     this.used = true;
   }
 
-  notBatched(obstacle: NotBatchedReason): void {
-    add(this.row.cells, Obstacles + NOT_BATCHED_REASONS.indexOf(obstacle));
+  notBatched(reason: NotBatchedReason): void {
+    add(this.row.cells, NotBatched + NOT_BATCHED_REASONS.indexOf(reason));
   }
 
   pin(reason: PinReason): void {

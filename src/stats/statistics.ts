@@ -54,7 +54,7 @@ export class Statistics {
     return new Meter(this.pools, row, (server) => [database, user, server, role].map(clipName));
   }
 
-  ledger(database: string): StatementStats {
+  statementStats(database: string): StatementStats {
     return new StatementStats(this.statements, clipName(database));
   }
 }

@@ -35,7 +35,7 @@ export class CompleteRequest {
   described = false;
   private readonly cursor = new Frame();
 
-  /** Whether a flight begins with this message and has arrived whole. Malformed messages may throw. */
+  /** Whether such a request begins with this message and has arrived whole. Malformed messages may throw. */
   read(first: Frame): boolean {
     if (first.remaining > 0) return false;
     const { cursor } = this;

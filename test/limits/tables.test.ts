@@ -90,7 +90,7 @@ describe('the statistics', () => {
 
   test('have rows for so many statements, and sum the rest', () => {
     const { statistics, reader } = start();
-    const [ledger, limit] = [statistics.ledger('shop'), stated('MAX_STATEMENT_ROWS')];
+    const [ledger, limit] = [statistics.statementStats('shop'), stated('MAX_STATEMENT_ROWS')];
     times(limit + 2, (at) => ledger.of({ describe: () => `s${at}` }).call(1, false, false));
     const lines = reader.statements();
     expect(lines).toHaveLength(limit + 1);
@@ -103,7 +103,7 @@ describe('the statistics', () => {
       'MAX_STATEMENT_BYTES',
       (text: string) =>
         start()
-          .statistics.ledger('shop')
+          .statistics.statementStats('shop')
           .of({ describe: () => text }).text,
     ],
   ])('cut a text beyond %s', (name, cut) => {

@@ -36,7 +36,7 @@ export function catchUp(pool: Pool, client: Candidate & { session: Session }): E
     [...spec.destination.parameters.keys()].some((parameter) => foldName(parameter) === name);
   const way = carryover(from, to, given);
   const own = [...servers.open].filter((server) => !server.closeNeeded && suits(server, client));
-  if ('obstacle' in way) return own.length > 0 ? undefined : outdated(way.obstacle);
+  if ('refusal' in way) return own.length > 0 ? undefined : outdated(way.refusal);
   // Only the current generation is sure of servers on replicas.
   const convenient = spec.replicas.length === 0 && own.some((server) => idle.has(server));
   if (convenient || (own.length > 0 && (!way.exact || logins.inDoubt))) return undefined;

@@ -20,7 +20,7 @@ const NONE: readonly never[] = [];
 
 export interface Pin {
   readonly reason: PinReason;
-  /** On the host's clock. */
+  /** On the runtime's clock. */
   readonly sinceMs: number;
   /** The statement that is most likely to have caused it, without its literals. */
   readonly statement: string | undefined;

@@ -33,7 +33,7 @@ export class ReachedCode {
     else this.overflowed ||= !this.reached.has(dependencies);
   }
 
-  /** Returns true if the session's suspicion covers all that ran. Otherwise it calls `onConfirmed` when it does. */
+  /** Returns true if the session's dirty flags cover all that ran. Otherwise it calls `onConfirmed` when it does. */
   confirm(): boolean {
     const { link, reached } = this;
     if (reached.size === 0) return true;

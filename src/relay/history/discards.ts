@@ -135,9 +135,9 @@ function forgetPlans({ server, session }: Link): ReplyHandler {
   const { history, statements, journal } = server;
   onPlansDiscarded(server);
   // The client's own statements would change their meaning too, so from now on it uses copies.
-  for (const [name, native] of statements.clientNamed) {
+  for (const [name, held] of statements.clientNamed) {
     const statement = session.statements.get(name);
-    if (native === 'original' && statement?.repeatable && statement.rowType !== undefined)
+    if (held === 'original' && statement?.repeatable && statement.rowType !== undefined)
       statements.clientNamed.set(name, 'copy');
   }
   return journal.record(() => {

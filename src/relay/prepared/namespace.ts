@@ -14,7 +14,7 @@ import type { Link } from '../link.js';
 import { reparse } from './reparse.js';
 
 /** Closes what an earlier client left under its own names. Those are ASCII, so a Close cannot fail. */
-export function closeForeignNatives(server: Server): void {
+export function closeStrangersStatements(server: Server): void {
   const { statements } = server;
   for (const name of statements.clientNamed.keys()) server.sendClose(Target.Statement, name, 'errors');
   statements.clientNamed.clear();
@@ -181,10 +181,10 @@ function copyStatement(link: Link, name: string): void {
   const { server, session } = link;
   const { clientNamed } = server.statements;
   const statement = session.statements.get(name);
-  const native = clientNamed.get(name);
-  if (statement === undefined || native === 'original' || native === 'copy') return;
-  if (native !== undefined) {
-    const handler = server.journal.record(() => clientNamed.set(name, native));
+  const held = clientNamed.get(name);
+  if (statement === undefined || held === 'original' || held === 'copy') return;
+  if (held !== undefined) {
+    const handler = server.journal.record(() => clientNamed.set(name, held));
     server.sendClose(Target.Statement, name, 'errors', handler);
   }
   clientNamed.set(name, 'copy');

@@ -52,10 +52,10 @@ export class StatementRelay {
   constructor(private readonly link: Link) {}
 
   /** Whether the client has a statement that no other server could be given. */
-  get anchored(): boolean {
+  get pinned(): boolean {
     const unnamed = UnnamedStatement.ofClient(this.link.unnamed);
     if (unnamed?.bound === false && unnamed.statement?.repeatable === false) return true;
-    return this.link.session.statements.anchored;
+    return this.link.session.statements.pinned;
   }
 
   /** Reads a Parse from behind its name. */
@@ -128,12 +128,12 @@ export class StatementRelay {
     } else if (statement === undefined) {
       link.forward(frame, this.replaceUnnamed(undefined));
     } else {
-      const native = server.statements.clientNamed.get(name);
+      const held = server.statements.clientNamed.get(name);
       session.statements.delete(name);
       server.statements.clientNamed.delete(name);
       const undo = (): void => {
         session.statements.add(name, statement);
-        if (native !== undefined) server.statements.clientNamed.set(name, native);
+        if (held !== undefined) server.statements.clientNamed.set(name, held);
       };
       link.forward(frame, server.journal.record(undo));
     }
@@ -190,7 +190,7 @@ export class StatementRelay {
     if (unnamed !== undefined) unnamed.bound = true;
   }
 
-  /** Anchors the statements whose context turns out to have been changing as they were parsed. */
+  /** Pins the client for the statements whose context turns out to have been changing as they were parsed. */
   onContextKnown(): void {
     if (this.doubtful === undefined) return;
     const { statements, context } = this.link.session;

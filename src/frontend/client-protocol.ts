@@ -25,7 +25,7 @@ const KEPT_WAITING = ErrorResponse.of(
 );
 
 /** A client's end of the protocol: what the pooler says to it without a server, and how its connection ends. */
-export abstract class ClientPeer<Admitted extends Admission> extends Connection {
+export abstract class ClientProtocol<Admitted extends Admission> extends Connection {
   readonly id: number;
   readonly user: string;
   readonly reporter: RichReporter | undefined;
