@@ -1,7 +1,7 @@
 /** What /metrics says. It needs no password, so it holds no SQL and nothing about a single client. */
 
 import { formatAddress } from '../config/config.js';
-import type { PoolStatus } from '../pool/pool-status.js';
+import type { HostStatus, PoolStatus } from '../pool/pool-status.js';
 import { LANE_SIZES, PIN_REASONS, PoolCell, TIMES } from '../stats/counters.js';
 import type { Counts, LaneStatus, Snapshot, Times } from '../stats/snapshot.js';
 import { clipName } from '../stats/statistics.js';
@@ -66,6 +66,12 @@ const POOL_GAUGES: readonly Family<PoolStatus, number>[] = [
   ['servers_pinned', 'Servers held by session state.', ({ pinned }) => pinned],
 ];
 
+const HOST_GAUGES: readonly Family<HostStatus, number>[] = [
+  ['host_clients_waiting', 'Clients waiting for a server on the host.', ({ waiting }) => waiting],
+  ['host_servers', "The pool's server connections to the host.", ({ servers }) => servers],
+  ['host_servers_idle', 'Those that are free.', ({ idle }) => idle],
+];
+
 export async function renderMetrics(observatory: StatusSource): Promise<string> {
   const { workers, workersAnswering, pools } = await observatory.overview();
   const out = new Exposition();
@@ -127,6 +133,10 @@ function writeHosts(out: Exposition, pools: readonly PoolStatus[]): void {
   for (const { serving, labels } of rows) out.sample(Number(serving), labels);
   out.begin('host_lag_seconds', 'gauge', 'How far a replica is behind the primary.');
   for (const { lagMs, labels } of rows) if (Number.isFinite(lagMs)) out.sample(Number(lagMs) / 1000, labels);
+  for (const [name, help, read] of HOST_GAUGES) {
+    out.begin(name, 'gauge', help);
+    for (const host of rows) out.sample(read(host), host.labels);
+  }
 }
 
 /** As the statistics have them, so that gauges and counters can be joined. */

@@ -72,6 +72,10 @@ export abstract class PoolCore implements ServerHome {
     return this.waiters.size > 0;
   }
 
+  get waitingClients(): number {
+    return [...this.waiters].reduce((sum, { clients = 1 }) => sum + clients, 0);
+  }
+
   /** Whether a server that was given back would be put to use, here or elsewhere. */
   get inDemand(): boolean {
     return this.hasWaiters || this.paused || this.connectionLimits.contention > 0;

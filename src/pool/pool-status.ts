@@ -13,6 +13,7 @@ export interface PoolState {
   readonly mode: PoolMode;
   readonly size: number;
   readonly clients: number;
+  /** For a server on any host. `servers` and `idle` are of the primary. */
   readonly waiting: number;
   readonly longestWaitMs: number;
   readonly servers: number;
@@ -43,17 +44,9 @@ export interface PoolStatus extends PoolState {
   readonly fallbacks: Readonly<Record<FallbackCause, number>>;
 }
 
-export function stateOf({
-  spec,
-  waiters,
-  servers,
-  idle,
-  connector,
-  router,
-  clients,
-  source,
-  runtime,
-}: Pool): PoolState {
+export function stateOf(pool: Pool): PoolState {
+  const { spec, servers, idle, connector, router, clients, source, runtime } = pool;
+  const onAllHosts = [pool, ...router.standbys];
   const nowMs = runtime.now();
   return {
     database: spec.database,
@@ -62,8 +55,8 @@ export function stateOf({
     // A pool without a limit has no use for more servers than there can be clients.
     size: Number.isFinite(spec.limits.size) ? spec.limits.size : runtime.config.maxClientConn,
     clients,
-    waiting: [...waiters].reduce((sum, { clients = 1 }) => sum + clients, 0),
-    longestWaitMs: nowMs - (waiters.first?.sinceMs ?? nowMs),
+    waiting: onAllHosts.reduce((sum, { waitingClients }) => sum + waitingClients, 0),
+    longestWaitMs: nowMs - Math.min(...onAllHosts.map(({ waiters }) => waiters.first?.sinceMs ?? nowMs)),
     servers: servers.open.size,
     idle: idle.size,
     ...connector.connectionLimits.sharedLimit.pins(),
@@ -98,8 +91,17 @@ function merge(one: PoolState, other: PoolState): PoolState {
   };
 }
 
-/** Each worker asks the hosts for itself. The worse news is told, but one that has had no answer yet has no news. */
 function mergeHost(one: HostState, other: HostState): HostState {
+  return {
+    ...worseNews(one, other),
+    servers: one.servers + other.servers,
+    idle: one.idle + other.idle,
+    waiting: one.waiting + other.waiting,
+  };
+}
+
+/** Each worker asks the hosts for itself. The worse news is told, but one that has had no answer yet has no news. */
+function worseNews(one: HostState, other: HostState): HostState {
   if (!one.heard || !other.heard) return one.heard ? one : other;
   if (one.role !== other.role) return one.role === 'down' || one.role === 'rival' ? one : other;
   const lagMs = one.lagMs === undefined ? other.lagMs : Math.max(one.lagMs, other.lagMs ?? 0);

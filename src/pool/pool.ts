@@ -210,7 +210,7 @@ export class Pool extends PoolCore implements ServerSetListener {
     const others = [...open.map((server) => server.login), ...this.servers.expected()];
     // A read that no open server of a replica fits is better off on the primary.
     const patient = !this.spec.standby || [...this.waiters].every((waiter) => this.canServe(waiter));
-    if ((patient && others.some(({ key }) => key === login.key)) || this.gate?.isPassing(error)) {
+    if ((patient && others.some(({ key }) => key === login.key)) || this.gate?.isPassing(error, login)) {
       this.connector.holdOff();
       return;
     }

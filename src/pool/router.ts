@@ -4,8 +4,10 @@ import type { Connection } from '../io/connection.js';
 import type { Server } from '../server/server.js';
 import type { UnnamedStatement } from '../server/unnamed-statement.js';
 import type { Session } from '../session/session.js';
+import type { Settings } from '../session/settings.js';
 import type { Statement } from '../session/statement.js';
 import type { Shape } from '../sql/analysis.js';
+
 import type { Command } from '../sql/command.js';
 import type { CompleteRequest } from '../wire/complete-request.js';
 import type { ErrorResponse } from '../wire/error-response.js';
@@ -63,6 +65,10 @@ export interface HostState {
   readonly lagMs: number | undefined;
   /** Whether it has answered or failed yet. */
   readonly heard: boolean;
+  /** The pool's servers there, those of them that are free, and the clients that wait for one. */
+  readonly servers: number;
+  readonly idle: number;
+  readonly waiting: number;
 }
 
 /** The one value of a command's result, or its error. */
@@ -98,6 +104,6 @@ export interface Router {
 export interface Gate {
   /** Calls `accept` for a new server that is what the pool needs, and closes any other. */
   vet(server: Server, accept: () => void): void;
-  /** Whether clients are to go on waiting although a server could not be opened. */
-  isPassing(error: ErrorResponse): boolean;
+  /** Whether clients are to go on waiting although a server with these start-up parameters could not be opened. */
+  isPassing(error: ErrorResponse, login: Settings): boolean;
 }

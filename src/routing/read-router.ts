@@ -16,7 +16,6 @@ import { RequiredLsn } from '../session/required-lsn.js';
 import type { Session } from '../session/session.js';
 import type { Command } from '../sql/command.js';
 import type { FallbackCause } from '../stats/counters.js';
-import { PoolCell } from '../stats/counters.js';
 import { runCommand } from './commands.js';
 import { Lanes } from './lanes/lanes.js';
 import { takeCommand } from './lone-command.js';
@@ -56,8 +55,11 @@ class ReadRouter implements Router, Chooser, TopologyListener {
   closed = false;
   private readonly lanes: Lanes;
   private readonly gate: PrimaryGate | undefined;
-  private readonly observers = new Map<Replica | undefined, ReadObserver>();
-  private readonly lsnTracker: LsnTracker;
+  readonly lsnTracker: LsnTracker;
+  private readonly onPrimary: ReadObserver = {
+    onAnswered: (session) => this.lsnTracker.onRead(session, undefined),
+    onDeclined: () => {},
+  };
 
   constructor(
     readonly pool: Pool,
@@ -71,8 +73,6 @@ class ReadRouter implements Router, Chooser, TopologyListener {
     this.standbys = this.replicas.map((replica) => replica.pool);
     this.gate = pool.gate = topology.lone ? undefined : new PrimaryGate(pool, topology);
     this.lsnTracker = new LsnTracker(pool, topology);
-    for (const replica of [undefined, ...this.replicas])
-      this.observers.set(replica, this.observerOf(replica));
     topology.join(this);
     // By then the pool has its password.
     pool.runtime.defer(() => this.tick(pool.runtime.now()));
@@ -86,10 +86,6 @@ class ReadRouter implements Router, Chooser, TopologyListener {
     return this.topology.used
       ? own
       : this.topology.monitors.reduce((sum, { connections }) => sum + connections, own);
-  }
-
-  now(): number {
-    return this.pool.runtime.now();
   }
 
   take(client: RoutedClient, request: ClassifiedRequest): RoutedRequest | undefined {
@@ -171,15 +167,9 @@ class ReadRouter implements Router, Chooser, TopologyListener {
     this.replicas.find((replica) => replica.monitor === monitor)?.drop('the replica is down');
   }
 
-  onReplicaChosen(read: Read, replica: Replica): void {
-    read.observer = this.observers.get(replica);
-    if (read.transaction) replica.pool.meter.add(PoolCell.ReplicaReads);
-    replica.add(read);
-  }
-
   onPrimaryChosen(read: Read, cause?: FallbackCause): void {
     if (cause !== undefined) this.pool.meter.fallback(cause);
-    read.observer = this.observers.get(undefined);
+    read.observer = this.onPrimary;
     this.lanes.add(read);
   }
 
@@ -193,20 +183,8 @@ class ReadRouter implements Router, Chooser, TopologyListener {
       this.onPrimaryChosen(read);
       return;
     }
-    const choice = new ReplicaChoice(this, read, session, this.pool.spec.replicaPolicy.waitTimeoutMs);
+    const choice = new ReplicaChoice(this, read, this.pool.spec.replicaPolicy.waitTimeoutMs);
     this.lsnTracker.require(session, consistency, choice.required);
     this.topology.waitQueue.add(choice);
-  }
-
-  private observerOf(replica: Replica | undefined): ReadObserver {
-    return {
-      onAnswered: (session) => {
-        if (replica !== undefined) replica.pool.meter.add(PoolCell.ReplicaReads);
-        this.lsnTracker.onRead(session, replica?.monitor);
-      },
-      onDeclined: () => {
-        if (replica !== undefined) this.pool.meter.fallback('failed');
-      },
-    };
   }
 }

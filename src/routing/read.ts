@@ -26,6 +26,8 @@ export interface Runner {
 export interface ReadObserver {
   onAnswered(session: Session): void;
   onDeclined(): void;
+  /** The replica had no server for it in time, and has let it go. */
+  onWaitedInVain?(): void;
 }
 
 /**

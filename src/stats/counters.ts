@@ -15,7 +15,7 @@ export const PIN_REASONS = [
 ] as const;
 
 export const RERUN_CAUSES = ['error', 'stall', 'oversized', 'lost', 'state'] as const;
-export const FALLBACK_CAUSES = ['behind', 'unavailable', 'failed', 'settings'] as const;
+export const FALLBACK_CAUSES = ['behind', 'unavailable', 'failed', 'settings', 'busy'] as const;
 
 /** What a waiting client could have seen on a server that was closed to make room for a fresh one. */
 export const REPLACEMENT_REASONS = [

@@ -93,5 +93,8 @@ export const REPLICAS = table(
     int4('serving', (host) => host.serving),
     int8('lag_ms', (host) => host.lagMs),
     int8('reads', (host) => host.reads),
+    int4('cl_waiting', (host) => host.waiting),
+    int4('sv_active', (host) => host.servers - host.idle),
+    int4('sv_idle', (host) => host.idle),
   ],
 );

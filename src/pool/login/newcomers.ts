@@ -162,7 +162,7 @@ export class Newcomers {
     const full = error.code === SqlState.TooManyConnections && !logins.closed;
     const waiting = [...this.entries].filter(([{ waitNode }]) => waitNode.queued);
     this.invited = false;
-    if (waiting.length === 0 || pool.gate?.isPassing(error)) return false;
+    if (waiting.length === 0 || pool.gate?.isPassing(error, login)) return false;
     if (error.field('W') !== undefined && !logins.triggers) {
       // It came from a function, which only a login trigger runs. That may like the client's own packet better.
       logins.triggers = true;

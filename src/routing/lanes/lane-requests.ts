@@ -50,7 +50,7 @@ export function sendBatch(
   server.statements.unnamed = undefined;
   for (const read of reads)
     if (read.builtin)
-      (read.simple && read.cost?.joins(nowMs) && isJoinable(read) ? joined : shared).push(read);
+      (read.simple && read.cost?.joins(read.session, nowMs) && isJoinable(read) ? joined : shared).push(read);
   if (joined.length > 0) sendJoined(server, joined, entries);
   if (shared.length > 0) sendSegment(server, byParse(shared), entries, maxStatements);
   for (const read of reads) if (!read.builtin) sendSegment(server, [read], entries, maxStatements);

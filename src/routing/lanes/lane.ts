@@ -24,8 +24,6 @@ import { ReadPipeline } from './read-pipeline.js';
 const USUAL_REPLY_BYTES = 96;
 const MAX_REPLY_BYTES = 64 * 1024;
 const MAX_BATCH_REPLY_BYTES = 1024 * 1024;
-/** A server ignores a cancel that finds it between two statements. */
-const CANCEL_AGAIN_MS = 100;
 const PLAIN_READY_BYTES = 6;
 
 export class Lane extends ReadPipeline {
@@ -44,7 +42,6 @@ export class Lane extends ReadPipeline {
   /** The bounds of the entries that have been answered, and wait for the check. */
   private readonly unchecked: [from: number, to: number][] = [];
   private abandoned = false;
-  private cancelledAtMs: number | undefined;
 
   constructor(
     pool: Pool,
@@ -68,7 +65,7 @@ export class Lane extends ReadPipeline {
     this.abandoned = true;
     if (cause === 'stall' || cause === 'oversized') {
       this.inDoubt = this.server.facts === undefined;
-      this.cancel();
+      this.stop();
     }
     this.rerun(0, this.entries.length, cause);
   }
@@ -113,17 +110,10 @@ export class Lane extends ReadPipeline {
     else if (!this.abandoned) this.deliver(segmentStart, answered);
     if (answered < end) this.rerun(answered, end, 'error');
     this.beginSegment(end);
-    // A cancel ends one segment only.
-    if (this.cancelledAtMs !== undefined) this.cancelledAtMs = Number.NEGATIVE_INFINITY;
   }
 
-  override onProgress(): void {
-    this.cancelAgain();
-    super.onProgress();
-  }
-
-  onTick(nowMs: number): void {
-    this.cancelAgain();
+  override onTick(nowMs: number): void {
+    super.onTick(nowMs);
     closeIfSilent(this.server, this.pool.runtime.config, nowMs);
   }
 
@@ -152,7 +142,7 @@ export class Lane extends ReadPipeline {
     const { replies } = this;
     const total = replies.size + frame.end - frame.start + frame.remaining;
     if (total - this.replyStart > MAX_REPLY_BYTES || total > MAX_BATCH_REPLY_BYTES) {
-      entry.read?.cost?.ban(this.pool.runtime.now());
+      entry.read?.cost?.ban(entry.read.session, this.pool.runtime.now());
       this.abandon('oversized');
       return;
     }
@@ -182,14 +172,15 @@ export class Lane extends ReadPipeline {
     const nowMs = this.pool.runtime.now();
     this.blamed = true;
     this.spoiledFrom = Math.min(this.spoiledFrom, this.cursor);
-    if (read !== undefined) read.cost?.ban(nowMs);
+    if (read !== undefined) read.cost?.ban(read.session, nowMs);
     else
       for (const entry of this.entries.slice(this.segmentStart, this.segmentEnd))
         entry.read?.cost?.suspect(nowMs);
   }
 
   private banAll(from: number, to: number): void {
-    for (const { read } of this.entries.slice(from, to)) read?.cost?.ban(this.pool.runtime.now());
+    for (const { read } of this.entries.slice(from, to))
+      read?.cost?.ban(read.session, this.pool.runtime.now());
   }
 
   private deliver(from: number, to: number): void {
@@ -219,16 +210,5 @@ export class Lane extends ReadPipeline {
   private rerun(from: number, to: number, cause: RerunCause): void {
     this.flawless = false;
     for (const { read } of this.entries.slice(from, to)) if (read?.decline()) this.pool.meter.rerun(cause);
-  }
-
-  private cancelAgain(): void {
-    const { pending, cancelsUnderWay } = this.server;
-    if (this.cancelledAtMs === undefined || pending.empty || cancelsUnderWay > 0) return;
-    if (this.pool.runtime.now() - this.cancelledAtMs > CANCEL_AGAIN_MS) this.cancel();
-  }
-
-  private cancel(): void {
-    this.cancelledAtMs = this.pool.runtime.now();
-    this.pool.servers.cancel(this.server, () => {});
   }
 }

@@ -13,6 +13,7 @@ import type { Server } from '../../server/server.js';
 import { libraryTraces } from '../../session/history.js';
 import type { Settings } from '../../session/settings.js';
 import type { Shape } from '../../sql/analysis.js';
+import { PoolCell } from '../../stats/counters.js';
 import type { ErrorResponse } from '../../wire/error-response.js';
 import type { Read } from '../read.js';
 import type { SettingsComparison } from '../replicas/settings-comparison.js';
@@ -45,6 +46,13 @@ function leavesTraceForNeighbours({ traces }: Read): boolean {
   return traces !== undefined && (traces.cachesValues || traces.definedNames.length > 0);
 }
 
+/** What the lanes of a pool on a replica ask of it. */
+export interface LaneReplica {
+  readonly comparison: SettingsComparison;
+  /** How long a read may wait for one of its servers, before it goes elsewhere. */
+  readonly waitTimeoutMs: number;
+}
+
 export class Lanes implements Dispatcher {
   private readonly costs = new WeakMap<Shape, StatementCost>();
   private readonly roundTrip: RoundTrip;
@@ -58,10 +66,9 @@ export class Lanes implements Dispatcher {
   private usualMs = 0;
   private watching = false;
 
-  /** A pool on a replica has a `comparison`. */
   constructor(
     private readonly pool: Pool,
-    private readonly comparison?: SettingsComparison,
+    private readonly replica?: LaneReplica,
   ) {
     this.roundTrip = new RoundTrip(pool.runtime);
   }
@@ -91,7 +98,8 @@ export class Lanes implements Dispatcher {
       leavesTraceForNeighbours(read) ||
       this.pool.versionChecks.cannotConfirm(read.dependencies);
     const allowed = this.pool.spec.sharedPipelines && !alone;
-    const fits = allowed && read.size <= MAX_READ_BYTES && cost.fits(this.turnStartMs, this.roundTrip.ms);
+    const fits =
+      allowed && read.size <= MAX_READ_BYTES && cost.fits(read.session, this.turnStartMs, this.roundTrip.ms);
     if (allowed && !fits)
       this.pool.statementStats.of(read.shape).notBatched('not seen to be quick and small');
     const spread = this.spreading.on && this.pool.spare > formed.length;
@@ -162,13 +170,32 @@ export class Lanes implements Dispatcher {
       if (server !== undefined) batch.onGranted(server);
       else this.watch();
     }
+    this.expireBatches();
   };
+
+  /** A pool on a replica has no waiters but batches. */
+  private expireBatches(): void {
+    const { pool, replica } = this;
+    if (replica === undefined || !pool.hasWaiters || pool.paused) return;
+    const sinceMs = pool.runtime.now() - replica.waitTimeoutMs;
+    for (let first = pool.waiters.first; first && first.sinceMs <= sinceMs; first = pool.waiters.first) {
+      const batch = first.item as Batch;
+      this.abandon(batch);
+      for (const read of batch.reads) {
+        read.runner = undefined;
+        read.observer?.onWaitedInVain?.();
+      }
+    }
+  }
 
   private run(reads: readonly Read[], batch: Batch, server: Server): void {
     const first = reads[0] as Read;
-    if (this.comparison?.isDue(server)) {
+    if (this.replica?.comparison.isDue(server)) {
       // A transaction cannot be run again, so it waits for the answer.
-      this.comparison.check(server, first.transaction ? () => this.dispatch(batch, server) : undefined);
+      this.replica.comparison.check(
+        server,
+        first.transaction ? () => this.dispatch(batch, server) : undefined,
+      );
       if (first.transaction) return;
     }
     if (reads.length > 1) this.start(reads, batch, server);
@@ -180,7 +207,7 @@ export class Lanes implements Dispatcher {
   private stillFits(read: Read, server: Server): boolean {
     const { statement } = read;
     const altered = statement !== undefined && server.statements.shared.get(statement.key)?.altered === true;
-    const differs = this.comparison?.allows(read, server) === false;
+    const differs = this.replica?.comparison.allows(read, server) === false;
     if (altered || differs || isDemoted(read.session, server) || read.epoch !== this.pool.catalog.epoch)
       read.decline();
     return read.client !== undefined;
@@ -188,6 +215,7 @@ export class Lanes implements Dispatcher {
 
   private handOver(read: Read, batch: Batch, server: Server): void {
     if (server.settings === batch.session.settings) this.time(read, batch, server);
+    if (this.replica !== undefined) this.pool.meter.add(PoolCell.ReplicaReads);
     read.finish()?.onGranted(server);
   }
 
@@ -281,6 +309,7 @@ export class Lanes implements Dispatcher {
     for (const batch of this.open.values()) {
       if (batch.waitNode.queued && nowMs - batch.waitNode.sinceMs > MAX_OPEN_MS) this.close(batch);
     }
-    if (this.running.size > 0 || this.open.size > 0) this.watch();
+    this.expireBatches();
+    if (this.running.size > 0 || this.open.size > 0 || (this.replica && this.pool.hasWaiters)) this.watch();
   };
 }

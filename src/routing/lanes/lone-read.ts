@@ -21,11 +21,14 @@ import { sendAlone } from './lane-requests.js';
 import { ReadPipeline } from './read-pipeline.js';
 
 const MAX_KEPT_BYTES = 1024 * 1024;
+/** A server whose read outlasts cancels for this long is closed. */
+const MAX_STOPPING_MS = 5_000;
 
 export class LoneRead extends ReadPipeline implements Runner {
   private readonly entry = this.entries[0] as BatchEntry;
   private readonly reply = new MessageWriter();
   private state: 'keeping' | 'streaming' | 'failed' = 'keeping';
+  private withdrawnAtMs = Number.POSITIVE_INFINITY;
 
   constructor(
     pool: Pool,
@@ -38,6 +41,8 @@ export class LoneRead extends ReadPipeline implements Runner {
 
   protected onReadReply(frame: Frame, error: ErrorResponse | undefined): boolean {
     if (error !== undefined) {
+      // It may have been parsed, and not described.
+      this.inDoubt ||= this.entry.parsing !== undefined;
       // A timeout is the client's own doing, and would only pass twice.
       if (error.code !== SqlState.QueryCanceled || this.entry.hidden > 0) this.state = 'failed';
       else this.onError();
@@ -74,11 +79,9 @@ export class LoneRead extends ReadPipeline implements Runner {
   }
 
   onWithdrawn(): void {
-    const { server } = this;
-    server.unpair();
-    this.pool.servers.cancel(server, () => {});
-    // A cancel can come too early to be heard, and no one is left to send another.
-    server.close('client left', 'its read was withdrawn');
+    this.withdrawnAtMs = this.pool.runtime.now();
+    this.server.unpair();
+    this.stop();
   }
 
   cancel(done: () => void): boolean {
@@ -91,11 +94,14 @@ export class LoneRead extends ReadPipeline implements Runner {
     this.pool.meter.add(PoolCell.Errors);
   }
 
-  onTick(nowMs: number): void {
+  override onTick(nowMs: number): void {
     const { client } = this.read;
     const error =
       client && overdue(this.pool.runtime.config, client.user, 'queryTimeoutMs', nowMs - this.startedAtMs);
+    super.onTick(nowMs);
     if (error !== undefined) client?.onRefused(error);
+    if (error !== undefined || nowMs - this.withdrawnAtMs > MAX_STOPPING_MS)
+      this.server.close('client left', error?.message ?? 'its read was cancelled, and has not stopped');
   }
 
   protected onChecked(): void {

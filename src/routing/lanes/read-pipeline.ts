@@ -16,6 +16,9 @@ import { Backend, Status } from '../../wire/protocol.js';
 import type { Read } from '../read.js';
 import type { BatchEntry } from './batch-entry.js';
 
+/** A server ignores a cancel that finds it between two statements. */
+const CANCEL_AGAIN_MS = 100;
+
 export abstract class ReadPipeline implements ServerUser {
   readonly startedAtMs: number;
   /** Whether the server must be cleaned before anyone else has it. */
@@ -23,6 +26,10 @@ export abstract class ReadPipeline implements ServerUser {
   /** Whether a check of the reads' code follows them. Their replies must wait for it. */
   protected readonly checked: boolean;
   private readonly epoch: number;
+  /** Whether the server has come to the reads. What it owes before them is the pooler's own, and is not cancelled. */
+  private started = false;
+  /** Set once the reads are to be stopped. */
+  private cancelAtMs: number | undefined;
 
   /** The reads have just been sent, as `entries`. */
   constructor(
@@ -37,7 +44,6 @@ export abstract class ReadPipeline implements ServerUser {
     this.checked = this.checkVersions(reads);
   }
 
-  abstract onTick(nowMs: number): void;
   abstract onLost(error: ErrorResponse): void;
   /** As `onReply`, for what belongs to a read's reply. `error` is given with an ErrorResponse. */
   protected abstract onReadReply(frame: Frame, error: ErrorResponse | undefined): boolean;
@@ -58,14 +64,22 @@ export abstract class ReadPipeline implements ServerUser {
 
   onReady(): void {
     const { catalog } = this.pool;
+    this.started = true;
     const leftState = this.server.facts?.leftSomething === true;
     if (leftState) catalog.distrust();
     if (leftState || this.epoch !== catalog.epoch) this.mispredict(leftState);
     this.onSegmentEnd();
+    // A cancel ends one segment only.
+    if (this.cancelAtMs !== undefined) this.cancelAtMs = 0;
+  }
+
+  onTick(_nowMs: number): void {
+    this.cancelIfDue();
   }
 
   onProgress(): void {
     const { server, pool } = this;
+    this.cancelIfDue();
     if (!server.pending.empty || server.cancelsUnderWay > 0) return;
     for (const { parsing } of this.entries)
       if (parsing !== undefined) server.statements.shared.delete(parsing.key);
@@ -75,10 +89,27 @@ export abstract class ReadPipeline implements ServerUser {
     else pool.release(server);
   }
 
+  /** Cancels until the server owes nothing. */
+  protected stop(): void {
+    this.cancelAtMs = 0;
+    this.cancelIfDue();
+  }
+
   /** `leftState` is the module's word. Without the module, there is no telling what was left. */
   protected mispredict(leftState: boolean): void {
     this.inDoubt ||= leftState || this.server.facts === undefined;
     this.onMispredicted(leftState);
+  }
+
+  private cancelIfDue(): void {
+    const { server, pool } = this;
+    this.started ||= server.pending.first?.replyTo === 'client';
+    if (this.cancelAtMs === undefined || !this.started || server.pending.empty || server.cancelsUnderWay > 0)
+      return;
+    const nowMs = pool.runtime.now();
+    if (nowMs < this.cancelAtMs) return;
+    this.cancelAtMs = nowMs + CANCEL_AGAIN_MS;
+    pool.servers.cancel(server, () => {});
   }
 
   /** Sends a check behind the reads if any needs one, and returns whether it did. */

@@ -13,9 +13,9 @@ import type { ErrorResponse } from '../../wire/error-response.js';
 import { askSettings, type HostSettings } from './host-settings.js';
 import type { Monitor } from './monitor.js';
 
-/** The settings that are compared because a read has asked for them. A read of any other stays on the primary. */
+/** The settings that are compared because a read has asked for them. Beyond this, the least recent make room. */
 const MAX_NAMED_SETTINGS = 256;
-/** The least time from one reading to the next, and to the next after one that failed. */
+/** The least time from one reading to the next, and after one that failed or while names compete for room. */
 const INTERVAL_MS = 5;
 const RETRY_MS = 1_000;
 const TIMEOUT_MS = 5_000;
@@ -26,6 +26,7 @@ export class HostDefaults implements ServerSetListener {
   private settings: HostSettings | undefined;
   /** The monitor's count when they were asked for. */
   private reconfigurations = -1;
+  /** In the order of their last use. */
   private readonly names = new Set<string>();
   private failed = false;
   private dueAtMs = 0;
@@ -43,11 +44,12 @@ export class HostDefaults implements ServerSetListener {
   /** The settings as they are now, with these among them. Those of a host that is down are the last that it had. */
   get(names: readonly string[], nowMs: number): HostSettings | 'awaited' | 'unknown' {
     const { settings, monitor } = this;
-    let complete = this.reconfigurations === monitor.reconfigurations;
-    for (const name of names) complete &&= settings?.named.has(name) === true;
-    if (complete && settings !== undefined) return settings;
-    for (const name of names) if (this.names.size < MAX_NAMED_SETTINGS) this.names.add(name);
-    if (!names.every((name) => this.names.has(name))) return 'unknown';
+    if (names.length > MAX_NAMED_SETTINGS) return 'unknown';
+    const current = settings !== undefined && this.reconfigurations === monitor.reconfigurations;
+    for (const name of names) this.use(name);
+    if (current && names.every((name) => settings.named.has(name))) return settings;
+    if (current && settings.named.size === MAX_NAMED_SETTINGS && nowMs < this.dueAtMs + RETRY_MS)
+      return 'unknown';
     if (monitor.status === undefined) return monitor.heard ? 'unknown' : 'awaited';
     if (this.reading === undefined && nowMs >= this.dueAtMs) this.read(nowMs);
     return this.failed ? 'unknown' : 'awaited';
@@ -79,6 +81,13 @@ export class HostDefaults implements ServerSetListener {
   }
 
   onServerGone(): void {}
+
+  private use(name: string): void {
+    const { names } = this;
+    names.delete(name);
+    names.add(name);
+    if (names.size > MAX_NAMED_SETTINGS) names.delete(names.values().next().value as string);
+  }
 
   private read(nowMs: number): void {
     this.dueAtMs = nowMs + INTERVAL_MS;

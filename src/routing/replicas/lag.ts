@@ -9,8 +9,6 @@ const MIN_SPACING_MS = 20;
 export class Lag {
   /** Undefined until the replica has answered after the primary. */
   ms: number | undefined = undefined;
-  /** A position that a read has waited for in vain. */
-  missed: Lsn = 0n;
   private readonly ahead: { readonly lsn: Lsn; readonly atMs: number }[] = [];
   /** What it lacked from the start is older than the pooler can know. Its last commit says how old at most. */
   private lackedAtFirst: Lsn | undefined;

@@ -1,23 +1,29 @@
 import { Pool, type PoolRouter } from '../../pool/pool.js';
 import type { Gate, HostState } from '../../pool/router.js';
+import { packetFor } from '../../server/history.js';
 import type { Server } from '../../server/server.js';
+import { NO_NEED } from '../../session/history.js';
+import type { Settings } from '../../session/settings.js';
 import { ErrorResponse, SqlState } from '../../wire/error-response.js';
 import type { Lsn } from '../../wire/lsn.js';
-import { Lanes } from '../lanes/lanes.js';
+import { type LaneReplica, Lanes } from '../lanes/lanes.js';
 import type { Read } from '../read.js';
 import { HostDefaults } from './host-defaults.js';
+import type { Lag } from './lag.js';
 import type { Monitor } from './monitor.js';
 import { askRecoveryStatus } from './recovery-status.js';
 import { SettingsComparison } from './settings-comparison.js';
 import type { Topology } from './topology.js';
 
-/** After a server could not be opened, reads keep away for this long. */
+/** After a server could not be opened, the reads that would need the same keep away for this long. */
 const RETRY_MS = 1_000;
+/** The classes of error that a host gives whatever the start-up parameters. */
+const OF_THE_HOST = /^(?:08|28|3D|53|57)/;
 
 let choices = 0;
 
 /** The servers that one pool has on one host, for as long as that is a replica. */
-export class Replica implements Gate {
+export class Replica implements Gate, LaneReplica {
   /** Rises with each read that any replica is given. */
   chosenAt = 0;
   readonly pool: Pool;
@@ -25,6 +31,10 @@ export class Replica implements Gate {
   readonly comparison: SettingsComparison;
   private readonly lanes: Lanes;
   private retryAtMs = 0;
+  /** The keys of the start-up parameters that it has lately refused, each with the time at which to try again. */
+  private readonly refused = new Map<string, number>();
+  /** A position that a read has waited for in vain. It holds for as long as that is the monitor's record of lag. */
+  private missed: { readonly lsn: Lsn; readonly lag: Lag } | undefined;
   /** The last login generation of the replica's that the primary was asked about. */
   private disputed: string | undefined;
 
@@ -47,12 +57,24 @@ export class Replica implements Gate {
     this.pool.gate = this;
     this.defaults = new HostDefaults(primary, monitor, () => topology.waitQueue.review());
     this.comparison = new SettingsComparison(this.pool, this.defaults, primaryDefaults);
-    this.lanes = new Lanes(this.pool, this.comparison);
+    this.lanes = new Lanes(this.pool, this);
   }
 
   /** How many servers are in use or wanted. */
   get load(): number {
     return this.pool.busy + this.lanes.forming;
+  }
+
+  /** With no primary to go to, a read is best off where it is. */
+  get waitTimeoutMs(): number {
+    return this.topology.hasPrimary
+      ? this.primary.spec.replicaPolicy.waitTimeoutMs
+      : Number.POSITIVE_INFINITY;
+  }
+
+  /** Whether it has lately refused a server with the start-up parameters that this read needs. */
+  refuses({ session }: Read): boolean {
+    return this.refused.size > 0 && this.refused.has(packetFor({ id: -1, session, need: NO_NEED }).key);
   }
 
   /** How far it has replayed, or undefined if it may not be given reads. */
@@ -64,15 +86,20 @@ export class Replica implements Gate {
     return maxLagMs > 0 && (lag.ms ?? Number.POSITIVE_INFINITY) > maxLagMs ? undefined : status.position;
   }
 
-  /** Whether it can be expected to have a position within the time that a read may wait. */
-  isPromising(nowMs: number): boolean {
+  /** Whether it can be expected to reach a position in the time that a read may wait. An unknown one is recent. */
+  isPromising(needed: Lsn | undefined, nowMs: number): boolean {
     const { monitor } = this;
     const { status, lag } = monitor;
     const { waitTimeoutMs } = this.primary.spec.replicaPolicy;
     if (this.topology.starting) return true;
     if (!this.topology.follows(status) || nowMs < this.retryAtMs) return false;
     if (monitor.isSilent(nowMs) && nowMs - monitor.askedAtMs > waitTimeoutMs) return false;
-    return (lag.ms ?? 0) <= waitTimeoutMs && status.position >= lag.missed;
+    const missed = this.missed?.lag === lag ? this.missed.lsn : 0n;
+    return (lag.ms ?? 0) <= waitTimeoutMs && (status.position >= missed || (needed ?? missed) < missed);
+  }
+
+  onMissed(lsn: Lsn): void {
+    this.missed = { lsn, lag: this.monitor.lag };
   }
 
   add(read: Read): void {
@@ -87,6 +114,7 @@ export class Replica implements Gate {
     const { maxLagMs } = spec.replicaPolicy;
     this.pool.tick(nowMs);
     this.defaults.tick(nowMs);
+    for (const [key, retryAtMs] of this.refused) if (nowMs >= retryAtMs) this.refused.delete(key);
     if (maxLagMs === 0 || (this.monitor.lag.ms ?? 0) <= maxLagMs) return;
     for (const server of [...servers.open].filter((each) => each.withholdsReplies)) {
       servers.cancel(server, () => {});
@@ -117,14 +145,17 @@ export class Replica implements Gate {
     });
   }
 
-  isPassing(): boolean {
-    this.retryAtMs = this.pool.runtime.now() + RETRY_MS;
+  isPassing({ code }: ErrorResponse, login: Settings): boolean {
+    const retryAtMs = this.pool.runtime.now() + RETRY_MS;
+    if (login.size === 0 || OF_THE_HOST.test(code)) this.retryAtMs = retryAtMs;
+    else this.refused.set(login.key, retryAtMs);
     return false;
   }
 
   state(): HostState {
     const { monitor } = this;
     const role = this.topology.roleOf(monitor);
+    const pool = role === 'primary' ? this.primary : this.pool;
     return {
       ...monitor.address,
       role,
@@ -132,6 +163,9 @@ export class Replica implements Gate {
       serving: this.position(this.pool.runtime.now()) !== undefined,
       lagMs: role === 'replica' ? monitor.lag.ms : undefined,
       heard: monitor.heard,
+      servers: pool.servers.open.size,
+      idle: pool.idle.size,
+      waiting: pool.waitingClients,
     };
   }
 

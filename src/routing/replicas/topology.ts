@@ -88,6 +88,10 @@ export class Topology implements MonitorListener {
     return !this.settled;
   }
 
+  get hasPrimary(): boolean {
+    return this.leader !== undefined && this.roleOf(this.leader) === 'primary';
+  }
+
   /** The monitor that answers for the clock, or would if it were up. */
   get primary(): Monitor {
     return this.leader ?? (this.monitors[0] as Monitor);
@@ -158,7 +162,7 @@ export class Topology implements MonitorListener {
 
   tick(nowMs: number): void {
     this.catchUp();
-    const searching = this.leader === undefined || this.roleOf(this.leader) !== 'primary';
+    const searching = !this.hasPrimary;
     for (const monitor of this.monitors) {
       const idleMs = nowMs - monitor.askedAtMs;
       monitor.tick(nowMs);
