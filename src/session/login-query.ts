@@ -15,6 +15,8 @@ import { Settings } from './settings.js';
 export const LOGIN_SOURCES = [
   'pg_roles',
   'pg_authid',
+  'pg_auth_members',
+  'pg_parameter_acl',
   'pg_database',
   'pg_db_role_setting',
   'pg_event_trigger',
@@ -35,7 +37,8 @@ export const READABLE_SQL: string =
   PROLOGUE +
   LOGIN_SOURCES.map((source) => {
     const [kind, right] = source.endsWith(')') ? ['function', 'EXECUTE'] : ['table', 'SELECT'];
-    return `SELECT '${source}' WHERE has_${kind}_privilege('${source}', '${right}')`;
+    const object = kind === 'table' ? `to_regclass('${source}')` : `'${source}'`;
+    return `SELECT '${source}' WHERE has_${kind}_privilege(${object}, '${right}')`;
   }).join(' UNION ALL ');
 
 export interface LoginQuestion {
@@ -52,6 +55,8 @@ export interface LoginQuestion {
 export interface LoginReading {
   /** Changes with whatever a login to this host depends on, its files aside. */
   readonly stamp: string;
+  /** The part of that which changes with the roles and parameters that a start-up packet may name. */
+  readonly grants: string;
   /** When this backend last read the files. A new one has the postmaster's time. */
   readonly loadedAt: string;
   readonly cluster: string;
@@ -81,10 +86,16 @@ export function loginSql({ user, readable, password, version, fresh }: LoginQues
   );
   add(`SELECT 'limit', rolconnlimit::text, 'role' FROM pg_roles WHERE oid = ${role}`, 'pg_roles');
   add(`SELECT 'limit', datconnlimit::text, datallowconn::text FROM ${database}`, 'pg_database');
+  const grants = `SELECT 'grants', count(*)::text, sum(xmin::text::int8)::text FROM`;
+  add(`${grants} pg_auth_members`, 'pg_auth_members');
+  if (version >= 15) add(`${grants} pg_parameter_acl`, 'pg_parameter_acl');
+  // A login passes over a default role that the user may not take.
+  const mayTake = `pg_has_role(${role}, to_regrole(quote_ident(substr(entry, 6))), '${version >= 16 ? 'SET' : 'MEMBER'}')`;
   add(
     `SELECT 'default', concat((setrole <> 0)::int, (setdatabase <> 0)::int), ${hex('entry')} ` +
       `FROM pg_db_role_setting, unnest(setconfig) entry ` +
-      `WHERE setrole IN (0, ${role}) AND setdatabase IN (0, (SELECT oid FROM ${database}))`,
+      `WHERE setrole IN (0, ${role}) AND setdatabase IN (0, (SELECT oid FROM ${database})) ` +
+      `AND CASE WHEN entry LIKE 'role=%' AND entry <> 'role=none' THEN ${mayTake} ELSE true END`,
     'pg_db_role_setting',
     'pg_database',
   );
@@ -121,6 +132,7 @@ export function readLogin(rows: readonly Row[], { readable, version }: LoginQues
   const stamped = rows.filter(([kind]) => kind !== 'loaded' && kind !== 'cluster');
   return {
     stamp: stamped.map(String).sort().join(';'),
+    grants: ofKind('grants').join(';'),
     loadedAt: first('loaded'),
     cluster: first('cluster'),
     role: first('login'),

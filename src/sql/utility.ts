@@ -53,7 +53,7 @@ const RUNS_ITS_CONTENTS = /^(?:Explain|AlterTable)Stmt$/;
 
 /** They can change who may log in or with what, and so can any statement whose object is a role or a database. */
 const ON_LOGINS = /^(?:\w+Role(?:Set)?|AlterDatabase(?:Set)?|\w+EventTrig|\w+Owned)Stmt$/;
-const LOGIN_OBJECTS: readonly unknown[] = ['OBJECT_ROLE', 'OBJECT_DATABASE'];
+const LOGIN_OBJECTS: readonly unknown[] = ['OBJECT_PARAMETER_ACL', 'OBJECT_ROLE', 'OBJECT_DATABASE'];
 
 /** The statement's surroundings. */
 export interface Context {

@@ -4,6 +4,7 @@ import { BACKEND } from '../support/backend.js';
 import { aSecondPasses, ask, stages, told } from '../support/logins.js';
 import { usePostgres } from '../support/postgres.js';
 import type { RawClient } from '../support/raw-client.js';
+import { greetingPid } from '../support/routes.js';
 import { until } from '../support/until.js';
 
 const postgres = usePostgres();
@@ -166,6 +167,76 @@ describe('a role', () => {
     { setup: 'ALTER ROLE app SUPERUSER' },
   );
 
+  const WHO = 'SELECT current_user, session_user';
+
+  history(
+    'gets no default role that has been revoked, and its earlier clients keep theirs',
+    async ({ connect, visit, through }) => {
+      const earlier = await connect();
+      await through('REVOKE worker FROM app');
+      return [await visit(WHO), await ask(earlier, WHO)];
+    },
+    { setup: 'ALTER ROLE app SET role = worker', settings: { ...TWO, ...ONE_WORKER } },
+  );
+
+  history(
+    'cannot ask at start-up for a role that has been revoked',
+    async ({ visit, through }) => {
+      const visits = async () => [
+        await visit(WHO, { role: 'worker' }),
+        await visit(WHO, { options: '-e -c role=worker' }),
+        await visit(WHO),
+        await visit(WHO, { role: 'worker' }),
+      ];
+      const before = await visits();
+      await through('REVOKE worker FROM app');
+      return [before, await visits()];
+    },
+    { settings: { default_pool_size: 4 } },
+  );
+
+  describe('since PostgreSQL 15', () => {
+    beforeEach(async ({ skip }) => {
+      skip(Number(await postgres.admin.value('SHOW server_version_num')) < 150000, 'GRANT SET is newer');
+    });
+
+    history('cannot ask at start-up for a parameter that has been revoked', async ({ visit, through }) => {
+      const look = () => visit('SHOW session_replication_role', { session_replication_role: 'replica' });
+      await through('GRANT SET ON PARAMETER session_replication_role TO PUBLIC');
+      const before = await look();
+      await through('REVOKE SET ON PARAMETER session_replication_role FROM PUBLIC');
+      return [before, await look()];
+    });
+  });
+
+  history(
+    'gets no server of a former namesake that was slow to log in',
+    async ({ connect, visit, through }) => {
+      const slowly = { options: '-c post_auth_delay=2' };
+      await visit(WHO);
+      const slow = connect(slowly);
+      await until(async () => (await postgres.admin.value(LOGGING_IN)) === 't');
+      await through(REPLACE);
+      const seen = [await visit(WHO)];
+      await slow;
+      return [...seen, await visit(WHO, slowly)];
+    },
+    { settings: { default_pool_size: 4, ...ONE_WORKER } },
+  );
+
+  history(
+    'cannot terminate a client of its former namesake',
+    async ({ connect, through }) => {
+      const earlier = await connect();
+      await through(REPLACE);
+      const answer = await ask(await connect(), `SELECT pg_terminate_backend(${greetingPid(earlier)})`);
+      return [answer, await ask(earlier, WHO)];
+    },
+    { settings: { default_pool_size: 3, ...ONE_WORKER } },
+  );
+
+  /** A backend that waits out post_auth_delay has locked its database, and is not yet listed in it. */
+  const LOGGING_IN = `SELECT count(*) > 0 FROM pg_locks WHERE pid NOT IN (SELECT pid FROM pg_stat_activity WHERE datname IS NOT NULL) AND locktype = 'object'`;
   const PRIVATE = 'CREATE TABLE private AS SELECT 42; ALTER TABLE private OWNER TO app';
   const REPLACE = 'ALTER ROLE app RENAME TO former; CREATE ROLE app LOGIN';
 

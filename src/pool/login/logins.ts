@@ -47,12 +47,16 @@ export class Logins {
   private provenAtMs = NEVER;
   /** When a change was last found, and when each kind of commit was last heard of. */
   private changedAtMs = NEVER;
+  /** What `changedAtMs` was when the current generation began. */
+  private currentSinceMs = NEVER;
   private readonly heardAtMs = [NEVER, NEVER];
   private readonly heard: number[];
   /** Whether the current generation's reset values are from a server whose start-up packet hid none. */
   private complete = false;
   private readonly hosts = new Map<string, { stamp: string; loadedAt?: string }>();
   private readonly readings = new WeakMap<Server, LoginReading>();
+  /** As they were when each server logged in. */
+  private readonly grants = new WeakMap<Server, string>();
   private readonly reader: LoginReader;
   private readonly counters: SharedCounters;
 
@@ -149,6 +153,7 @@ export class Logins {
           error.asFatal(),
         );
       this.readings.set(server, reading);
+      this.grants.set(server, reading.grants);
       const generation = this.generationOf(server, reading);
       const next = (): void => {
         server.generation = generation;
@@ -175,8 +180,7 @@ export class Logins {
     const { generation, loginResult } = server;
     const reading = this.readings.get(server) as LoginReading;
     const host = this.note(server, reading, loginResult.startedAtMs);
-    const overtaken = loginResult.startedAtMs < this.changedAtMs;
-    if (overtaken && this.isOutdated(generation)) {
+    if (loginResult.startedAtMs < (this.isOutdated(generation) ? this.changedAtMs : this.currentSinceMs)) {
       // It has told of a change, but may have logged in just before it.
       server.close('stale', 'it logged in while its role or defaults were changing');
       return false;
@@ -185,13 +189,17 @@ export class Logins {
     const doubted = this.inDoubt;
     const reloaded = host.loadedAt !== undefined && host.loadedAt !== reading.loadedAt;
     if (doubted || reloaded || this.isOutdated(generation)) this.forgetGreetings(server);
-    if (doubted && reading.defaults === undefined) {
-      // Nothing can show that the others still have the right ones.
-      for (const other of this.pool.servers.open) other.stale ||= other !== server;
+    for (const other of doubted ? [...this.pool.servers.open] : []) {
+      // Nothing can show that it still has the right defaults, or that a login may still ask for what its packet did.
+      const unproven =
+        reading.defaults === undefined || (other.login.size > 0 && this.grants.get(other) !== reading.grants);
+      if (other === server || !unproven) continue;
+      other.stale = true;
+      if (this.pool.idle.has(other)) other.close('stale', 'what it logged in with may have changed');
     }
     host.loadedAt = reading.loadedAt;
     if (this.current?.key !== generation?.key || this.current?.cluster !== generation?.cluster)
-      this.current = generation;
+      [this.current, this.currentSinceMs] = [generation, this.changedAtMs];
     this.triggers = server.starting !== undefined;
     this.provenAtMs = Math.max(this.provenAtMs, loginResult.startedAtMs);
     return true;
