@@ -27,7 +27,7 @@ interface Arrangement {
 
 /** What one worker has done for the plans of statements that are under way, on whichever worker. */
 export class Arrangements implements Premises {
-  sweep: Premises['sweep'] = { atMs: Number.NEGATIVE_INFINITY, id: 0 };
+  readonly sweeps: Premises['sweeps'] = new WeakMap();
   private readonly byId = new Map<number, Arrangement>();
 
   constructor(
@@ -40,8 +40,10 @@ export class Arrangements implements Premises {
     return this.register.targets();
   }
 
-  onSweep(): void {
-    this.sweep = { atMs: this.runtime.now(), id: this.runtime.nextId() };
+  onSweep(mention: string): void {
+    const sweep = { atMs: this.runtime.now(), id: this.runtime.nextId() };
+    for (const pool of this.pools.primaries())
+      if (mention.includes(pool.spec.destination.database)) this.sweeps.set(pool, sweep);
   }
 
   async prepare(worker: number, id: number, plan: Plan): Promise<Preparation> {

@@ -4,12 +4,14 @@ import type { Plan } from '../io/coordinator.js';
 import type { Pool } from '../pool/pool.js';
 import { pidOf, placeOf, terminate } from '../server/pid.js';
 import type { PidOwner, Server } from '../server/server.js';
+import type { Session } from '../session/session.js';
 import { ErrorResponse, SqlState } from '../wire/error-response.js';
 import type { Signals, Substitute } from './substitute.js';
 
 /** A client or a replication connection. */
 export interface Target extends ClientConnection, PidOwner {
   readonly pool: Pool;
+  readonly session?: Pick<Session, 'generation'>;
   readonly listening?: boolean;
   /** The process ids of servers that it has been shown. */
   readonly toldPids?: ReadonlySet<number> | undefined;
@@ -46,6 +48,7 @@ export class Signal {
     const signals: Signals = {
       onCancelled: plan.cancels ? (): void => this.cancel() : undefined,
       onTerminated: (error) => terminate(target, error),
+      role: target.session?.generation?.role,
     };
     this.substitute = open(target.pool, signals, this.sharesHost() ? plan.route : undefined);
     const opened = (await this.substitute?.opened) ?? TOO_MANY;

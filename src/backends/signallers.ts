@@ -9,7 +9,7 @@ import { packetFor } from '../server/history.js';
 import { shapeOf } from '../sql/shapes.js';
 import { Frontend, HEADER_BYTES } from '../wire/protocol.js';
 
-/** For each worker. */
+/** Beyond any one cap, and reserve_pool_size. */
 const MAX_EXTRA_SERVERS = 8;
 /** A client's statement is looked at only once it has waited this long, which spares the usual one a scan. */
 const PATIENCE_MS = 10;
@@ -19,28 +19,25 @@ const MAX_SIGNAL_BYTES = 8 * 1024;
 export class Signallers {
   /** Those that wait, and have no server on its way. */
   private readonly waiting = new Set<Client>();
-  /** Those for which a server was opened, until they have given one back. */
-  private readonly served = new Set<Client>();
   /** Whoever began to wait by then has been looked at. */
   private seenUntilMs = 0;
 
   tick(pools: Iterable<Pool>, nowMs: number): void {
-    const { waiting, served } = this;
+    const { waiting } = this;
     for (const pool of pools) if (pool.hasWaiters) this.lookAt(pool, nowMs - PATIENCE_MS);
     this.seenUntilMs = nowMs - PATIENCE_MS;
-    for (const client of served)
-      if (!client.waitNode.queued && client.server === undefined) served.delete(client);
     for (const client of waiting) {
       const { pool, waitNode } = client;
+      const { excess } = pool.connectionLimits;
       if (!waitNode.queued) waiting.delete(client);
-      else if (served.size < MAX_EXTRA_SERVERS && !pool.paused) {
+      else if (excess >= 0 && excess < MAX_EXTRA_SERVERS + pool.spec.limits.reserveSize && !pool.paused) {
         waiting.delete(client);
-        served.add(client);
         pool.waiters.remove(waitNode);
         pool.waiters.unshift(waitNode, waitNode.sinceMs);
         pool.replacements.onOpening(client);
         pool.servers.add(packetFor(client));
         pool.connector.settle();
+        pool.overfull = true;
       }
     }
   }

@@ -10,6 +10,7 @@ import { Backend } from '../wire/protocol.js';
 const PARAMETERS = Settings.of([
   ['application_name', 'pgtether substitute'],
   ['idle_session_timeout', '0'],
+  ['statement_timeout', '0'],
 ]);
 
 /**
@@ -19,6 +20,7 @@ const PARAMETERS = Settings.of([
 const AWAIT_CANCEL = `SET statement_timeout = 0; SET jit = off;
   SELECT pg_catalog.repeat(' ', 8192), pg_catalog.pg_sleep(0.005)
   FROM (SELECT pg_catalog.generate_series(1, 2147483647)) AS rows`;
+const ROLE_SQL = 'SELECT pg_catalog.to_regrole(pg_catalog.quote_ident(session_user))::pg_catalog.oid';
 /** How many further rows show that no signal is pending. The first ones may have been on their way. */
 const CLEAR_AFTER_ROWS = 8;
 /** For opening it, and for asking whether it was signalled. */
@@ -28,6 +30,8 @@ export interface Signals {
   /** Absent if cancels are of no interest. */
   onCancelled?: (() => void) | undefined;
   onTerminated(error: ErrorResponse): void;
+  /** The OID of the role that it must have, if that is known. Whoever has that role's rights can signal it. */
+  readonly role?: string | undefined;
 }
 
 /** A backend of a pool's role and database, which answers for clients that have none and reports the signals it gets. */
@@ -84,8 +88,14 @@ export class Substitute implements ServerSetListener, ServerUser {
     if (this.ending !== undefined && nowMs > this.ending.untilMs) this.close();
   }
 
-  vet(_server: Server, accept: () => void): void {
-    accept();
+  vet(server: Server, accept: () => void): void {
+    const { role } = this.signals;
+    if (!role) accept();
+    else
+      query(server, ROLE_SQL, ({ rows, error }) => {
+        if (rows[0]?.[0] === role) accept();
+        else server.close('error', error?.message ?? "the name of its role is now another role's", error);
+      });
   }
 
   onServerReady(server: Server): void {
@@ -99,7 +109,10 @@ export class Substitute implements ServerSetListener, ServerUser {
   /** The role may have reached its connection limit, or have lost the right to log in. */
   onServerRefused(_login: Settings, error: ErrorResponse): void {
     const { idle } = this.pool;
-    const spare = this.closed ? undefined : idle.list().find(({ toldTo }) => toldTo === undefined);
+    const { role } = this.signals;
+    const fits = ({ toldTo, generation }: Server): boolean =>
+      toldTo === undefined && (!role || generation.role === role);
+    const spare = this.closed ? undefined : idle.list().find(fits);
     if (spare !== undefined && idle.remove(spare)) this.onServerReady(spare);
     else this.onOpened(error);
   }
@@ -111,14 +124,17 @@ export class Substitute implements ServerSetListener, ServerUser {
   }
 
   private awaitCancel(server: Server): void {
+    // Until then, only a timeout can cancel it.
+    let begun = false;
     server.sendQuery(AWAIT_CANCEL, 'pooler', {
       onReply: ({ type }): void => {
         if (type !== Backend.DataRow) return;
+        begun = true;
         this.onOpened(server);
         if (this.ending !== undefined && ++this.ending.rows >= CLEAR_AFTER_ROWS) this.close();
       },
       onError: (error): ErrorResponse => {
-        if (error.code === SqlState.QueryCanceled) this.signals.onCancelled?.();
+        if (begun && error.code === SqlState.QueryCanceled) this.signals.onCancelled?.();
         this.onOpened(error);
         return error;
       },

@@ -9,8 +9,8 @@ import type { Substitute } from './substitute.js';
 export interface Premises {
   readonly pools: Pools;
   targets(): Target[];
-  /** When backends were last terminated wholesale. Later clients have greater ids. */
-  readonly sweep: { readonly atMs: number; readonly id: number };
+  /** When each pool's backends were last terminated wholesale. Later clients have greater ids. */
+  readonly sweeps: WeakMap<Pool, { readonly atMs: number; readonly id: number }>;
 }
 
 /**
@@ -33,8 +33,7 @@ export class Vacancy {
   async begin(open: OpenSubstitute): Promise<void> {
     for (const pool of this.review()) {
       const clients = (): Target[] => this.clientsOf(pool);
-      // Only the end of a substitute tells that FORCE has been used on this very server.
-      if (pool.servers.open.size > 0 && !this.change.force) continue;
+      // The pool's own servers may be the sender's. And only the end of this one tells that FORCE has been used here.
       const substitute = open(pool, {
         onTerminated: (error) => {
           for (const client of clients()) terminate(client, error);
@@ -91,12 +90,12 @@ export class Vacancy {
    * of a server, but not ours. So one that has been silent since does not count, unless a server has outlived that too.
    */
   private isInUse(pool: Pool): boolean {
-    const { sweep } = this.premises;
+    const sweep = this.premises.sweeps.get(pool);
     const clients = this.clientsOf(pool).filter(
       ({ id, listening }) => id !== this.clientId || listening === true || !this.change.template,
     );
     if (pool.hasWaiters) return true;
-    if (clients.length === 0) return false;
+    if (clients.length === 0 || sweep === undefined) return clients.length > 0;
     const isAlive = (client: Target): boolean => {
       const { state, requestAtMs } = client.activity();
       return (

@@ -13,7 +13,7 @@ export function coordinatorOf(supervisor: SupervisorService, worker: number): Co
   return {
     prepare: (id, plan) => supervisor.prepare(worker, id, plan),
     conclude: (id, succeeded) => supervisor.conclude(id, succeeded),
-    onSweep: () => void supervisor.onSweep(),
+    onSweep: (mention) => void supervisor.onSweep(mention),
   };
 }
 

@@ -65,7 +65,7 @@ export interface WorkerService {
   /** For a statement of a client of that worker. */
   prepare(worker: number, id: number, plan: Plan): Promise<Preparation>;
   conclude(id: number, succeeded: boolean): Promise<void>;
-  onSweep(): Promise<void>;
+  onSweep(mention: string): Promise<void>;
   /** That worker has died, and will conclude nothing. */
   abandon(worker: number): Promise<void>;
   /** Something in the accounts needs looking at. */
@@ -81,7 +81,7 @@ export interface SupervisorService {
   /** These three go to every worker. */
   prepare(worker: number, id: number, plan: Plan): Promise<Preparation[]>;
   conclude(id: number, succeeded: boolean): Promise<void>;
-  onSweep(): Promise<void>;
+  onSweep(mention: string): Promise<void>;
   command(text: string, user: string): Promise<Outcome>;
   nudge(sender: number): void;
   log(level: keyof Log, fields: object, message: string): void;

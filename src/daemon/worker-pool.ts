@@ -95,7 +95,7 @@ export class WorkerPool {
     wordsOn: (asker, newcomer) => this.ask((service) => service.wordOn(newcomer), asker),
     prepare: (worker, id, plan) => this.tell((service) => service.prepare(worker, id, plan)),
     conclude: async (id, succeeded) => void (await this.tell((service) => service.conclude(id, succeeded))),
-    onSweep: async () => void (await this.tell((service) => service.onSweep())),
+    onSweep: async (mention) => void (await this.tell((service) => service.onSweep(mention))),
     command: (text, user) => this.employer.command(text, user),
     nudge: (sender) => {
       for (const [worker, { service }] of this.members) if (worker !== sender) service.nudge();

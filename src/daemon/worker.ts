@@ -211,8 +211,8 @@ export class PoolWorker implements WorkerService {
     return this.arrangements.conclude(id, succeeded);
   }
 
-  async onSweep(): Promise<void> {
-    this.arrangements.onSweep();
+  async onSweep(mention: string): Promise<void> {
+    this.arrangements.onSweep(mention);
   }
 
   async abandon(worker: number): Promise<void> {

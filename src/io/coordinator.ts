@@ -36,6 +36,6 @@ export interface Coordinator {
   prepare(id: number, plan: Plan): Promise<Preparation[]>;
   /** Resolves once what the statement did to backends has been done to their clients. */
   conclude(id: number, succeeded: boolean): Promise<void>;
-  /** Backends are being terminated wholesale, as by going through pg_stat_activity. */
-  onSweep(): void;
+  /** Backends are being terminated wholesale, as by going through pg_stat_activity, in the databases that this text names. */
+  onSweep(mention: string): void;
 }

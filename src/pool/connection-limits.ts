@@ -32,6 +32,13 @@ export class ConnectionLimits {
     return this.limits.size - this.sharedLimit.used;
   }
 
+  /** By how many servers the tightest of its caps is exceeded. Below 0, all have room. */
+  get excess(): number {
+    const { databaseCap, userCap } = this.limits;
+    const over = ({ used }: SharedLimit, cap: number): number => used - (cap || Number.POSITIVE_INFINITY);
+    return Math.max(-this.room, over(this.database, databaseCap), over(this.user, userCap));
+  }
+
   /** Whether its database or its user has more servers than a reload has left room for. */
   get overCap(): boolean {
     const { databaseCap, userCap } = this.limits;

@@ -228,7 +228,8 @@ export class Pool extends PoolCore implements ServerSetListener {
     this.idle.remove(server);
     if (failure?.code === SqlState.AdminShutdown) {
       if (toldTo !== undefined) terminate(toldTo, failure);
-      else if (this.servers.open.size === 0) this.runtime.coordinator?.onSweep();
+      else if (this.servers.open.size === 0 && !this.spec.standby)
+        this.runtime.coordinator?.onSweep(this.spec.destination.database);
     }
     this.connector.settle();
     this.newcomers.onServerGone(server);

@@ -9,8 +9,10 @@ import { findSignalTargets, replaceSignalTargets } from '../sql/signal-targets.j
 import { ErrorResponse, SqlState } from '../wire/error-response.js';
 import type { Frame } from '../wire/frame.js';
 import { readName } from '../wire/frontend.js';
-import { Backend, Status } from '../wire/protocol.js';
+import { Backend, Status, toText } from '../wire/protocol.js';
+
 import type { Linger } from './linger.js';
+
 import type { Link } from './link.js';
 
 /** Of the process ids that a client has been shown, these many of the latest stay its own. */
@@ -61,7 +63,8 @@ export class BackendRelay {
     const bound = bind === undefined || bind.remaining > 0 ? undefined : readBind(bind);
     const targets = signals ? findSignalTargets(text, session.dialect, (at) => bound?.integers[at]) : [];
     const pids = [...new Set(targets.map(({ pid }) => pid))];
-    if (use.terminates && /pg_stat_activity/i.test(text)) coordinator?.onSweep();
+    if (use.terminates && /pg_stat_activity/i.test(text))
+      coordinator?.onSweep(toText(text + (bind?.bytes.toString('latin1', bind.start, bind.limit) ?? '')));
     if (coordinator === undefined || (pids.length === 0 && use.databases.length === 0)) return text;
     // With nothing owed, no ReadyForQuery can take the server away meanwhile.
     if (!server.pending.empty) {

@@ -126,3 +126,25 @@ test('an idle client keeps its database from being dropped, even when its pool h
   });
   expect(outcome[0].join()).toContain('55006');
 });
+
+test('an idle client is in the way after the backends of another database have been terminated', async () => {
+  await postgres.admin.rows('CREATE DATABASE spared');
+  const options = { databases: { '*': '' }, settings: { server_idle_timeout: 0.1 } };
+  const outcome = await expectSameOnBothRoutes(postgres, options, async ({ login, pooler }) => {
+    const [, runner] = [await login({ database: 'spared' }), await login()];
+    if (pooler) await postgres.untilBackends(0, `datname = 'spared'`);
+    await runner.rows(`SELECT pg_terminate_backend(pid) FROM pg_stat_activity WHERE datname = 'other'`);
+    return ask(runner, 'DROP DATABASE spared');
+  });
+  expect(outcome.join()).toContain('55006');
+});
+
+test("an idle client is in the way of a copy, though the pool's only server is the sender's", async () => {
+  await postgres.admin.rows('CREATE DATABASE shared');
+  const options = { databases: { '*': '' }, settings: { default_pool_size: 1 } };
+  const outcome = await expectSameOnBothRoutes(postgres, options, async ({ login }) => {
+    const [, runner] = [await login({ database: 'shared' }), await login({ database: 'shared' })];
+    return ask(runner, 'CREATE DATABASE twin TEMPLATE shared');
+  });
+  expect(outcome.join()).toContain('55006');
+});

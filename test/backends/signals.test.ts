@@ -222,3 +222,16 @@ test('the idle clients of a role that may no longer log in can be terminated', a
     return [answer, transcribe(await target.readToEnd())];
   });
 });
+
+test('the servers that are opened for statements that signal stay within a bound', async () => {
+  const pooler = await startTestPooler(postgres, { settings: { workers: 1, max_db_connections: 1 } });
+  const clients = [];
+  for (let count = 0; count < 12; count++) clients.push(await pooler.login());
+  await clients[0].rows('BEGIN; SELECT 1');
+  for (const client of clients.slice(1)) client.send(query('BEGIN; SELECT pg_cancel_backend(0)'));
+  await postgres.untilBackends(9, `state = 'idle in transaction'`);
+  const states = (await pooler.controls.clients()).map(({ state }) => state);
+  expect(states.filter((state) => state === 'waiting')).toHaveLength(3);
+  for (const client of clients) client.vanish();
+  await until(async () => (await postgres.backends()) <= 1);
+});
