@@ -289,7 +289,7 @@ export class Client
           if (request !== undefined && this.route(request)) return false;
         }
         this.acquire();
-        if (!relay.active) return request?.shape.begin !== undefined && this.beginEarly(frame);
+        if (!relay.active) return request?.shape.begin !== undefined && this.beginEarly(request);
       }
       if (this.unsure && relay.server && !this.confirmGreeting(relay.server, frame)) return true;
       this.wait = relay.request(frame.rewind());
@@ -346,7 +346,7 @@ export class Client
     this.pool.withdraw(this);
   }
 
-  private beginEarly(frame: Frame): boolean {
+  private beginEarly(request: ClassifiedRequest): boolean {
     const { pool, waitNode } = this;
     if (
       !waitNode.queued ||
@@ -356,12 +356,10 @@ export class Client
       // A timeout could hit the BEGIN after it has been answered.
       pool.hindered ||
       hinders(this.session.settings) ||
-      !pool.checkIn.isBrisk(waitNode)
+      !pool.checkIn.isBrisk(waitNode) ||
+      !this.relay.answerBegin(request)
     )
       return false;
-    // Asking for a server may have had other clients' messages read, so the offsets are read again.
-    const request = this.relay.classify(frame);
-    if (request === undefined || !this.relay.answerBegin(request)) return false;
     this.status = Status.InTransaction;
     return true;
   }

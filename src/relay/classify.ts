@@ -9,8 +9,6 @@ import type { Frame } from '../wire/frame.js';
 import { readName } from '../wire/frontend.js';
 import { Frontend } from '../wire/protocol.js';
 
-const complete = new CompleteRequest();
-
 /** Says what a client's next message is, once, however often it is held and whoever ends up sending it. */
 export class Classifier {
   private shape: Shape | undefined = undefined;
@@ -41,6 +39,8 @@ export class Classifier {
       statement === undefined && shape.command
         ? parseCommand(bytes, textStart, frame.position - 1, dialect)
         : statement?.command;
+    // Other clients' messages may be read before this one is routed, so it cannot be shared.
+    const complete = new CompleteRequest();
     return { frame, shape, statement, command, complete: complete.read(frame) ? complete : undefined };
   }
 

@@ -1,7 +1,9 @@
 import { int32At } from './bytes.js';
-import { Frame } from './frame.js';
+import { Frame, NO_BYTES } from './frame.js';
 import { readName } from './frontend.js';
 import { Frontend, HEADER_BYTES, Target } from './protocol.js';
+
+const cursor = new Frame();
 
 /** Whether this message is a Query, or belongs to the only statement before a Sync that has arrived. */
 export function isLastStatement({ type, bytes, end, limit }: Frame): boolean {
@@ -33,14 +35,13 @@ export class CompleteRequest {
   bindRestStart = 0;
   bindEnd = 0;
   described = false;
-  private readonly cursor = new Frame();
+  private bytes: Buffer = NO_BYTES;
 
   /** Whether such a request begins with this message and has arrived whole. Malformed messages may throw. */
   read(first: Frame): boolean {
     if (first.remaining > 0) return false;
-    const { cursor } = this;
     const { bytes, limit } = first;
-    cursor.bytes = bytes;
+    cursor.bytes = this.bytes = bytes;
     cursor.end = this.start = first.start;
     this.simple = first.type === Frontend.Query;
     this.textStart = -1;
@@ -73,7 +74,7 @@ export class CompleteRequest {
 
   /** The format that its Bind asks for. Undefined if that has parameters, or formats for more than one column. */
   plainBindFormat(): number | undefined {
-    const { bytes } = this.cursor;
+    const { bytes } = this;
     const at = this.bindRestStart;
     const formats = (this.bindEnd - at - 6) / 2;
     if (formats !== 0 && formats !== 1) return undefined;
@@ -83,7 +84,6 @@ export class CompleteRequest {
 
   /** Moves the cursor to the next message, if that is of this type and whole. */
   private advance(type: number, limit: number): boolean {
-    const { cursor } = this;
     const { bytes, end: start } = cursor;
     if (start + HEADER_BYTES > limit || bytes[start] !== type) return false;
     const end = start + 1 + int32At(bytes, start + 1);
