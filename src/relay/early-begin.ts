@@ -15,6 +15,9 @@ import { Status } from '../wire/protocol.js';
 import type { Link } from './link.js';
 import { formOf, writeReply } from './local-reply.js';
 
+/** A server may refuse any other byte, even in a comment or where it looks like white space. */
+const PLAIN_TEXT = /^[ -~\t\n\r]*$/;
+
 /** If the request is a whole BEGIN with no options, which cannot fail, answers it and extends its frame over it. */
 export function answerBegin(link: Link, { frame, shape, statement, complete }: ClassifiedRequest): boolean {
   if (shape.begin?.mode !== 'plain' || complete === undefined) return false;
@@ -25,13 +28,12 @@ export function answerBegin(link: Link, { frame, shape, statement, complete }: C
   const typed = form?.parses
     ? bytes.readUInt16BE(textEnd + 1) > 0
     : statement !== undefined && statement.parameterTypes !== NO_PARAMETER_TYPES;
-  if (form === undefined || typed) return false;
+  const text = statement === undefined ? bytes.toString('latin1', textStart, textEnd) : '';
+  if (form === undefined || typed || !PLAIN_TEXT.test(text)) return false;
 
   if (form.simple) link.unnamed = undefined;
-  else if (form.parses) {
-    const text = bytes.toString('latin1', textStart, textEnd);
+  else if (form.parses)
     link.unnamed = UnnamedStatement.usedElsewhere(new Statement(text, shape, session.context));
-  }
   writeReply(client.out, form, shape.begin, '', Status.InTransaction);
   link.prologue.noteEarlyBegin();
   const meter = pool.statementStats.of(shape);

@@ -57,7 +57,7 @@ function stage({ replica = false, defaultPoolSize = 1 }) {
       send(message);
       return status();
     }
-    return { send, status, ask, cancel };
+    return { send, status, statuses, ask, cancel };
   }
 
   function replacePool() {
@@ -82,6 +82,18 @@ test('a BEGIN that was answered early holds when the pool is replaced', async ()
   client.send(READ);
   other.send('QCOMMIT\0');
   expect(await client.status()).toBe('T');
+});
+
+test.each(['BEGIN\xa0', 'BEGIN\v', 'BEGIN /* \xff */'])('%j is left for a server to answer', async (sql) => {
+  const { world, login, untilWaiting } = stage({});
+  const [client, other] = [await login(), await login()];
+  await client.ask('QBEGIN; select 1\0');
+  other.send('QBEGIN; select 1\0');
+  await untilWaiting(1);
+  await client.ask('QCOMMIT\0');
+  client.send(`Q${sql}\0`);
+  await untilWaiting(1);
+  expect(await world.runUntil(() => client.statuses.length > 0, 100)).toBe(false);
 });
 
 test('a cancel is not sent to a server that is only catching up with an early BEGIN', async () => {
