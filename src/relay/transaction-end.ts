@@ -112,11 +112,13 @@ export class TransactionEnd {
    * Returns whether the client has given up its server to make one.
    */
   makeRoomToListen(): boolean {
-    const { pool, server, effects, idle } = this.link;
+    const { pool, server, effects, segmentOpen } = this.link;
     const { connectionLimits } = pool.connector;
     if (!this.sharesChannels || pool.listenConnections.open(server) !== undefined) return false;
     if (connectionLimits.contention === 0 || connectionLimits.sharedLimit.staying < 2) return false;
-    if (effects !== 0 || !idle || this.pinned) return false;
+    // It may still owe the closing of a stranger's statements.
+    const used = effects !== 0 || segmentOpen || server.pending.awaitsReady || server.status !== Status.Idle;
+    if (used || this.pinned) return false;
     this.detach();
     server.close('contention', 'its place is needed to listen on');
     return true;
