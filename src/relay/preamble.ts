@@ -2,7 +2,6 @@
 
 import { failQuietly, injectStatement } from '../server/internal-query.js';
 import type { Analysis, Shape } from '../sql/analysis.js';
-import { ErrorResponse, SqlState } from '../wire/error-response.js';
 import { Status } from '../wire/protocol.js';
 import { discard, discardBeforeBegin, discardsBefore } from './history/discards.js';
 import type { Link } from './link.js';
@@ -36,25 +35,25 @@ export class Preamble {
     if (prologue.empty) return;
 
     // A lone BEGIN shares the statement's segment. The server skips the statement if it fails.
-    const sharesSegment = prologue.answeredEarly && followed && status !== Status.Failed;
+    const { answeredEarly } = prologue;
+    const sharesSegment = answeredEarly && followed && status !== Status.Failed;
     discardBeforeBegin(link);
-    if (!prologue.answeredEarly && !server.pending.empty) server.sendSync('pooler');
+    if (!answeredEarly && !server.pending.empty) server.sendSync('pooler');
     link.subscription?.lend();
-    prologue.send(server, () => {
-      const reason = 'could not begin the transaction';
-      server.close('error', reason, ErrorResponse.of('FATAL', SqlState.ConnectionFailure, reason));
-    });
+    prologue.send(server, (cause) =>
+      server.close('error', 'could not begin the transaction', answeredEarly ? undefined : cause?.asFatal()),
+    );
     server.status = status;
     server.stopwatch.beginTransaction();
     if (sharesSegment) return;
 
+    link.waitFor('BEGIN');
     if (status === Status.Failed) {
       failQuietly(server);
       link.closeSegment();
     }
     if (link.segmentOpen) server.sendFlush();
     else server.sendSync('pooler');
-    link.waitFor('BEGIN');
   }
 
   beforeParse(analysis: Analysis): Wait | undefined {

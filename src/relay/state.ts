@@ -24,9 +24,9 @@
 
 const SETTLING = ['awaiting cancel', 'restoring', 'checking code', 'unlistening', 'probing'] as const;
 
-export type SettlingPhase = (typeof SETTLING)[number];
-export type Phase = 'detached' | 'relaying' | 'pinned' | 'lingering' | SettlingPhase;
-export type Segment = 'none' | 'open' | 'bound';
+type SettlingPhase = (typeof SETTLING)[number];
+type Phase = 'detached' | 'relaying' | 'pinned' | 'lingering' | SettlingPhase;
+type Segment = 'none' | 'open' | 'bound';
 
 /** What a client's message is held for. The console shows these. */
 export type Wait =
@@ -103,8 +103,9 @@ export class RelayState {
   enter(phase: Phase): void {
     if (!TRANSITIONS[this.currentPhase].includes(phase))
       throw new Error(`a relay cannot go from ${this.currentPhase} to ${phase}`);
+    // What it waited for was owed by another server.
+    if (this.currentPhase === 'detached') this.barrier = undefined;
     this.currentPhase = phase;
-    if (phase === 'detached') this.barrier = undefined;
   }
 
   /** Enters a phase, and returns what ends it and then calls `next`. That does nothing if the client has gone meanwhile. */

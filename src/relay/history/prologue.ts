@@ -1,6 +1,8 @@
+import type { Outcome } from '../../server/reply-queue.js';
 import type { Server } from '../../server/server.js';
 import type { Statement } from '../../session/statement.js';
 import type { Shape } from '../../sql/analysis.js';
+import type { ErrorResponse } from '../../wire/error-response.js';
 import type { Frame } from '../../wire/frame.js';
 import { NO_PARAMETER_TYPES } from '../../wire/frontend.js';
 import { Frontend, HEADER_BYTES } from '../../wire/protocol.js';
@@ -95,23 +97,23 @@ export class Prologue {
   }
 
   /** Sends the steps, with no Sync. The client has had their replies. Later segments wait until the last has succeeded. */
-  send(server: Server, onFailed: () => void): void {
+  send(server: Server, onFailed: (cause: ErrorResponse | undefined) => void): void {
+    let cause: ErrorResponse | undefined;
+    const onError = (error: ErrorResponse): ErrorResponse => {
+      cause ??= error;
+      return error;
+    };
     this.early = false;
     for (const { text, bind } of this.steps) {
-      const confirmation = server.journal.record(onFailed);
+      const confirmation = server.journal.record(() => onFailed(cause));
+      // A Query that has failed is settled as done.
+      const onSettled = (outcome: Outcome): void => confirmation.onSettled?.(cause ? 'failed' : outcome);
       if (bind === undefined) {
-        let failed = false;
-        server.sendQuery(text, 'pooler', {
-          onError: (error) => {
-            failed = true;
-            return error;
-          },
-          onSettled: (outcome) => confirmation.onSettled?.(failed ? 'failed' : outcome),
-        });
+        server.sendQuery(text, 'pooler', { onError, onSettled });
       } else {
-        server.sendParse('', text, 'pooler', undefined, bind.types);
-        server.sendBind('', '', 'pooler', undefined, bind.rest);
-        server.sendExecute('', 'pooler', confirmation);
+        server.sendParse('', text, 'pooler', { onError }, bind.types);
+        server.sendBind('', '', 'pooler', { onError }, bind.rest);
+        server.sendExecute('', 'pooler', { onError, onSettled });
       }
     }
   }
