@@ -25,6 +25,10 @@ import type { Waiter } from './wait-queue.js';
 export interface PoolRouter extends Router {
   /** Its pools on replicas. */
   readonly standbys: readonly Pool[];
+  /** While the primary is down, one of those that can answer for its catalogs. */
+  readonly substitute: Pool | undefined;
+  /** Whether the pool is to be kept for what it knows of a primary that is down. */
+  readonly needed: boolean;
 }
 
 /** The classes of error by which a server says who may not log in. */

@@ -208,6 +208,7 @@ function isNeeded(pool: Pool): boolean {
   return (
     clients + servers.size + pool.listenConnections.size > 0 ||
     hasWaiters ||
+    pool.router.needed ||
     connector.failing ||
     (keepsMinimum && spec.limits.minSize > 0)
   );

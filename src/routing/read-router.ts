@@ -24,6 +24,7 @@ import type { HostDefaults } from './replicas/host-defaults.js';
 import { LastPrimary } from './replicas/last-primary.js';
 import { LsnTracker } from './replicas/lsn-tracker.js';
 import type { Monitor } from './replicas/monitor.js';
+import { NEW_CLIENT_WAIT_MS, Outage } from './replicas/outage.js';
 import { PrimaryGate } from './replicas/primary-gate.js';
 import { Replica } from './replicas/replica.js';
 import { type Chooser, ReplicaChoice } from './replicas/replica-choice.js';
@@ -54,6 +55,7 @@ class ReadRouter implements Router, Chooser, TopologyListener {
   readonly standbys: readonly Pool[];
   closed = false;
   private readonly lanes: Lanes;
+  private readonly outage: Outage | undefined;
   private readonly gate: PrimaryGate | undefined;
   readonly lsnTracker: LsnTracker;
   private readonly onPrimary: ReadObserver = {
@@ -71,7 +73,8 @@ class ReadRouter implements Router, Chooser, TopologyListener {
       (this.replicas[hosts.indexOf(topology.primary)] as Replica).defaults;
     this.replicas = hosts.map((monitor) => new Replica(pool, this, topology, monitor, primaryDefaults));
     this.standbys = this.replicas.map((replica) => replica.pool);
-    this.gate = pool.gate = topology.lone ? undefined : new PrimaryGate(pool, topology);
+    this.outage = topology.lone ? undefined : new Outage(pool, topology, this.replicas);
+    this.gate = pool.gate = this.outage && new PrimaryGate(pool, topology, this.outage);
     this.lsnTracker = new LsnTracker(pool, topology);
     topology.join(this);
     // By then the pool has its password.
@@ -86,6 +89,19 @@ class ReadRouter implements Router, Chooser, TopologyListener {
     return this.topology.used
       ? own
       : this.topology.monitors.reduce((sum, { connections }) => sum + connections, own);
+  }
+
+  get substitute(): Pool | undefined {
+    const replica = this.outage?.substitute();
+    return typeof replica === 'object' ? replica.pool : undefined;
+  }
+
+  get needed(): boolean {
+    const { topology, pool } = this;
+    const known = pool.logins.current !== undefined && !pool.retired;
+    return (
+      known && topology.primaryIsDown && topology.monitors.some(({ status }) => topology.follows(status))
+    );
   }
 
   take(client: RoutedClient, request: ClassifiedRequest): RoutedRequest | undefined {
@@ -117,7 +133,9 @@ class ReadRouter implements Router, Chooser, TopologyListener {
     const required = new RequiredLsn();
     this.lsnTracker.require(session, consistency, required);
     topology.clock.absorb(required, session.requiredLsns.written);
-    const patienceMs = this.pool.runtime.config.queryWaitTimeoutMs;
+    const patienceMs = this.outage?.includes(session)
+      ? NEW_CLIENT_WAIT_MS
+      : this.pool.runtime.config.queryWaitTimeoutMs;
     let stopped = false;
     const stop = runCommand(command, { topology, session, consistency, required, patienceMs }, (outcome) =>
       this.pool.runtime.defer(() => stopped || done(outcome)),
@@ -140,6 +158,7 @@ class ReadRouter implements Router, Chooser, TopologyListener {
   tick(nowMs: number): void {
     for (const replica of this.replicas) replica.tick(nowMs);
     if (!this.closed) this.topology.tick(nowMs);
+    this.outage?.review();
   }
 
   close(reason: string): void {

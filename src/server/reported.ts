@@ -11,7 +11,10 @@ const OF_THE_HOST: readonly string[] = ['in_hot_standby', 'server_version'];
 const translations = new WeakMap<Settings, { readonly told: Settings; readonly reported: Settings }>();
 
 /** What a replica reports, but for what is bound to differ from the primary's. */
-export function asOnPrimary({ reported }: Server, { reported: told }: Session): Settings {
+export function asOnPrimary(
+  { reported }: Pick<Server, 'reported'>,
+  { reported: told }: Pick<Session, 'reported'>,
+): Settings {
   let known = translations.get(reported);
   if (known?.told !== told) {
     const ofTheHost = [...told].filter(([name]) => OF_THE_HOST.includes(name));

@@ -17,7 +17,6 @@ test('a failover is remembered when the pool has gone, and learned although the 
   await promoted.cluster.promote();
   const pooler = await set.startPooler({
     secrets: { postgres: '', ghost: '' },
-    settings: { query_wait_timeout: 3 },
   });
   expect(errorsOf((await RawClient.attempt(pooler.port, { user: 'ghost' })).greeting)).toMatchObject([
     { C: '28000' },
@@ -30,7 +29,7 @@ test('a failover is remembered when the pool has gone, and learned although the 
   await promoted.cluster.kill();
   await until(() => pooler.pools().length === 0);
   expect(errorsOf((await RawClient.attempt(pooler.port)).greeting)).toMatchObject([
-    { M: 'query_wait_timeout' },
+    { C: '57P03', M: 'the primary is down' },
   ]);
   expect(await old.admin.value(READ)).toBe('0');
 });
@@ -42,10 +41,11 @@ test('while the named host is down, hosts of two clusters elect neither', async 
     replicas: [other.primary, set.primary],
     databases: { postgres: `port=${set.standby().port}` },
   });
-  const login = pooler.login();
+  const refused = RawClient.attempt(pooler.port);
   await until(() => pooler.logged.filter((line) => line.includes('another cluster')).length === 2);
+  expect(errorsOf((await refused).greeting)).toMatchObject([{ C: '57P03' }]);
   await set.standby().revive();
-  await (await login).exchange(query(WRITE));
+  await (await pooler.login()).exchange(query(WRITE));
   expect([await set.primary.admin.value(READ), await other.primary.admin.value(READ)]).toEqual(['1', '0']);
 });
 

@@ -126,7 +126,7 @@ async function secretOf(
   try {
     const pool = pools.ofUser(home, authUser);
     if (pool === undefined) throw new Error(`auth_dbname names no database: ${home}`);
-    return await lookUpSecret(pool, authQuery, user, gone);
+    return await lookUpSecret(pool.router.substitute ?? pool, authQuery, user, gone);
   } catch (error) {
     gone.throwIfAborted();
     log.warn({ database: home, user, cause: (error as Error).message }, 'could not look up a user');

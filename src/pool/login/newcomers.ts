@@ -225,6 +225,7 @@ export class Newcomers {
     const usual = known ?? entry.hearsay;
     let greeting = usual && personalize(usual, given);
     let sure = false;
+    const down = pool.gate?.onNewcomer?.() === true;
     session.wholePacket = logins.triggers;
 
     const model = logins.triggers
@@ -237,10 +238,10 @@ export class Newcomers {
       session.begin(logins.current, model?.starting?.settings);
       if (model !== undefined && model.baseline.size === 0) greeting = model.loginResult.reported;
       sure = model === undefined ? known !== undefined : model.baseline.size === 0;
-    } else if (this.awaitsCheck(entry) && this.checkOnIdle()) {
+    } else if (this.awaitsCheck(entry) && this.checkOnIdle() && !down) {
       return;
     }
-    newcomer.welcome(pool.paused || (!sure && this.canWait(entry)) ? undefined : greeting, sure);
+    newcomer.welcome(pool.paused || (!sure && (down || this.canWait(entry))) ? undefined : greeting, sure);
   }
 
   /** A login does not wait for other clients' transactions, if there is anything to greet it with. */

@@ -2,23 +2,17 @@ import { formatAddress } from '../../config/config.js';
 import type { Pool } from '../../pool/pool.js';
 import type { Gate } from '../../pool/router.js';
 import type { Server } from '../../server/server.js';
-import { ErrorResponse, SqlState } from '../../wire/error-response.js';
+import { ErrorResponse } from '../../wire/error-response.js';
+import type { Outage } from './outage.js';
 import { askRecoveryStatus } from './recovery-status.js';
-import type { Topology } from './topology.js';
+import { PASSING, type Topology } from './topology.js';
 
-/** What a host says while it is going down, down, or coming up. */
-const PASSING: readonly string[] = [
-  SqlState.ConnectionFailure,
-  SqlState.AdminShutdown,
-  SqlState.CrashShutdown,
-  SqlState.CannotConnectNow,
-];
-
-/** Keeps a pool on the primary, wherever that is. While there is none, its clients wait. */
+/** Keeps a pool on the primary, wherever that is. While there is none, its clients wait, but for new ones: see outage.ts. */
 export class PrimaryGate implements Gate {
   constructor(
     private readonly pool: Pool,
     private readonly topology: Topology,
+    private readonly outage: Outage,
   ) {
     if (topology.starting) pool.connector.holdOff();
     else this.onPrimaryKnown();
@@ -41,8 +35,12 @@ export class PrimaryGate implements Gate {
   }
 
   /** Each server is asked itself, since a monitor can be a moment behind. */
-  vet(server: Server, accept: () => void): void {
+  vet(server: Server, done: () => void): void {
     const { topology } = this;
+    const accept = (): void => {
+      this.outage.reported = server.reported;
+      done();
+    };
     askRecoveryStatus(server, topology.primary.status, (outcome) => {
       if (server.failure !== undefined) return;
       const failed = outcome instanceof ErrorResponse;
@@ -56,6 +54,12 @@ export class PrimaryGate implements Gate {
       server.close('stale', failed ? outcome.message : 'it is not the primary');
       topology.primary.ask();
     });
+  }
+
+  onNewcomer(): boolean {
+    const { outage } = this;
+    if (outage.on) this.pool.runtime.defer(outage.review);
+    return outage.on;
   }
 
   isPassing({ code }: ErrorResponse): boolean {

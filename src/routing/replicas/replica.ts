@@ -67,9 +67,9 @@ export class Replica implements Gate, LaneReplica {
 
   /** With no primary to go to, a read is best off where it is. */
   get waitTimeoutMs(): number {
-    return this.topology.hasPrimary
-      ? this.primary.spec.replicaPolicy.waitTimeoutMs
-      : Number.POSITIVE_INFINITY;
+    return this.topology.primaryIsDown
+      ? Number.POSITIVE_INFINITY
+      : this.primary.spec.replicaPolicy.waitTimeoutMs;
   }
 
   /** Whether it has lately refused a server with the start-up parameters that this read needs. */

@@ -30,7 +30,10 @@ export class SettingsComparison {
     private readonly primaryDefaults: () => HostDefaults,
   ) {}
 
-  judge({ session, settingsRead, builtin }: Read, nowMs: number): Verdict {
+  judge(
+    { session, settingsRead, builtin }: Pick<Read, 'session' | 'settingsRead' | 'builtin'>,
+    nowMs: number,
+  ): Verdict {
     const names =
       settingsRead.length === 0 ? settingsRead : settingsRead.filter((name) => !sets(session, name));
     const there = this.primaryDefaults().get(names, nowMs);

@@ -11,6 +11,7 @@ import type { Catalog } from '../../pool/catalog.js';
 import type { Pool } from '../../pool/pool.js';
 import type { HostState } from '../../pool/router.js';
 import { RequiredLsn } from '../../session/required-lsn.js';
+import { SqlState } from '../../wire/error-response.js';
 import { Lag } from './lag.js';
 import type { LastPrimary } from './last-primary.js';
 import { LsnWaitQueue } from './lsn-wait-queue.js';
@@ -25,6 +26,14 @@ const SEARCH_INTERVAL_MS = 100;
 const FIRST_ROUND_MS = 1_000;
 /** A lone host is watched only for commands, and its connection is closed this long after the last. */
 const LONE_HOST_IDLE_MS = 5_000;
+
+/** What a host says while it is going down, down, or coming up. */
+export const PASSING: readonly string[] = [
+  SqlState.ConnectionFailure,
+  SqlState.AdminShutdown,
+  SqlState.CrashShutdown,
+  SqlState.CannotConnectNow,
+];
 
 export interface TopologyListener {
   readonly pool: Pool;
@@ -90,6 +99,13 @@ export class Topology implements MonitorListener {
 
   get hasPrimary(): boolean {
     return this.leader !== undefined && this.roleOf(this.leader) === 'primary';
+  }
+
+  /** Whether there is no primary, and not merely one that has turned its monitor away. */
+  get primaryIsDown(): boolean {
+    if (!this.settled || this.hasPrimary) return false;
+    const candidates = this.leader === undefined ? this.monitors : [this.leader];
+    return candidates.every(({ refusal }) => refusal === undefined || PASSING.includes(refusal.error.code));
   }
 
   /** The monitor that answers for the clock, or would if it were up. */
