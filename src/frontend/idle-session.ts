@@ -2,6 +2,7 @@
 
 import type { Pool } from '../pool/pool.js';
 import type { Session } from '../session/session.js';
+import { MS_PER_UNIT } from '../sql/command.js';
 import { ErrorResponse } from '../wire/error-response.js';
 
 const NAME = 'idle_session_timeout';
@@ -12,21 +13,11 @@ export const IDLE_TOO_LONG: ErrorResponse = ErrorResponse.of(
   'terminating connection due to idle-session timeout',
 );
 
-const UNITS_MS: Readonly<Record<string, number>> = {
-  '': 1,
-  us: 0.001,
-  ms: 1,
-  s: 1_000,
-  min: 60_000,
-  h: 3_600_000,
-  d: 86_400_000,
-};
-
 /** Takes a value that a server has accepted. 0 is for no limit. */
 function limitMs(value: string): number {
   if (value === '0') return 0;
   const [, number = '', unit = ''] = /^(.*?)(us|ms|s|min|h|d)?\s*$/s.exec(value) ?? [];
-  return Math.round(Number(number) * (UNITS_MS[unit] ?? 0)) || 0;
+  return Math.round(Number(number) * (MS_PER_UNIT[unit] ?? 0)) || 0;
 }
 
 export class IdleSession {

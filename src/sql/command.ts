@@ -33,7 +33,8 @@ const COMMENT_EDGE = /\/\*|\*\//g;
 /** Longer text is left to the server. */
 const MAX_COMMAND_BYTES = 8 * 1024;
 
-const MS_PER_UNIT: Readonly<Record<string, number>> = {
+/** The units that a setting of time may be given in. */
+export const MS_PER_UNIT: Readonly<Record<string, number>> = {
   '': 1,
   us: 0.001,
   ms: 1,
