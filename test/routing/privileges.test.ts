@@ -29,15 +29,21 @@ test('where the monitors may, such a user writes and reads on replicas', async (
   expect(closures(pooler.logged)).toEqual([]);
 });
 
-test('where they may not, the primary serves everything and the log says why', async () => {
+test('where they may not, the primary serves everything and the log says why, until a user comes who may', async () => {
   const pooler = await start();
   const client = await pooler.login({ user: 'member' });
   await client.rows('INSERT INTO visits VALUES (2)');
   await until(() => hostOf(pooler, set.standby()).role === 'replica');
   expect(await client.value('SELECT max(n) FROM visits')).toBe('2');
-  expect(await (await pooler.login()).value('SELECT max(n) FROM visits')).toBe('2');
   expect(hostOf(pooler, set.primary).role).toBe('primary');
   expect(hostOf(pooler, set.standby())).toMatchObject({ serving: false, reads: 0 });
   expect(pooler.logged.filter((line) => /cannot tell which cluster/.test(line))).toHaveLength(2);
   expect(closures(pooler.logged)).toEqual([]);
+
+  const privileged = await pooler.login();
+  expect(await privileged.value('SELECT max(n) FROM visits')).toBe('2');
+  for (const each of [privileged, client]) await untilServing(pooler, each);
+  await client.rows('INSERT INTO visits VALUES (3)');
+  expect(await client.value('SELECT max(n) FROM visits')).toBe('3');
+  expect(closures(pooler.logged).filter((line) => !line.includes('another user'))).toEqual([]);
 });

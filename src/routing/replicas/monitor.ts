@@ -78,6 +78,11 @@ export class Monitor implements ServerSetListener {
     return this.servers.size;
   }
 
+  /** The user of its connection, if that may not ask which cluster the host belongs to. */
+  get deniedUser(): string | undefined {
+    return this.anonymous && this.status !== undefined ? this.servers.destination.user : undefined;
+  }
+
   isSilent(nowMs: number): boolean {
     return this.asking && nowMs - this.askedAtMs > SILENCE_MS;
   }

@@ -67,6 +67,8 @@ export class Topology implements MonitorListener {
   private disputedTimeline = 0;
   /** A pool that has shown that its user can log in, for want of any monitor that could. */
   private verifiedPool: Pool | undefined;
+  /** The pools whose users may not ask which cluster a host belongs to. */
+  private readonly denied = new WeakSet<Pool>();
 
   constructor(
     pool: Pool,
@@ -178,6 +180,7 @@ export class Topology implements MonitorListener {
 
   tick(nowMs: number): void {
     this.catchUp();
+    if (!this.lone && this.hasPrimary) this.tryAnotherUser();
     const searching = !this.hasPrimary;
     for (const monitor of this.monitors) {
       const idleMs = nowMs - monitor.askedAtMs;
@@ -189,10 +192,10 @@ export class Topology implements MonitorListener {
   }
 
   login(): ReturnType<MonitorListener['login']> {
-    // A pool that has servers has a password that works.
     const pools = Array.from(this.listeners, ({ pool }) => pool);
     this.loginPool =
-      pools.find(({ servers }) => servers.open.size > 0) ??
+      pools.find((pool) => isLoggedIn(pool) && !this.denied.has(pool)) ??
+      pools.find(isLoggedIn) ??
       pools.find((pool) => pool === this.verifiedPool) ??
       pools.at(-1) ??
       this.loginPool;
@@ -224,6 +227,22 @@ export class Topology implements MonitorListener {
     for (const listener of this.listeners) listener.onHostDown(monitor);
     this.review();
     this.waitQueue.review();
+  }
+
+  /** A user without the right to ask must not keep the others off the replicas by being the first to connect. */
+  private tryAnotherUser(): void {
+    const user = this.monitors.find(({ deniedUser }) => deniedUser !== undefined)?.deniedUser;
+    if (user === undefined) return;
+    const pools = Array.from(this.listeners, ({ pool }) => pool);
+    for (const pool of pools) if (pool.spec.destination.user === user) this.denied.add(pool);
+    const other = pools.find((pool) => isLoggedIn(pool) && !this.denied.has(pool));
+    if (other === undefined) return;
+    for (const monitor of this.monitors) {
+      this.roles.set(monitor, 'down');
+      monitor.disconnect('another user is to be tried');
+    }
+    this.verifiedPool = undefined;
+    this.startOver(other);
   }
 
   private compareReplicas(primary: RecoveryStatus): void {
@@ -300,4 +319,9 @@ export class Topology implements MonitorListener {
   private fields({ address }: Monitor): object {
     return { database: this.loginPool.spec.database, server: formatAddress(address) };
   }
+}
+
+/** A pool that has servers has a password that works. */
+function isLoggedIn({ servers }: Pool): boolean {
+  return servers.open.size > 0;
 }
