@@ -56,7 +56,7 @@ const sharedMemory: Opener = (run, entries, readers) => {
   const statistics = new Statistics(memory, 0);
   const meter = statistics.meter('postgres', 'postgres', 'primary', true);
   meter.follow('localhost:5432');
-  const ledger = statistics.ledger('postgres');
+  const ledger = statistics.statementStats('postgres');
   const shapes = Array.from({ length: entries }, (_, entry) => ({ describe: () => textOf(entry) }));
   for (const shape of shapes) ledger.of(shape);
   return {
