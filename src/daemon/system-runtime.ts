@@ -1,3 +1,4 @@
+import { OutageLog } from '../io/outage-log.js';
 import type { Runtime } from '../io/runtime.js';
 import { beginTurn, endTurn } from '../io/send-buffer.js';
 import { dial } from './net/dialer.js';
@@ -23,6 +24,7 @@ export function systemHost(
     });
   const runtime: Runtime = {
     ...given,
+    outages: new OutageLog(log, () => runtime.now()),
     nextId: () => (Atomics.add(ids, 0, 1) >>> 0) + 1,
     now: () => performance.now(),
     connect: (route) => dial(route, runtime.config, names),

@@ -6,11 +6,13 @@ import type { Statistics } from '../stats/statistics.js';
 import type { Channel, Route } from './channel.js';
 import type { Coordinator } from './coordinator.js';
 import type { Log } from './log.js';
+import type { OutageLog } from './outage-log.js';
 
 export interface Runtime {
   /** A reload replaces it. */
   config: Config;
   readonly log: Log;
+  readonly outages: OutageLog;
   readonly counterTable: SharedCounterTable;
   readonly statistics: Statistics;
   /** Without one, statements that act on other sessions go to the server as they are. */

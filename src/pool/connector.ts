@@ -9,24 +9,21 @@
 import { packetFits, packetFor } from '../server/history.js';
 import type { Server } from '../server/server.js';
 import { Settings } from '../session/settings.js';
-import { ErrorResponse, SqlState } from '../wire/error-response.js';
-import { toBytes } from '../wire/protocol.js';
 import type { ConnectionLimits } from './connection-limits.js';
 import type { IdleServers } from './idle-servers.js';
 import type { Logins } from './login/logins.js';
 import type { Newcomers } from './login/newcomers.js';
+import { type LoginFailures, RETRY_DELAY_MS } from './login-failures.js';
 import type { PoolCore } from './pool-core.js';
 import type { Replacements } from './replacements.js';
 import type { Waiter, WaitQueue } from './wait-queue.js';
 
 interface Pool extends PoolCore {
+  readonly failures: LoginFailures;
   readonly logins: Logins;
   readonly newcomers: Newcomers;
   readonly replacements: Replacements;
 }
-
-/** After a server refused one more connection, those that are open must do for this long. */
-const RETRY_DELAY_MS = 1_000;
 
 /** How often a pool tries for a place that others hold. */
 const REQUEST_INTERVAL_MS = 4;
@@ -38,36 +35,24 @@ const TENURE_MS = 50;
 const UNUSED_MS = 2;
 
 export class Connector {
-  /** Why the last server could not be opened, if none has been since. */
-  refusal: ErrorResponse | undefined;
-  /** For server_login_retry: what clients with these start-up parameters are told without trying. */
-  private failure:
-    | { readonly login: Settings; readonly error: ErrorResponse; readonly untilMs: number }
-    | undefined;
+  readonly connectionLimits: ConnectionLimits;
+  private readonly idle: IdleServers;
+  private readonly waiters: WaitQueue<Waiter>;
   private retryAtMs = 0;
-  private ceilingUntilMs = 0;
   private reserveOpen = false;
   private requesting = false;
   private watching = false;
   /** Whether a server has been opened beyond the pool's size, to try whether it can log in. */
   private trying = false;
 
-  constructor(
-    private readonly pool: Pool,
-    readonly connectionLimits: ConnectionLimits,
-    private readonly idle: IdleServers,
-    private readonly waiters: WaitQueue<Waiter>,
-  ) {}
+  constructor(private readonly pool: Pool) {
+    ({ connectionLimits: this.connectionLimits, idle: this.idle, waiters: this.waiters } = pool);
+  }
 
   /** Whether another worker has a server, or is about to. */
   get shared(): boolean {
     const { sharedLimit, held } = this.connectionLimits;
     return sharedLimit.used > held || sharedLimit.contention(this.connectionLimits) > 0;
-  }
-
-  /** Whether a failure is being remembered. */
-  get failing(): boolean {
-    return this.failure !== undefined;
   }
 
   /** Opens no server for a while, unless `allow` is called. */
@@ -77,40 +62,22 @@ export class Connector {
 
   allow(): void {
     this.retryAtMs = 0;
+    this.pool.failures.stopDelaying();
   }
 
-  /** PostgreSQL has no room for one more. Returns whether other workers have servers, whose places must then do. */
-  makeDo(): boolean {
-    const { connectionLimits } = this;
-    if (connectionLimits.sharedLimit.used === connectionLimits.held) return false;
-    this.settle();
-    connectionLimits.sharedLimit.setCeiling(connectionLimits.sharedLimit.used);
-    this.ceilingUntilMs = this.pool.runtime.now() + RETRY_DELAY_MS;
-    return true;
-  }
-
-  /** Turns away, for server_login_retry, whoever would need the same login. */
-  rememberFailure(login: Settings, error: ErrorResponse): void {
-    const { runtime } = this.pool;
-    if (runtime.config.serverLoginRetryMs === 0) return;
-    const message = `server login has been failing, cached error: ${error.message} (server_login_retry)`;
-    this.failure = {
-      login,
-      error: error.with('M', toBytes(message)),
-      untilMs: runtime.now() + runtime.config.serverLoginRetryMs,
-    };
-  }
-
-  forgetFailure(): void {
-    this.failure = undefined;
+  /** A client has joined the queue. While logins fail, that must not cost a look at all who wait. */
+  onWaiting(waiter: Waiter): void {
+    const { failures, runtime, paused } = this.pool;
+    if (failures.mayOpenFor(waiter)) this.provide();
+    else if (!paused) runtime.defer(() => failures.refuseCached([waiter]));
   }
 
   /** Opens servers for the waiters that none is on its way to, and makes room by closing unsuitable ones. */
   provide(): void {
-    const { idle, failure, pool } = this;
-    const { servers, runtime } = pool;
+    const { idle, pool } = this;
+    const { servers, runtime, failures } = pool;
     if (this.waiters.size === 0 || pool.paused) return;
-    if (failure !== undefined) runtime.defer(() => pool.refuse(failure.error, failure.login));
+    if (failures.caching) runtime.defer(() => failures.refuseCached([...this.waiters]));
     const size = this.size + (pool.newcomers.mayTry ? 1 : 0);
     if (idle.size === 0 && (this.requesting || this.connectionLimits.held >= size)) return;
     if (this.retryAtMs > 0 && runtime.now() < this.retryAtMs) return;
@@ -121,7 +88,7 @@ export class Connector {
       if (!pool.newcomers.mayOpenFor(waiter)) continue;
       const coming = expected.findIndex((packet) => packetFits(packet, waiter));
       if (coming >= 0) expected.splice(coming, 1);
-      else if (failure?.login.key === packetFor(waiter).key) continue;
+      else if (!failures.mayOpenFor(waiter)) continue;
       else if (this.connectionLimits.take(size, this.urgency(sinceMs))) {
         pool.replacements.onOpening(waiter);
         this.open(packetFor(waiter));
@@ -160,8 +127,6 @@ export class Connector {
     const { reservePoolTimeoutMs } = runtime.config;
     const waitedMs = nowMs - (this.waiters.first?.sinceMs ?? nowMs);
     if (paused || (retired && this.waiters.size === 0)) servers.abandonOpening();
-    if (this.failure !== undefined && nowMs >= this.failure.untilMs) this.forgetFailure();
-    if (nowMs >= this.ceilingUntilMs) this.connectionLimits.sharedLimit.setCeiling(0);
     this.reserveOpen = reservePoolTimeoutMs > 0 && waitedMs >= reservePoolTimeoutMs;
     this.provide();
     this.reserveOpen = false;
@@ -219,17 +184,19 @@ export class Connector {
     const { pool, connectionLimits } = this;
     const { size, minSize } = pool.spec.limits;
     if (minSize === 0 || !pool.keepsMinimum || pool.servers.opening.size > 0) return;
-    if (this.failing || nowMs < this.retryAtMs) return;
+    if (!pool.failures.mayOpen(Settings.NONE) || nowMs < this.retryAtMs) return;
     if (connectionLimits.take(Math.min(size, minSize), 0)) pool.servers.add(Settings.NONE);
   }
 
   private requestSlot(sinceMs: number): void {
-    const { runtime } = this.pool;
+    const { runtime, servers } = this.pool;
     if (this.requesting || this.connectionLimits.held >= this.pool.spec.limits.size) return;
     const urgency = this.urgency(sinceMs);
     this.requesting = true;
     runtime.schedule(REQUEST_INTERVAL_MS, this.onRequestAgain);
-    if (urgency < PATIENCE_MS) this.connectionLimits.withdraw();
+    // Others give up no second server before the first has shown that it can be replaced.
+    const unproven = servers.open.size === 0 && servers.opening.size > 0;
+    if (urgency < PATIENCE_MS || unproven) this.connectionLimits.withdraw();
     else if (this.connectionLimits.claim(urgency)) runtime.wakeWorkers();
   }
 
@@ -246,14 +213,4 @@ export class Connector {
       ? 2 * waitedMs + PATIENCE_MS
       : waitedMs;
   }
-}
-
-/** Tells a client that has waited in vain where the servers are. */
-export function timeoutError({ connectionLimits: { sharedLimit }, refusal }: Connector): ErrorResponse {
-  const { pinned, pins } = sharedLimit.pins();
-  const causes = Object.entries(pins).map(([reason, count]) => `${count} by ${reason}`);
-  const detail =
-    `${pinned} of ${sharedLimit.used} servers are pinned${pinned > 0 ? `: ${causes.join(', ')}` : ''}.` +
-    (refusal === undefined ? '' : ` No more could be opened: ${refusal.message}`);
-  return ErrorResponse.of('FATAL', SqlState.ProtocolViolation, 'query_wait_timeout', detail);
 }

@@ -19,7 +19,8 @@ import { type Waiter, WaitQueue } from './wait-queue.js';
 /**
  * What the parts of a pool have in common: its servers, its waiters and its limits.
  *
- * Each part imports this and the parts below it: Logins, then Newcomers and Replacements, then Connector, then CheckIn.
+ * Each part imports this and the parts below it: Logins, then Newcomers and Replacements, then LoginFailures,
+ * Connector and CheckIn.
  * The abstract members are all that a part may ask of those above it. Pool puts them together.
  */
 export abstract class PoolCore implements ServerHome {
@@ -30,6 +31,7 @@ export abstract class PoolCore implements ServerHome {
     readonly connectionLimits: ConnectionLimits;
     provide(): void;
     holdOff(): void;
+    settle(): void;
   };
   readonly connectionLimits: ConnectionLimits;
   readonly parameterStatuses = new ParameterStatusCache();
@@ -127,7 +129,7 @@ export abstract class PoolCore implements ServerHome {
     }
   }
 
-  protected canServe(waiter: Waiter): boolean {
+  canServe(waiter: Waiter): boolean {
     return [...this.servers.open].some(
       (server) => !server.closeNeeded && misfit(server, waiter) === undefined,
     );

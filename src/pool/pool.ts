@@ -1,5 +1,5 @@
 import type { Runtime } from '../io/runtime.js';
-import { packetFor, suits } from '../server/history.js';
+import { suits } from '../server/history.js';
 import { terminate } from '../server/pid.js';
 import type { Server } from '../server/server.js';
 import { isReplication, ServerSet, type ServerSetListener } from '../server/server-set.js';
@@ -7,13 +7,14 @@ import type { Settings } from '../session/settings.js';
 import type { Shape } from '../sql/analysis.js';
 import { type CloseReason, PoolCell } from '../stats/counters.js';
 import type { StatementStats } from '../stats/statement-stats.js';
-import { type ErrorResponse, SqlState } from '../wire/error-response.js';
+import { ErrorResponse, SqlState } from '../wire/error-response.js';
 import type { Catalog } from './catalog.js';
 import { CheckIn, spent } from './check-in.js';
-import { Connector, timeoutError } from './connector.js';
+import { Connector } from './connector.js';
 import { ListenConnections } from './listen/listen-connections.js';
 import { Logins } from './login/logins.js';
 import { Newcomers } from './login/newcomers.js';
+import { LoginFailures } from './login-failures.js';
 import { PoolCore } from './pool-core.js';
 import type { PoolSpec } from './pool-spec.js';
 import { Replacements } from './replacements.js';
@@ -31,14 +32,12 @@ export interface PoolRouter extends Router {
   readonly needed: boolean;
 }
 
-/** The classes of error by which a server says who may not log in. */
-const LOGIN_DENIED = /^(?:28|3D|42501|55000)/;
-
 /** Decides who has which of the servers of one database and user. */
 export class Pool extends PoolCore implements ServerSetListener {
   readonly servers: ServerSet;
   readonly logins: Logins;
   readonly newcomers: Newcomers = new Newcomers(this);
+  readonly failures: LoginFailures = new LoginFailures(this);
   readonly router: PoolRouter;
   readonly connector: Connector;
   readonly statementStats: StatementStats;
@@ -70,7 +69,7 @@ export class Pool extends PoolCore implements ServerSetListener {
     const { database, destination } = spec;
     this.servers = new ServerSet(runtime, destination, this);
     this.logins = new Logins(this);
-    this.connector = new Connector(this, this.connectionLimits, this.idle, this.waiters);
+    this.connector = new Connector(this);
     this.statementStats = runtime.statistics.statementStats(database);
     this.router = createRouter(this);
   }
@@ -96,7 +95,7 @@ export class Pool extends PoolCore implements ServerSetListener {
     }
     if (again) this.waiters.unshift(waiter.waitNode, this.runtime.now());
     else this.waiters.push(waiter.waitNode, this.runtime.now());
-    this.connector.provide();
+    this.connector.onWaiting(waiter);
     return undefined;
   }
 
@@ -125,6 +124,7 @@ export class Pool extends PoolCore implements ServerSetListener {
     this.listenConnections.tick(nowMs);
     this.checkIn.reviewIdle();
     this.review();
+    this.failures.tick(nowMs);
     this.connector.tick(nowMs);
     if (this.servers.size === 0 && !this.hasWaiters) this.checkParameterStatuses();
     this.statementStats.tick(nowMs);
@@ -146,14 +146,14 @@ export class Pool extends PoolCore implements ServerSetListener {
   /** Replaces every server, each when it is next free. */
   reconnect(): void {
     this.servers.markStale();
-    this.connector.forgetFailure();
+    this.failures.forget();
     this.parameterStatuses.clear();
     this.checkIn.reviewIdle();
   }
 
   setPaused(paused: boolean): void {
     this.paused = paused;
-    this.connector.forgetFailure();
+    this.failures.forget();
     this.checkIn.reviewIdle();
     this.connector.provide();
   }
@@ -195,7 +195,8 @@ export class Pool extends PoolCore implements ServerSetListener {
     if (plain) this.hindered = server.hindered;
     if (plain && !server.login.has('idle_session_timeout'))
       this.idleSessionTimeout = server.origin.idleSessionTimeout;
-    this.connector.refusal = undefined;
+    if (this.failures.onOpened(server.login)) this.runtime.defer(() => this.connector.provide());
+    this.connectionLimits.sharedLimit.addOpen(1);
     this.meter.add(PoolCell.ServersOpened);
     server.home = this;
     server.invalidations = this.catalog.surprises;
@@ -205,30 +206,13 @@ export class Pool extends PoolCore implements ServerSetListener {
   }
 
   onServerRefused(login: Settings, error: ErrorResponse): void {
-    this.runtime.log.warn({ ...this.servers.logFields(), cause: error.message }, 'could not open a server');
-    this.connector.refusal = error;
-    if (LOGIN_DENIED.test(error.code)) this.logins.doubt();
-    if (this.newcomers.onRefused(login, error)) return;
-    if (error.code === SqlState.TooManyConnections && this.connector.makeDo()) return;
-    const open = [...this.servers.open].filter(({ generation }) => !this.logins.isOutdated(generation));
-    const others = [...open.map((server) => server.login), ...this.servers.expected()];
-    // A read that no open server of a replica fits is better off on the primary.
-    const patient = !this.spec.standby || [...this.waiters].every((waiter) => this.canServe(waiter));
-    if ((patient && others.some(({ key }) => key === login.key)) || this.gate?.isPassing(error, login)) {
-      this.connector.holdOff();
-      return;
-    }
-    // With no one to tell, nothing else would keep the next attempt from following at once.
-    if (this.hasWaiters) this.connector.allow();
-    else if (this.keepsMinimum && this.spec.limits.minSize > 0) this.connector.holdOff();
-    if (this.gate === undefined) this.connector.rememberFailure(login, error);
-    this.refuse(error, login);
-    if ([...this.waiters].some((waiter) => packetFor(waiter).key === login.key)) this.connector.holdOff();
+    this.failures.onRefused(login, error);
   }
 
   onServerGone(server: Server, reason: CloseReason): void {
     const { toldTo, failure } = server;
     this.meter.serverClosed(reason);
+    this.connectionLimits.sharedLimit.addOpen(-1);
     this.idle.remove(server);
     if (failure?.code === SqlState.AdminShutdown) {
       if (toldTo !== undefined) terminate(toldTo, failure);
@@ -267,13 +251,25 @@ export class Pool extends PoolCore implements ServerSetListener {
     if (!this.connector.shared) this.parameterStatuses.clear();
   }
 
+  /** Tells a client that has waited in vain where the servers are. */
+  private timeoutError(): ErrorResponse {
+    const { sharedLimit } = this.connectionLimits;
+    const refusal = this.failures.latest;
+    const { pinned, pins } = sharedLimit.pins();
+    const causes = Object.entries(pins).map(([reason, count]) => `${count} by ${reason}`);
+    const detail =
+      `${pinned} of ${sharedLimit.used} servers are pinned${pinned > 0 ? `: ${causes.join(', ')}` : ''}.` +
+      (refusal === undefined ? '' : ` No more could be opened: ${refusal.message}`);
+    return ErrorResponse.of('FATAL', SqlState.ProtocolViolation, 'query_wait_timeout', detail);
+  }
+
   private expireWaiters(nowMs: number): void {
     const { queryWaitTimeoutMs, queryWaitNotifyMs } = this.runtime.config;
     for (let waitNode = this.waiters.first; waitNode !== undefined; waitNode = this.waiters.first) {
       if (queryWaitTimeoutMs === 0 || nowMs - waitNode.sinceMs < queryWaitTimeoutMs) break;
       this.waiters.remove(waitNode);
       this.meter.waits(waitNode.item.clients ?? 1, nowMs - waitNode.sinceMs);
-      waitNode.item.onRefused(timeoutError(this.connector));
+      waitNode.item.onRefused(this.timeoutError());
     }
     if (queryWaitNotifyMs === 0) return;
     for (const waiter of this.waiters) {

@@ -1,5 +1,6 @@
 import { isDeepStrictEqual } from 'node:util';
 import { type Credentials, credentialsFromSecret } from '../auth/credentials.js';
+import { md5Hash } from '../auth/md5.js';
 import type { DatabaseConfig } from '../config/config.js';
 import type { Runtime } from '../io/runtime.js';
 import { Refusal, SqlState } from '../wire/error-response.js';
@@ -64,8 +65,8 @@ export class Pools {
     if (entry === undefined) throw new Refusal(SqlState.InvalidCatalogName, `no such database: ${database}`);
     const pool =
       this.find(database, user) ?? this.create(specOf(this.runtime.config, entry, database, user), entry);
-    if (entry.password === undefined && pool.spec.destination.user === user && credentials.kind !== 'none')
-      pool.servers.credentials = credentials;
+    const own = entry.password === undefined && pool.spec.destination.user === user;
+    if (own && addsTo(pool.servers.credentials, credentials, user)) pool.servers.credentials = credentials;
     return pool;
   }
 
@@ -203,13 +204,19 @@ function keyOf(database: string, serverUser: string): string {
   return `${database}\0${serverUser}`;
 }
 
+/** The hash of a password that is known adds nothing, and would not do for a server that asks for SCRAM. */
+function addsTo(known: Credentials, given: Credentials, user: string): boolean {
+  if (given.kind === 'md5' && known.kind === 'password') return given.hash !== md5Hash(user, known.password);
+  return given.kind !== 'none';
+}
+
 function isNeeded(pool: Pool): boolean {
-  const { clients, servers, hasWaiters, connector, keepsMinimum, spec } = pool;
+  const { clients, servers, hasWaiters, failures, keepsMinimum, spec } = pool;
   return (
     clients + servers.size + pool.listenConnections.size > 0 ||
     hasWaiters ||
     pool.router.needed ||
-    connector.failing ||
+    failures.caching ||
     (keepsMinimum && spec.limits.minSize > 0)
   );
 }

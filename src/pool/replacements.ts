@@ -84,7 +84,7 @@ export class Replacements {
     this.predefined.set(generation, predefined);
     history.predefined = predefined;
     for (const [name] of [...(generation.defaults ?? []), ...baseline])
-      if (isName(name)) remember(predefined, name);
+      if (isName(name) && predefined.size < MAX_TRACES) predefined.add(name);
     if (names.length === 0) {
       done();
       return;
@@ -142,6 +142,9 @@ export class Replacements {
   }
 }
 
+/** The oldest makes way, or one client could fill the set for good. */
 function remember(set: Set<string>, member: string): void {
-  if (set.size < MAX_TRACES) set.add(member);
+  set.delete(member);
+  const [oldest = ''] = set;
+  if (set.add(member).size > MAX_TRACES) set.delete(oldest);
 }

@@ -2,7 +2,7 @@ import { PIN_REASONS, type PinReason } from '../stats/counters.js';
 import type { SharedCounters, SharedCounterTable } from '../stats/shared-counters.js';
 
 /** Of each worker's own. `Claim` is how urgently it wants one more, or 0. */
-const Word = { Held: 0, Vacating: 1, Claim: 2, Ceiling: 3, Pinned: 4, Pins: 5 } as const;
+const Word = { Held: 0, Vacating: 1, Claim: 2, Ceiling: 3, Open: 4, Pinned: 5, Pins: 6 } as const;
 
 /** A count that is held under a cap across the workers, and this worker's share of it. */
 export class SharedLimit {
@@ -21,6 +21,15 @@ export class SharedLimit {
   /** How many will be used once those that are closing have closed. */
   get staying(): number {
     return this.used - this.counters.sum(Word.Vacating);
+  }
+
+  /** How many servers have logged in, and are not closing. */
+  get open(): number {
+    return this.counters.sum(Word.Open);
+  }
+
+  get openElsewhere(): number {
+    return this.open - Atomics.load(this.counters.own, Word.Open);
   }
 
   /**
@@ -49,6 +58,10 @@ export class SharedLimit {
 
   give(count = 1): void {
     Atomics.sub(this.counters.own, Word.Held, count);
+  }
+
+  addOpen(count: number): void {
+    Atomics.add(this.counters.own, Word.Open, count);
   }
 
   addVacating(count: number): void {

@@ -43,7 +43,7 @@ export class ServerLogin extends Connection {
     runtime: Runtime,
     destination: Destination,
     readonly route: Route,
-    credentials: Credentials,
+    readonly credentials: Credentials,
     readonly login: Settings,
     readonly source: FactsSource,
     private readonly listener: LoginListener,

@@ -1,3 +1,4 @@
+import { isDeepStrictEqual } from 'node:util';
 import type { Credentials } from '../auth/credentials.js';
 import { type Config, formatAddress } from '../config/config.js';
 import type { Channel, Route } from '../io/channel.js';
@@ -39,6 +40,10 @@ export interface ServerSetListener {
 /** Whether a server with these start-up parameters is a walsender, on which the pooler can ask nothing. */
 export function isReplication(login: Settings): boolean {
   return login.has('replication');
+}
+
+function refusesRich({ message }: ErrorResponse): boolean {
+  return message.includes(RICH_PARAMETER);
 }
 
 /** Every connection that a pool has to PostgreSQL, from the attempt to open it until its backend is gone. */
@@ -84,9 +89,13 @@ export class ServerSet implements LoginListener, ServerOwner {
     return Array.from(this.opening, ({ login }) => login);
   }
 
-  add(login: Settings, route: Route = this.rotation.next(this.destination)): ServerLogin {
+  add(
+    login: Settings,
+    route: Route = this.rotation.next(this.destination),
+    plain = this.richRefused,
+  ): ServerLogin {
     const { sessionFacts = this.runtime.config.sessionFacts } = this.own;
-    const source = this.richRefused || isReplication(login) ? 'probe' : sessionFacts;
+    const source = plain || isReplication(login) ? 'probe' : sessionFacts;
     const attempt = new ServerLogin(
       this.runtime,
       this.destination,
@@ -172,6 +181,8 @@ export class ServerSet implements LoginListener, ServerOwner {
     const { connectQuery } = this.destination;
     const server = new Server(runtime.nextId(), channel, this, attempt.login, runtime.now(), result);
     server.stale = attempt.stale;
+    // The error alone proves nothing, since it may quote a client's parameter.
+    this.richRefused ||= this.failures.get(attempt)?.some(refusesRich) === true;
     if (this.abandoned.has(attempt)) this.abandoned.add(server);
     this.opening.delete(attempt);
     this.opening.add(server);
@@ -193,22 +204,25 @@ export class ServerSet implements LoginListener, ServerOwner {
   onLoginFailed(attempt: ServerLogin, error: ErrorResponse): void {
     const errors = [...(this.failures.get(attempt) ?? []), error];
     const { mode } = this.runtime.config.serverTls;
-    const route = attempt.stale
-      ? undefined
-      : this.rotation.after(attempt, error, errors.length, this.destination, mode);
+    const richRefused = attempt.source === 'auto' && refusesRich(error);
+    const outdated =
+      error.code === SqlState.InvalidPassword && !isDeepStrictEqual(attempt.credentials, this.credentials);
+    let route: Route | undefined;
+    if (!attempt.stale && (richRefused || outdated)) route = attempt.route;
+    else if (!attempt.stale)
+      route = this.rotation.after(attempt, error, errors.length, this.destination, mode);
     this.opening.delete(attempt);
     if (route !== undefined) {
       this.runtime.log.debug(
         { server: formatAddress(attempt.route), cause: error.message },
         'trying another way',
       );
-      this.failures.set(this.add(attempt.login, route), errors);
+      this.failures.set(this.add(attempt.login, route, richRefused || attempt.source === 'probe'), errors);
       return;
     }
     // What a server said tells more than that another could not be reached.
     const telling = errors.findLast(({ code }) => code !== SqlState.ConnectionFailure) ?? error;
-    if (attempt.source === 'auto' && error.message.includes(RICH_PARAMETER)) this.richRefused = true;
-    else if (!this.abandoned.has(attempt)) this.listener.onServerRefused(attempt.login, telling);
+    if (!this.abandoned.has(attempt)) this.listener.onServerRefused(attempt.login, telling);
     this.listener.onRoom?.();
   }
 

@@ -15,6 +15,7 @@ export const SqlState = {
   ReadOnlySqlTransaction: '25006',
   InvalidStatementName: '26000',
   InvalidAuthorization: '28000',
+  InvalidPassword: '28P01',
   InvalidCatalogName: '3D000',
   SerializationFailure: '40001',
   InsufficientPrivilege: '42501',

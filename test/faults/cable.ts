@@ -9,6 +9,10 @@ export interface Cable {
   cut(): void;
   /** Delivers what was sent meanwhile, as TCP's retransmissions would. */
   mend(): void;
+  /** While this is set, new connections are reset, and open ones carry on. */
+  refusing: boolean;
+  /** How many connections have been made to it. */
+  connections: number;
 }
 
 /** It is removed when the calling test ends. */
@@ -25,6 +29,8 @@ export async function layCable(serverPort: number): Promise<Cable> {
   };
   const options = { noDelay: true, allowHalfOpen: true };
   const listener = createServer(options, (near) => {
+    cable.connections++;
+    if (cable.refusing) return void near.resetAndDestroy();
     const far = connect({ host: '127.0.0.1', port: serverPort, ...options });
     join(near, far);
     join(far, near);
@@ -34,7 +40,9 @@ export async function layCable(serverPort: number): Promise<Cable> {
     listener.close();
     for (const socket of sockets) socket.destroy();
   });
-  return {
+  const cable: Cable = {
+    refusing: false,
+    connections: 0,
     port: (listener.address() as AddressInfo).port,
     cut(): void {
       held = [];
@@ -45,4 +53,5 @@ export async function layCable(serverPort: number): Promise<Cable> {
       for (const deliver of late) deliver();
     },
   };
+  return cable;
 }

@@ -202,12 +202,17 @@ describe('caches', () => {
     expect(set(0).key).toBe(first.key);
   });
 
-  test('of greetings start afresh when full', () => {
+  test('of greetings forget the least recently used when full', () => {
     const greetings = new ParameterStatusCache();
     const given = (at: number) => ({ login: Settings.NONE, portable: Settings.of([['a.b', `${at}`]]) });
     times(stated('MAX_GREETINGS'), (at) => greetings.set(given(at), Settings.NONE));
     expect(greetings.get(given(0))).toBe(Settings.NONE);
     greetings.set(given(-1), Settings.NONE);
-    expect([greetings.get(given(0)), greetings.get(given(-1))]).toEqual([undefined, Settings.NONE]);
+    expect([1, 0, 2, -1].map((at) => greetings.get(given(at)) !== undefined)).toEqual([
+      false,
+      true,
+      true,
+      true,
+    ]);
   });
 });

@@ -3,6 +3,7 @@
 import { vi } from 'vitest';
 import { parseConfig } from '../../src/config/load.js';
 import type { Channel } from '../../src/io/channel.js';
+import { OutageLog } from '../../src/io/outage-log.js';
 import type { Runtime } from '../../src/io/runtime.js';
 import { Server } from '../../src/server/server.js';
 import { Settings } from '../../src/session/settings.js';
@@ -39,9 +40,16 @@ export function idleHost(ini = '[pgtether]', parts: Partial<Runtime> = {}) {
   const channels: IdleChannel[] = [];
   const warnings: string[] = [];
   const ignore = () => {};
+  const log = {
+    debug: ignore,
+    info: ignore,
+    warn: (_, message) => void warnings.push(message),
+    error: ignore,
+  };
   const runtime = {
     config: parseConfig(ini).config,
-    log: { debug: ignore, info: ignore, warn: (_, message) => void warnings.push(message), error: ignore },
+    log,
+    outages: new OutageLog(log, () => 0),
     now: () => 0,
     nextId: () => 1,
     defer: ignore,

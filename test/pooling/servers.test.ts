@@ -103,21 +103,6 @@ test('a host list spreads the servers, and passes over a host that is down', asy
   expect(kinds).toEqual(new Set(['t', 'f']));
 });
 
-test('during server_login_retry, clients get the last error without an attempt', async () => {
-  const pooler = await startTestPooler(postgres, {
-    databases: { late: '' },
-    settings: { server_login_retry: 600 },
-  });
-  const attempt = async () => errorsOf((await RawClient.attempt(pooler.port, { database: 'late' })).greeting);
-  expect(await attempt()).toMatchObject([{ M: 'database "late" does not exist' }]);
-  await postgres.admin.rows('CREATE DATABASE late');
-  expect(await attempt()).toMatchObject([
-    { C: '3D000', M: expect.stringMatching(/^server login has been failing/) },
-  ]);
-  await pooler.controls.reconnect();
-  expect(await attempt()).toEqual([]);
-});
-
 test('ignore_startup_parameters drops what it lists, and application_name_add_host adds the address', async () => {
   const settings = { ignore_startup_parameters: 'nonsense, Work_Mem', application_name_add_host: 1 };
   const pooler = await startTestPooler(postgres, { settings });

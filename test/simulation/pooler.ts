@@ -4,6 +4,7 @@ import type { Config } from '../../src/config/config.js';
 import { Client } from '../../src/frontend/client.js';
 import type { Route } from '../../src/io/channel.js';
 import type { Log } from '../../src/io/log.js';
+import { OutageLog } from '../../src/io/outage-log.js';
 import type { Runtime } from '../../src/io/runtime.js';
 import { beginTurn, endTurn } from '../../src/io/send-buffer.js';
 import type { Pool } from '../../src/pool/pool.js';
@@ -131,9 +132,11 @@ export class Pooler {
     const defer = (callback: () => void): void => {
       if (deferred.push(callback) === 1) world.after(world.dice.span(0.005, 0.2), runDeferred);
     };
+    const log = this.log();
     return {
       config: this.config,
-      log: this.log(),
+      log,
+      outages: new OutageLog(log, () => world.nowMs),
       counterTable,
       statistics: new Statistics(this.statistics, counterTable.worker),
       nextId: () => ++this.lastId,

@@ -26,6 +26,9 @@ const RAISED = 'P0';
 /** Kept, so that an unknown name takes no longer than a known one. */
 const verifiersPrevail = new WeakMap<Config, boolean>();
 
+/** The log has counted it as part of an outage. */
+export class CountedRefusal extends Refusal {}
+
 export interface Identity {
   readonly user: string;
   /** What can be shown to a server on this user's behalf. */
@@ -129,13 +132,18 @@ async function secretOf(
     return await lookUpSecret(pool.router.substitute ?? pool, authQuery, user, gone);
   } catch (error) {
     gone.throwIfAborted();
-    log.warn({ database: home, user, cause: (error as Error).message }, 'could not look up a user');
+    const cause = (error as Error).message;
+    const counted = runtime.outages.countClient(cause);
+    log[counted ? 'debug' : 'warn']({ database: home, user, cause }, 'could not look up a user');
     // These depend on the names that the client gave, and would tell it which exist.
     const code = error instanceof Refusal ? error.response.code : '';
     const guessed = code === SqlState.InvalidCatalogName && authDbname === undefined;
     if (error instanceof UnfitRows || code.startsWith(RAISED) || guessed) return undefined;
     // Told of a wrong password, a driver would not try again. The cause is not for one who has yet to log in.
-    throw new Refusal(SqlState.ConnectionFailure, "could not look up the user; the pooler's log says why");
+    throw new (counted ? CountedRefusal : Refusal)(
+      SqlState.ConnectionFailure,
+      "could not look up the user; the pooler's log says why",
+    );
   }
 }
 

@@ -160,7 +160,8 @@ export class ClientRegistry implements Iterable<Entry> {
     if (toConsole) this.consoles--;
     this.onLeft();
     const fault = error !== undefined && error.code !== SqlState.AdminShutdown && config.logPoolerErrors;
-    log[fault ? 'warn' : config.logDisconnections ? 'info' : 'debug'](
+    const counted = error !== undefined && this.runtime.outages.countClient(error.message);
+    log[fault && !counted ? 'warn' : config.logDisconnections ? 'info' : 'debug'](
       { client: id, database, user, reason },
       'client closed',
     );

@@ -16,7 +16,7 @@ import { toText } from '../../wire/protocol.js';
 import type { SocketChannel } from '../net/socket-channel.js';
 import type { Newcomer, SupervisorService } from '../services.js';
 import { bestWord, packWord, type SentWord } from '../word.js';
-import { authenticate, type Identity } from './authentication.js';
+import { authenticate, CountedRefusal, type Identity } from './authentication.js';
 import { asIssued, peerOf, workerOf } from './cancel-key.js';
 import { ClientRegistry, type Particulars } from './client-registry.js';
 import { Handshake, HungUp, type Login } from './handshake.js';
@@ -201,10 +201,9 @@ export class LoginHandler {
     const { log, config } = this.runtime;
     this.recount();
     const reason = handshake.refuse(error);
-    log[error instanceof HungUp || !config.logPoolerErrors ? 'debug' : 'warn'](
-      { ...handshake.who, reason },
-      'login failed',
-    );
+    log[
+      error instanceof HungUp || error instanceof CountedRefusal || !config.logPoolerErrors ? 'debug' : 'warn'
+    ]({ ...handshake.who, reason }, 'login failed');
   }
 
   private recount(): void {

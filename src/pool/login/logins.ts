@@ -49,6 +49,7 @@ export class Logins {
   private changedAtMs = NEVER;
   /** What `changedAtMs` was when the current generation began. */
   private currentSinceMs = NEVER;
+  private changesFound = 0;
   private readonly heardAtMs = [NEVER, NEVER];
   private readonly heard: number[];
   /** Whether the current generation's reset values are from a server whose start-up packet hid none. */
@@ -65,6 +66,11 @@ export class Logins {
     this.counters = pool.runtime.counterTable.open(['logins']);
     this.heard = [Shared.Logins, Shared.Ddl].map((word) => Atomics.load(this.counters.shared, word));
     this.reader = new LoginReader(pool.spec.destination.user);
+  }
+
+  /** It grows whenever something is heard of that could change who may log in. */
+  get changes(): number {
+    return this.changesFound + Atomics.load(this.counters.shared, Shared.Logins);
   }
 
   get inDoubt(): boolean {
@@ -136,7 +142,7 @@ export class Logins {
     this.reader.read(server, false, (reading) => {
       if (server.failure !== undefined) return;
       // A reload may have changed pg_hba.conf, or what clients are greeted with.
-      if (reading.loadedAt !== this.readings.get(server)?.loadedAt) this.doubt();
+      if (reading.loadedAt !== this.readings.get(server)?.loadedAt) this.onChanged();
       this.note(server, reading, startedAtMs);
       done();
     });
@@ -209,12 +215,17 @@ export class Logins {
     this.counters.close();
   }
 
+  private onChanged(): void {
+    this.changesFound++;
+    this.doubt();
+  }
+
   private note(server: Server, reading: LoginReading, startedAtMs: number): { loadedAt?: string } {
     const { route } = server.loginResult;
     const address = `${formatAddress(route)} ${route.ip}`;
     if (this.hosts.size >= MAX_HOSTS && !this.hosts.has(address)) this.hosts.clear();
     const host = this.hosts.get(address) ?? { stamp: reading.stamp };
-    if (host.stamp !== reading.stamp) this.doubt();
+    if (host.stamp !== reading.stamp) this.onChanged();
     host.stamp = reading.stamp;
     this.hosts.set(address, host);
     this.readings.set(server, reading);

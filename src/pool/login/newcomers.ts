@@ -174,7 +174,7 @@ export class Newcomers {
       idle.oldest.close('contention', 'making room for a new client to log in');
       return true;
     }
-    if (full || pool.servers.open.size === 0) return false;
+    if (full || pool.connectionLimits.sharedLimit.open === 0) return false;
     for (const [newcomer, entry] of waiting) {
       if (packetFor(newcomer).key === login.key && logins.needsLogin(entry)) newcomer.onRefused(error);
     }

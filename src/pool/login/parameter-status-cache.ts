@@ -13,16 +13,20 @@ const VERBATIM_NAME = /^[ -~]{0,63}$/;
  * spell their values, so the first such client waits for one. Later ones are greeted at once.
  */
 export class ParameterStatusCache {
+  /** The least recently used is first. */
   private readonly byStartup = new Map<string, Settings>();
 
   /** It lacks the client's own application_name: see `personalize`. */
   get(given: Given): Settings | undefined {
-    return this.byStartup.get(keyOf(given));
+    const key = keyOf(given);
+    const known = this.byStartup.get(key);
+    if (known !== undefined && this.byStartup.delete(key)) this.byStartup.set(key, known);
+    return known;
   }
 
   set(given: Given, greeting: Settings): void {
-    if (this.byStartup.size >= MAX_GREETINGS) this.byStartup.clear();
-    this.byStartup.set(keyOf(given), greeting);
+    const [oldest = ''] = this.byStartup.keys();
+    if (this.byStartup.set(keyOf(given), greeting).size > MAX_GREETINGS) this.byStartup.delete(oldest);
   }
 
   /** `defaultName` is the application_name of a client that gives none. */
