@@ -6,7 +6,7 @@ export class ConnectionLimits {
   /** That of the pool itself, on all workers. */
   readonly sharedLimit: SharedLimit;
   held = 0;
-  vacating = 0;
+  staying = 0;
   private readonly limits: PoolLimits;
   private readonly database: SharedLimit;
   private readonly user: SharedLimit;
@@ -76,13 +76,13 @@ export class ConnectionLimits {
     return true;
   }
 
-  /** Gives back the places that are no longer filled. */
+  /** Gives back the places that are no longer filled. It must also follow `take`, once the place is filled. */
   settle(held: number, vacating: number): void {
     for (const sharedLimit of [this.sharedLimit, this.database, this.user]) {
-      sharedLimit.addVacating(vacating - this.vacating);
+      sharedLimit.addStaying(held - vacating - this.staying);
       sharedLimit.give(this.held - held);
     }
-    [this.held, this.vacating] = [held, vacating];
+    [this.held, this.staying] = [held, held - vacating];
   }
 
   /** Asks for a place under the cap that refused last. Returns whether that is news. */

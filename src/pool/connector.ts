@@ -35,7 +35,7 @@ const TENURE_MS = 50;
 const UNUSED_MS = 2;
 
 export class Connector {
-  readonly connectionLimits: ConnectionLimits;
+  private readonly connectionLimits: ConnectionLimits;
   private readonly idle: IdleServers;
   private readonly waiters: WaitQueue<Waiter>;
   private retryAtMs = 0;
@@ -173,9 +173,8 @@ export class Connector {
 
   /** Its place has been taken. */
   private open(packet: Settings): void {
+    this.trying ||= this.connectionLimits.sharedLimit.staying >= this.size;
     this.pool.servers.add(packet);
-    if (this.connectionLimits.sharedLimit.staying <= this.size) return;
-    this.trying = true;
     this.settle();
   }
 
@@ -185,7 +184,7 @@ export class Connector {
     const { size, minSize } = pool.spec.limits;
     if (minSize === 0 || !pool.keepsMinimum || pool.servers.opening.size > 0) return;
     if (!pool.failures.mayOpen(Settings.NONE) || nowMs < this.retryAtMs) return;
-    if (connectionLimits.take(Math.min(size, minSize), 0)) pool.servers.add(Settings.NONE);
+    if (connectionLimits.take(Math.min(size, minSize), 0)) this.open(Settings.NONE);
   }
 
   private requestSlot(sinceMs: number): void {
@@ -209,7 +208,7 @@ export class Connector {
   /** With no server at all, waiting does not help. */
   private urgency(sinceMs: number): number {
     const waitedMs = this.pool.runtime.now() - sinceMs;
-    return this.connectionLimits.held === this.connectionLimits.vacating
+    return this.connectionLimits.staying === 0
       ? 2 * waitedMs + PATIENCE_MS
       : waitedMs;
   }

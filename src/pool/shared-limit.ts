@@ -2,7 +2,7 @@ import { PIN_REASONS, type PinReason } from '../stats/counters.js';
 import type { SharedCounters, SharedCounterTable } from '../stats/shared-counters.js';
 
 /** Of each worker's own. `Claim` is how urgently it wants one more, or 0. */
-const Word = { Held: 0, Vacating: 1, Claim: 2, Ceiling: 3, Open: 4, Pinned: 5, Pins: 6 } as const;
+const Word = { Held: 0, Staying: 1, Claim: 2, Ceiling: 3, Open: 4, Pinned: 5, Pins: 6 } as const;
 
 /** A count that is held under a cap across the workers, and this worker's share of it. */
 export class SharedLimit {
@@ -18,9 +18,12 @@ export class SharedLimit {
     return this.counters.sum(Word.Held);
   }
 
-  /** How many will be used once those that are closing have closed. */
+  /**
+   * How many will be used once those that are closing have closed. Servers are closed on its account, so it is a word of its
+   * own: a difference of two could be read while another worker has changed only one.
+   */
   get staying(): number {
-    return this.used - this.counters.sum(Word.Vacating);
+    return this.counters.sum(Word.Staying);
   }
 
   /** How many servers have logged in, and are not closing. */
@@ -64,8 +67,8 @@ export class SharedLimit {
     Atomics.add(this.counters.own, Word.Open, count);
   }
 
-  addVacating(count: number): void {
-    Atomics.add(this.counters.own, Word.Vacating, count);
+  addStaying(count: number): void {
+    Atomics.add(this.counters.own, Word.Staying, count);
   }
 
   /** An urgency of 0 withdraws the claim. */

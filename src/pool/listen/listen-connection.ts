@@ -96,6 +96,7 @@ export class ListenConnection implements ServerSetListener, ServerUser {
         ['statement_timeout', '0'],
       ]),
     );
+    this.onRoom();
     return true;
   }
 
