@@ -28,7 +28,6 @@ export abstract class PoolCore implements ServerHome {
   abstract readonly checkIn: { offer(server: Server): void; handOn(server: Server): void };
   abstract readonly connector: {
     readonly shared: boolean;
-    readonly connectionLimits: ConnectionLimits;
     provide(): void;
     holdOff(): void;
     settle(): void;

@@ -45,7 +45,7 @@ export interface PoolStatus extends PoolState {
 }
 
 export function stateOf(pool: Pool): PoolState {
-  const { spec, servers, idle, connector, router, clients, source, runtime } = pool;
+  const { spec, servers, idle, connectionLimits, router, clients, source, runtime } = pool;
   const onAllHosts = [pool, ...router.standbys];
   const nowMs = runtime.now();
   return {
@@ -59,7 +59,7 @@ export function stateOf(pool: Pool): PoolState {
     longestWaitMs: nowMs - Math.min(...onAllHosts.map(({ waiters }) => waiters.first?.sinceMs ?? nowMs)),
     servers: servers.open.size,
     idle: idle.size,
-    ...connector.connectionLimits.sharedLimit.pins(),
+    ...connectionLimits.sharedLimit.pins(),
     facts: source,
     hosts: router.hosts(),
   };

@@ -113,7 +113,7 @@ export class TransactionEnd {
    */
   makeRoomToListen(): boolean {
     const { pool, server, effects, segmentOpen } = this.link;
-    const { connectionLimits } = pool.connector;
+    const { connectionLimits } = pool;
     if (!this.sharesChannels || pool.listenConnections.open(server) !== undefined) return false;
     if (connectionLimits.contention === 0 || connectionLimits.sharedLimit.staying < 2) return false;
     // It may still owe the closing of a stranger's statements.

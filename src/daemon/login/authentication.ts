@@ -133,10 +133,10 @@ async function secretOf(
   } catch (error) {
     gone.throwIfAborted();
     const cause = (error as Error).message;
-    const counted = runtime.outages.countClient(cause);
+    const code = error instanceof Refusal ? error.response.code : '';
+    const counted = code !== SqlState.InvalidCatalogName && runtime.outages.countClient(cause);
     log[counted ? 'debug' : 'warn']({ database: home, user, cause }, 'could not look up a user');
     // These depend on the names that the client gave, and would tell it which exist.
-    const code = error instanceof Refusal ? error.response.code : '';
     const guessed = code === SqlState.InvalidCatalogName && authDbname === undefined;
     if (error instanceof UnfitRows || code.startsWith(RAISED) || guessed) return undefined;
     // Told of a wrong password, a driver would not try again. The cause is not for one who has yet to log in.

@@ -107,10 +107,10 @@ export class Newcomers {
 
   /** Whether a new server could serve this waiter, and nothing that is under way will let it in first. */
   mayOpenFor(waiter: Waiter): boolean {
-    const { servers, connector, logins, spec } = this.pool;
+    const { servers, connectionLimits, logins, spec } = this.pool;
     const { generation } = waiter.session;
     if (generation !== undefined) return spec.standby || !logins.isOutdated(generation);
-    return this.checking === undefined && (servers.opening.size === 0 || connector.connectionLimits.room > 0);
+    return this.checking === undefined && (servers.opening.size === 0 || connectionLimits.room > 0);
   }
 
   /** Checks on a server that no one is using, if a newcomer waits for that. Returns whether it has taken the server. */
