@@ -208,8 +208,6 @@ export class Connector {
   /** With no server at all, waiting does not help. */
   private urgency(sinceMs: number): number {
     const waitedMs = this.pool.runtime.now() - sinceMs;
-    return this.connectionLimits.staying === 0
-      ? 2 * waitedMs + PATIENCE_MS
-      : waitedMs;
+    return this.connectionLimits.staying === 0 ? 2 * waitedMs + PATIENCE_MS : waitedMs;
   }
 }

@@ -80,7 +80,7 @@ export class Outage {
     }
     if (!on) return;
     // The monitor alone could be at fault.
-    const certain = pool.connector.refusal !== undefined || pool.servers.open.size === 0;
+    const certain = pool.failures.latest !== undefined || pool.servers.open.size === 0;
     const sinceMs = pool.runtime.now() - NEW_CLIENT_WAIT_MS;
     for (const waiter of [...pool.waiters]) {
       if (!waiter.waitNode.queued || (isLoggingIn(waiter) && this.logIn(waiter))) continue;
