@@ -1,11 +1,10 @@
 /** What the console can see and do, beyond what the dashboard can. Lists are of all workers. */
 
+import type { Replication } from '../frontend/client-connection.js';
 import type { ConnectionInfo } from '../io/channel.js';
 import type { PinReason } from '../stats/counters.js';
 import type { Role } from '../stats/statistics.js';
 import type { StatusSource } from './status-source.js';
-
-export type Replication = 'none' | 'logical' | 'physical';
 
 interface SocketInfo {
   /** No client has the number of a server. */
@@ -24,7 +23,7 @@ interface SocketInfo {
   readonly preparedStatements: number;
 }
 
-export interface ClientInfo extends SocketInfo {
+export interface ClientStatus extends SocketInfo {
   readonly state: 'active' | 'idle' | 'waiting';
   readonly waitMs: number;
   /** What its next message is held for, in words. */
@@ -32,7 +31,7 @@ export interface ClientInfo extends SocketInfo {
   readonly pins: readonly PinReason[];
 }
 
-export interface ServerInfo extends SocketInfo {
+export interface ServerStatus extends SocketInfo {
   readonly state: 'active' | 'idle' | 'used' | 'tested' | 'new' | 'being_canceled';
   /** As it is named in the configuration. */
   readonly host: string;
@@ -60,7 +59,7 @@ export interface Usage {
 
 export type Shutdown = 'now' | 'wait for servers' | 'wait for clients';
 
-/** What has been ordered from the console or by signals. */
+/** What has been set from the console or by signals. */
 export interface AdminState {
   readonly allPaused: boolean;
   readonly paused: readonly string[];
@@ -70,9 +69,9 @@ export interface AdminState {
 
 /** Without a database, a command is for all. Each rejects with an Error that can be shown to the user. */
 export interface Controls extends StatusSource {
-  readonly standing: AdminState;
-  clients(): Promise<ClientInfo[]>;
-  servers(): Promise<ServerInfo[]>;
+  readonly adminState: AdminState;
+  clients(): Promise<ClientStatus[]>;
+  servers(): Promise<ServerStatus[]>;
   usage(): Promise<Usage>;
   /** Both resolve with warnings. */
   reload(): Promise<readonly string[]>;

@@ -42,15 +42,15 @@ export interface DashboardState {
   readonly pinned: Excerpt<PinnedClient>;
 }
 
-export async function dashboardState(observatory: StatusSource): Promise<DashboardState> {
-  const { workers, workersAnswering, pools, pinned } = await observatory.overview();
-  const { total } = observatory.statistics.snapshot();
+export async function dashboardState(source: StatusSource): Promise<DashboardState> {
+  const { workers, workersAnswering, pools, pinned } = await source.overview();
+  const { total } = source.statistics.snapshot();
   const busiest = pools.toSorted((one, other) => other.waiting - one.waiting || other.clients - one.clients);
   const hosts = busiest.flatMap(({ database, user, hosts }) =>
     hosts.map((host) => ({ ...host, database, user, address: formatAddress(host) })),
   );
   return {
-    startedAtMs: observatory.startedAt.getTime(),
+    startedAtMs: source.startedAt.getTime(),
     nowMs: Date.now(),
     workers,
     workersAnswering,
@@ -63,7 +63,7 @@ export async function dashboardState(observatory: StatusSource): Promise<Dashboa
     waitTimes: [...total.waits.buckets],
     pools: excerpt(busiest),
     hosts: excerpt(hosts),
-    statements: excerpt(observatory.statistics.statements(), MAX_STATEMENTS),
+    statements: excerpt(source.statistics.statements(), MAX_STATEMENTS),
     pinned: excerpt(pinned.toSorted((one, other) => pinnedForMs(other) - pinnedForMs(one))),
   };
 }

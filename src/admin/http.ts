@@ -68,11 +68,11 @@ const REFUSALS = {
   busy: { status: 429, headers: { 'Retry-After': '1' }, body: 'too many passwords are being checked\n' },
 } satisfies Record<string, Reply>;
 
-export async function serveHttp(observatory: StatusSource, log: Log): Promise<HttpServer> {
-  const site = new Site(observatory, log);
+export async function serveHttp(source: StatusSource, log: Log): Promise<HttpServer> {
+  const site = new Site(source, log);
   const servers: Server[] = [];
   const close = async (): Promise<void> => void (await Promise.all(servers.splice(0).map(closeServer)));
-  const { httpAddresses, httpPort } = observatory.config;
+  const { httpAddresses, httpPort } = source.config;
   let port = httpPort ?? 0;
   try {
     if (httpAddresses.length === 0) throw new Error('http_addr is empty');
@@ -127,7 +127,7 @@ class Site {
   private readonly routes: ReadonlyMap<string, Route>;
 
   constructor(
-    private readonly observatory: StatusSource,
+    private readonly source: StatusSource,
     private readonly log: Log,
   ) {
     const { page, scripts } = dashboardFiles();
@@ -164,7 +164,7 @@ class Site {
     const route = this.routes.get(path);
     if (route === undefined) return { status: 404, body: 'try /, /metrics, /healthz or /readyz\n' };
     if (route.open) return route.reply();
-    const { config } = this.observatory;
+    const { config } = this.source;
     const { authorization } = request.headers;
     const verdict = await this.gate.judge(
       { authorization, token: new URLSearchParams(query).get('token') },
@@ -175,17 +175,17 @@ class Site {
   }
 
   private async readiness(): Promise<Reply> {
-    if (!this.observatory.accepting) return { status: 503, body: 'not accepting clients\n' };
-    const { workers, workersAnswering } = await this.observatory.overview();
+    if (!this.source.accepting) return { status: 503, body: 'not accepting clients\n' };
+    const { workers, workersAnswering } = await this.source.overview();
     if (workersAnswering === workers) return { body: 'ready\n' };
     return { status: 503, body: `${workersAnswering} of ${workers} workers answer\n` };
   }
 
   private async metrics(): Promise<Reply> {
-    return { type: METRICS_TYPE, body: await renderMetrics(this.observatory) };
+    return { type: METRICS_TYPE, body: await renderMetrics(this.source) };
   }
 
   private async state(): Promise<Reply> {
-    return { type: 'application/json', body: JSON.stringify(await dashboardState(this.observatory)) };
+    return { type: 'application/json', body: JSON.stringify(await dashboardState(this.source)) };
   }
 }

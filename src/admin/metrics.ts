@@ -72,15 +72,15 @@ const HOST_GAUGES: readonly Family<HostStatus, number>[] = [
   ['host_servers_idle', 'Those that are free.', ({ idle }) => idle],
 ];
 
-export async function renderMetrics(observatory: StatusSource): Promise<string> {
-  const { workers, workersAnswering, pools } = await observatory.overview();
+export async function renderMetrics(source: StatusSource): Promise<string> {
+  const { workers, workersAnswering, pools } = await source.overview();
   const out = new Exposition();
   out
     .begin('start_time_seconds', 'gauge', 'When the pooler started, since the Unix epoch.')
-    .sample(observatory.startedAt.getTime() / 1000);
+    .sample(source.startedAt.getTime() / 1000);
   out.begin('workers', 'gauge', 'Workers configured.').sample(workers);
   out.begin('workers_answering', 'gauge', 'Workers that answered this scrape.').sample(workersAnswering);
-  writeCounts(out, observatory.statistics.snapshot());
+  writeCounts(out, source.statistics.snapshot());
   writePools(out, pools);
   writeHosts(out, pools);
   return out.text;

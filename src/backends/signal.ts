@@ -6,7 +6,7 @@ import { pidOf, placeOf, terminate } from '../server/pid.js';
 import type { PidOwner, Server } from '../server/server.js';
 import type { Session } from '../session/session.js';
 import { ErrorResponse, SqlState } from '../wire/error-response.js';
-import type { Signals, Substitute } from './substitute.js';
+import type { Placeholder, PlaceholderOptions } from './placeholder.js';
 
 /** A client or a replication connection. */
 export interface Target extends ClientConnection, PidOwner {
@@ -18,7 +18,11 @@ export interface Target extends ClientConnection, PidOwner {
 }
 
 /** Returns undefined when there are too many. */
-export type OpenSubstitute = (pool: Pool, signals: Signals, route?: Route) => Substitute | undefined;
+export type OpenPlaceholder = (
+  pool: Pool,
+  options: PlaceholderOptions,
+  route?: Route,
+) => Placeholder | undefined;
 
 const TOO_MANY = ErrorResponse.of(
   'ERROR',
@@ -26,10 +30,10 @@ const TOO_MANY = ErrorResponse.of(
   'too many sessions are being signalled at once',
 );
 
-/** Gives one client a backend that a statement can signal: its own server if it has one, or else a substitute. */
+/** Gives one client a backend that a statement can signal: its own server if it has one, or else a placeholder. */
 export class Signal {
   private kept: Server | undefined;
-  private substitute: Substitute | undefined;
+  private placeholder: Placeholder | undefined;
   private cancelled: Promise<void> | undefined;
 
   constructor(
@@ -38,27 +42,27 @@ export class Signal {
   ) {}
 
   /** Resolves with the backend's process id, or with undefined if the client is another server's. */
-  async begin(open: OpenSubstitute): Promise<number | ErrorResponse | undefined> {
+  async begin(open: OpenPlaceholder): Promise<number | ErrorResponse | undefined> {
     const { target, plan } = this;
     // A listener's server also runs statements of the pooler's, which a cancel must not hit.
     const delicate = plan.cancels && target.listening === true && target.id !== plan.clientId;
     const own = delicate ? undefined : this.keepOwnServer();
     if (own !== undefined) return own;
 
-    const signals: Signals = {
+    const options: PlaceholderOptions = {
       onCancelled: plan.cancels ? (): void => this.cancel() : undefined,
       onTerminated: (error) => terminate(target, error),
       role: target.session?.generation?.role,
     };
-    this.substitute = open(target.pool, signals, this.sharesHost() ? plan.route : undefined);
-    const opened = (await this.substitute?.opened) ?? TOO_MANY;
+    this.placeholder = open(target.pool, options, this.sharesHost() ? plan.route : undefined);
+    const opened = (await this.placeholder?.opened) ?? TOO_MANY;
     if (opened instanceof ErrorResponse) return this.keepOwnServer() ?? opened;
     return placeOf(opened) === plan.place ? pidOf(opened) : undefined;
   }
 
   async end(): Promise<void> {
     if (this.kept !== undefined) this.kept.signalsUnderWay--;
-    await this.substitute?.end();
+    await this.placeholder?.end();
     await this.cancelled;
   }
 

@@ -1,16 +1,18 @@
 /** One worker's clients and servers, as the console and the dashboard show them. */
 
-import type { ClientInfo, Replication, ServerInfo, Usage } from '../admin/controls.js';
+import type { ClientStatus, ServerStatus, Usage } from '../admin/controls.js';
 import type { PinnedClient } from '../admin/status-source.js';
+import type { Replication } from '../frontend/client-connection.js';
 import type { Runtime } from '../io/runtime.js';
 import type { Pool } from '../pool/pool.js';
 import type { ServerLogin } from '../server/login.js';
+import { pidOf } from '../server/pid.js';
 import { Server } from '../server/server.js';
 import type { Settings } from '../session/settings.js';
 import { toText } from '../wire/protocol.js';
 import type { ClientRegistry } from './login/client-registry.js';
 
-export function listClients(runtime: Runtime, registry: ClientRegistry): ClientInfo[] {
+export function listClients(runtime: Runtime, registry: ClientRegistry): ClientStatus[] {
   const [nowMs, epochMs] = [runtime.now(), Date.now() - runtime.now()];
   return Array.from(registry, ({ id, database, user, replication, connection, connectedAtMs }) => {
     const { state, requestAtMs, waitingSinceMs = nowMs, serverId, ...rest } = connection.activity();
@@ -61,7 +63,7 @@ export function countClients(registry: ClientRegistry): Usage['clients'] {
   return [...counts.values()];
 }
 
-export function listServers(pool: Pool): ServerInfo[] {
+export function listServers(pool: Pool): ServerStatus[] {
   const members = [pool.servers, ...pool.listenConnections.sets].flatMap(({ opening, open }) => [
     ...opening,
     ...open,
@@ -69,7 +71,7 @@ export function listServers(pool: Pool): ServerInfo[] {
   return members.map((member) => describeServer(pool, member));
 }
 
-function describeServer(pool: Pool, member: Server | ServerLogin): ServerInfo {
+function describeServer(pool: Pool, member: Server | ServerLogin): ServerStatus {
   const { runtime, spec } = pool;
   const epochMs = Date.now() - runtime.now();
   const server = member instanceof Server ? member : undefined;
@@ -77,7 +79,6 @@ function describeServer(pool: Pool, member: Server | ServerLogin): ServerInfo {
     member instanceof Server
       ? [member.loginResult.route, member.openedAtMs]
       : [member.route, member.startedAtMs];
-  const key = server?.loginResult.cancelKey;
   return {
     id: server?.id ?? 0,
     worker: runtime.counterTable.worker,
@@ -94,14 +95,14 @@ function describeServer(pool: Pool, member: Server | ServerLogin): ServerInfo {
     host: route.host,
     port: route.port,
     role: spec.standby ? 'replica' : 'primary',
-    pid: key !== undefined && key.length >= 4 ? key.readInt32BE() : 0,
+    pid: server === undefined ? 0 : pidOf(server),
     closeNeeded: server?.closeNeeded ?? member.stale,
     cancelsUnderWay: server?.cancelsUnderWay ?? 0,
     facts: server && (server.facts === undefined ? 'probe' : 'module'),
   };
 }
 
-function stateOf({ idle, nowMs, runtime: { config } }: Pool, server: Server): ServerInfo['state'] {
+function stateOf({ idle, nowMs, runtime: { config } }: Pool, server: Server): ServerStatus['state'] {
   if (server.cancelsUnderWay > 0 && server.pending.empty) return 'being_canceled';
   if (server.user !== undefined) return 'active';
   if (!idle.has(server)) return 'tested';

@@ -1,7 +1,7 @@
 /** What the supervisor and its workers ask of each other. It may cross threads, so all of it is plain data. */
 
 import type { Outcome } from '../admin/console/console.js';
-import type { AdminState, ClientInfo, ServerInfo, Usage } from '../admin/controls.js';
+import type { AdminState, ClientStatus, ServerStatus, Usage } from '../admin/controls.js';
 import type { PinnedClient } from '../admin/status-source.js';
 import type { Config } from '../config/config.js';
 import type { Plan, Preparation } from '../io/coordinator.js';
@@ -9,12 +9,13 @@ import type { Log } from '../io/log.js';
 import type { PoolState } from '../pool/pool-status.js';
 import type { SharedCounterMemory } from '../stats/shared-counters.js';
 import type { StatisticsMemory } from '../stats/statistics.js';
-import type { SentWord } from './word.js';
+import type { Login } from './login/handshake.js';
+import type { SentLoginStatus } from './login/login-status.js';
 
 /** All that a worker must know of how it is to behave. */
 export interface WorkerConfig {
   readonly config: Config;
-  readonly standing: AdminState;
+  readonly adminState: AdminState;
   /** Whether the log takes debugging detail. */
   readonly debug: boolean;
 }
@@ -29,7 +30,7 @@ export interface ConnectionCounts {
 export interface WorkerInit {
   readonly worker: number;
   readonly workerConfig: WorkerConfig;
-  readonly accounts: SharedCounterMemory;
+  readonly counters: SharedCounterMemory;
   readonly statistics: StatisticsMemory;
 }
 
@@ -38,20 +39,13 @@ export interface WorkerReport {
   readonly pinned: readonly PinnedClient[];
 }
 
-/** A client that has proved who it is. Its parameters are byte strings. */
-export interface Newcomer {
-  readonly database: string;
-  readonly user: string;
-  readonly parameters: ReadonlyMap<string, string>;
-}
-
 export interface WorkerService {
   /** Begins to accept on the listening sockets that have these descriptors. */
   listen(descriptors: readonly number[]): Promise<void>;
   configure(workerConfig: WorkerConfig): Promise<void>;
   report(): Promise<WorkerReport>;
-  clients(): Promise<ClientInfo[]>;
-  servers(): Promise<ServerInfo[]>;
+  clients(): Promise<ClientStatus[]>;
+  servers(): Promise<ServerStatus[]>;
   usage(): Promise<Usage>;
   /** Without a database, these are for all. */
   countConnections(database?: string): Promise<ConnectionCounts>;
@@ -61,15 +55,16 @@ export interface WorkerService {
   killClient(id: number): Promise<boolean>;
   /** Resolves once the cancel has had its effect. */
   cancel(key: Uint8Array): Promise<void>;
-  wordOn(newcomer: Newcomer): Promise<SentWord | undefined>;
+  /** For another worker's new client. */
+  loginStatus(login: Login): Promise<SentLoginStatus | undefined>;
   /** For a statement of a client of that worker. */
   prepare(worker: number, id: number, plan: Plan): Promise<Preparation>;
   conclude(id: number, succeeded: boolean): Promise<void>;
-  onSweep(mention: string): Promise<void>;
+  onTerminateAll(mention: string): Promise<void>;
   /** That worker has died, and will conclude nothing. */
   abandon(worker: number): Promise<void>;
-  /** Something in the accounts needs looking at. */
-  nudge(): void;
+  /** Something in the shared counters needs looking at. */
+  wake(): void;
   /** Disconnects every client, and resolves when the server connections are closed. */
   close(): Promise<void>;
 }
@@ -77,12 +72,12 @@ export interface WorkerService {
 export interface SupervisorService {
   cancel(worker: number, key: Uint8Array): Promise<void>;
   /** Asks every worker but this one. */
-  wordsOn(asker: number, newcomer: Newcomer): Promise<(SentWord | undefined)[]>;
+  loginStatuses(asker: number, login: Login): Promise<(SentLoginStatus | undefined)[]>;
   /** These three go to every worker. */
   prepare(worker: number, id: number, plan: Plan): Promise<Preparation[]>;
   conclude(id: number, succeeded: boolean): Promise<void>;
-  onSweep(mention: string): Promise<void>;
+  onTerminateAll(mention: string): Promise<void>;
   command(text: string, user: string): Promise<Outcome>;
-  nudge(sender: number): void;
+  wake(sender: number): void;
   log(level: keyof Log, fields: object, message: string): void;
 }

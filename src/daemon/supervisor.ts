@@ -1,6 +1,6 @@
 import { setTimeout as delay } from 'node:timers/promises';
 import { Console } from '../admin/console/console.js';
-import type { AdminState, ClientInfo, Controls, ServerInfo, Shutdown, Usage } from '../admin/controls.js';
+import type { AdminState, ClientStatus, Controls, ServerStatus, Shutdown, Usage } from '../admin/controls.js';
 import type { HttpServer } from '../admin/http.js';
 import type { Overview } from '../admin/status-source.js';
 import { changeSetting, reloadConfig } from '../config/changes.js';
@@ -30,7 +30,7 @@ export class Supervisor implements Controls {
   readonly startedAt = new Date();
   readonly statistics: StatisticsReader;
   readonly closed: Promise<void>;
-  standing: AdminState = { allPaused: false, paused: [], disabled: [], shutdown: undefined };
+  adminState: AdminState = { allPaused: false, paused: [], disabled: [], shutdown: undefined };
   private readonly workerPool: WorkerPool;
   private readonly console: Console;
   private listeners: Listeners | undefined;
@@ -43,7 +43,7 @@ export class Supervisor implements Controls {
     private readonly log: SupervisedLog,
   ) {
     this.workerPool = new WorkerPool(log, {
-      orders: () => this.workerConfig,
+      workerConfig: () => this.workerConfig,
       descriptors: () => this.listeners?.descriptors ?? [],
       command: (text, user) => this.console.run(text, user),
       onFailure: (failure) => void this.close(failure),
@@ -79,7 +79,7 @@ export class Supervisor implements Controls {
   }
 
   get accepting(): boolean {
-    return this.standing.shutdown === undefined && this.closing === undefined;
+    return this.adminState.shutdown === undefined && this.closing === undefined;
   }
 
   pools(): PoolStatus[] {
@@ -96,11 +96,11 @@ export class Supervisor implements Controls {
     };
   }
 
-  async clients(): Promise<ClientInfo[]> {
+  async clients(): Promise<ClientStatus[]> {
     return (await this.workerPool.tell((worker) => worker.clients())).flat();
   }
 
-  async servers(): Promise<ServerInfo[]> {
+  async servers(): Promise<ServerStatus[]> {
     return (await this.workerPool.tell((worker) => worker.servers())).flat();
   }
 
@@ -123,17 +123,17 @@ export class Supervisor implements Controls {
   }
 
   async pause(database?: string): Promise<void> {
-    if (this.standing.allPaused) throw new Error('already suspended/paused');
+    if (this.adminState.allPaused) throw new Error('already suspended/paused');
     await this.setPaused(database, true);
     const paused = (): boolean =>
-      database === undefined ? this.standing.allPaused : this.standing.paused.includes(database);
+      database === undefined ? this.adminState.allPaused : this.adminState.paused.includes(database);
     await this.untilNo('servers', database, paused);
     this.checkRunning();
     if (!paused()) throw new Error('RESUME came before all servers were closed');
   }
 
   async resume(database?: string): Promise<void> {
-    const { allPaused, paused } = this.standing;
+    const { allPaused, paused } = this.adminState;
     if (database === undefined && !allPaused) throw new Error('pooler is not paused/suspended');
     if (database !== undefined && !paused.includes(database))
       throw new Error(`database ${this.known(database)} is not paused`);
@@ -141,7 +141,7 @@ export class Supervisor implements Controls {
   }
 
   async setEnabled(database: string, enabled: boolean): Promise<void> {
-    await this.direct({ disabled: this.listing(this.standing.disabled, database, !enabled) });
+    await this.setAdminState({ disabled: this.listing(this.adminState.disabled, database, !enabled) });
   }
 
   async reconnect(database?: string): Promise<void> {
@@ -167,9 +167,9 @@ export class Supervisor implements Controls {
   async shutDown(how: Shutdown): Promise<void> {
     // A console that asked for it hears the answer first.
     if (how === 'now') return void delay(POLL_MS).then(() => this.close());
-    await this.direct({ shutdown: how });
+    await this.setAdminState({ shutdown: how });
     this.listeners?.closeTcp();
-    const still = (): boolean => this.standing.shutdown === how;
+    const still = (): boolean => this.adminState.shutdown === how;
     void delay(POLL_MS)
       .then(() => this.untilNo(how === 'wait for clients' ? 'clients' : 'servers', undefined, still))
       .then(() => (still() ? this.close() : undefined));
@@ -189,7 +189,7 @@ export class Supervisor implements Controls {
   private get workerConfig(): WorkerConfig {
     return {
       config: this.config,
-      standing: this.standing,
+      adminState: this.adminState,
       debug: this.log.isLevelEnabled?.('debug') ?? true,
     };
   }
@@ -224,21 +224,21 @@ export class Supervisor implements Controls {
     }
     this.config = loaded.config;
     for (const warning of loaded.warnings) this.log.warn({}, warning);
-    await this.direct({});
+    await this.setAdminState({});
     return loaded.warnings;
   }
 
-  private async direct(change: Partial<AdminState>): Promise<void> {
-    this.standing = { ...this.standing, ...change };
+  private async setAdminState(change: Partial<AdminState>): Promise<void> {
+    this.adminState = { ...this.adminState, ...change };
     const { workerConfig } = this;
     await this.workerPool.tell((worker) => worker.configure(workerConfig));
   }
 
   private setPaused(database: string | undefined, paused: boolean): Promise<void> {
-    return this.direct(
+    return this.setAdminState(
       database === undefined
         ? { allPaused: paused }
-        : { paused: this.listing(this.standing.paused, database, paused) },
+        : { paused: this.listing(this.adminState.paused, database, paused) },
     );
   }
 
@@ -267,7 +267,7 @@ export class Supervisor implements Controls {
     while (wanted() && this.closing === undefined) {
       if (
         (await this.workerPool.tell((worker) => worker.countConnections(database))).every(
-          (census) => census[what] === 0,
+          (counts) => counts[what] === 0,
         )
       )
         return;

@@ -6,7 +6,7 @@ import type { NameCache } from './net/name-cache.js';
 import { writeBatch } from './net/write-batch.js';
 
 /** Real sockets and the real clock. */
-export function systemHost(
+export function systemRuntime(
   given: Pick<Runtime, 'config' | 'log' | 'counterTable' | 'statistics' | 'wakeWorkers' | 'coordinator'>,
   names: NameCache,
 ): Runtime {

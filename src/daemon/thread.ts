@@ -11,7 +11,7 @@ export const ANSWER_MS = 1_000;
 export interface ThreadData {
   readonly init: WorkerInit;
   /** For questions whose asker blocks, and the number of the last that was answered. */
-  readonly hotline: MessagePort;
+  readonly syncPort: MessagePort;
   readonly answered: Int32Array;
 }
 
@@ -21,23 +21,23 @@ export class Thread {
   /** Resolves when the thread has ended, with the reason. */
   readonly ended: Promise<Error>;
   private readonly worker: Worker;
-  private readonly hotline: MessagePort;
+  private readonly syncPort: MessagePort;
   private readonly answered = new Int32Array(new SharedArrayBuffer(4));
   private questions = 0;
 
   constructor(init: WorkerInit, supervisor: SupervisorService) {
     const { port1, port2 } = new MessageChannel();
-    const workerData: ThreadData = { init, hotline: port2, answered: this.answered };
+    const workerData: ThreadData = { init, syncPort: port2, answered: this.answered };
     // The program's own flags, such as --input-type, may not suit a worker.
     const worker = new Worker(ENTRY, { workerData, transferList: [port2], execArgv: [] });
     const service = createBirpc<WorkerService, SupervisorService>(supervisor, {
       post: (message) => worker.postMessage(message),
       on: (onMessage) => worker.on('message', onMessage),
-      eventNames: ['nudge'],
+      eventNames: ['wake'],
       timeout: -1,
     });
     this.worker = worker;
-    this.hotline = port1;
+    this.syncPort = port1;
     this.service = service;
     this.ended = new Promise((resolve) => {
       let reason: Error | undefined;
@@ -54,14 +54,14 @@ export class Thread {
 
   /** Blocks this thread until the worker has answered. */
   reportNow(): WorkerReport | undefined {
-    const { hotline, answered } = this;
+    const { syncPort, answered } = this;
     const question = ++this.questions;
-    hotline.postMessage(question);
+    syncPort.postMessage(question);
     for (let last = Atomics.load(answered, 0); last !== question; last = Atomics.load(answered, 0)) {
       if (Atomics.wait(answered, 0, last, ANSWER_MS) === 'timed-out') return undefined;
     }
     for (;;) {
-      const answer = receiveMessageOnPort(hotline)?.message as
+      const answer = receiveMessageOnPort(syncPort)?.message as
         | { question: number; report: WorkerReport }
         | undefined;
       if (answer === undefined || answer.question === question) return answer?.report;

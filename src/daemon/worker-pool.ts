@@ -23,7 +23,7 @@ interface WorkerHandle {
 }
 
 export interface WorkerPoolOwner extends Pick<SupervisorService, 'command'> {
-  orders(): WorkerConfig;
+  workerConfig(): WorkerConfig;
   /** Those of the listening sockets that are open now. */
   descriptors(): readonly number[];
   /** A worker has died and cannot be replaced. */
@@ -33,25 +33,25 @@ export interface WorkerPoolOwner extends Pick<SupervisorService, 'command'> {
 export class WorkerPool {
   private readonly workers: number;
   readonly statistics: StatisticsMemory;
-  private readonly accounts: SharedCounterMemory;
+  private readonly counters: SharedCounterMemory;
   /** By their numbers. One that is being replaced is missing. */
-  private readonly members = new Map<number, WorkerHandle>();
+  private readonly handles = new Map<number, WorkerHandle>();
   private readonly starting = new Set<Thread>();
   private closing = false;
 
   constructor(
     private readonly log: Log,
-    private readonly employer: WorkerPoolOwner,
+    private readonly owner: WorkerPoolOwner,
   ) {
-    this.workers = employer.orders().config.workers;
-    this.accounts = allocateSharedCounters(this.workers);
+    this.workers = owner.workerConfig().config.workers;
+    this.counters = allocateSharedCounters(this.workers);
     this.statistics = allocateStatistics(this.workers);
   }
 
   /** Starts the only worker in this thread, and returns what takes its connections. */
   async startHere(): Promise<(socket: Socket) => void> {
-    const worker = await PoolWorker.start(this.appointment(0), this.log, this.service);
-    this.members.set(0, { service: worker, reportNow: () => worker.reportNow(), stop: async () => {} });
+    const worker = await PoolWorker.start(this.initOf(0), this.log, this.service);
+    this.handles.set(0, { service: worker, reportNow: () => worker.reportNow(), stop: async () => {} });
     return worker.receive;
   }
 
@@ -62,7 +62,7 @@ export class WorkerPool {
   /** The answers of those that give one in time. */
   async ask<T>(question: (service: WorkerService) => Promise<T>, except?: number): Promise<T[]> {
     const answers: T[] = [];
-    const asked = [...this.members].filter(([worker]) => worker !== except);
+    const asked = [...this.handles].filter(([worker]) => worker !== except);
     const all = Promise.allSettled(
       asked.map(async ([, { service }]) => answers.push(await question(service))),
     );
@@ -71,65 +71,61 @@ export class WorkerPool {
   }
 
   /** Waits for every worker, however long it takes. One that dies meanwhile has no answer. */
-  async tell<T>(order: (service: WorkerService) => Promise<T>): Promise<T[]> {
+  async tell<T>(call: (service: WorkerService) => Promise<T>): Promise<T[]> {
     const outcomes = await Promise.allSettled(
-      Array.from(this.members.values(), ({ service }) => order(service)),
+      Array.from(this.handles.values(), ({ service }) => call(service)),
     );
     return outcomes.flatMap((outcome) => (outcome.status === 'fulfilled' ? [outcome.value] : []));
   }
 
   reportsNow(): WorkerReport[] {
-    return [...this.members.values()].flatMap((member) => member.reportNow() ?? []);
+    return [...this.handles.values()].flatMap((handle) => handle.reportNow() ?? []);
   }
 
   async close(): Promise<void> {
     this.closing = true;
-    const members = [...this.members.values()];
+    const handles = [...this.handles.values()];
     await Promise.all([...this.starting].map((thread) => thread.stop()));
-    await within(CLOSE_MS, Promise.allSettled(members.map(({ service }) => service.close())));
-    await Promise.all(members.map((member) => member.stop()));
+    await within(CLOSE_MS, Promise.allSettled(handles.map(({ service }) => service.close())));
+    await Promise.all(handles.map((handle) => handle.stop()));
   }
 
   private readonly service: SupervisorService = {
-    cancel: async (worker, key) => this.members.get(worker)?.service.cancel(key),
-    wordsOn: (asker, newcomer) => this.ask((service) => service.wordOn(newcomer), asker),
+    cancel: async (worker, key) => this.handles.get(worker)?.service.cancel(key),
+    loginStatuses: (asker, login) => this.ask((service) => service.loginStatus(login), asker),
     prepare: (worker, id, plan) => this.tell((service) => service.prepare(worker, id, plan)),
     conclude: async (id, succeeded) => void (await this.tell((service) => service.conclude(id, succeeded))),
-    onSweep: async (mention) => void (await this.tell((service) => service.onSweep(mention))),
-    command: (text, user) => this.employer.command(text, user),
-    nudge: (sender) => {
-      for (const [worker, { service }] of this.members) if (worker !== sender) service.nudge();
+    onTerminateAll: async (mention) => void (await this.tell((service) => service.onTerminateAll(mention))),
+    command: (text, user) => this.owner.command(text, user),
+    wake: (sender) => {
+      for (const [worker, { service }] of this.handles) if (worker !== sender) service.wake();
     },
     log: (level, fields, message) => this.log[level](fields, message),
   };
 
-  private appointment(worker: number): WorkerInit {
+  private initOf(worker: number): WorkerInit {
     return {
       worker,
-      workerConfig: this.employer.orders(),
-      accounts: this.accounts,
+      workerConfig: this.owner.workerConfig(),
+      counters: this.counters,
       statistics: this.statistics,
     };
   }
 
   private async launch(worker: number): Promise<void> {
-    const thread = new Thread(
-      this.appointment(worker),
-
-      this.service,
-    );
+    const thread = new Thread(this.initOf(worker), this.service);
     this.starting.add(thread);
-    await thread.service.listen(this.employer.descriptors());
+    await thread.service.listen(this.owner.descriptors());
     this.starting.delete(thread);
-    this.members.set(worker, thread);
-    // They may have changed meanwhile.
-    thread.service.configure(this.employer.orders()).catch(() => {});
+    this.handles.set(worker, thread);
+    // It may have changed meanwhile.
+    thread.service.configure(this.owner.workerConfig()).catch(() => {});
     void thread.ended.then((reason) => this.replace(worker, reason));
   }
 
   private async replace(worker: number, reason: Error): Promise<void> {
-    this.members.delete(worker);
-    for (const { directory } of [this.accounts, ...Object.values(this.statistics)])
+    this.handles.delete(worker);
+    for (const { directory } of [this.counters, ...Object.values(this.statistics)])
       breakLock(directory, worker);
     if (this.closing) return;
     this.log.error({ worker, err: reason }, 'a worker has died, and its clients are disconnected');
@@ -140,7 +136,7 @@ export class WorkerPool {
       if (!this.closing) this.log.info({ worker }, 'the worker has been replaced');
     } catch (cause) {
       const message = `worker ${worker} died (${reason.message}) and could not be replaced: ${(cause as Error).message}`;
-      if (!this.closing) this.employer.onFailure(new Error(message, { cause }));
+      if (!this.closing) this.owner.onFailure(new Error(message, { cause }));
     }
   }
 }

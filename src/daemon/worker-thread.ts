@@ -7,7 +7,7 @@ import type { SupervisorService, WorkerService } from './services.js';
 import type { ThreadData } from './thread.js';
 import { PoolWorker } from './worker.js';
 
-const { init, hotline, answered } = workerData as ThreadData;
+const { init, syncPort, answered } = workerData as ThreadData;
 const port = parentPort as MessagePort;
 
 const supervisor = createBirpc<SupervisorService, Partial<WorkerService>>(
@@ -20,7 +20,7 @@ const supervisor = createBirpc<SupervisorService, Partial<WorkerService>>(
       const worker = await started;
       return (worker[name as keyof WorkerService] as (...args: unknown[]) => unknown).bind(worker);
     },
-    eventNames: ['nudge', 'log'],
+    eventNames: ['wake', 'log'],
     timeout: -1,
   },
 );
@@ -33,8 +33,8 @@ const log = { debug: logAs('debug'), info: logAs('info'), warn: logAs('warn'), e
 const started: Promise<PoolWorker> = PoolWorker.start(init, log, supervisor);
 const worker = await started;
 
-hotline.on('message', (question: number) => {
-  hotline.postMessage({ question, report: worker.reportNow() });
+syncPort.on('message', (question: number) => {
+  syncPort.postMessage({ question, report: worker.reportNow() });
   Atomics.store(answered, 0, question);
   Atomics.notify(answered, 0);
 });

@@ -1,9 +1,9 @@
 import type { Socket } from 'node:net';
 import { setTimeout as delay } from 'node:timers/promises';
 import { isDeepStrictEqual } from 'node:util';
-import type { AdminState, ClientInfo, ServerInfo, Usage } from '../admin/controls.js';
-import { Arrangements } from '../backends/arrangements.js';
-import { Signallers } from '../backends/signallers.js';
+import type { AdminState, ClientStatus, ServerStatus, Usage } from '../admin/controls.js';
+import { Participant } from '../backends/participant.js';
+import { SignalPriority } from '../backends/signal-priority.js';
 import type { Plan, Preparation } from '../io/coordinator.js';
 import type { Log } from '../io/log.js';
 import type { Runtime } from '../io/runtime.js';
@@ -16,42 +16,42 @@ import { SharedCounterTable } from '../stats/shared-counters.js';
 import { Statistics } from '../stats/statistics.js';
 import { ErrorResponse, SqlState } from '../wire/error-response.js';
 import { countClients, listClients, listPinned, listServers } from './connection-list.js';
-import { coordinatorOf, registerOf } from './coordination.js';
+import type { Login } from './login/handshake.js';
 import { LoginHandler } from './login/login-handler.js';
+import type { SentLoginStatus } from './login/login-status.js';
 import { Acceptor } from './net/acceptor.js';
 import { NameCache } from './net/name-cache.js';
 import { SocketChannel } from './net/socket-channel.js';
 import type {
   ConnectionCounts,
-  Newcomer,
   SupervisorService,
   WorkerConfig,
   WorkerInit,
   WorkerReport,
   WorkerService,
 } from './services.js';
-import { systemHost } from './system-runtime.js';
-import type { SentWord } from './word.js';
+import { systemRuntime } from './system-runtime.js';
 
 /** One timer serves every timeout, so each may be late by this much. */
 const TICK_MS = 50;
 /** Going through every client is dearer, and is done only this often. */
 const TICKS_PER_ROUND = 5;
 
-const ending = (message: string): ErrorResponse => ErrorResponse.of('FATAL', SqlState.AdminShutdown, message);
+const adminShutdown = (message: string): ErrorResponse =>
+  ErrorResponse.of('FATAL', SqlState.AdminShutdown, message);
 
 /** Clients are looked at this often while none is known to have a timeout running. */
-const TEND_INTERVAL_MS = 1_000;
+const CLIENT_TICK_MS = 1_000;
 
 /** Serves some of the clients, with pools and servers of its own. It has a thread to itself unless it is the only one. */
 export class PoolWorker implements WorkerService {
-  private tendAtMs = 0;
+  private clientTickAtMs = 0;
   private readonly runtime: Runtime;
   private readonly names: NameCache = new NameCache(() => this.runtime.config);
   private readonly pools: Pools;
   private readonly loginHandler: LoginHandler;
-  private readonly arrangements: Arrangements;
-  private readonly signallers = new Signallers();
+  private readonly participant: Participant;
+  private readonly signalPriority = new SignalPriority();
   private readonly acceptor: Acceptor;
   private readonly timer: NodeJS.Timeout;
   private readonly log: Log;
@@ -59,7 +59,7 @@ export class PoolWorker implements WorkerService {
   private ticks = 0;
 
   private constructor(
-    { worker, workerConfig, accounts, statistics }: WorkerInit,
+    { worker, workerConfig, counters, statistics }: WorkerInit,
     log: Log,
     supervisor: SupervisorService,
   ) {
@@ -70,27 +70,31 @@ export class PoolWorker implements WorkerService {
       warn: (fields, message) => log.warn(fields, message),
       error: (fields, message) => log.error(fields, message),
     };
-    this.runtime = systemHost(
+    this.runtime = systemRuntime(
       {
         config: workerConfig.config,
         log: this.log,
-        counterTable: new SharedCounterTable(accounts, worker),
+        counterTable: new SharedCounterTable(counters, worker),
         statistics: new Statistics(statistics, worker),
-        coordinator: coordinatorOf(supervisor, worker),
+        coordinator: {
+          prepare: (id, plan) => supervisor.prepare(worker, id, plan),
+          conclude: (id, succeeded) => supervisor.conclude(id, succeeded),
+          onTerminateAll: (mention) => void supervisor.onTerminateAll(mention),
+        },
         wakeWorkers: () => {
           this.runtime.defer(() => this.pools.onWake());
-          supervisor.nudge(worker);
+          supervisor.wake(worker);
         },
       },
       this.names,
     );
     this.pools = new Pools(this.runtime, readRouters());
     this.acceptor = new Acceptor(this.runtime);
-    const standing = (): AdminState => this.workerConfig.standing;
-    this.loginHandler = new LoginHandler(this.runtime, this.pools, supervisor, standing, (count) =>
+    const adminState = (): AdminState => this.workerConfig.adminState;
+    this.loginHandler = new LoginHandler(this.runtime, this.pools, supervisor, adminState, (count) =>
       this.acceptor.count(count),
     );
-    this.arrangements = new Arrangements(this.runtime, this.pools, registerOf(this.loginHandler.registry));
+    this.participant = new Participant(this.runtime, this.pools, this.loginHandler.registry);
     this.timer = setInterval(() => this.tick(), TICK_MS);
   }
 
@@ -110,8 +114,8 @@ export class PoolWorker implements WorkerService {
   }
 
   async configure(workerConfig: WorkerConfig): Promise<void> {
-    const { config, standing } = workerConfig;
-    const { allPaused, paused, shutdown } = standing;
+    const { config, adminState } = workerConfig;
+    const { allPaused, paused, shutdown } = adminState;
     const sameTls = isDeepStrictEqual(config.serverTls, this.runtime.config.serverTls);
     this.workerConfig = workerConfig;
     this.runtime.config = config;
@@ -120,7 +124,7 @@ export class PoolWorker implements WorkerService {
     this.pools.review(
       (database) => allPaused || paused.includes(database) || shutdown === 'wait for servers',
     );
-    this.tendClients();
+    this.tickClients();
   }
 
   async report(): Promise<WorkerReport> {
@@ -134,11 +138,11 @@ export class PoolWorker implements WorkerService {
     };
   }
 
-  async clients(): Promise<ClientInfo[]> {
+  async clients(): Promise<ClientStatus[]> {
     return listClients(this.runtime, this.loginHandler.registry);
   }
 
-  async servers(): Promise<ServerInfo[]> {
+  async servers(): Promise<ServerStatus[]> {
     return this.pools.all().flatMap(listServers);
   }
 
@@ -160,7 +164,7 @@ export class PoolWorker implements WorkerService {
     ]);
     const { registry } = this.loginHandler;
     // A server is freed before the end of its reply has left, which a shutdown would cut off.
-    const leaving = this.workerConfig.standing.shutdown === 'wait for servers' ? [...registry] : [];
+    const leaving = this.workerConfig.adminState.shutdown === 'wait for servers' ? [...registry] : [];
     const unsent = leaving.filter(
       ({ connection, toConsole }) => !toConsole && connection.channel.sending,
     ).length;
@@ -179,7 +183,7 @@ export class PoolWorker implements WorkerService {
   }
 
   async kill(database?: string): Promise<void> {
-    const error = ending('database killed');
+    const error = adminShutdown('database killed');
     this.loginHandler.registry.close(
       (entry) => !entry.toConsole && entry.database === (database ?? entry.database),
       error,
@@ -191,7 +195,7 @@ export class PoolWorker implements WorkerService {
   async killClient(id: number): Promise<boolean> {
     const { registry } = this.loginHandler;
     const { size } = registry;
-    registry.close((entry) => entry.id === id, ending('admin forced disconnect'));
+    registry.close((entry) => entry.id === id, adminShutdown('admin forced disconnect'));
     return registry.size < size;
   }
 
@@ -199,27 +203,27 @@ export class PoolWorker implements WorkerService {
     return new Promise((resolve) => this.loginHandler.cancel(Buffer.from(key), resolve));
   }
 
-  wordOn(newcomer: Newcomer): Promise<SentWord | undefined> {
-    return this.loginHandler.wordOn(newcomer);
+  loginStatus(login: Login): Promise<SentLoginStatus | undefined> {
+    return this.loginHandler.loginStatus(login);
   }
 
   prepare(worker: number, id: number, plan: Plan): Promise<Preparation> {
-    return this.arrangements.prepare(worker, id, plan);
+    return this.participant.prepare(worker, id, plan);
   }
 
   conclude(id: number, succeeded: boolean): Promise<void> {
-    return this.arrangements.conclude(id, succeeded);
+    return this.participant.conclude(id, succeeded);
   }
 
-  async onSweep(mention: string): Promise<void> {
-    this.arrangements.onSweep(mention);
+  async onTerminateAll(mention: string): Promise<void> {
+    this.participant.onTerminateAll(mention);
   }
 
   async abandon(worker: number): Promise<void> {
-    this.arrangements.abandon(worker);
+    this.participant.abandon(worker);
   }
 
-  nudge(): void {
+  wake(): void {
     this.acceptor.review();
     this.pools.onWake();
   }
@@ -228,7 +232,7 @@ export class PoolWorker implements WorkerService {
     const reason = 'the pooler is shutting down';
     this.acceptor.close();
     this.loginHandler.closeAll(reason);
-    this.arrangements.close();
+    this.participant.close();
     this.pools.closeAll(reason);
     while (!this.pools.empty) await delay(1);
     clearInterval(this.timer);
@@ -240,28 +244,28 @@ export class PoolWorker implements WorkerService {
       this.acceptor.tick();
       this.names.tick();
       this.loginHandler.tick(nowMs);
-      this.arrangements.tick(nowMs);
+      this.participant.tick(nowMs);
       this.pools.tick(nowMs);
-      this.signallers.tick(this.pools.primaries(), nowMs);
-      if (++this.ticks % TICKS_PER_ROUND === 0) this.tendClients();
+      this.signalPriority.tick(this.pools.primaries(), nowMs);
+      if (++this.ticks % TICKS_PER_ROUND === 0) this.tickClients();
     } catch (error) {
       this.log.error({ err: error }, 'internal error');
     }
   }
 
-  private tendClients(): void {
-    const { config, standing } = this.workerConfig;
+  private tickClients(): void {
+    const { config, adminState } = this.workerConfig;
     const { registry } = this.loginHandler;
-    if (standing.shutdown === 'wait for servers')
+    if (adminState.shutdown === 'wait for servers')
       registry.close(
         ({ connection }) => connection.activity().state === 'waiting',
-        ending('server shutting down'),
+        adminShutdown('server shutting down'),
       );
     const timed = [config, ...config.users.values()].some(({ clientIdleTimeoutMs }) => clientIdleTimeoutMs);
     const nowMs = this.runtime.now();
     const urgent = (pool: Pool): boolean => pool.clients > 0 && (pool.retired || pool.timesIdleSessions);
-    if (!timed && nowMs < this.tendAtMs && !this.pools.primaries().some(urgent)) return;
-    this.tendAtMs = nowMs + TEND_INTERVAL_MS;
+    if (!timed && nowMs < this.clientTickAtMs && !this.pools.primaries().some(urgent)) return;
+    this.clientTickAtMs = nowMs + CLIENT_TICK_MS;
     for (const { connection } of [...registry]) connection.tick?.(nowMs);
   }
 }

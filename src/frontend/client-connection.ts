@@ -29,11 +29,19 @@ export interface ClientConnection {
   close(reason: string, error?: ErrorResponse): void;
 }
 
-/** What every connection is given. */
-export interface Admission {
+export type Replication = 'none' | 'logical' | 'physical';
+
+/** What is settled about a connection when it logs in. */
+export interface ClientInfo {
   readonly id: number;
-  /** The name that it logged in by. */
+  /** The names that it logged in by. */
+  readonly database: string;
   readonly user: string;
+  readonly replication: Replication;
+  readonly toConsole: boolean;
+  /** Its address and port, or `unix`. */
+  readonly from: string;
+  readonly connectedAtMs: number;
   /** The body of its BackendKeyData. */
   readonly cancelKey: Buffer;
   /** Called once. */

@@ -13,7 +13,7 @@ import type { Frame } from '../wire/frame.js';
 import type { HeldInput } from '../wire/framer.js';
 import { checkFrontendHeader, isCopyMessage } from '../wire/frontend.js';
 import { Frontend, HEADER_BYTES, ProtocolError, Status } from '../wire/protocol.js';
-import type { Admission } from './client-connection.js';
+import type { ClientInfo } from './client-connection.js';
 
 /** A client that has closed its side may be gone, or may still read. Its answers get this long to come. */
 const HALF_CLOSE_GRACE_MS = 500;
@@ -25,7 +25,7 @@ const KEPT_WAITING = ErrorResponse.of(
 );
 
 /** A client's end of the protocol: what the pooler says to it without a server, and how its connection ends. */
-export abstract class ClientProtocol<Admitted extends Admission> extends Connection {
+export abstract class ClientProtocol<Info extends ClientInfo> extends Connection {
   readonly id: number;
   readonly user: string;
   readonly reporter: RichReporter | undefined;
@@ -40,13 +40,13 @@ export abstract class ClientProtocol<Admitted extends Admission> extends Connect
 
   constructor(
     channel: Channel,
-    protected readonly admission: Admitted,
+    protected readonly info: Info,
     public pool: Pool,
     readonly session: Session,
   ) {
     super(channel);
-    this.id = admission.id;
-    this.user = admission.user;
+    this.id = info.id;
+    this.user = info.user;
     this.reporter = session.rich ? new RichReporter(session) : undefined;
     this.activeAtMs = pool.nowMs;
   }
@@ -60,7 +60,7 @@ export abstract class ClientProtocol<Admitted extends Admission> extends Connect
   abstract close(reason: string, error?: ErrorResponse): void;
 
   get pid(): number {
-    return this.admission.cancelKey.readInt32BE();
+    return this.info.cancelKey.readInt32BE();
   }
 
   get input(): HeldInput {
@@ -72,7 +72,7 @@ export abstract class ClientProtocol<Admitted extends Admission> extends Connect
     this.greeted = true;
     this.session.report(reported);
     for (const [name, value] of reported) writeParameterStatus(this.out, name, value);
-    writeBackendKeyData(this.out, this.admission.cancelKey);
+    writeBackendKeyData(this.out, this.info.cancelKey);
     this.sendReady(Status.Idle);
   }
 

@@ -16,7 +16,7 @@ import type { Frame } from '../wire/frame.js';
 import { Frontend, Status, toText } from '../wire/protocol.js';
 import type { Activity, ClientConnection } from './client-connection.js';
 import { IDLE_TOO_LONG, IdleSession } from './idle-session.js';
-import { type ClientAdmission, PoolClient, type State } from './pool-client.js';
+import { PoolClient, type PooledClientInfo, type State } from './pool-client.js';
 
 const WAITS: Partial<Record<State, string>> = {
   routed: 'a lane or replica',
@@ -33,8 +33,8 @@ export class Client extends PoolClient implements LinkedClient, RoutedClient, Cl
   /** When it was last seen to have a server or wait for one. */
   private busyAtMs = 0;
 
-  constructor(channel: Channel, admission: ClientAdmission, pool: Pool, session: Session) {
-    super(channel, admission, pool, session);
+  constructor(channel: Channel, info: PooledClientInfo, pool: Pool, session: Session) {
+    super(channel, info, pool, session);
     this.relay = new Relay(this);
     this.enter(pool);
   }
@@ -115,11 +115,11 @@ export class Client extends PoolClient implements LinkedClient, RoutedClient, Cl
     this.out.flush();
     this.channel.end();
     this.withdraw();
-    this.pool.newcomers.leave(this);
+    this.pool.pendingLogins.leave(this);
     this.pool.clients--;
     this.relay.leave();
     this.regulate();
-    this.admission.onClosed(reason, error);
+    this.info.onClosed(reason, error);
   }
 
   onAnswered(size: number, unnamed: UnnamedStatement | 'kept' | undefined): void {

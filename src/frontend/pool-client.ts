@@ -1,5 +1,5 @@
 import { catchUp, isDemoted, misreadBy, outdated } from '../pool/login/earlier-clients.js';
-import type { Newcomer, Word } from '../pool/login/newcomers.js';
+import type { LoginStatus, NewClient } from '../pool/login/pending-logins.js';
 import type { Pool } from '../pool/pool.js';
 import type { RoutedRequest } from '../pool/router.js';
 import type { Waiter } from '../pool/wait-queue.js';
@@ -16,7 +16,7 @@ import { type ErrorResponse, SqlState } from '../wire/error-response.js';
 import type { Frame } from '../wire/frame.js';
 import { beginsStatement } from '../wire/frontend.js';
 import { Status } from '../wire/protocol.js';
-import type { Admission } from './client-connection.js';
+import type { ClientInfo } from './client-connection.js';
 import { ClientProtocol } from './client-protocol.js';
 
 /** A set-up that fails through no fault of the client's is tried on this many servers. */
@@ -28,13 +28,13 @@ const MAX_SETUP_ATTEMPTS = 3;
  */
 export type State = 'ready' | 'routed' | 'declined' | 'waiting' | 'setting up' | 'closed';
 
-export interface ClientAdmission extends Admission {
+export interface PooledClientInfo extends ClientInfo {
   /** Returns the pool that has taken the place of the client's, or throws a Refusal. */
   successor(): Pool;
 }
 
 /** A client's dealings with its pool: how it is greeted, waits for a server, and has that set up for its relay. */
-export abstract class PoolClient extends ClientProtocol<ClientAdmission> implements Newcomer {
+export abstract class PoolClient extends ClientProtocol<PooledClientInfo> implements NewClient {
   readonly waitNode: WaitNode<Waiter> = new WaitNode<Waiter>(this);
   /** What its next statement has been found to need of a server. */
   need: Need = NO_NEED;
@@ -46,14 +46,14 @@ export abstract class PoolClient extends ClientProtocol<ClientAdmission> impleme
   private lastServer: Server | undefined;
   private setupAttempts = 0;
 
-  /** Completes the start-up. `early` is what the client has sent without waiting, and `word` is another worker's on it. */
-  start(early: Buffer, word?: Word): void {
+  /** Completes the start-up. `early` is what the client has sent without waiting, and `status` is what another worker knows of logins. */
+  start(early: Buffer, status?: LoginStatus): void {
     this.state = 'waiting';
-    this.pool.newcomers.enter(this, word);
+    this.pool.pendingLogins.enter(this, status);
     if (early.length > 0 && !this.closed) this.onData(early, early.length);
   }
 
-  welcome(greeting: Settings | undefined, sure: boolean): void {
+  finishLogin(greeting: Settings | undefined, sure: boolean): void {
     if (this.greeted || this.state !== 'waiting') return;
     if (greeting === undefined || this.session.rich) {
       if (!this.waitNode.queued) this.acquire();
@@ -117,14 +117,14 @@ export abstract class PoolClient extends ClientProtocol<ClientAdmission> impleme
       return false;
     let successor: Pool;
     try {
-      successor = this.admission.successor();
+      successor = this.info.successor();
     } catch (error) {
       this.onFault(error);
       return false;
     }
     this.withdraw();
     const [before, after] = [this.pool.spec.destination, successor.spec.destination];
-    this.pool.newcomers.leave(this);
+    this.pool.pendingLogins.leave(this);
     this.pool.clients--;
     this.enter(successor);
     session.forgetMarks();
@@ -132,7 +132,7 @@ export abstract class PoolClient extends ClientProtocol<ClientAdmission> impleme
     this.state = this.greeted ? 'ready' : 'waiting';
     if (!this.greeted || before.user !== after.user || before.database !== after.database)
       session.generation = undefined;
-    if (session.generation === undefined) successor.newcomers.enter(this);
+    if (session.generation === undefined) successor.pendingLogins.enter(this);
     return true;
   }
 

@@ -12,7 +12,7 @@ import { writeBackendKeyData, writeParameterStatus, writeReadyForQuery } from '.
 import { ErrorResponse, SqlState } from '../wire/error-response.js';
 import type { Frame } from '../wire/frame.js';
 import { HEADER_BYTES, Status, toText } from '../wire/protocol.js';
-import type { Activity, Admission, ClientConnection } from './client-connection.js';
+import type { Activity, ClientConnection, ClientInfo } from './client-connection.js';
 
 /** A replication connection. It has a server of its own, which counts toward the pool, and nothing it says is read. */
 export class ReplicationProxy extends Connection implements Waiter, ServerUser, ClientConnection {
@@ -28,12 +28,12 @@ export class ReplicationProxy extends Connection implements Waiter, ServerUser, 
   /** `login` has all its start-up parameters, `replication` among them. */
   constructor(
     channel: Channel,
-    private readonly admission: Admission,
+    private readonly info: ClientInfo,
     readonly pool: Pool,
     login: Settings,
   ) {
     super(channel);
-    this.id = admission.id;
+    this.id = info.id;
     this.session = {
       login,
       startup: Settings.NONE,
@@ -84,14 +84,14 @@ export class ReplicationProxy extends Connection implements Waiter, ServerUser, 
     server?.detach();
     server?.close('client left', 'its replication connection has ended');
     this.regulate();
-    this.admission.onClosed(reason, error);
+    this.info.onClosed(reason, error);
   }
 
   onGranted(server: Server): void {
     this.server = server;
     server.attach(this, this);
     for (const [name, value] of server.reported) writeParameterStatus(this.out, name, value);
-    writeBackendKeyData(this.out, this.admission.cancelKey);
+    writeBackendKeyData(this.out, this.info.cancelKey);
     writeReadyForQuery(this.out, Status.Idle);
     this.resume();
   }

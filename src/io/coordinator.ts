@@ -37,5 +37,5 @@ export interface Coordinator {
   /** Resolves once what the statement did to backends has been done to their clients. */
   conclude(id: number, succeeded: boolean): Promise<void>;
   /** Backends are being terminated wholesale, as by going through pg_stat_activity, in the databases that this text names. */
-  onSweep(mention: string): void;
+  onTerminateAll(mention: string): void;
 }

@@ -5,7 +5,7 @@ import { isReplication } from '../server/server-set.js';
 import type { CloseReason } from '../stats/counters.js';
 import { Status } from '../wire/protocol.js';
 import type { Connector } from './connector.js';
-import type { Newcomers } from './login/newcomers.js';
+import type { PendingLogins } from './login/pending-logins.js';
 import type { PoolCore } from './pool-core.js';
 import type { Replacements } from './replacements.js';
 import type { VersionChecks } from './version-checks.js';
@@ -13,7 +13,7 @@ import type { Waiter, WaitNode } from './wait-queue.js';
 
 interface Pool extends PoolCore {
   readonly connector: Connector;
-  readonly newcomers: Newcomers;
+  readonly pendingLogins: PendingLogins;
   readonly replacements: Replacements;
   readonly versionChecks: VersionChecks;
   countGrant(waiter: Waiter): void;
@@ -76,7 +76,7 @@ export class CheckIn {
       try {
         const reason = unwanted(this.pool, next);
         if (reason !== undefined) next.close(reason);
-        if (next.failure === undefined && !this.pool.newcomers.check(next)) this.assign(next);
+        if (next.failure === undefined && !this.pool.pendingLogins.check(next)) this.assign(next);
       } catch (error) {
         this.pool.runtime.log.error({ err: error }, 'internal error');
         next.close('error');

@@ -12,7 +12,7 @@ import { Settings } from '../session/settings.js';
 import type { ConnectionLimits } from './connection-limits.js';
 import type { IdleServers } from './idle-servers.js';
 import type { Logins } from './login/logins.js';
-import type { Newcomers } from './login/newcomers.js';
+import type { PendingLogins } from './login/pending-logins.js';
 import { type LoginFailures, RETRY_DELAY_MS } from './login-failures.js';
 import type { PoolCore } from './pool-core.js';
 import type { Replacements } from './replacements.js';
@@ -21,7 +21,7 @@ import type { Waiter, WaitQueue } from './wait-queue.js';
 interface Pool extends PoolCore {
   readonly failures: LoginFailures;
   readonly logins: Logins;
-  readonly newcomers: Newcomers;
+  readonly pendingLogins: PendingLogins;
   readonly replacements: Replacements;
 }
 
@@ -78,14 +78,14 @@ export class Connector {
     const { servers, runtime, failures } = pool;
     if (this.waiters.size === 0 || pool.paused) return;
     if (failures.caching) runtime.defer(() => failures.refuseCached([...this.waiters]));
-    const size = this.size + (pool.newcomers.mayTry ? 1 : 0);
+    const size = this.size + (pool.pendingLogins.mayTry ? 1 : 0);
     if (idle.size === 0 && (this.requesting || this.connectionLimits.held >= size)) return;
     if (this.retryAtMs > 0 && runtime.now() < this.retryAtMs) return;
     const expected = [...servers.expected(), ...idle.expected()];
     let vacating = servers.closingCount;
     for (const waiter of this.waiters) {
       const { sinceMs } = waiter.waitNode;
-      if (!pool.newcomers.mayOpenFor(waiter)) continue;
+      if (!pool.pendingLogins.mayOpenFor(waiter)) continue;
       const coming = expected.findIndex((packet) => packetFits(packet, waiter));
       if (coming >= 0) expected.splice(coming, 1);
       else if (!failures.mayOpenFor(waiter)) continue;

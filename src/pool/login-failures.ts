@@ -16,13 +16,13 @@ import type { Settings } from '../session/settings.js';
 import { type ErrorResponse, SqlState } from '../wire/error-response.js';
 import { toBytes } from '../wire/protocol.js';
 import type { Logins } from './login/logins.js';
-import type { Newcomers } from './login/newcomers.js';
+import type { PendingLogins } from './login/pending-logins.js';
 import type { PoolCore } from './pool-core.js';
 import type { Waiter } from './wait-queue.js';
 
 interface Pool extends PoolCore {
   readonly logins: Logins;
-  readonly newcomers: Newcomers;
+  readonly pendingLogins: PendingLogins;
 }
 
 /** After a server refused one more connection, those that are open must do for this long. */
@@ -106,7 +106,7 @@ export class LoginFailures {
     const cachedError = error.with('M', toBytes(cachedMessage(error.message)));
     if (cause === 'password') failure.cached = cachedError;
 
-    if (pool.newcomers.onRefused(login, error)) return;
+    if (pool.pendingLogins.onRefused(login, error)) return;
     if (error.code === SqlState.TooManyConnections && this.lowerCeiling()) return;
     if (this.isWorthWaiting(login, cause)) {
       failure.delayed = true;

@@ -19,7 +19,7 @@ import { type Waiter, WaitQueue } from './wait-queue.js';
 /**
  * What the parts of a pool have in common: its servers, its waiters and its limits.
  *
- * Each part imports this and the parts below it: Logins, then Newcomers and Replacements, then LoginFailures,
+ * Each part imports this and the parts below it: Logins, then PendingLogins and Replacements, then LoginFailures,
  * Connector and CheckIn.
  * The abstract members are all that a part may ask of those above it. Pool puts them together.
  */

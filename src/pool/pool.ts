@@ -13,7 +13,7 @@ import { CheckIn, spent } from './check-in.js';
 import { Connector } from './connector.js';
 import { ListenConnections } from './listen/listen-connections.js';
 import { Logins } from './login/logins.js';
-import { Newcomers } from './login/newcomers.js';
+import { PendingLogins } from './login/pending-logins.js';
 import { LoginFailures } from './login-failures.js';
 import { PoolCore } from './pool-core.js';
 import type { PoolSpec } from './pool-spec.js';
@@ -36,7 +36,7 @@ export interface PoolRouter extends Router {
 export class Pool extends PoolCore implements ServerSetListener {
   readonly servers: ServerSet;
   readonly logins: Logins;
-  readonly newcomers: Newcomers = new Newcomers(this);
+  readonly pendingLogins: PendingLogins = new PendingLogins(this);
   readonly failures: LoginFailures = new LoginFailures(this);
   readonly router: PoolRouter;
   readonly connector: Connector;
@@ -132,7 +132,7 @@ export class Pool extends PoolCore implements ServerSetListener {
 
   review(): void {
     const { idle, waiters } = this;
-    this.newcomers.attend();
+    this.pendingLogins.review();
     if (waiters.size === 0) return;
     // A replica may be behind, so only a server that has just been opened says what the next would be.
     if (!this.spec.standby) this.tellOutdated();
@@ -217,10 +217,10 @@ export class Pool extends PoolCore implements ServerSetListener {
     if (failure?.code === SqlState.AdminShutdown) {
       if (toldTo !== undefined) terminate(toldTo, failure);
       else if (this.servers.open.size === 0 && !this.spec.standby)
-        this.runtime.coordinator?.onSweep(this.spec.destination.database);
+        this.runtime.coordinator?.onTerminateAll(this.spec.destination.database);
     }
     this.connector.settle();
-    this.newcomers.onServerGone(server);
+    this.pendingLogins.onServerGone(server);
     if (this.servers.open.size > 0) return;
     this.checkParameterStatuses();
     this.connector.allow();
@@ -233,11 +233,12 @@ export class Pool extends PoolCore implements ServerSetListener {
 
   private putToUse(server: Server): void {
     this.connector.endTrial();
-    const free = this.newcomers.onOpened(server);
-    this.newcomers.attend();
+    const free = this.pendingLogins.onOpened(server);
+    this.pendingLogins.review();
     this.tellOutdated();
     if (free) this.checkIn.offer(server);
-    if (this.hasWaiters && this.idle.size + this.newcomers.size > 0) this.runtime.defer(() => this.review());
+    if (this.hasWaiters && this.idle.size + this.pendingLogins.size > 0)
+      this.runtime.defer(() => this.review());
   }
 
   private tellOutdated(): void {

@@ -105,7 +105,7 @@ export interface Gate {
   /** Calls `accept` for a new server that is what the pool needs, and closes any other. */
   vet(server: Server, accept: () => void): void;
   /** A client has yet to be let in. Returns whether the host is down, so that it is to queue and the gate will see to it. */
-  onNewcomer?(): boolean;
+  onNewClient?(): boolean;
   /** Whether clients are to go on waiting although a server with these start-up parameters could not be opened. */
   isPassing(error: ErrorResponse, login: Settings): boolean;
 }

@@ -64,7 +64,9 @@ export class BackendRelay {
     const targets = signals ? findSignalTargets(text, session.dialect, (at) => bound?.integers[at]) : [];
     const pids = [...new Set(targets.map(({ pid }) => pid))];
     if (use.terminates && /pg_stat_activity/i.test(text))
-      coordinator?.onSweep(toText(text + (bind?.bytes.toString('latin1', bind.start, bind.limit) ?? '')));
+      coordinator?.onTerminateAll(
+        toText(text + (bind?.bytes.toString('latin1', bind.start, bind.limit) ?? '')),
+      );
     if (coordinator === undefined || (pids.length === 0 && use.databases.length === 0)) return text;
     // With nothing owed, no ReadyForQuery can take the server away meanwhile.
     if (!server.pending.empty) {

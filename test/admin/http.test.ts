@@ -1,4 +1,4 @@
-/** The server's own behaviour, in front of an observatory that the test controls. */
+/** The server's own behaviour, in front of a status source that the test controls. */
 
 import { once } from 'node:events';
 import { type IncomingMessage, type RequestOptions, request } from 'node:http';
@@ -15,29 +15,29 @@ import { allocateStatistics, Statistics } from '../../src/stats/statistics.js';
 async function start(httpPort = 0) {
   const memory = allocateStatistics(1);
   const overview = { workers: 2, workersAnswering: 2, pools: [], pinned: [] };
-  const observatory = {
+  const source = {
     config: { ...defaultConfig(), httpPort, statsUsers: ['ann'], secrets: new Map([['ann', 'secret']]) },
     startedAt: new Date(),
     accepting: true,
     statistics: new StatisticsReader(memory),
     overview: async () => overview,
   };
-  const { port, dashboardUrl, close } = await serveHttp(observatory, pino({ level: 'silent' }));
+  const { port, dashboardUrl, close } = await serveHttp(source, pino({ level: 'silent' }));
   onTestFinished(close);
   const ask = async (path: string, options: RequestOptions = {}) => {
     const sent = request({ host: '127.0.0.1', port, path, agent: false, ...options }).end();
     const [response] = (await once(sent, 'response')) as [IncomingMessage];
     return { status: response.statusCode, headers: response.headers, body: await text(response) };
   };
-  return { port, dashboardUrl, ask, observatory, overview, statistics: new Statistics(memory, 0) };
+  return { port, dashboardUrl, ask, source, overview, statistics: new Statistics(memory, 0) };
 }
 
 test('readiness follows the workers and the shutdown, and health does not', async () => {
-  const { ask, observatory, overview } = await start();
+  const { ask, source, overview } = await start();
   expect(await ask('/readyz?probe=1')).toMatchObject({ status: 200 });
   overview.workersAnswering = 1;
   expect(await ask('/readyz')).toMatchObject({ status: 503, body: '1 of 2 workers answer\n' });
-  observatory.accepting = false;
+  source.accepting = false;
   expect(await ask('/readyz')).toMatchObject({ status: 503, body: 'not accepting clients\n' });
   expect(await ask('/healthz')).toMatchObject({ status: 200 });
 });
@@ -52,7 +52,7 @@ test('what it does not serve is refused', async () => {
 });
 
 test('SQL and addresses need a password, on loopback too', async () => {
-  const { ask, observatory } = await start();
+  const { ask, source } = await start();
   for (const path of ['/', '/state.json']) {
     const refusal = await ask(path, { auth: 'ann:wrong' });
     expect(refusal.headers['www-authenticate']).toMatch(/^Basic /);
@@ -60,7 +60,7 @@ test('SQL and addresses need a password, on loopback too', async () => {
       expect(await ask(path, { auth })).toMatchObject({ status: 401, body: refusal.body });
     expect(await ask(path, { auth: 'ann:secret' })).toMatchObject({ status: 200 });
   }
-  observatory.config = { ...observatory.config, statsUsers: [] };
+  source.config = { ...source.config, statsUsers: [] };
   expect(await ask('/state.json', { auth: 'ann:secret' })).toMatchObject({ status: 401 });
 });
 
@@ -77,10 +77,10 @@ test('the token stands in for a password, and no reply gives it away', async () 
 });
 
 test('where no one has a password, the page and a warning say what to do, and the rest is served', async () => {
-  const { ask, observatory } = await start();
+  const { ask, source } = await start();
   const { config, warnings } = parseConfig('[pgtether]\nhttp_port = 0\nstats_users = ann', 'f.ini');
   expect(warnings).toContainEqual(expect.stringMatching(/^f\.ini:2: no one can open the dashboard/));
-  observatory.config = config;
+  source.config = config;
   const refusal = await ask('/');
   expect(refusal).toMatchObject({ status: 401, body: expect.stringContaining('a password in auth_file') });
   expect(refusal.headers['www-authenticate']).not.toContain('Basic');

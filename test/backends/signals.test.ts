@@ -15,7 +15,7 @@ const postgres = usePostgres(`
 const secrets = { postgres: '', ann: '', bob: '', guard: '' };
 const SLOW = 'INSERT INTO t SELECT 1 FROM pg_sleep(60)';
 const ASLEEP = `wait_event = 'PgSleep' AND query LIKE '%pg_sleep(60)%'`;
-const SUBSTITUTE = `application_name = 'pgtether substitute'`;
+const PLACEHOLDER = `application_name = 'pgtether substitute'`;
 
 async function fallAsleep(client: RawClient, sql = SLOW) {
   client.send(query(sql));
@@ -64,7 +64,7 @@ describe.each([1, 2])('with %i workers', (workers) => {
       { max_db_connections: 1 },
     );
     expect(outcome[1].join()).toContain('57014');
-    await postgres.untilBackends(0, SUBSTITUTE);
+    await postgres.untilBackends(0, PLACEHOLDER);
     await until(async () => (await postgres.backends()) <= 1);
   });
 
@@ -121,7 +121,7 @@ describe.each([1, 2])('with %i workers', (workers) => {
       caller.send(query(`SELECT pg_terminate_backend(${greetingPid(caller)}), pg_sleep(60)`));
       return [seen, transcribe(await caller.readToEnd())];
     });
-    await postgres.untilBackends(0, SUBSTITUTE);
+    await postgres.untilBackends(0, PLACEHOLDER);
   });
 
   test('PostgreSQL decides who may', async () => {

@@ -77,8 +77,8 @@ test.each([
 ] as const)('so many databases can be %s by name', async (list, set) => {
   const supervisor = await startSupervisor();
   const limit = stated('MAX_NAMED_DATABASES');
-  supervisor.standing = {
-    ...supervisor.standing,
+  supervisor.adminState = {
+    ...supervisor.adminState,
     [list]: Array.from({ length: limit - 1 }, (_, at) => `d${at}`),
   };
   await set(supervisor, 'last', true);
@@ -86,7 +86,7 @@ test.each([
   await set(supervisor, 'd0', true);
   await set(supervisor, 'd0', false);
   await set(supervisor, 'more', true);
-  expect(supervisor.standing[list]).toHaveLength(limit);
+  expect(supervisor.adminState[list]).toHaveLength(limit);
 });
 
 describe('HTTP', () => {

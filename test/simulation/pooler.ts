@@ -44,7 +44,7 @@ export class Pooler {
     workers: number,
     private readonly connect: (route: Route) => Socket,
   ) {
-    const accounts: SharedCounterMemory = {
+    const counters: SharedCounterMemory = {
       directory: allocateDirectory(ACCOUNTS, 64),
       words: new SharedArrayBuffer(ACCOUNTS * (1 + workers) * ACCOUNT_BYTES_PER_WORKER),
       workers,
@@ -54,7 +54,7 @@ export class Pooler {
       statements: allocateTable(workers, ROWS, StatementCell.End, 256),
     };
     this.workers = Array.from({ length: workers }, (_, worker) => {
-      const runtime = this.hostOf(new SharedCounterTable(accounts, worker));
+      const runtime = this.hostOf(new SharedCounterTable(counters, worker));
       return { runtime, pools: new Pools(runtime, readRouters()), clients: new Set() };
     });
     for (const worker of this.workers) world.after(world.dice.between(0, TICK_MS), () => this.tick(worker));
@@ -78,7 +78,7 @@ export class Pooler {
     const { pools, clients } = this.world.dice.pick(this.workers);
     const pool = pools.get(DATABASE, user);
     const given = startupSettings(parameters);
-    const admission = {
+    const info = {
       id: ++this.lastId,
       user,
       cancelKey: Buffer.alloc(8),
@@ -88,7 +88,7 @@ export class Pooler {
         clients.delete(client);
       },
     };
-    const client: Client = new Client(socket, admission, pool, new Session(given));
+    const client: Client = new Client(socket, info, pool, new Session(given));
     clients.add(client);
     client.start(Buffer.alloc(0));
     return (done) => (clients.has(client) ? client.cancel(done) : done());

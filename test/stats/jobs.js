@@ -1,9 +1,9 @@
 /** What the threads of threads.test.ts do. They run the compiled code, as the pooler's workers do. */
 
 import { parentPort, workerData } from 'node:worker_threads';
-import { Quota } from '../../dist/pool/shared-limit.js';
+import { SharedLimit } from '../../dist/pool/shared-limit.js';
 import { PoolCell } from '../../dist/stats/counters.js';
-import { Accounts } from '../../dist/stats/shared-counters.js';
+import { SharedCounterTable } from '../../dist/stats/shared-counters.js';
 import { Statistics } from '../../dist/stats/statistics.js';
 
 const { job, worker, memory, stop, options } = workerData;
@@ -51,19 +51,20 @@ const jobs = {
 
   /** Returns the most that all threads together held at once. */
   contend() {
-    const accounts = new Accounts(memory, worker);
+    const counterTable = new SharedCounterTable(memory, worker);
     const { limit, held, taken } = options;
     let most = 0;
     untilStopped(() => {
-      const quota = new Quota(accounts.open(['cap']));
+      const shared = new SharedLimit(counterTable.open(['cap']));
       for (let turn = 0; turn < 20; turn++) {
         let mine = 0;
-        for (; mine <= limit && quota.take(limit); mine++) most = Math.max(most, Atomics.add(held, 0, 1) + 1);
+        for (; mine <= limit && shared.take(limit); mine++)
+          most = Math.max(most, Atomics.add(held, 0, 1) + 1);
         Atomics.add(taken, worker, mine);
         Atomics.sub(held, 0, mine);
-        quota.give(mine);
+        shared.give(mine);
       }
-      quota.close();
+      shared.close();
     });
     return most;
   },

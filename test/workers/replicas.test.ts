@@ -1,6 +1,6 @@
 import { expect, test } from 'vitest';
 import { PATIENT_WAIT, replicaReads, untilServing, useReplicas } from '../support/replicas.js';
-import { loginOnEach } from './crew.js';
+import { loginOnEach } from './threads.js';
 
 const set = useReplicas(1, 'CREATE TABLE counter AS SELECT 0 AS n');
 

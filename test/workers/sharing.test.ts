@@ -8,7 +8,7 @@ import { runProgram } from '../support/programs.js';
 import { RawClient } from '../support/raw-client.js';
 import { errorsOf } from '../support/transcript.js';
 import { until } from '../support/until.js';
-import { loginOnEach, watchThreads } from './crew.js';
+import { loginOnEach, watchThreads } from './threads.js';
 
 const postgres = usePostgres(`CREATE FUNCTION quiet() RETURNS int LANGUAGE sql AS 'SELECT 1'`);
 

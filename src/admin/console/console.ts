@@ -58,7 +58,7 @@ export class Console {
     const rights = rightsOf(this.controls.config, user);
     if (rights === undefined) throw new Error('not allowed');
     if (command.kind !== 'order' || rights === 'admin') return;
-    this.log.warn({ user, ...particularsOf(command.order) }, 'console command refused');
+    this.log.warn({ user, ...logFieldsOf(command.order) }, 'console command refused');
     throw new Error('admin access needed');
   }
 
@@ -82,7 +82,7 @@ export class Console {
         const places = waits(command) ? 1 : 0;
         if (this.waiting + places > MAX_WAITS)
           throw new Error('too many commands are waiting for servers to close');
-        this.log.info({ user, ...particularsOf(command.order) }, 'console command');
+        this.log.info({ user, ...logFieldsOf(command.order) }, 'console command');
         this.waiting += places;
         const warnings = await carryOut(command.order, this.controls).finally(() => {
           this.waiting -= places;
@@ -94,7 +94,7 @@ export class Console {
 }
 
 /** For the log. The value of a SET is left out, since it may hold a secret. */
-function particularsOf(order: Order): object {
+function logFieldsOf(order: Order): object {
   const { verb, ...rest } = order;
   return { command: verb, ...(order.verb === 'SET' ? { key: order.key } : rest) };
 }

@@ -6,7 +6,7 @@ import { balancing, CONSOLE, countConsoles, type Survey, survey } from './survey
 import { type Field, indexBy, int4, sum, table, text, type View } from './table.js';
 
 /** A database or a user. */
-interface Named<Entry> extends Pick<Survey, 'config' | 'standing'> {
+interface Named<Entry> extends Pick<Survey, 'config' | 'adminState'> {
   readonly name: string;
   readonly entry: Partial<Entry>;
   readonly servers: number;
@@ -14,7 +14,7 @@ interface Named<Entry> extends Pick<Survey, 'config' | 'standing'> {
 }
 
 function named<Entry>(
-  { config, standing, servers, usage }: Survey,
+  { config, adminState, servers, usage }: Survey,
   key: 'database' | 'user',
   entries: readonly (readonly [name: string, entry: Partial<Entry>])[],
 ): Named<Entry>[] {
@@ -22,7 +22,7 @@ function named<Entry>(
   const clientsOf = indexBy(usage.clients, (clients) => clients[key]);
   return entries.map(([name, entry]) => ({
     config,
-    standing,
+    adminState,
     name,
     entry,
     servers: serversOf(name).length,
@@ -42,8 +42,8 @@ const CONSOLE_ENTRY: Partial<DatabaseConfig> = {
 
 /** A name that `*` serves has a row while it has a pool, or is paused or disabled. */
 export function databaseRows(all: Survey): Named<DatabaseConfig>[] {
-  const { config, standing, pools } = all;
-  const inUse = [...pools.map(({ database }) => database), ...standing.paused, ...standing.disabled];
+  const { config, adminState, pools } = all;
+  const inUse = [...pools.map(({ database }) => database), ...adminState.paused, ...adminState.disabled];
   const entries = [...new Set([...config.databases.keys(), ...inUse, CONSOLE])].sort().flatMap((name) => {
     const entry = name === CONSOLE ? { ...CONSOLE_ENTRY, port: config.listenPort } : entryOf(config, name);
     return name === '*' || entry === undefined ? [] : [[name, entry] as const];
@@ -81,8 +81,8 @@ export const DATABASES = table(
       ({ entry, config }) => entry.maxClientConnections ?? config.maxDbClientConnections,
     ),
     int4('current_client_connections', ({ clients }) => clients),
-    int4('paused', ({ standing, name }) => standing.paused.includes(name)),
-    int4('disabled', ({ standing, name }) => standing.disabled.includes(name)),
+    int4('paused', ({ adminState, name }) => adminState.paused.includes(name)),
+    int4('disabled', ({ adminState, name }) => adminState.disabled.includes(name)),
     // Its name in older PgBouncers, which exporters still ask for.
     reserve('reserve_pool'),
   ],

@@ -3,7 +3,7 @@
 import type { DatabaseConfig } from '../../config/config.js';
 import { entryOf } from '../../pool/pool-spec.js';
 import type { PoolStatus } from '../../pool/pool-status.js';
-import type { ServerInfo } from '../controls.js';
+import type { ServerStatus } from '../controls.js';
 import { balancing, CONSOLE, countConsoles, type Survey, survey } from './survey.js';
 import {
   duration,
@@ -21,12 +21,12 @@ import {
 interface PoolRow
   extends Pick<PoolStatus, 'database' | 'user' | 'mode' | 'clients'>,
     Partial<Pick<PoolStatus, 'waiting' | 'longestWaitMs' | 'pinned' | 'facts'>> {
-  readonly members: readonly ServerInfo[];
+  readonly members: readonly ServerStatus[];
   readonly entry?: DatabaseConfig | undefined;
 }
 
 export function poolRows(all: Survey): PoolRow[] {
-  const keyOf = ({ database, user }: PoolStatus | ServerInfo): string => `${database}\0${user}`;
+  const keyOf = ({ database, user }: PoolStatus | ServerStatus): string => `${database}\0${user}`;
   const membersOf = indexBy(all.servers, keyOf);
   return [
     ...all.pools
@@ -41,7 +41,7 @@ export function poolRows(all: Survey): PoolRow[] {
 }
 
 /** Only the primary's count, since monitors compare these with pool_size, which is for each host. */
-function inState(name: string, wanted: ServerInfo['state']): Field<PoolRow> {
+function inState(name: string, wanted: ServerStatus['state']): Field<PoolRow> {
   return int4(
     name,
     (pool) => pool.members.filter(({ state, role }) => state === wanted && role === 'primary').length,

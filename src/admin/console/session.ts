@@ -3,7 +3,7 @@
  * command. While a command runs or its rows wait for the client to read, later messages are held.
  */
 
-import type { Activity, Admission, ClientConnection } from '../../frontend/client-connection.js';
+import type { Activity, ClientConnection, ClientInfo } from '../../frontend/client-connection.js';
 import type { Channel } from '../../io/channel.js';
 import { Connection } from '../../io/connection.js';
 import {
@@ -41,7 +41,7 @@ export class ConsoleSession extends Connection implements ClientConnection {
 
   constructor(
     channel: Channel,
-    private readonly admission: Admission,
+    private readonly info: ClientInfo,
     private readonly now: () => number,
     private readonly run: (text: string) => Promise<Outcome>,
     private applicationName: string,
@@ -51,7 +51,7 @@ export class ConsoleSession extends Connection implements ClientConnection {
 
   start(early: Buffer): void {
     for (const [name, value] of Object.entries(PARAMETERS)) writeParameterStatus(this.out, name, value);
-    writeBackendKeyData(this.out, this.admission.cancelKey);
+    writeBackendKeyData(this.out, this.info.cancelKey);
     this.ready();
     this.onData(early, early.length);
   }
@@ -77,7 +77,7 @@ export class ConsoleSession extends Connection implements ClientConnection {
     this.channel.end();
     this.stopWaiting?.();
     this.sendMore?.();
-    this.admission.onClosed(reason, error);
+    this.info.onClosed(reason, error);
   }
 
   gather(type: number, size: number): number {

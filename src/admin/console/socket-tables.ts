@@ -1,12 +1,12 @@
 /** The tables that have a row for each connection. */
 
 import { formatAddress } from '../../config/config.js';
-import type { ClientInfo, ServerInfo } from '../controls.js';
+import type { ClientStatus, ServerStatus } from '../controls.js';
 import { duration, type Field, int4, int8, overviewOf, table, text, type View } from './table.js';
 
-type Socket = ClientInfo | ServerInfo;
+type Socket = ClientStatus | ServerStatus;
 
-function isServer(socket: Socket): socket is ServerInfo {
+function isServer(socket: Socket): socket is ServerStatus {
   return 'pid' in socket;
 }
 
@@ -69,7 +69,7 @@ async function sockets({ controls }: View): Promise<Socket[]> {
   return (await Promise.all([controls.clients(), controls.servers()])).flat();
 }
 
-export const CLIENTS = table<ClientInfo>(
+export const CLIENTS = table<ClientStatus>(
   ({ controls }: View) => controls.clients(),
   [
     ...COMMON,
@@ -79,7 +79,7 @@ export const CLIENTS = table<ClientInfo>(
   ],
 );
 
-export const SERVERS = table<ServerInfo>(
+export const SERVERS = table<ServerStatus>(
   ({ controls }: View) => controls.servers(),
   [
     ...COMMON,

@@ -2,7 +2,7 @@
 
 import type { Config, DatabaseConfig } from '../../config/config.js';
 import type { PoolStatus } from '../../pool/pool-status.js';
-import type { AdminState, ServerInfo, Usage } from '../controls.js';
+import type { AdminState, ServerStatus, Usage } from '../controls.js';
 import { overviewOf, sum, type View } from './table.js';
 
 /** The console has a row among the pools and databases, as it has in PgBouncer. */
@@ -11,9 +11,9 @@ export const CONSOLE = 'pgbouncer';
 /** The parts of one answer. The workers go on between them, so they may disagree a little. */
 export interface Survey {
   readonly config: Config;
-  readonly standing: AdminState;
+  readonly adminState: AdminState;
   readonly pools: readonly PoolStatus[];
-  readonly servers: readonly ServerInfo[];
+  readonly servers: readonly ServerStatus[];
   readonly usage: Usage;
 }
 
@@ -22,7 +22,7 @@ export async function survey(view: View): Promise<Survey> {
   // These wait for a busy worker, which is then likely to be in time for the overview.
   const [servers, usage] = await Promise.all([controls.servers(), controls.usage()]);
   const { pools } = await overviewOf(view);
-  return { config: controls.config, standing: controls.standing, pools, servers, usage };
+  return { config: controls.config, adminState: controls.adminState, pools, servers, usage };
 }
 
 export function countConsoles({ usage, pools }: Survey): number {

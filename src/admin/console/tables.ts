@@ -117,8 +117,8 @@ const DNS_ZONES: Table = {
 };
 
 const STATE = table(
-  ({ controls: { standing } }: View) =>
-    Object.entries({ active: !standing.allPaused, paused: standing.allPaused, suspended: false }),
+  ({ controls: { adminState } }: View) =>
+    Object.entries({ active: !adminState.allPaused, paused: adminState.allPaused, suspended: false }),
   [text('key', ([key]) => key), text('value', ([, truth]) => yesOrNo(truth))],
 );
 

@@ -89,7 +89,7 @@ export class Averages {
   private readonly timer = setInterval(() => this.tick(), TICK_MS).unref();
 
   constructor(
-    private readonly observatory: StatusSource,
+    private readonly source: StatusSource,
     private readonly log: Log,
   ) {}
 
@@ -98,10 +98,10 @@ export class Averages {
   }
 
   private tick(): void {
-    const { statsPeriodMs, logStats } = this.observatory.config;
+    const { statsPeriodMs, logStats } = this.source.config;
     const elapsedMs = performance.now() - this.sinceMs;
     if (elapsedMs + TICK_MS / 2 < statsPeriodMs) return;
-    const [before, after, seconds] = [this.totals, sinceStart(this.observatory), elapsedMs / 1000];
+    const [before, after, seconds] = [this.totals, sinceStart(this.source), elapsedMs / 1000];
     this.totals = after;
     this.sinceMs += elapsedMs;
     this.last = {

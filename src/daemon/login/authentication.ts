@@ -29,23 +29,21 @@ const verifiersPrevail = new WeakMap<Config, boolean>();
 /** The log has counted it as part of an outage. */
 export class CountedRefusal extends Refusal {}
 
-export interface Identity {
-  readonly user: string;
-  /** What can be shown to a server on this user's behalf. */
-  readonly credentials: Credentials;
-}
-
 interface Context {
   readonly runtime: Runtime;
   readonly pools: Pools;
   readonly toConsole: boolean;
 }
 
-/** Ends with AuthenticationOk, or throws what the client is to be told. */
-export async function authenticate(handshake: Handshake, login: Login, context: Context): Promise<Identity> {
+/** Ends with AuthenticationOk, and gives what can be shown to a server for this user. Throws what the client is to be told. */
+export async function authenticate(
+  handshake: Handshake,
+  login: Login,
+  context: Context,
+): Promise<Credentials> {
   const credentials = await prove(handshake, login, context);
   handshake.tell({ code: AuthCode.Ok, data: NO_BYTES });
-  return { user: login.user, credentials };
+  return credentials;
 }
 
 async function prove(handshake: Handshake, login: Login, context: Context): Promise<Credentials> {

@@ -1,29 +1,22 @@
 import { timingSafeEqual } from 'node:crypto';
-import type { Replication } from '../../admin/controls.js';
-import type { Admission, ClientConnection } from '../../frontend/client-connection.js';
+import type { ClientConnection, ClientInfo } from '../../frontend/client-connection.js';
 import type { Runtime } from '../../io/runtime.js';
 import { entryOf } from '../../pool/pool-spec.js';
 import type { SharedLimit, SharedLimits } from '../../pool/shared-limit.js';
 import { type ErrorResponse, Refusal, SqlState } from '../../wire/error-response.js';
 import { newCancelKey } from './cancel-key.js';
+import type { Login } from './handshake.js';
 
 /** Consoles do not count toward max_client_conn, so that a full pooler can be looked at. This is for each worker. */
 const MAX_CONSOLES = 100;
 
-export interface Particulars {
-  readonly database: string;
-  readonly user: string;
-  readonly replication: Replication;
-  readonly toConsole: boolean;
-  readonly longKey: boolean;
-  /** Its address and port, or `unix`. */
-  readonly from: string;
+export interface Entry extends ClientInfo {
+  readonly connection: ClientConnection;
 }
 
-export interface Entry extends Omit<Particulars, 'longKey'>, Omit<Admission, 'onClosed'> {
-  readonly connection: ClientConnection;
-  readonly connectedAtMs: number;
-}
+/** What the registry needs to know of a connection that has proved who it is. */
+export type Authenticated = Pick<ClientInfo, 'database' | 'user' | 'replication' | 'toConsole' | 'from'> &
+  Pick<Login, 'longKey'>;
 
 /** Every connection of one worker that has logged in, and the caps on them. */
 export class ClientRegistry implements Iterable<Entry> {
@@ -59,40 +52,30 @@ export class ClientRegistry implements Iterable<Entry> {
   }
 
   /** Throws a Refusal if a cap is reached. `create` must not throw. */
-  admit<Made extends ClientConnection>(
-    particulars: Particulars,
-    create: (admission: Admission) => Made,
-  ): Made {
+  admit<Made extends ClientConnection>(login: Authenticated, create: (info: ClientInfo) => Made): Made {
     const { runtime } = this;
-    const { database, user, replication, from, toConsole } = particulars;
+    const { database, user, replication, toConsole, from } = login;
     if (toConsole && this.consoles >= MAX_CONSOLES) throw tooMany('too many console connections');
-    const places = toConsole ? [] : this.takePlaces(particulars);
-    const cancelKey = this.unusedCancelKey(particulars.longKey);
-    const admission: Admission = {
+    const places = toConsole ? [] : this.takePlaces(database, user);
+    const cancelKey = this.unusedCancelKey(login.longKey);
+    // Spread from the login, each would get a hidden class of its own, of several hundred bytes.
+    const info: ClientInfo = {
       id: runtime.nextId(),
-      user,
-      cancelKey,
-      onClosed: (reason, error) => this.remove(cancelKey.readInt32BE(), places, reason, error),
-    };
-    const guest = create(admission);
-    if (toConsole) this.consoles++;
-    // Spread from the two, each entry would get a hidden class of its own, of several hundred bytes.
-    this.entries.set(cancelKey.readInt32BE(), {
-      id: admission.id,
       database,
       user,
       replication,
       toConsole,
       from,
-      cancelKey,
-      connection: guest,
       connectedAtMs: runtime.now(),
-    });
-    runtime.log[runtime.config.logConnections ? 'info' : 'debug'](
-      { client: admission.id, database, user, from },
-      'client connected',
-    );
-    return guest;
+      cancelKey,
+      onClosed: (reason, error) => this.remove(cancelKey.readInt32BE(), places, reason, error),
+    };
+    const connection = create(info);
+    if (toConsole) this.consoles++;
+    this.entries.set(cancelKey.readInt32BE(), Object.assign(info, { connection }));
+    const level = runtime.config.logConnections ? 'info' : 'debug';
+    runtime.log[level]({ client: info.id, database, user, from }, 'client connected');
+    return connection;
   }
 
   withPid(pid: number): ClientConnection | undefined {
@@ -109,12 +92,12 @@ export class ClientRegistry implements Iterable<Entry> {
 
   /** Those without a server go first, or they would be given the servers of the others. */
   close(wanted: (entry: Entry) => boolean, error: ErrorResponse): void {
-    const guests = [...this].filter(wanted).map(({ connection }) => connection);
-    const waiting = guests.filter((guest) => guest.activity().state === 'waiting');
-    for (const guest of [...waiting, ...guests]) guest.close(error.message, error);
+    const connections = [...this].filter(wanted).map(({ connection }) => connection);
+    const waiting = connections.filter((connection) => connection.activity().state === 'waiting');
+    for (const connection of [...waiting, ...connections]) connection.close(error.message, error);
   }
 
-  private takePlaces({ database, user }: Particulars): SharedLimit[] {
+  private takePlaces(database: string, user: string): SharedLimit[] {
     const { config } = this.runtime;
     const caps: [name: string[], limit: number, phrase: string][] = [
       [['clients'], config.maxClientConn, TOO_MANY_CLIENTS],

@@ -1,6 +1,6 @@
-import type { Replication } from '../../admin/controls.js';
 import { AuthCode, AuthError, type AuthRequest } from '../../auth/request.js';
 import type { Config } from '../../config/config.js';
+import type { Replication } from '../../frontend/client-connection.js';
 import type { ChannelListener } from '../../io/channel.js';
 import { writeAuthentication, writeNegotiateProtocolVersion } from '../../wire/backend.js';
 import { ErrorResponse, Refusal, SqlState } from '../../wire/error-response.js';
@@ -42,7 +42,7 @@ export interface Login {
   readonly parameters: ReadonlyMap<string, string>;
 }
 
-export type Arrival = Login | { readonly kind: 'cancel'; readonly key: Buffer };
+export type StartupRequest = Login | { readonly kind: 'cancel'; readonly key: Buffer };
 
 /** The other side went away. There is no one to send an error to. */
 export class HungUp extends Error {
@@ -72,7 +72,7 @@ export class Handshake implements ChannelListener {
     return this.departure.signal;
   }
 
-  async open(): Promise<Arrival> {
+  async open(): Promise<StartupRequest> {
     const { remote, local } = this.channel.describe();
     // A connection that has been reset has no address, and must not pass for one over a Unix socket.
     if (local !== undefined && remote === undefined) throw new HungUp('it closed the connection');

@@ -1,12 +1,13 @@
-import { rightsOf } from '../../admin/console/console.js';
+import { type Outcome, rightsOf } from '../../admin/console/console.js';
 import { ConsoleSession } from '../../admin/console/session.js';
 import type { AdminState } from '../../admin/controls.js';
+import type { Credentials } from '../../auth/credentials.js';
 import { formatAddress } from '../../config/config.js';
 import { Client } from '../../frontend/client.js';
 import { ReplicationProxy } from '../../frontend/replication-proxy.js';
 import type { Channel } from '../../io/channel.js';
 import type { Runtime } from '../../io/runtime.js';
-import type { Word } from '../../pool/login/newcomers.js';
+import type { LoginStatus } from '../../pool/login/pending-logins.js';
 import type { Pools } from '../../pool/pools.js';
 import { Session } from '../../session/session.js';
 import { Settings } from '../../session/settings.js';
@@ -14,12 +15,12 @@ import { startupSettings } from '../../session/startup-settings.js';
 import { Refusal, SqlState } from '../../wire/error-response.js';
 import { toText } from '../../wire/protocol.js';
 import type { SocketChannel } from '../net/socket-channel.js';
-import type { Newcomer, SupervisorService } from '../services.js';
-import { bestWord, packWord, type SentWord } from '../word.js';
-import { authenticate, CountedRefusal, type Identity } from './authentication.js';
+import type { SupervisorService } from '../services.js';
+import { authenticate, CountedRefusal } from './authentication.js';
 import { asIssued, peerOf, workerOf } from './cancel-key.js';
-import { ClientRegistry, type Particulars } from './client-registry.js';
+import { type Authenticated, ClientRegistry } from './client-registry.js';
 import { Handshake, HungUp, type Login } from './handshake.js';
+import { latestStatus, packStatus, type SentLoginStatus } from './login-status.js';
 import { Peers } from './peers.js';
 import { adjustParameters } from './startup-parameters.js';
 
@@ -36,7 +37,7 @@ export class LoginHandler {
     private readonly runtime: Runtime,
     private readonly pools: Pools,
     private readonly supervisor: SupervisorService,
-    private readonly standing: () => AdminState,
+    private readonly adminState: () => AdminState,
     private readonly onCount: (connections: number) => void,
   ) {
     this.registry = new ClientRegistry(runtime, pools.sharedLimits, () => this.recount());
@@ -50,23 +51,23 @@ export class LoginHandler {
     const handshake = new Handshake(channel, config, this.runtime.now());
     const [oldest] = this.handshakes;
     if (oldest !== undefined && this.handshakes.size >= config.maxClientConn + SPARE_HANDSHAKES) {
-      this.turnAway(oldest, new Refusal(SqlState.TooManyConnections, 'too many connections are logging in'));
+      this.refuse(oldest, new Refusal(SqlState.TooManyConnections, 'too many connections are logging in'));
     }
     this.handshakes.add(handshake);
     this.recount();
     handshake.who = { from };
     try {
-      const arrival = await handshake.open();
-      if (arrival.kind === 'cancel') {
+      const request = await handshake.open();
+      if (request.kind === 'cancel') {
         this.handshakes.delete(handshake);
-        this.cancel(arrival.key, () => channel.destroy());
+        this.cancel(request.key, () => channel.destroy());
       } else {
-        handshake.who = { from, database: arrival.database, user: arrival.user };
-        await this.logIn(handshake, arrival, from);
+        handshake.who = { from, database: request.database, user: request.user };
+        await this.logIn(handshake, request, from);
       }
       this.recount();
     } catch (error) {
-      this.turnAway(handshake, error);
+      this.refuse(handshake, error);
     }
   }
 
@@ -82,12 +83,14 @@ export class LoginHandler {
   }
 
   /** For a new client of another worker. */
-  async wordOn({ database, user, parameters }: Newcomer): Promise<SentWord | undefined> {
+  async loginStatus({ database, user, parameters }: Login): Promise<SentLoginStatus | undefined> {
     const pool = this.pools.find(database, user);
     if (pool === undefined || pool.paused) return undefined;
     const given = startupSettings(parameters);
-    const word = await new Promise<Word>((resolve) => pool.newcomers.giveWord(given, resolve));
-    return packWord(word, this.runtime.now());
+    const status = await new Promise<LoginStatus>((resolve) =>
+      pool.pendingLogins.reportStatus(given, resolve),
+    );
+    return packStatus(status, this.runtime.now());
   }
 
   tick(nowMs: number): void {
@@ -95,13 +98,13 @@ export class LoginHandler {
     this.peers.tick(nowMs);
     for (const handshake of this.handshakes) {
       if (clientLoginTimeoutMs === 0 || nowMs - handshake.startedAtMs < clientLoginTimeoutMs) break;
-      this.turnAway(handshake, new Refusal(SqlState.ProtocolViolation, 'client_login_timeout'));
+      this.refuse(handshake, new Refusal(SqlState.ProtocolViolation, 'client_login_timeout'));
     }
   }
 
   closeAll(reason: string): void {
     const refusal = new Refusal(SqlState.AdminShutdown, reason);
-    for (const handshake of this.handshakes) this.turnAway(handshake, refusal);
+    for (const handshake of this.handshakes) this.refuse(handshake, refusal);
     this.registry.close(() => true, refusal.response);
     this.peers.closeAll();
   }
@@ -109,25 +112,22 @@ export class LoginHandler {
   private async logIn(handshake: Handshake, login: Login, from: string): Promise<void> {
     const { runtime, pools } = this;
     const { channel } = handshake;
-    const { database, replication, longKey } = login;
     const toConsole = this.isConsole(login);
     if (!toConsole) this.registry.checkRoom();
-    const identity = await authenticate(handshake, login, { runtime, pools, toConsole });
-    const { user } = identity;
+    const credentials = await authenticate(handshake, login, { runtime, pools, toConsole });
     const parameters = adjustParameters(login.parameters, runtime.config, () => channel.describe());
-    const plain = !toConsole && replication === 'none';
-    const word = plain ? await this.consultWorkers({ database, user, parameters }) : undefined;
+    const client = { ...login, parameters, toConsole, from };
+    const status = !toConsole && login.replication === 'none' ? await this.askWorkers(client) : undefined;
     if (!this.handshakes.has(handshake)) return;
 
-    const particulars = { database, user, replication, toConsole, longKey, from };
     const { early, ended } = handshake.finish();
-    const guest = toConsole
-      ? this.admitConsole(channel, particulars, toText(parameters.get('application_name') ?? ''))
-      : this.admitToPool(channel, particulars, identity, parameters);
+    const connection = toConsole
+      ? this.admitConsole(channel, client)
+      : this.admitToPool(channel, client, credentials);
     this.handshakes.delete(handshake);
-    if (guest instanceof Client) guest.start(early, word);
-    else guest.start(early);
-    if (ended) guest.onEnd();
+    if (connection instanceof Client) connection.start(early, status);
+    else connection.start(early);
+    if (ended) connection.onEnd();
   }
 
   /** The name `pgtether` gives way to a database that a client may have meant. */
@@ -139,64 +139,53 @@ export class LoginHandler {
     );
   }
 
-  private admitConsole(channel: Channel, particulars: Particulars, applicationName: string): ConsoleSession {
-    const { user } = particulars;
-    if (rightsOf(this.runtime.config, user) === undefined || particulars.replication !== 'none')
+  private admitConsole(channel: Channel, login: Login & Authenticated): ConsoleSession {
+    const { runtime, supervisor } = this;
+    const { user, replication, parameters } = login;
+    if (rightsOf(runtime.config, user) === undefined || replication !== 'none')
       throw new Refusal(SqlState.ProtocolViolation, 'not allowed');
-    return this.registry.admit(
-      particulars,
-      (admission) =>
-        new ConsoleSession(
-          channel,
-          admission,
-          this.runtime.now,
-          (text) => this.supervisor.command(text, user),
-          applicationName,
-        ),
-    );
+    const run = (text: string): Promise<Outcome> => supervisor.command(text, user);
+    const name = toText(parameters.get('application_name') ?? '');
+    return this.registry.admit(login, (info) => new ConsoleSession(channel, info, runtime.now, run, name));
   }
 
   private admitToPool(
     channel: Channel,
-    particulars: Particulars,
-    { user, credentials }: Identity,
-    parameters: ReadonlyMap<string, string>,
+    login: Login & Authenticated,
+    credentials: Credentials,
   ): Client | ReplicationProxy {
     const { registry, pools } = this;
-    const { database, replication } = particulars;
-    const { shutdown, disabled } = this.standing();
+    const { database, user, replication, parameters } = login;
+    const { shutdown, disabled } = this.adminState();
     if (shutdown !== undefined) throw new Refusal(SqlState.CannotConnectNow, 'server shutting down');
     if (disabled.includes(database))
       throw new Refusal(SqlState.ProtocolViolation, `database "${database}" is disabled`);
     const pool = pools.get(database, user, credentials);
     if (replication !== 'none') {
-      const login = Settings.of([
+      const packet = Settings.of([
         ...parameters,
         ['replication', replication === 'logical' ? 'database' : 'true'],
       ]);
-      return registry.admit(
-        particulars,
-        (admission) => new ReplicationProxy(channel, admission, pool, login),
-      );
+      return registry.admit(login, (info) => new ReplicationProxy(channel, info, pool, packet));
     }
     const session = new Session(startupSettings(parameters));
     const successor = successorOf(pools, database, user, credentials);
     return registry.admit(
-      particulars,
-      (admission) => new Client(channel, Object.assign(admission, { successor }), pool, session),
+      login,
+      (info) => new Client(channel, Object.assign(info, { successor }), pool, session),
     );
   }
 
   /** A login must not wait for a server only because all of them belong to other workers. */
-  private async consultWorkers(newcomer: Newcomer): Promise<Word | undefined> {
+  private async askWorkers(login: Login): Promise<LoginStatus | undefined> {
     const { workers, worker } = this.runtime.counterTable;
-    const pool = this.pools.find(newcomer.database, newcomer.user);
-    if (workers === 1 || pool?.newcomers.canWelcome(startupSettings(newcomer.parameters))) return undefined;
+    const pool = this.pools.find(login.database, login.user);
+    if (workers === 1 || pool?.pendingLogins.canGreet(startupSettings(login.parameters))) return undefined;
     const askedAtMs = this.runtime.now();
-    return bestWord(await this.supervisor.wordsOn(worker, newcomer), askedAtMs);
+    return latestStatus(await this.supervisor.loginStatuses(worker, login), askedAtMs);
   }
 
-  private turnAway(handshake: Handshake, error: unknown): void {
+  private refuse(handshake: Handshake, error: unknown): void {
     if (!this.handshakes.delete(handshake)) return;
     const { log, config } = this.runtime;
     this.recount();

@@ -6,7 +6,7 @@ import { duplicate, type Handle, listenOn, setAccepting } from './descriptors.js
 import { createListener, isTcp } from './listeners.js';
 
 /** Of each worker's own. */
-const Word = { Connections: 0, Heartbeat: 1 } as const;
+const Cell = { Connections: 0, Heartbeat: 1 } as const;
 
 /** A worker whose heartbeat has stood still for this many of our ticks is not waited for. */
 const MAX_SILENT_TICKS = 4;
@@ -25,7 +25,7 @@ export class Acceptor {
 
   constructor(private readonly runtime: Runtime) {
     const { counterTable } = runtime;
-    this.counters = counterTable.open(['doorway']);
+    this.counters = counterTable.open(['acceptor']);
     this.others = Array.from({ length: counterTable.workers }, (_, worker) => ({
       worker,
       heartbeat: 0,
@@ -45,28 +45,28 @@ export class Acceptor {
 
   /** To be called whenever the number changes. */
   count(connections: number): void {
-    Atomics.store(this.counters.own, Word.Connections, connections);
+    Atomics.store(this.counters.own, Cell.Connections, connections);
     this.review();
   }
 
   review(): void {
     const { counters } = this;
-    const own = counters.of(counters.worker, Word.Connections);
+    const own = counters.of(counters.worker, Cell.Connections);
     const accepting = this.others.every(
       ({ worker, silentTicks }) =>
-        silentTicks > MAX_SILENT_TICKS || own <= (1 + LEEWAY) * counters.of(worker, Word.Connections),
+        silentTicks > MAX_SILENT_TICKS || own <= (1 + LEEWAY) * counters.of(worker, Cell.Connections),
     );
     if (accepting === this.accepting) return;
     this.accepting = accepting;
     for (const handle of this.servers.keys()) setAccepting(handle, accepting);
-    // The one with the fewest may be standing back still.
+    // The one with the fewest may be adminState back still.
     if (!accepting) this.runtime.wakeWorkers();
   }
 
   tick(): void {
-    Atomics.add(this.counters.own, Word.Heartbeat, 1);
+    Atomics.add(this.counters.own, Cell.Heartbeat, 1);
     for (const other of this.others) {
-      const heartbeat = this.counters.of(other.worker, Word.Heartbeat);
+      const heartbeat = this.counters.of(other.worker, Cell.Heartbeat);
       other.silentTicks = heartbeat === other.heartbeat ? other.silentTicks + 1 : 0;
       other.heartbeat = heartbeat;
     }

@@ -14,16 +14,16 @@ export interface Accepted extends Transport {
 }
 
 /** A reload makes a new TlsConfig, and so a new acceptor. Connections keep the context that they began with. */
-const acceptors = new WeakMap<TlsConfig, Acceptor>();
+const acceptors = new WeakMap<TlsConfig, TlsAcceptor>();
 
 /** `socket` is paused, and holds what has been read of the handshake. */
 export function acceptTls(socket: Socket, config: TlsConfig): Promise<Accepted> {
-  const acceptor = acceptors.get(config) ?? new Acceptor(config);
+  const acceptor = acceptors.get(config) ?? new TlsAcceptor(config);
   acceptors.set(config, acceptor);
   return acceptor.accept(socket);
 }
 
-class Acceptor {
+class TlsAcceptor {
   /** It never listens. Only a server tells whether a client's certificate was verified. */
   private readonly server: Server;
   private readonly binding: Buffer | undefined;

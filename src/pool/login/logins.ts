@@ -25,7 +25,7 @@ const MAX_HOSTS = 256;
 
 const NEVER = Number.NEGATIVE_INFINITY;
 
-/** Of the account that all pools share: how many commits may have changed logins, and how many were other DDL. */
+/** Of the counters that all pools share: how many commits may have changed logins, and how many were other DDL. */
 const Shared = { Logins: 0, Ddl: 1 } as const;
 
 /** What must have begun, at these times or later, before a client is let in. */
@@ -64,7 +64,7 @@ export class Logins {
   constructor(private readonly pool: PoolCore) {
     // One cluster can go by many addresses, so every pool hears of every commit.
     this.counters = pool.runtime.counterTable.open(['logins']);
-    this.heard = [Shared.Logins, Shared.Ddl].map((word) => Atomics.load(this.counters.shared, word));
+    this.heard = [Shared.Logins, Shared.Ddl].map((cell) => Atomics.load(this.counters.shared, cell));
     this.reader = new LoginReader(pool.spec.destination.user);
   }
 
@@ -85,9 +85,9 @@ export class Logins {
   /** For a client that connects now. */
   arrive(): Arrival {
     const nowMs = this.pool.runtime.now();
-    for (const word of [Shared.Logins, Shared.Ddl]) {
-      const count = Atomics.load(this.counters.shared, word);
-      if (count !== this.heard[word]) [this.heard[word], this.heardAtMs[word]] = [count, nowMs];
+    for (const cell of [Shared.Logins, Shared.Ddl]) {
+      const count = Atomics.load(this.counters.shared, cell);
+      if (count !== this.heard[cell]) [this.heard[cell], this.heardAtMs[cell]] = [count, nowMs];
     }
     const [loginSinceMs = NEVER, ddlAtMs = NEVER] = this.heardAtMs;
     return { checkSinceMs: Math.max(nowMs - CHECK_INTERVAL_MS, ddlAtMs), loginSinceMs };
@@ -99,7 +99,7 @@ export class Logins {
   }
 
   /** Whether the current generation is that of a client which arrived then. */
-  vouchesFor(arrival: Arrival): boolean {
+  isCurrentFor(arrival: Arrival): boolean {
     return (
       this.current !== undefined && !this.needsLogin(arrival) && this.checkedAtMs >= arrival.checkSinceMs
     );
@@ -121,8 +121,8 @@ export class Logins {
     this.changedAtMs = this.pool.runtime.now();
   }
 
-  /** Another worker has vouched for a client that arrived here, by a check that began at `checkedAtMs`. */
-  takeWord(generation: Generation, checkedAtMs: number, { checkSinceMs, loginSinceMs }: Arrival): void {
+  /** Another worker has found the generation of a client that arrived here, by a check that began at `checkedAtMs`. */
+  adopt(generation: Generation, checkedAtMs: number, { checkSinceMs, loginSinceMs }: Arrival): void {
     // It may have yet to find what was found here.
     if (this.provenAtMs < this.changedAtMs) return;
     if (this.current?.key !== generation.key) {
@@ -242,7 +242,7 @@ export class Logins {
     return { key, cluster, role, defaults, resetValues: Settings.NONE };
   }
 
-  /** An idle server reports a reload only when it is next spoken to, so the others get a replay before they greet. */
+  /** An idle server reports a reload only when it is next spoken to, so the others get their settings again before they greet. */
   private forgetGreetings(newest: Server): void {
     this.pool.parameterStatuses.clear();
     for (const server of this.pool.servers.open) server.hiddenSettings ||= server !== newest;

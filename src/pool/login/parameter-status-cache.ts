@@ -1,7 +1,7 @@
 import type { Settings } from '../../session/settings.js';
 import type { StartupSettings } from '../../session/startup-settings.js';
 
-export type Given = Pick<StartupSettings, 'login' | 'portable'>;
+export type GivenSettings = Pick<StartupSettings, 'login' | 'portable'>;
 
 const MAX_GREETINGS = 256;
 
@@ -17,20 +17,20 @@ export class ParameterStatusCache {
   private readonly byStartup = new Map<string, Settings>();
 
   /** It lacks the client's own application_name: see `personalize`. */
-  get(given: Given): Settings | undefined {
+  get(given: GivenSettings): Settings | undefined {
     const key = keyOf(given);
     const known = this.byStartup.get(key);
     if (known !== undefined && this.byStartup.delete(key)) this.byStartup.set(key, known);
     return known;
   }
 
-  set(given: Given, greeting: Settings): void {
+  set(given: GivenSettings, greeting: Settings): void {
     const [oldest = ''] = this.byStartup.keys();
     if (this.byStartup.set(keyOf(given), greeting).size > MAX_GREETINGS) this.byStartup.delete(oldest);
   }
 
   /** `defaultName` is the application_name of a client that gives none. */
-  learn(given: Given, reported: Settings, defaultName: string): void {
+  learn(given: GivenSettings, reported: Settings, defaultName: string): void {
     this.set(
       given,
       verbatimName(given) === undefined ? reported : reported.with('application_name', defaultName),
@@ -42,17 +42,17 @@ export class ParameterStatusCache {
   }
 }
 
-export function personalize(greeting: Settings, given: Given): Settings {
+export function personalize(greeting: Settings, given: GivenSettings): Settings {
   const name = verbatimName(given);
   return name === undefined ? greeting : greeting.with('application_name', name);
 }
 
-function verbatimName({ portable }: Given): string | undefined {
+function verbatimName({ portable }: GivenSettings): string | undefined {
   const name = portable.get('application_name');
   return name !== undefined && VERBATIM_NAME.test(name) ? name : undefined;
 }
 
-function keyOf(given: Given): string {
+function keyOf(given: GivenSettings): string {
   const { login, portable } = given;
   const rest = verbatimName(given) === undefined ? portable : portable.without('application_name');
   return `${login.key}\0${rest.key}`;

@@ -6,7 +6,7 @@
  * replayed all that was seen of the primary, and has its last known role, defaults and settings.
  */
 
-import type { Newcomer } from '../../pool/login/newcomers.js';
+import type { NewClient } from '../../pool/login/pending-logins.js';
 import type { Pool } from '../../pool/pool.js';
 import type { Waiter } from '../../pool/wait-queue.js';
 import { asOnPrimary } from '../../server/reported.js';
@@ -33,7 +33,7 @@ export class Outage {
   /** What the primary's newest server has reported. */
   reported: Settings = Settings.NONE;
   /** The clients that have come since the primary went down, with their logins on a replica while those last. */
-  private readonly newcomers = new Map<Newcomer, ReplicaLogin | undefined>();
+  private readonly pendingLogins = new Map<NewClient, ReplicaLogin | undefined>();
   private admitted = new WeakSet<Waiter['session']>();
 
   constructor(
@@ -70,13 +70,13 @@ export class Outage {
   }
 
   readonly review = (): void => {
-    const { pool, newcomers } = this;
+    const { pool, pendingLogins } = this;
     const { on } = this;
     if (this.topology.hasPrimary) this.admitted = new WeakSet();
-    for (const [newcomer, login] of newcomers) {
+    for (const [newcomer, login] of pendingLogins) {
       if (on && newcomer.waitNode.queued) continue;
       login?.withdraw();
-      newcomers.delete(newcomer);
+      pendingLogins.delete(newcomer);
     }
     if (!on) return;
     // The monitor alone could be at fault.
@@ -89,17 +89,17 @@ export class Outage {
   };
 
   /** Returns whether a replica is seeing to it, or has. */
-  private logIn(newcomer: Newcomer): boolean {
-    const { pool, newcomers } = this;
+  private logIn(newcomer: NewClient): boolean {
+    const { pool, pendingLogins } = this;
     const { session } = newcomer;
     const { current, triggers } = pool.logins;
     // None of these could read on a replica, or be given there what the primary would give.
     if (current === undefined || triggers || session.rich || pool.mode === 'session') return false;
-    const login = newcomers.get(newcomer);
+    const login = pendingLogins.get(newcomer);
     if (login === undefined) {
-      const replica = newcomers.has(newcomer) ? undefined : this.substitute(session);
+      const replica = pendingLogins.has(newcomer) ? undefined : this.substitute(session);
       if (typeof replica === 'object')
-        newcomers.set(
+        pendingLogins.set(
           newcomer,
           new ReplicaLogin(replica.pool, session, () => pool.runtime.defer(this.review)),
         );
@@ -107,16 +107,16 @@ export class Outage {
     }
     const { outcome } = login;
     if (outcome === undefined) return true;
-    newcomers.set(newcomer, undefined);
+    pendingLogins.set(newcomer, undefined);
     if (outcome instanceof ErrorResponse) {
       if (OF_THE_HOST.test(outcome.code)) return false;
       newcomer.onRefused(outcome.asFatal());
     } else {
       if (login.pool.logins.triggers || pool.logins.isOutdated(login.session.generation)) return false;
-      pool.newcomers.leave(newcomer);
+      pool.pendingLogins.leave(newcomer);
       session.begin(current);
       this.admitted.add(session);
-      newcomer.welcome(asOnPrimary({ reported: outcome }, this), true);
+      newcomer.finishLogin(asOnPrimary({ reported: outcome }, this), true);
     }
     return true;
   }
@@ -137,6 +137,6 @@ export class Outage {
   }
 }
 
-function isLoggingIn(waiter: Waiter): waiter is Newcomer {
-  return 'welcome' in waiter && (waiter as Newcomer).session.reported.size === 0;
+function isLoggingIn(waiter: Waiter): waiter is NewClient {
+  return 'finishLogin' in waiter && (waiter as NewClient).session.reported.size === 0;
 }

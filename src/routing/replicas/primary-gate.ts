@@ -56,7 +56,7 @@ export class PrimaryGate implements Gate {
     });
   }
 
-  onNewcomer(): boolean {
+  onNewClient(): boolean {
     const { outage } = this;
     if (outage.on) this.pool.runtime.defer(outage.review);
     return outage.on;

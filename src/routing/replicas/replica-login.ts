@@ -1,4 +1,4 @@
-import type { Newcomer } from '../../pool/login/newcomers.js';
+import type { NewClient } from '../../pool/login/pending-logins.js';
 import type { Pool } from '../../pool/pool.js';
 import { type Waiter, WaitNode } from '../../pool/wait-queue.js';
 import { applySettings } from '../../server/maintenance.js';
@@ -9,7 +9,7 @@ import type { Settings } from '../../session/settings.js';
 import type { ErrorResponse } from '../../wire/error-response.js';
 
 /** Goes through a new client's login in a replica's pool, in the client's place. */
-export class ReplicaLogin implements Newcomer {
+export class ReplicaLogin implements NewClient {
   /** No client has this one. */
   readonly id = -1;
   readonly need = NO_NEED;
@@ -25,10 +25,10 @@ export class ReplicaLogin implements Newcomer {
     private readonly onOutcome: () => void,
   ) {
     this.session = new Session({ login, portable: startup, rich: false });
-    pool.newcomers.enter(this);
+    pool.pendingLogins.enter(this);
   }
 
-  welcome(reported: Settings | undefined, sure: boolean): void {
+  finishLogin(reported: Settings | undefined, sure: boolean): void {
     if (!this.waiting) return;
     if (reported !== undefined && sure) {
       this.finish(reported);
@@ -66,7 +66,7 @@ export class ReplicaLogin implements Newcomer {
   withdraw(): void {
     this.waiting = false;
     this.pool.withdraw(this);
-    this.pool.newcomers.leave(this);
+    this.pool.pendingLogins.leave(this);
   }
 
   private finish(outcome: Settings | ErrorResponse): void {

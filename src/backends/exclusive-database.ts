@@ -2,15 +2,15 @@ import type { Pool } from '../pool/pool.js';
 import type { Pools } from '../pool/pools.js';
 import { terminate } from '../server/pid.js';
 import type { DatabaseChange } from '../sql/analysis.js';
-import type { OpenSubstitute, Target } from './signal.js';
-import type { Substitute } from './substitute.js';
+import type { Placeholder } from './placeholder.js';
+import type { OpenPlaceholder, Target } from './signal.js';
 
-/** What a vacancy needs of its worker. */
-export interface Premises {
+/** What is needed of the worker. */
+export interface WorkerState {
   readonly pools: Pools;
   targets(): Target[];
   /** When each pool's backends were last terminated wholesale. Later clients have greater ids. */
-  readonly sweeps: WeakMap<Pool, { readonly atMs: number; readonly id: number }>;
+  readonly terminations: WeakMap<Pool, { readonly atMs: number; readonly id: number }>;
 }
 
 /**
@@ -20,29 +20,29 @@ export interface Premises {
  * Pools go by the database's name alone, for one server can have many addresses. On another server, that costs a
  * namesake some idle connections.
  */
-export class Vacancy {
-  private readonly substitutes = new Map<Pool, Substitute>();
+export class ExclusiveDatabase {
+  private readonly placeholders = new Map<Pool, Placeholder>();
 
   constructor(
-    private readonly premises: Premises,
+    private readonly worker: WorkerState,
     private readonly change: DatabaseChange,
     private readonly clientId: number,
   ) {}
 
   /** Resolves when the statement can be sent. */
-  async begin(open: OpenSubstitute): Promise<void> {
+  async begin(open: OpenPlaceholder): Promise<void> {
     for (const pool of this.review()) {
       const clients = (): Target[] => this.clientsOf(pool);
       // The pool's own servers may be the sender's. And only the end of this one tells that FORCE has been used here.
-      const substitute = open(pool, {
+      const placeholder = open(pool, {
         onTerminated: (error) => {
           for (const client of clients()) terminate(client, error);
           this.review();
         },
       });
-      if (substitute !== undefined) this.substitutes.set(pool, substitute);
+      if (placeholder !== undefined) this.placeholders.set(pool, placeholder);
     }
-    await Promise.all(Array.from(this.substitutes.values(), ({ opened }) => opened));
+    await Promise.all(Array.from(this.placeholders.values(), ({ opened }) => opened));
   }
 
   /** Whether backends are still on their way out, which FORCE would need the right to terminate. */
@@ -56,9 +56,9 @@ export class Vacancy {
   review(): Pool[] {
     return this.pools(this.change.vacated).filter((pool) => {
       if (this.isInUse(pool)) return true;
-      this.substitutes.get(pool)?.close();
-      this.substitutes.delete(pool);
-      this.premises.pools.retire(pool);
+      this.placeholders.get(pool)?.close();
+      this.placeholders.delete(pool);
+      this.worker.pools.retire(pool);
       // Its monitors are in the way too. Only a client that keeps its server stays in a pool that has been retired.
       const staying = this.clientsOf(pool).some(
         ({ pins = [] }) => pool.mode === 'session' || pins.length > 0,
@@ -69,20 +69,20 @@ export class Vacancy {
   }
 
   async end(succeeded: boolean): Promise<void> {
-    await Promise.all(Array.from(this.substitutes.values(), (substitute) => substitute.end()));
+    await Promise.all(Array.from(this.placeholders.values(), (placeholder) => placeholder.end()));
     for (const pool of succeeded ? this.change.rebound.flatMap((name) => this.pools(name)) : []) {
       pool.reconnect();
       pool.catalog.distrust();
     }
-    this.premises.pools.openMinimums();
+    this.worker.pools.openMinimums();
   }
 
   private pools(database: string): Pool[] {
-    return this.premises.pools.primaries().filter(({ spec }) => spec.destination.database === database);
+    return this.worker.pools.primaries().filter(({ spec }) => spec.destination.database === database);
   }
 
   private clientsOf(pool: Pool): Target[] {
-    return pool.clients === 0 ? [] : this.premises.targets().filter((target) => target.pool === pool);
+    return pool.clients === 0 ? [] : this.worker.targets().filter((target) => target.pool === pool);
   }
 
   /**
@@ -90,18 +90,23 @@ export class Vacancy {
    * of a server, but not ours. So one that has been silent since does not count, unless a server has outlived that too.
    */
   private isInUse(pool: Pool): boolean {
-    const sweep = this.premises.sweeps.get(pool);
+    const termination = this.worker.terminations.get(pool);
     const clients = this.clientsOf(pool).filter(
       ({ id, listening }) => id !== this.clientId || listening === true || !this.change.template,
     );
     if (pool.hasWaiters) return true;
-    if (clients.length === 0 || sweep === undefined) return clients.length > 0;
+    if (clients.length === 0 || termination === undefined) return clients.length > 0;
     const isAlive = (client: Target): boolean => {
       const { state, requestAtMs } = client.activity();
       return (
-        state !== 'idle' || client.listening === true || client.id > sweep.id || requestAtMs > sweep.atMs
+        state !== 'idle' ||
+        client.listening === true ||
+        client.id > termination.id ||
+        requestAtMs > termination.atMs
       );
     };
-    return clients.some(isAlive) || [...pool.servers.open].some(({ openedAtMs }) => openedAtMs <= sweep.atMs);
+    return (
+      clients.some(isAlive) || [...pool.servers.open].some(({ openedAtMs }) => openedAtMs <= termination.atMs)
+    );
   }
 }

@@ -12,11 +12,11 @@ import { Frontend, HEADER_BYTES } from '../wire/protocol.js';
 /** Beyond any one cap, and reserve_pool_size. */
 const MAX_EXTRA_SERVERS = 8;
 /** A client's statement is looked at only once it has waited this long, which spares the usual one a scan. */
-const PATIENCE_MS = 10;
+const MIN_WAIT_MS = 10;
 /** A longer one waits its turn. */
 const MAX_SIGNAL_BYTES = 8 * 1024;
 
-export class Signallers {
+export class SignalPriority {
   /** Those that wait, and have no server on its way. */
   private readonly waiting = new Set<Client>();
   /** Whoever began to wait by then has been looked at. */
@@ -24,8 +24,8 @@ export class Signallers {
 
   tick(pools: Iterable<Pool>, nowMs: number): void {
     const { waiting } = this;
-    for (const pool of pools) if (pool.hasWaiters) this.lookAt(pool, nowMs - PATIENCE_MS);
-    this.seenUntilMs = nowMs - PATIENCE_MS;
+    for (const pool of pools) if (pool.hasWaiters) this.lookAt(pool, nowMs - MIN_WAIT_MS);
+    this.seenUntilMs = nowMs - MIN_WAIT_MS;
     for (const client of waiting) {
       const { pool, waitNode } = client;
       const { excess } = pool.connectionLimits;

@@ -1,7 +1,7 @@
 /**
  * Gives each new client its login generation.
  *
- * Until it has one, no server fits it. It gets the current one as soon as logins.ts vouches for that: at once, after a check
+ * Until it has one, no server fits it. It gets the current one as soon as logins.ts knows that to hold: at once, after a check
  * that all who are waiting share, or after a server has logged in. With login triggers it always takes a recent login with
  * the client's own start-up packet, since what they do may depend on that, and on any table.
  */
@@ -20,7 +20,7 @@ import type { PoolCore } from '../pool-core.js';
 import type { Waiter } from '../wait-queue.js';
 import { outdated } from './earlier-clients.js';
 import type { Arrival, Logins } from './logins.js';
-import { type Given, personalize } from './parameter-status-cache.js';
+import { type GivenSettings, personalize } from './parameter-status-cache.js';
 
 interface Pool extends PoolCore {
   readonly logins: Logins;
@@ -35,18 +35,18 @@ const UNSHAREABLE = ErrorResponse.of(
   'a login trigger leaves state that cannot be undone, so only a new client can use a new server connection',
 );
 
-export interface Newcomer extends Waiter {
+export interface NewClient extends Waiter {
   readonly session: Session;
   /** Unless it has been greeted. Without a greeting it must ask for a server. One that is not `sure` may be out of date. */
-  welcome(greeting: Settings | undefined, sure: boolean): void;
+  finishLogin(greeting: Settings | undefined, sure: boolean): void;
   /** It is to keep this server for as long as it stays. */
   keep(server: Server): void;
 }
 
 /** What one worker can tell another, which has a new client and no server to ask. */
-export interface Word {
+export interface LoginStatus {
   readonly greeting: Settings | undefined;
-  /** Present if it vouches for this, by a check that began at `checkedAtMs`. */
+  /** Present if it knows this to be current, by a check that began at `checkedAtMs`. */
   readonly generation: Generation | undefined;
   readonly checkedAtMs: number;
   /** It knows of all that was committed through the pooler until then. */
@@ -58,16 +58,16 @@ export interface Word {
 interface Entry extends Arrival {
   readonly atMs: number;
   /** The greeting that another worker had last. */
-  readonly hearsay: Settings | undefined;
+  readonly otherGreeting: Settings | undefined;
 }
 
-export class Newcomers {
-  private readonly entries = new Map<Newcomer, Entry>();
+export class PendingLogins {
+  private readonly entries = new Map<NewClient, Entry>();
   /** The server that is being checked, and the workers that wait for that. */
   private checking: Server | undefined;
-  private readonly askers: (() => void)[] = [];
+  private readonly statusCallbacks: (() => void)[] = [];
   /** Whether another worker has an idle server that a trial could replace. */
-  private invited = false;
+  private idleElsewhere = false;
 
   constructor(private readonly pool: Pool) {}
 
@@ -78,31 +78,31 @@ export class Newcomers {
   /** Whether a server may be opened beyond the pool's size, so that none is closed for a login that is then refused. */
   get mayTry(): boolean {
     const { logins, idle, clients, connector } = this.pool;
-    if (this.invited) return true;
+    if (this.idleElsewhere) return true;
     const othersCount = clients > this.entries.size || connector.shared;
     return (logins.inDoubt || (logins.triggers && this.size > 0)) && idle.size > 0 && othersCount;
   }
 
-  enter(newcomer: Newcomer, word?: Word): void {
+  enter(client: NewClient, status?: LoginStatus): void {
     const { logins, parameterStatuses, runtime } = this.pool;
-    const entry = { ...logins.arrive(), atMs: runtime.now(), hearsay: word?.greeting };
-    this.invited ||= word?.worthTrying === true;
+    const entry = { ...logins.arrive(), atMs: runtime.now(), otherGreeting: status?.greeting };
+    this.idleElsewhere ||= status?.worthTrying === true;
     if (
-      word?.generation !== undefined &&
-      Math.max(entry.checkSinceMs, entry.loginSinceMs) <= word.askedAtMs
+      status?.generation !== undefined &&
+      Math.max(entry.checkSinceMs, entry.loginSinceMs) <= status.askedAtMs
     ) {
       // No server of its own may have been asked, so no greeting but this one is known to hold.
-      if (!logins.vouchesFor(entry)) parameterStatuses.clear();
-      logins.takeWord(word.generation, word.checkedAtMs, entry);
-      if (word.greeting !== undefined && logins.vouchesFor(entry))
-        parameterStatuses.set(givenBy(newcomer), word.greeting);
+      if (!logins.isCurrentFor(entry)) parameterStatuses.clear();
+      logins.adopt(status.generation, status.checkedAtMs, entry);
+      if (status.greeting !== undefined && logins.isCurrentFor(entry))
+        parameterStatuses.set(givenBy(client), status.greeting);
     }
-    this.entries.set(newcomer, entry);
-    this.attendTo(newcomer, entry);
+    this.entries.set(client, entry);
+    this.reviewOne(client, entry);
   }
 
-  leave(newcomer: Newcomer): void {
-    this.entries.delete(newcomer);
+  leave(client: NewClient): void {
+    this.entries.delete(client);
   }
 
   /** Whether a new server could serve this waiter, and nothing that is under way will let it in first. */
@@ -113,7 +113,7 @@ export class Newcomers {
     return this.checking === undefined && (servers.opening.size === 0 || connectionLimits.room > 0);
   }
 
-  /** Checks on a server that no one is using, if a newcomer waits for that. Returns whether it has taken the server. */
+  /** Checks on a server that no one is using, if a new client waits for that. Returns whether it has taken the server. */
   check(server: Server): boolean {
     if (this.entries.size === 0 || this.checking !== undefined || isReplication(server.login)) return false;
     for (const entry of this.entries.values()) {
@@ -128,7 +128,7 @@ export class Newcomers {
   onOpened(server: Server): boolean {
     const { pool } = this;
     const { starting } = server;
-    this.invited = false;
+    this.idleElsewhere = false;
     // Every server that is opened for such a client would have the name.
     for (const waiter of starting === undefined ? [] : [...pool.waiters]) {
       const name = waiter.need.absent.find((trace) => starting?.settings.has(trace));
@@ -139,11 +139,11 @@ export class Newcomers {
       );
     }
     if (!starting?.held) return true;
-    for (const [newcomer, entry] of this.entries) {
-      if (!this.startsFrom(server, newcomer, entry)) continue;
-      this.entries.delete(newcomer);
-      newcomer.session.begin(server.generation, starting.settings, starting.held | Effect.Indelible);
-      newcomer.keep(server);
+    for (const [client, entry] of this.entries) {
+      if (!this.startsFrom(server, client, entry)) continue;
+      this.entries.delete(client);
+      client.session.begin(server.generation, starting.settings, starting.held | Effect.Indelible);
+      client.keep(server);
       return false;
     }
     if (starting.held & Effect.Indelible) {
@@ -161,12 +161,12 @@ export class Newcomers {
     const { logins, idle, connector } = pool;
     const full = error.code === SqlState.TooManyConnections && !logins.closed;
     const waiting = [...this.entries].filter(([{ waitNode }]) => waitNode.queued);
-    this.invited = false;
+    this.idleElsewhere = false;
     if (waiting.length === 0 || pool.gate?.isPassing(error, login)) return false;
     if (error.field('W') !== undefined && !logins.triggers) {
       // It came from a function, which only a login trigger runs. That may like the client's own packet better.
       logins.triggers = true;
-      this.attend();
+      this.review();
       return true;
     }
     if (full && idle.oldest !== undefined) {
@@ -175,8 +175,8 @@ export class Newcomers {
       return true;
     }
     if (full || pool.connectionLimits.sharedLimit.open === 0) return false;
-    for (const [newcomer, entry] of waiting) {
-      if (packetFor(newcomer).key === login.key && logins.needsLogin(entry)) newcomer.onRefused(error);
+    for (const [client, entry] of waiting) {
+      if (packetFor(client).key === login.key && logins.needsLogin(entry)) client.onRefused(error);
     }
     return !pool.hasWaiters && !(pool.keepsMinimum && pool.spec.limits.minSize > 0);
   }
@@ -188,72 +188,72 @@ export class Newcomers {
   }
 
   /** To be called when more has become known. */
-  attend(): void {
-    for (const [newcomer, entry] of this.entries) this.attendTo(newcomer, entry);
+  review(): void {
+    for (const [client, entry] of this.entries) this.reviewOne(client, entry);
   }
 
   /** Whether it has no need of other workers for a client that has just arrived. */
-  canWelcome(given: Given): boolean {
+  canGreet(given: GivenSettings): boolean {
     const { logins, parameterStatuses, idle, spare } = this.pool;
-    const able = logins.vouchesFor(logins.arrive()) || idle.size + spare > 0 || this.checking !== undefined;
+    const able = logins.isCurrentFor(logins.arrive()) || idle.size + spare > 0 || this.checking !== undefined;
     return able && parameterStatuses.get(given) !== undefined;
   }
 
   /** For another worker's new client. */
-  giveWord(given: Given, done: (word: Word) => void): void {
+  reportStatus(given: GivenSettings, done: (status: LoginStatus) => void): void {
     const { logins, parameterStatuses, idle, runtime } = this.pool;
     const askedAtMs = runtime.now();
     const arrival = logins.arrive();
     const answer = (): void =>
       done({
         greeting: parameterStatuses.get(given),
-        generation: logins.vouchesFor(arrival) ? logins.current : undefined,
+        generation: logins.isCurrentFor(arrival) ? logins.current : undefined,
         checkedAtMs: logins.checkedAtMs,
         askedAtMs,
         worthTrying: logins.needsLogin(arrival) && idle.size > 0,
       });
-    if (this.awaitsCheck(arrival) && this.checkOnIdle()) this.askers.push(answer);
+    if (this.awaitsCheck(arrival) && this.checkOnIdle()) this.statusCallbacks.push(answer);
     else answer();
   }
 
-  private attendTo(newcomer: Newcomer, entry: Entry): void {
+  private reviewOne(client: NewClient, entry: Entry): void {
     const { pool } = this;
     const { logins } = pool;
-    const { session } = newcomer;
-    const given = givenBy(newcomer);
+    const { session } = client;
+    const given = givenBy(client);
     const known = pool.parameterStatuses.get(given);
-    const usual = known ?? entry.hearsay;
+    const usual = known ?? entry.otherGreeting;
     let greeting = usual && personalize(usual, given);
     let sure = false;
-    const down = pool.gate?.onNewcomer?.() === true;
+    const down = pool.gate?.onNewClient?.() === true;
     session.wholePacket = logins.triggers;
 
     const model = logins.triggers
       ? [...pool.servers.open].find(
-          (server) => !server.starting?.held && this.startsFrom(server, newcomer, entry),
+          (server) => !server.starting?.held && this.startsFrom(server, client, entry),
         )
       : undefined;
-    if (model !== undefined || logins.vouchesFor(entry)) {
-      this.entries.delete(newcomer);
+    if (model !== undefined || logins.isCurrentFor(entry)) {
+      this.entries.delete(client);
       session.begin(logins.current, model?.starting?.settings);
       if (model !== undefined && model.baseline.size === 0) greeting = model.loginResult.reported;
       sure = model === undefined ? known !== undefined : model.baseline.size === 0;
     } else if (this.awaitsCheck(entry) && this.checkOnIdle() && !down) {
       return;
     }
-    newcomer.welcome(pool.paused || (!sure && (down || this.canWait(entry))) ? undefined : greeting, sure);
+    client.finishLogin(pool.paused || (!sure && (down || this.canWait(entry))) ? undefined : greeting, sure);
   }
 
   /** A login does not wait for other clients' transactions, if there is anything to greet it with. */
   private canWait({ atMs }: Entry): boolean {
     const { idle, servers, spare, runtime } = this.pool;
     if (idle.size + servers.opening.size + servers.closingCount > 0) return true;
-    return (spare > 0 || this.invited) && runtime.now() - atMs < PLACE_WAIT_MS;
+    return (spare > 0 || this.idleElsewhere) && runtime.now() - atMs < PLACE_WAIT_MS;
   }
 
-  private startsFrom(server: Server, newcomer: Newcomer, entry: Entry): boolean {
-    newcomer.session.wholePacket = true;
-    return server.login.key === packetFor(newcomer).key && this.pool.logins.standsFor(server, entry);
+  private startsFrom(server: Server, client: NewClient, entry: Entry): boolean {
+    client.session.wholePacket = true;
+    return server.login.key === packetFor(client).key && this.pool.logins.standsFor(server, entry);
   }
 
   /** A check comes first even where a login must follow, which then knows what to expect. */
@@ -284,11 +284,11 @@ export class Newcomers {
 
   private endCheck(): void {
     this.checking = undefined;
-    for (const answer of this.askers.splice(0)) answer();
+    for (const answer of this.statusCallbacks.splice(0)) answer();
     this.pool.review();
   }
 }
 
-function givenBy({ session }: Newcomer): Given {
+function givenBy({ session }: NewClient): GivenSettings {
   return { login: session.login, portable: session.startup };
 }

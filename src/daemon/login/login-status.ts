@@ -1,8 +1,8 @@
-/** One worker's word on another's new client, as plain data that can cross threads. */
+/** What one worker knows of logins, for another's new client, as plain data that can cross threads. */
 
-import type { Word } from '../pool/login/newcomers.js';
-import type { Generation } from '../session/generation.js';
-import { Settings } from '../session/settings.js';
+import type { LoginStatus } from '../../pool/login/pending-logins.js';
+import type { Generation } from '../../session/generation.js';
+import { Settings } from '../../session/settings.js';
 
 type Entries = readonly (readonly [string, string])[];
 
@@ -11,7 +11,7 @@ interface SentGeneration extends Omit<Generation, 'defaults' | 'resetValues'> {
   readonly resetValues: Entries;
 }
 
-export interface SentWord {
+export interface SentLoginStatus {
   readonly greeting: Entries | undefined;
   readonly generation: SentGeneration | undefined;
   /** Of the last check. Each thread has a clock of its own. */
@@ -19,7 +19,10 @@ export interface SentWord {
   readonly worthTrying: boolean;
 }
 
-export function packWord({ greeting, generation, checkedAtMs, worthTrying }: Word, nowMs: number): SentWord {
+export function packStatus(
+  { greeting, generation, checkedAtMs, worthTrying }: LoginStatus,
+  nowMs: number,
+): SentLoginStatus {
   return {
     greeting: greeting && [...greeting],
     generation: generation && {
@@ -32,12 +35,15 @@ export function packWord({ greeting, generation, checkedAtMs, worthTrying }: Wor
   };
 }
 
-/** The word of the worker that has checked last. No other counts against it, for they may know less. */
-export function bestWord(answers: readonly (SentWord | undefined)[], askedAtMs: number): Word | undefined {
-  const words = answers.filter((word) => word !== undefined).sort((a, b) => a.ageMs - b.ageMs);
-  const [latest] = words;
+/** The status from the worker that has checked last. No other counts against it, for they may know less. */
+export function latestStatus(
+  answers: readonly (SentLoginStatus | undefined)[],
+  askedAtMs: number,
+): LoginStatus | undefined {
+  const statuses = answers.filter((status) => status !== undefined).sort((a, b) => a.ageMs - b.ageMs);
+  const [latest] = statuses;
   if (latest === undefined) return undefined;
-  const greeting = latest.greeting ?? words.find((word) => word.greeting !== undefined)?.greeting;
+  const greeting = latest.greeting ?? statuses.find((status) => status.greeting !== undefined)?.greeting;
   const generation = greeting === latest.greeting ? latest.generation : undefined;
   return {
     greeting: greeting && Settings.of(greeting),

@@ -26,7 +26,7 @@ const CLEAR_AFTER_ROWS = 8;
 /** For opening it, and for asking whether it was signalled. */
 const TIMEOUT_MS = 5_000;
 
-export interface Signals {
+export interface PlaceholderOptions {
   /** Absent if cancels are of no interest. */
   onCancelled?: (() => void) | undefined;
   onTerminated(error: ErrorResponse): void;
@@ -35,7 +35,7 @@ export interface Signals {
 }
 
 /** A backend of a pool's role and database, which answers for clients that have none and reports the signals it gets. */
-export class Substitute implements ServerSetListener, ServerUser {
+export class Placeholder implements ServerSetListener, ServerUser {
   /** Resolves when it can be signalled, or with the reason that it cannot be had. */
   readonly opened: Promise<Server | ErrorResponse>;
   private readonly servers: ServerSet;
@@ -47,7 +47,7 @@ export class Substitute implements ServerSetListener, ServerUser {
 
   constructor(
     private readonly pool: Pool,
-    private readonly signals: Signals,
+    private readonly options: PlaceholderOptions,
     route?: Route,
   ) {
     this.opened = new Promise((resolve) => {
@@ -89,7 +89,7 @@ export class Substitute implements ServerSetListener, ServerUser {
   }
 
   vet(server: Server, accept: () => void): void {
-    const { role } = this.signals;
+    const { role } = this.options;
     if (!role) accept();
     else
       query(server, ROLE_SQL, ({ rows, error }) => {
@@ -102,14 +102,14 @@ export class Substitute implements ServerSetListener, ServerUser {
     this.server = server;
     server.home = this.pool;
     server.attach(this);
-    if (this.signals.onCancelled === undefined) this.onOpened(server);
+    if (this.options.onCancelled === undefined) this.onOpened(server);
     else this.awaitCancel(server);
   }
 
   /** The role may have reached its connection limit, or have lost the right to log in. */
   onServerRefused(_login: Settings, error: ErrorResponse): void {
     const { idle } = this.pool;
-    const { role } = this.signals;
+    const { role } = this.options;
     const fits = ({ toldTo, generation }: Server): boolean =>
       toldTo === undefined && (!role || generation.role === role);
     const spare = this.closed ? undefined : idle.list().find(fits);
@@ -119,7 +119,7 @@ export class Substitute implements ServerSetListener, ServerUser {
 
   onLost(error: ErrorResponse): void {
     this.onOpened(error);
-    if (error.code === SqlState.AdminShutdown) this.signals.onTerminated(error);
+    if (error.code === SqlState.AdminShutdown) this.options.onTerminated(error);
     this.close();
   }
 
@@ -134,7 +134,7 @@ export class Substitute implements ServerSetListener, ServerUser {
         if (this.ending !== undefined && ++this.ending.rows >= CLEAR_AFTER_ROWS) this.close();
       },
       onError: (error): ErrorResponse => {
-        if (begun && error.code === SqlState.QueryCanceled) this.signals.onCancelled?.();
+        if (begun && error.code === SqlState.QueryCanceled) this.options.onCancelled?.();
         this.onOpened(error);
         return error;
       },
