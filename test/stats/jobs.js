@@ -18,14 +18,14 @@ function untilStopped(step) {
 function openPool(statistics, database, user, lasting) {
   const meter = statistics.meter(database, user, 'primary', lasting);
   meter.follow('host:5432');
-  return { meter, ledger: statistics.ledger(database) };
+  return { meter, statementStats: statistics.statementStats(database) };
 }
 
 const statement = { describe: () => 'SELECT ?' };
 
-function transact({ meter, ledger }, step) {
+function transact({ meter, statementStats }, step) {
   const ms = 0.1 + (step % 7) / 3;
-  ledger.of(statement).call(ms, false, false);
+  statementStats.of(statement).call(ms, false, false);
   meter.queries(1, ms);
   meter.transactions(1, ms);
   meter.add(PoolCell.BytesSent, options.bytes);
@@ -45,7 +45,7 @@ const jobs = {
       const pool = openPool(statistics, lasting ? `kept${step % 3}` : 'passing', `user${step % 5}`, lasting);
       transact(pool, step);
       pool.meter.close();
-      pool.ledger.close();
+      pool.statementStats.close();
     });
   },
 

@@ -73,10 +73,10 @@ export class Outage {
     const { pool, pendingLogins } = this;
     const { on } = this;
     if (this.topology.hasPrimary) this.admitted = new WeakSet();
-    for (const [newcomer, login] of pendingLogins) {
-      if (on && newcomer.waitNode.queued) continue;
+    for (const [client, login] of pendingLogins) {
+      if (on && client.waitNode.queued) continue;
       login?.withdraw();
-      pendingLogins.delete(newcomer);
+      pendingLogins.delete(client);
     }
     if (!on) return;
     // The monitor alone could be at fault.
@@ -89,34 +89,34 @@ export class Outage {
   };
 
   /** Returns whether a replica is seeing to it, or has. */
-  private logIn(newcomer: NewClient): boolean {
+  private logIn(client: NewClient): boolean {
     const { pool, pendingLogins } = this;
-    const { session } = newcomer;
+    const { session } = client;
     const { current, triggers } = pool.logins;
     // None of these could read on a replica, or be given there what the primary would give.
     if (current === undefined || triggers || session.rich || pool.mode === 'session') return false;
-    const login = pendingLogins.get(newcomer);
+    const login = pendingLogins.get(client);
     if (login === undefined) {
-      const replica = pendingLogins.has(newcomer) ? undefined : this.substitute(session);
+      const replica = pendingLogins.has(client) ? undefined : this.substitute(session);
       if (typeof replica === 'object')
         pendingLogins.set(
-          newcomer,
+          client,
           new ReplicaLogin(replica.pool, session, () => pool.runtime.defer(this.review)),
         );
       return replica !== undefined;
     }
     const { outcome } = login;
     if (outcome === undefined) return true;
-    pendingLogins.set(newcomer, undefined);
+    pendingLogins.set(client, undefined);
     if (outcome instanceof ErrorResponse) {
       if (OF_THE_HOST.test(outcome.code)) return false;
-      newcomer.onRefused(outcome.asFatal());
+      client.onRefused(outcome.asFatal());
     } else {
       if (login.pool.logins.triggers || pool.logins.isOutdated(login.session.generation)) return false;
-      pool.pendingLogins.leave(newcomer);
+      pool.pendingLogins.leave(client);
       session.begin(current);
       this.admitted.add(session);
-      newcomer.finishLogin(asOnPrimary({ reported: outcome }, this), true);
+      client.finishLogin(asOnPrimary({ reported: outcome }, this), true);
     }
     return true;
   }
