@@ -128,6 +128,7 @@ export abstract class PoolClient extends ClientProtocol<PooledClientInfo> implem
     this.pool.clients--;
     this.enter(successor);
     session.forgetMarks();
+    if (before.database !== after.database) session.usedSequences?.forget();
     successor.router.onCommitSeen(session);
     this.state = this.greeted ? 'ready' : 'waiting';
     if (!this.greeted || before.user !== after.user || before.database !== after.database)
@@ -175,6 +176,8 @@ export abstract class PoolClient extends ClientProtocol<PooledClientInfo> implem
   }
 
   private take(server: Server): void {
+    const unsaved = this.session.usedSequences?.unsaved.at(-1);
+    if (unsaved !== server.draws) unsaved?.request();
     if (server.lastClientId !== this.id || this.lastServer !== server) server.disown(this.session.settings);
     server.lastClientId = this.id;
     this.lastServer = server;

@@ -24,7 +24,7 @@ const FREE_REFRESH_MS = 100;
 const BRIEF_REFRESH_MS = 1_000;
 
 /** Of the account's shared words, and of each worker's own. */
-const Shared = { Epoch: 0, Surprises: 1, Commits: 2, ReadsSequences: 3 } as const;
+const Shared = { Epoch: 0, Surprises: 1, Commits: 2 } as const;
 const DDL_UNDER_WAY = 0;
 
 /**
@@ -76,19 +76,13 @@ export class Catalog {
     return Atomics.load(this.shared, Shared.Commits);
   }
 
-  /** Whether a client has been seen to use currval or lastval, or the settings say that one will. */
-  get readsSequences(): boolean {
-    const expected = this.runtime.config.sequenceLingerMs !== undefined;
-    return expected || Atomics.load(this.shared, Shared.ReadsSequences) !== 0;
-  }
-
   get hasCachedSequences(): boolean {
     return this.picture.hasCachedSequences;
   }
 
   /** Whether a stranger's sequence state is better left, since to discard it would waste the values set aside. */
   get sparesSequences(): boolean {
-    return this.hasCachedSequences && !this.readsSequences;
+    return this.hasCachedSequences && this.runtime.config.sequenceLingerMs === undefined;
   }
 
   analyze(shape: Shape): Analysis {
@@ -100,10 +94,6 @@ export class Catalog {
   /** Returns what `commits` was just before. */
   countCommit(): number {
     return Atomics.add(this.shared, Shared.Commits, 1);
-  }
-
-  onSequenceRead(): void {
-    Atomics.store(this.shared, Shared.ReadsSequences, 1);
   }
 
   /** Returns what the epoch was just before. */

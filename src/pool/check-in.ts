@@ -1,5 +1,6 @@
 import { suits } from '../server/history.js';
 import { catalogQueriesAsUser, cleanUp } from '../server/maintenance.js';
+import { saveSequences } from '../server/sequences.js';
 import type { Server } from '../server/server.js';
 import { isReplication } from '../server/server-set.js';
 import type { CloseReason } from '../stats/counters.js';
@@ -46,19 +47,22 @@ export class CheckIn {
       if (!idle.has(server)) continue;
       const reason =
         unwanted(this.pool, server) ?? spent(this.pool, server) ?? superfluous(this.pool, server);
+      if (reason !== undefined && this.savesSequences(server)) continue;
       if (reason !== undefined) server.close(reason);
       else if (this.mayHaveLeftovers(server) && idle.remove(server)) this.offer(server);
     }
     for (const [server, sinceMs] of idle.checking) {
       if (serverConnectTimeoutMs > 0 && this.pool.nowMs - sinceMs > serverConnectTimeoutMs)
-        server.close('timeout', 'server_check_query got no answer');
+        server.close('timeout', 'it did not answer a check');
     }
     const spare = this.needsRefresh() ? idle.oldest : undefined;
-    if (spare !== undefined && idle.remove(spare)) this.refresh(spare);
+    if (spare !== undefined && idle.remove(spare)) this.offer(spare);
   }
 
   offer(server: Server): void {
     if (server.failure !== undefined) return;
+    const disturbed = this.mayHaveLeftovers(server) || this.needsRefresh();
+    if (disturbed && this.savesSequences(server)) return;
     if (this.mayHaveLeftovers(server)) {
       server.invalidations = this.pool.catalog.surprises;
       cleanUp(server, () => this.offer(server));
@@ -69,14 +73,32 @@ export class CheckIn {
     }
   }
 
+  /**
+   * Before a server is closed or used by anyone else, its last client's values of currval and lastval are read. Returns
+   * whether that has begun, in which case the server is offered again afterwards. `waiter` is who would have had it.
+   */
+  savesSequences(server: Server, waiter?: Waiter, done = (): void => this.offer(server)): boolean {
+    const { draws } = server;
+    if (draws === undefined || (draws.clientId === waiter?.id && !draws.requested)) return false;
+    const { idle, nowMs } = this.pool;
+    idle.remove(server);
+    idle.checking.set(server, nowMs);
+    saveSequences(server, draws, waiter !== undefined || draws.requested || this.pool.hasWaiters, () => {
+      idle.checking.delete(server);
+      done();
+    });
+    return true;
+  }
+
   /** A waiter may give a server straight back, so this is a loop: a long queue would overflow the stack. */
   handOn(server: Server): void {
     if (this.freed.push(server) > 1) return;
     for (let next = this.freed[0]; next !== undefined; next = this.freed[0]) {
       try {
         const reason = unwanted(this.pool, next);
-        if (reason !== undefined) next.close(reason);
-        if (next.failure === undefined && !this.pool.pendingLogins.check(next)) this.assign(next);
+        const saving = (reason !== undefined || next.draws?.requested) && this.savesSequences(next);
+        if (reason !== undefined && !saving) next.close(reason);
+        if (!saving && next.failure === undefined && !this.pool.pendingLogins.check(next)) this.assign(next);
       } catch (error) {
         this.pool.runtime.log.error({ err: error }, 'internal error');
         next.close('error');
@@ -87,15 +109,17 @@ export class CheckIn {
 
   private assign(server: Server): void {
     let waitNode = this.pool.waiters.first;
+    if (waitNode !== undefined && this.savesSequences(server, waitNode.item)) return;
     if (waitNode !== undefined && !suits(server, waitNode.item)) {
       // The first in line cannot use it. It may be closed to make room, before anyone behind gets it.
       server.idleSinceMs = this.pool.runtime.now();
       this.pool.idle.add(server);
       this.pool.connector.provide();
-      if (server.failure !== undefined) return;
+      if (server.failure !== undefined || this.pool.idle.checking.has(server)) return;
       this.pool.idle.remove(server);
       waitNode = this.pool.waiters.first;
       while (waitNode !== undefined && !suits(server, waitNode.item)) waitNode = waitNode.next;
+      if (waitNode !== undefined && this.savesSequences(server, waitNode.item)) return;
     }
     if (waitNode === undefined && isReplication(server.login)) {
       server.close('client left');

@@ -162,7 +162,8 @@ export class Connector {
     this.pool.runtime.schedule(UNUSED_MS, () => {
       this.watching = false;
       if (server.pending.segment !== segment || !this.idle.has(server)) this.offerIdle();
-      else if (this.connectionLimits.contention > 0) server.close('contention');
+      else if (this.connectionLimits.contention > 0 && !this.pool.saveSequences(server))
+        server.close('contention');
     });
   }
 

@@ -107,6 +107,8 @@ export abstract class PoolCore implements ServerHome {
   abstract review(): void;
 
   /** Takes back a server that owes nothing, is idle, and holds nothing of its last client's. */
+  abstract saveSequences(server: Server): boolean;
+
   abstract release(server: Server): void;
 
   abstract vet(server: Server, accept: () => void): void;

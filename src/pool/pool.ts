@@ -85,7 +85,7 @@ export class Pool extends PoolCore implements ServerSetListener {
     const { serverRoundRobin, serverCheckQuery, serverCheckDelayMs } = this.runtime.config;
     const server = this.idle.take(waiter, serverRoundRobin);
     this.stirred = true;
-    if (server !== undefined) {
+    if (server !== undefined && !this.checkIn.savesSequences(server, waiter)) {
       if (serverCheckQuery === undefined || this.nowMs - server.idleSinceMs < serverCheckDelayMs) {
         this.countGrant(waiter);
         return server;
@@ -110,8 +110,14 @@ export class Pool extends PoolCore implements ServerSetListener {
     server.onReleased = undefined;
     server.idleSinceMs = this.nowMs;
     const reason = spent(this, server);
+    const mayClose = reason !== undefined || this.connectionLimits.contention > 0;
+    if (mayClose && this.checkIn.savesSequences(server, undefined, () => this.release(server))) return;
     if (reason !== undefined) server.close(reason);
     else if (!this.connector.yields(server)) this.checkIn.offer(server);
+  }
+
+  saveSequences(server: Server): boolean {
+    return this.idle.has(server) && this.checkIn.savesSequences(server);
   }
 
   tick(nowMs: number): void {

@@ -118,6 +118,7 @@ export class Replacements {
       return false;
     }
 
+    if (this.pool.saveSequences(server)) return false;
     this.grants = Math.max(0, this.grants - GRANTS_PER_REPLACEMENT);
     this.lastAtMs = nowMs;
     const reason = misfit(server, waiter);

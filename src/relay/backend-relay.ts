@@ -3,7 +3,7 @@
 import type { Coordinator, Plan, Preparation } from '../io/coordinator.js';
 import { pidOf, placeOf } from '../server/pid.js';
 import type { ReplyHandler } from '../server/reply-queue.js';
-import { Statement } from '../session/statement.js';
+import type { Statement } from '../session/statement.js';
 import type { BackendUse } from '../sql/analysis.js';
 import { findSignalTargets, replaceSignalTargets } from '../sql/signal-targets.js';
 import { ErrorResponse, SqlState } from '../wire/error-response.js';
@@ -99,12 +99,7 @@ export class BackendRelay {
   ): Statement | ErrorResponse | 'pending' | undefined {
     const text = this.prepare(use, statement.text ?? '', bind);
     if (typeof text !== 'string') return text ?? 'pending';
-    if (text === (statement.text ?? '')) return undefined;
-    const { parameterTypes, rowType } = statement;
-    return Object.assign(new Statement(text, statement.shape, statement.context), {
-      parameterTypes,
-      rowType,
-    });
+    return text === (statement.text ?? '') ? undefined : statement.withText(text);
   }
 
   /** The message that was prepared for has been sent. Returns whether later segments must wait for its own. */

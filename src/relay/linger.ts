@@ -2,7 +2,7 @@ import { spent } from '../pool/check-in.js';
 import { Effect } from '../sql/analysis.js';
 import type { Link } from './link.js';
 
-/** How long a client that may go on to call currval or lastval keeps its server, unless sequence_linger says. */
+/** How long a client that uses currval or lastval inside other statements keeps its server, unless sequence_linger says. */
 const SEQUENCE_LINGER_MS = 250;
 /** How long requests that may need those values can go on renewing a linger, once the server is wanted. */
 const MAX_OVERSTAY_MS = 1_000;
@@ -28,13 +28,13 @@ export class Linger {
 
   /** At the end of a transaction that has left no pin. Returns whether the client keeps its server all the same. */
   renew(): boolean {
-    const { effects, mayHaveRead, pool, server, subscription } = this.link;
-    const { runtime, catalog } = pool;
+    const { effects, mayHaveRead, pool, server, session, subscription } = this.link;
+    const { runtime } = pool;
     const { sequenceLingerMs } = runtime.config;
     const running = this.untilMs > 0;
     const drew =
       effects & Effect.SequenceWrite &&
-      catalog.readsSequences &&
+      (sequenceLingerMs !== undefined || session.sequences.needsServer) &&
       sequenceLingerMs !== 0 &&
       server.home === pool;
     // A listener cannot give way before a statement, so it must here.

@@ -76,6 +76,8 @@ export class Link extends RelayState {
   controlSegment = -1;
   /** The last segment that may show data after it has committed. */
   lateReadSegment = -1;
+  /** The last segment with a bare call of currval or lastval. */
+  bareCallSegment = -1;
   /** The last segment that may change how text is parsed. */
   contextSegment = -1;
   /** Whether a statement since the last idle moment was seen to, perhaps in ways that are not reported. */

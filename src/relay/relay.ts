@@ -16,12 +16,12 @@ import { Frontend, HEADER_BYTES, Status } from '../wire/protocol.js';
 import { CopyIn } from './copy-in.js';
 import { answerBegin } from './early-begin.js';
 import type { Pin } from './facts/pin-record.js';
-import { showsSequenceRead } from './history/discards.js';
 import { Link, type LinkedClient } from './link.js';
 import { Preamble } from './preamble.js';
 import { forgetDeallocated } from './prepared/namespace.js';
 import { StatementRelay } from './prepared/statement-relay.js';
 import { Requests } from './requests.js';
+import { noteSequenceError } from './sequence-relay.js';
 import type { Wait } from './state.js';
 import type { Subscription } from './subscription.js';
 import { TransactionEnd } from './transaction-end.js';
@@ -145,7 +145,7 @@ export class Relay implements ServerUser {
     link.server = server;
     link.enter('relaying');
     this.cancelDue = false;
-    link.contextSegment = link.controlSegment = link.lateReadSegment = -1;
+    link.contextSegment = link.controlSegment = link.lateReadSegment = link.bareCallSegment = -1;
     this.copy.reset();
 
     server.stopwatch.reset();
@@ -188,6 +188,7 @@ export class Relay implements ServerUser {
     const { link } = this;
     link.subscription?.close();
     this.requests.backends?.close();
+    link.session.usedSequences?.forget();
     if (!link.active) return;
     this.requests.commands?.cancel();
     const { server, session, pool } = link;
@@ -242,7 +243,7 @@ export class Relay implements ServerUser {
   onError(error: ErrorResponse): void {
     const { link } = this;
     const { server } = link;
-    if (showsSequenceRead(error)) link.pool.catalog.onSequenceRead();
+    noteSequenceError(link, error);
     server.home.meter.add(PoolCell.Errors);
     this.transactionEnd.onError();
     this.requests.backends?.onError();

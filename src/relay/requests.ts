@@ -22,6 +22,7 @@ import type { Preamble } from './preamble.js';
 import { closePoolersStatements, onlyDeallocates } from './prepared/namespace.js';
 import { needsFollowing, Portals, reportsOn, watchTags } from './prepared/portals.js';
 import type { StatementLocation, StatementRelay } from './prepared/statement-relay.js';
+import { prepareSequenceRead, type Replacement } from './sequence-relay.js';
 import type { Wait } from './state.js';
 import { StatementRecorder } from './statement-recorder.js';
 import type { TransactionEnd } from './transaction-end.js';
@@ -123,8 +124,18 @@ export class Requests {
 
   /** A Query or FunctionCall. */
   private call(frame: Frame, shape: Shape): Wait | undefined {
+    const analysis = this.link.pool.catalog.analyze(shape);
+    const saved = analysis.namesSequenceRead ? this.readSequences(textOf(frame), analysis) : undefined;
+    if (typeof saved !== 'object') return saved ?? this.callAs(frame, shape, analysis);
+    return this.callAs(
+      frameOf((out) => writeQuery(out, saved.text)),
+      shape,
+      saved.analysis,
+    );
+  }
+
+  private callAs(frame: Frame, shape: Shape, analysis: Analysis): Wait | undefined {
     const { link } = this;
-    const analysis = link.pool.catalog.analyze(shape);
     const misplaced = this.placement.check(frame, shape, analysis, analysis.traces);
     if (misplaced instanceof ErrorResponse) return link.refuse(frame, misplaced);
     const wait = misplaced ?? this.giveWay(shape, analysis) ?? this.preamble.beforeQuery(shape, analysis);
@@ -166,6 +177,9 @@ export class Requests {
     const statement = statements.read(frame, shape, textStart);
     statement.command = command;
     const analysis = link.pool.catalog.analyze(shape);
+    // Once its segment is open, it is too late to read the values for its Bind.
+    const saved = this.readSequences(statement.text, analysis);
+    if (typeof saved === 'string') return saved;
     // If it cannot run here, that is for its Bind to say.
     const misplaced = this.placement.check(frame, shape, analysis, analysis.traces);
     const wait =
@@ -185,13 +199,18 @@ export class Requests {
     const statement = statements.find(name);
     // A name that is not known here may be one that SQL prepared.
     const shape = statement?.shape ?? UNKNOWN_SHAPE;
-    const analysis = link.pool.catalog.analyze(shape);
+    const given = link.pool.catalog.analyze(shape);
+    const saved = this.readSequences(statement?.text, given);
+    if (typeof saved === 'string') return saved;
+    const analysis = saved?.analysis ?? given;
     const traces = tracesOf(frame, analysis.traces);
     const misplaced = this.placement.check(frame, shape, analysis, traces);
     if (misplaced !== undefined)
       return misplaced instanceof ErrorResponse ? link.refuse(frame, misplaced) : misplaced;
     const use = shape.backends;
-    const other = use && statement && this.backendRelay().prepareBind(use, statement, frame);
+    const other = saved
+      ? statement?.withText(saved.text)
+      : use && statement && this.backendRelay().prepareBind(use, statement, frame);
     if (other === 'pending') return 'other sessions';
     const wait = this.giveWay(shape, analysis) ?? this.preamble.beforeBind(shape, analysis);
     if (wait !== undefined) return wait;
@@ -213,6 +232,9 @@ export class Requests {
     else link.server.home.meter.add(PoolCell.Binds);
     if (portal === '') this.undescribed = other || statement?.rowType !== undefined ? undefined : statement;
     this.send(frame, location, name, nameStart, nameEnd);
+    // With its values in its text, it is of no use again.
+    if (saved !== undefined && typeof location === 'object')
+      link.server.statements.abandonNamed(location.name);
     const followed = needsFollowing(link, shape, analysis) || statement?.command !== undefined;
     this.portals.bind(portal, followed ? { shape, analysis, statement } : undefined);
     return undefined;
@@ -275,6 +297,10 @@ export class Requests {
     return undefined;
   }
 
+  private readSequences(text: string | undefined, analysis: Analysis): Replacement | Wait | undefined {
+    return analysis.namesSequenceRead ? prepareSequenceRead(this.link, text ?? '', analysis) : undefined;
+  }
+
   /** Before a statement that begins a transaction, the client may have to give up a server that it has only kept. */
   private giveWay(shape: Shape, analysis: Analysis): Wait | undefined {
     const { transactionEnd } = this;
@@ -330,4 +356,11 @@ export class Requests {
     this.backends ??= new BackendRelay(this.link, this.transactionEnd.linger);
     return this.backends;
   }
+}
+
+/** That of a Query, if all of it has come. */
+function textOf({ type, bytes, start, end, remaining }: Frame): string | undefined {
+  return type === Frontend.Query && remaining === 0
+    ? bytes.toString('latin1', start + HEADER_BYTES, end - 1)
+    : undefined;
 }

@@ -8,7 +8,7 @@
  * transaction is open, the pooler settles what the client has left there, in as many of the settling phases as it takes. The
  * client's messages wait meanwhile, and it gets its ReadyForQuery only afterwards. It then gives up the server, or keeps it.
  *
- *     detached ──► relaying ◄──► awaiting cancel, restoring, checking code, unlistening, probing
+ *     detached ──► relaying ◄──► awaiting cancel, restoring, checking code, unlistening, probing, reading sequences
  *        ▲          │  ▲
  *        │          ▼  │
  *        └───── pinned, lingering            (any phase ends in `detached` when the client or the server goes)
@@ -22,7 +22,14 @@
  * every message until the server owes nothing.
  */
 
-const SETTLING = ['awaiting cancel', 'restoring', 'checking code', 'unlistening', 'probing'] as const;
+const SETTLING = [
+  'awaiting cancel',
+  'restoring',
+  'checking code',
+  'unlistening',
+  'probing',
+  'reading sequences',
+] as const;
 
 type SettlingPhase = (typeof SETTLING)[number];
 type Phase = 'detached' | 'relaying' | 'pinned' | 'lingering' | SettlingPhase;
@@ -41,6 +48,7 @@ export type Wait =
   | 'DEALLOCATE'
   | 'a Parse'
   | 'a library'
+  | 'sequence values'
   | 'a command'
   | 'other sessions';
 
@@ -57,6 +65,7 @@ const TRANSITIONS: Readonly<Record<Phase, readonly Phase[]>> = {
   'checking code': SETTLED,
   unlistening: SETTLED,
   probing: SETTLED,
+  'reading sequences': SETTLED,
 };
 
 export class RelayState {

@@ -10,6 +10,7 @@ import { noteDraw } from './history/discards.js';
 import type { Link } from './link.js';
 import { notBatchedReason } from './not-batched.js';
 import { onlyDeallocates } from './prepared/namespace.js';
+import { noteDrawingStatement } from './sequence-relay.js';
 import type { TransactionEnd } from './transaction-end.js';
 
 /** Notes what each statement that is sent can do, for the end of its transaction and for the statistics. */
@@ -33,6 +34,8 @@ export class StatementRecorder {
     this.count(shape, analysis);
     transactionEnd.code.note(shape, analysis);
     this.noteEffects(shape, analysis);
+    if (analysis.effects & Effect.SequenceWrite)
+      noteDrawingStatement(link, shape, analysis, frame, statement?.text);
     link.prologue.note(frame, shape, statement, link.server.pending.segment);
     if (traces !== undefined) transactionEnd.traces.note(frame, traces, shape.prologue);
     this.noteSettingNames(
@@ -62,7 +65,6 @@ export class StatementRecorder {
     this.unseen.note(session, analysis);
     if (shape.resets?.all && !analysis.computesSettingName && link.idle) session.unnamedSettings = false;
     link.resetSent ||= shape.resets !== undefined;
-    if (analysis.namesSequenceRead) pool.catalog.onSequenceRead();
     if (effects & Effect.SequenceWrite) noteDraw(link, analysis.traces?.setsSequence === true);
     if (effects & Effect.ParseContext) {
       link.contextSegment = server.pending.segment;

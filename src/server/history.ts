@@ -16,6 +16,7 @@ import {
   UNKNOWN_NAME,
   withinLimits,
 } from '../session/history.js';
+import type { Values } from '../session/sequence-values.js';
 import type { Session } from '../session/session.js';
 import { Settings } from '../session/settings.js';
 import type { Traces } from '../sql/analysis.js';
@@ -52,6 +53,8 @@ export class ServerHistory {
   predefined = NO_NAMES;
   /** Whose values currval and lastval may return. */
   sequences: 'none' | 'own' | 'foreign' = 'none';
+  /** What they return, if that has been read since the last draw. */
+  lastRead: Values | undefined = undefined;
   /** When the oldest of the values that its sequences have cached was drawn, on a clock that counts draws. */
   drawnAt = 0;
   /** Whose plans its functions keep. 'inherited' ones are a stranger's, but no different from the client's own. */

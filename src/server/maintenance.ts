@@ -126,6 +126,7 @@ export function cleanUp(server: Server, done: () => void, tries = 1): void {
     'RESET ROLE',
   ];
   let failure: ErrorResponse | undefined;
+  server.draws?.lose();
   for (const sql of statements) {
     query(server, sql, ({ error }) => {
       failure ??= error;

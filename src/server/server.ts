@@ -15,6 +15,7 @@ import type { Frame } from '../wire/frame.js';
 import { writeTerminate } from '../wire/frontend.js';
 import { Backend, HEADER_BYTES, ProtocolError, Status } from '../wire/protocol.js';
 import type { Destination } from './destination.js';
+import type { Draws } from './draws.js';
 import { ServerHistory } from './history.js';
 import { completes, endsSegment, type PendingRequest } from './reply-queue.js';
 import { RequestSender } from './request-sender.js';
@@ -72,6 +73,8 @@ export interface ServerHome {
   readonly catalog: { readonly sparesSequences: boolean };
   readonly servers: { cancel(server: Server, done: () => void): void };
   release(server: Server): void;
+  /** Has the values that a client drew there read now, if the server is idle. Returns whether that has begun. */
+  saveSequences(server: Server): boolean;
   notePins(before: readonly PinReason[], after: readonly PinReason[]): void;
 }
 
@@ -151,6 +154,8 @@ export class Server extends RequestSender {
   /** The catalog's count of invalidations when the server was last known to be clean. */
   invalidations = 0;
   lastClientId = 0;
+  /** Present while its last client may have values of currval and lastval that are only here. */
+  draws: Draws | undefined = undefined;
   /** The client for which someone knows its process id. No other may use it. */
   toldTo: PidOwner | undefined = undefined;
   /** How many statements have been given its process id to signal, and have yet to end. */
@@ -238,6 +243,7 @@ export class Server extends RequestSender {
   disown(settings: Settings): void {
     this.statements.clientNamedForeign = this.statements.clientNamed.size > 0;
     this.statements.unnamed = undefined;
+    this.draws?.lose();
     this.history.handTo(settings);
     if (this.hiddenSettings || this.statements.needsDeallocating) this.settings = undefined;
   }
@@ -249,6 +255,7 @@ export class Server extends RequestSender {
     if (this.pending.empty && !this.transparent) writeTerminate(this.out);
     this.out.flush();
     this.channel.end();
+    this.draws?.lose();
     this.owner.onServerClosing(this, reason, detail);
     this.attached?.onLost?.(this.failure);
     this.framer.stop();

@@ -80,6 +80,11 @@ export class ServerStatements {
     statement.lastUse = 0;
   }
 
+  abandonNamed(name: string): void {
+    const [key] = [...this.shared].findLast(([, statement]) => statement.name === name) ?? [];
+    if (key !== undefined) this.abandon(key);
+  }
+
   leastRecentlyUsed(): Statement['key'] | undefined {
     let oldestKey: string | undefined;
     let oldestUse = Number.POSITIVE_INFINITY;

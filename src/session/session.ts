@@ -5,6 +5,7 @@ import { SessionHistory } from './history.js';
 import { NamedStatements } from './named-statements.js';
 import { parseContext } from './parse-context.js';
 import { RequiredLsns } from './required-lsn.js';
+import { SessionSequences } from './sequence-values.js';
 import type { SessionState } from './session-state.js';
 import { Settings } from './settings.js';
 import { type StartupSettings, startupSettings } from './startup-settings.js';
@@ -36,6 +37,7 @@ export class Session {
   /** The custom names that it does not have, though every server does by a default that is newer than the session. */
   private undefinedNames: Set<string> | undefined;
   private ownRequiredLsns: RequiredLsns | undefined;
+  private ownSequences: SessionSequences | undefined;
   private cachedContext: Settings | undefined;
 
   constructor({ login, portable, rich }: StartupSettings) {
@@ -53,6 +55,16 @@ export class Session {
   get requiredLsns(): RequiredLsns {
     this.ownRequiredLsns ??= new RequiredLsns();
     return this.ownRequiredLsns;
+  }
+
+  get sequences(): SessionSequences {
+    this.ownSequences ??= new SessionSequences();
+    return this.ownSequences;
+  }
+
+  /** The same, without making them for a client that has had nothing to do with sequences. */
+  get usedSequences(): SessionSequences | undefined {
+    return this.ownSequences;
   }
 
   /** The settings under which a Parse is read now. */

@@ -47,6 +47,12 @@ export class Statement {
     return this.shape.plannable || holdsQuery(this.text ?? '');
   }
 
+  /** One to run in its place, with the same parameters and columns. */
+  withText(text: string): Statement {
+    const { parameterTypes, rowType } = this;
+    return Object.assign(new Statement(text, this.shape, this.context), { parameterTypes, rowType });
+  }
+
   /** Sees the answer to a Describe of a portal that was made from it. */
   onReply(frame: Frame): void {
     this.rowType = frame.type === Backend.RowDescription ? rowTypeOf(this.shape, frame) : '';

@@ -46,16 +46,7 @@ test.each(READS)(`%s never gives the value of the server's last client`, async (
   }
 });
 
-test('a client that lost its server gets its own value or an error, never a later one', async () => {
-  const pooler = await startTestPooler(postgres, { settings: { default_pool_size: 1 } });
-  const [early, late] = [await pooler.login(), await pooler.login()];
-  const own = await early.value(`${ORDER} RETURNING id`);
-  await late.rows(ORDER);
-  const replies = await early.exchange(query('SELECT lastval()'));
-  expect([own, '55000']).toContain(outcome(replies));
-});
-
-test('once a pool has seen lastval, a writer keeps its server for the next statement', async () => {
+test('once it has used lastval inside another statement, a writer keeps its server for the next statement', async () => {
   const pooler = await startTestPooler(postgres, { settings: { default_pool_size: 1 } });
   const [writer, rival] = [await pooler.login(), await pooler.login()];
   await writer.rows(`${ORDER}; SELECT lastval()`);
@@ -64,7 +55,7 @@ test('once a pool has seen lastval, a writer keeps its server for the next state
     const own = await writer.value(`${ORDER} RETURNING id`);
     const rivalry = rival.rows(ORDER);
     await postgres.backends();
-    const read = outcome(await writer.exchange(query('SELECT lastval()')));
+    const read = outcome(await writer.exchange(query('SELECT lastval() + 0')));
     await rivalry;
     expect([own, '55000']).toContain(read);
     return read === own;

@@ -148,7 +148,7 @@ export class ModelClient implements ChannelListener {
     }
     if (type !== 'Z') return;
     const segment = this.unanswered.shift() as Segment;
-    oracle.check(segment, this.replies.splice(0));
+    oracle.check(segment, this.replies.splice(0), crowd.serverLost);
     crowd.acknowledged = Math.max(crowd.acknowledged, oracle.written);
     world.count('segments checked');
     if (reply === 'ZE') world.count('failed transactions');
@@ -222,7 +222,7 @@ export class ModelClient implements ChannelListener {
     const [segment] = this.unanswered;
     if (this.state === 'gone') return;
     if (segment === undefined) this.oracle.forsake();
-    else this.oracle.check(segment, this.replies);
+    else this.oracle.check(segment, this.replies, this.crowd.serverLost);
     this.state = 'gone';
     this.socket.destroy();
     this.crowd.present.delete(this);

@@ -141,7 +141,7 @@ test('a pool whose clients are idle asks nothing', async () => {
 test('a pipeline goes on when the server that was kept for lastval is lost', async () => {
   const { cluster, login, until } = stage({});
   const client = await login();
-  await client.ask('QSELECT lastval()\0');
+  await client.ask('QSELECT lastval(); select 1\0');
   // The Query waits to learn whether the Parse has succeeded.
   const write = [
     `Pw\0SELECT post('c1.1')\0${int16(0)}`,

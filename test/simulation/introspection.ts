@@ -117,6 +117,17 @@ export const INTROSPECTION: readonly Verb[] = [
     ['role', 'is_superuser'].map((name) => hex(state.get(name) ?? '')),
   ]),
   question(/^SHOW (\w+_timeout)$/, ({ state, args: [name] }) => [[state.get(name) ?? '0']]),
+  // The ledger has the only sequence.
+  question(/^SELECT DISTINCT found\.oid /, () => [['20010']]),
+  {
+    pattern: /^DO \$\$(DECLARE v .*)\$\$$/,
+    tag: 'DO',
+    run({ state, args: [block] }) {
+      state.cursor = Array.from(block.matchAll(/(?:last|curr)val\(/g), () => [state.lastValue ?? null]);
+    },
+  },
+  question(/^FETCH ALL \w+_values$/, ({ state }) => state.cursor.splice(0)),
+  { pattern: /^CLOSE \w+_values$/, tag: 'CLOSE CURSOR', run() {} },
   question(LOGIN_QUERY, login),
   question(CATALOG_QUERY, () => CATALOG),
   question(/^SELECT pg_catalog\.xid\(/, () => [['700']]),

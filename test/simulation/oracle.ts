@@ -15,6 +15,8 @@ export class Oracle {
   private undecided: string[] = [];
   /** Names that a segment which failed was to define. The pooler cannot always tell how far it got. */
   private readonly vague = new Set<string>();
+  /** Whether the last segment drew the value of lastval, and had no error. */
+  private justDrew = false;
   /** The version that the client's last write made. */
   written = 0;
 
@@ -30,8 +32,9 @@ export class Oracle {
   }
 
   /** `replies` end with ReadyForQuery, unless the connection was lost. They have no ParameterStatus or notice. */
-  check(segment: Segment, replies: readonly Message[]): void {
-    const expected = this.play(segment, replies);
+  check(segment: Segment, replies: readonly Message[], serverLost: boolean): void {
+    const expected = this.play(segment, replies, this.justDrew && !serverLost);
+    this.justDrew = segment.writes.includes(this.state.lastValue ?? '') && !replies.some(([type]) => type === 'E');
     const blur = (message: Message): Message =>
       this.vague.size > 0 && message?.[0] === 'D' ? message.replaceAll(int32(-1), int32(0)) : message;
     const at = replies.findIndex((reply, at) => !same(blur(reply), blur(expected[at])));
@@ -52,21 +55,22 @@ export class Oracle {
   }
 
   /**
-   * Three errors are taken on trust, at the place where they came: a cancel, lastval on another server, and a statement that
-   * needs another server too late. The last cannot be for the first statement of a session that holds nothing.
+   * Three errors are taken on trust, at the place where they came: a cancel, a lastval that is not known, and a statement that
+   * needs another server too late. The last cannot be for the first statement of a session that holds nothing. With
+   * `promised`, the value of lastval must be known to the first statement.
    */
-  private play({ requests }: Segment, replies: readonly Message[]): Message[] {
+  private play({ requests }: Segment, replies: readonly Message[], promised: boolean): Message[] {
     const { interpreter, state } = this;
     const errorAt = replies.findIndex((reply) => reply[0] === 'E');
     const [code, message] = ['C', 'M'].map((field) =>
       errorAt < 0 ? '' : errorField(replies[errorAt], field),
     );
-    const tied =
-      state.status !== 'I' || state.pinned || replies.slice(0, errorAt).some(([type]) => type === 'C');
+    const first = !replies.slice(0, errorAt).some(([type]) => type === 'C');
+    const tied = state.status !== 'I' || state.pinned || !first;
     const imposed =
       message.includes('too late to move') && tied
         ? new SqlError(code, message)
-        : [CANCELED, NO_LAST_VALUE].find((error) => error.code === code);
+        : (promised && first ? [CANCELED] : [CANCELED, NO_LAST_VALUE]).find((error) => error.code === code);
     for (const request of requests) {
       const work = interpreter.handle(request);
       while (!work.next().done) if (imposed && interpreter.output.length === errorAt) work.throw(imposed);

@@ -48,6 +48,8 @@ export class SessionState<Prepared = unknown> {
   advisoryLocks = 0;
   /** The token of the last write, which stands for the value that it drew from a sequence. */
   lastValue: string | undefined;
+  /** The rows of the cursor that the pooler's DO block opens. */
+  cursor: (string | null)[][] = [];
   lastCommit: string | undefined;
   /** The client for which a function has kept a value in its plan. */
   plannedFor: string | undefined;

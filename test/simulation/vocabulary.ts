@@ -159,13 +159,19 @@ const VERBS: readonly Verb[] = [
     },
   },
   {
-    pattern: /^SELECT lastval\(\)$/,
+    pattern: /^SELECT (?:pg_catalog\.)?lastval\(\)(, pg_catalog\.currval\(\$1\)|)$/,
     tag: 'SELECT 1',
     column: 'lastval',
-    run({ state }) {
-      if (state.lastValue === undefined) throw NO_LAST_VALUE;
-      return [[state.lastValue]];
+    run({ state: { lastValue }, args: [currval] }) {
+      if (lastValue === undefined) throw NO_LAST_VALUE;
+      return [currval ? [lastValue, lastValue] : [lastValue]];
     },
+  },
+  {
+    pattern: /^SELECT \(SELECT ('[^']*')::pg_catalog\.int8 AS lastval\)$/,
+    tag: 'SELECT 1',
+    column: 'lastval',
+    run: ({ args: [saved] }) => [[saved]],
   },
   {
     pattern: /^DEALLOCATE (?!ALL)(\w+)$/,

@@ -4,7 +4,7 @@ import { mayBeHindered } from '../../server/probing.js';
 import { libraryTraces, UNKNOWN_NAME } from '../../session/history.js';
 import { type Analysis, Effect, type Shape } from '../../sql/analysis.js';
 import type { Dependencies } from '../../sql/versions.js';
-import { noteDraw } from '../history/discards.js';
+import { suspectDraw } from '../history/discards.js';
 import type { Link } from '../link.js';
 
 /** A transaction whose statements name more sets of objects than this gets every probe. */
@@ -73,20 +73,20 @@ export class ReachedCode {
     const { server, session, pool } = link;
     session.dirty.addEverything();
     if (server.home.spec.standby) return;
-    noteDraw(link, false);
+    suspectDraw(link);
     pool.router.onCommitSeen(session);
   }
 
   /** Notes what a statement that has run turns out to do, as far as a probe for everything would not find it. */
   private noteAfterwards(analysis: Analysis): void {
     const { link } = this;
-    const { server, session, pool } = link;
+    const { server, session } = link;
     const { effects, traces } = analysis;
     link.effects |= effects & Effect.SequenceWrite;
     session.dirty.add(analysis, effects);
     session.unnamedSettings ||= analysis.computesSettingName;
     session.held |= effects & Effect.Indelible;
-    if (analysis.namesSequenceRead) pool.catalog.onSequenceRead();
+    if (analysis.namesSequenceRead) session.sequences.needsServer = true;
     if (traces === undefined) return;
     server.history.notePlans(traces, undefined);
     const names = traces.definesAnyName ? [...traces.definedNames, UNKNOWN_NAME] : traces.definedNames;

@@ -9,7 +9,7 @@ import { Settings } from '../../session/settings.js';
 import { ANY_EFFECT, Effect, type Effects } from '../../sql/analysis.js';
 import { PoolCell } from '../../stats/counters.js';
 import { ErrorResponse, SqlState } from '../../wire/error-response.js';
-import { noteDraw } from '../history/discards.js';
+import { suspectDraw } from '../history/discards.js';
 import type { Link } from '../link.js';
 import { reconcileNamespace } from '../prepared/namespace.js';
 
@@ -69,7 +69,7 @@ export class SessionStateReader {
       server.history.sequences = 'none';
       link.effects &= ~Effect.SequenceWrite;
     } else if (server.history.sequences === 'none') {
-      noteDraw(link, false);
+      suspectDraw(link);
       link.effects |= Effect.SequenceWrite;
     }
     return (
@@ -89,7 +89,7 @@ export class SessionStateReader {
       // A statement may have waited for that DDL, and then run code that was not there when it was sent.
       link.catalogEpoch = pool.catalog.epoch;
       dirty.addEverything();
-      noteDraw(link, false);
+      suspectDraw(link);
     }
     // While one pin is sure to remain, the other kinds can wait. Settings cannot, where they bear on statements.
     const pins = session.held & PINNING;

@@ -3,7 +3,7 @@
  *
  * Sequence state is discarded before a stranger's statement can read it, and also before one can add to it, or the two
  * could not be told apart. That wastes the values that a sequence with CACHE has set aside. So where there are such
- * sequences and no client reads, it is discarded only for a client whose own backend could not have cached them so early.
+ * sequences, it is discarded only for a client that reads on its server, or whose own backend could not have cached them so early.
  *
  * Plans that a stranger made under other settings go when the server is handed over. Those made under the same
  * settings are kept until the client changes its own.
@@ -19,6 +19,7 @@ import { type Analysis, Effect, type Shape } from '../../sql/analysis.js';
 import { ErrorResponse, SqlState } from '../../wire/error-response.js';
 import { Status } from '../../wire/protocol.js';
 import type { Link } from '../link.js';
+import { drawsOf } from '../sequence-relay.js';
 
 type Discard = 'SEQUENCES' | 'PLANS';
 
@@ -79,6 +80,12 @@ function send(link: Link, discards: readonly Discard[], apart: boolean): void {
   server.injectedSegment = -1;
 }
 
+/** The client may have drawn from any sequence. */
+export function suspectDraw(link: Link): void {
+  noteDraw(link, false);
+  Object.assign(drawsOf(link), { onlyDefaults: false, opaque: true });
+}
+
 /** The client may draw from a sequence, or with `sets`, set one. That outdates what its other servers have cached. */
 export function noteDraw({ server: { history }, session }: Link, sets: boolean): void {
   if (sets || session.history.drawsSince === Number.POSITIVE_INFINITY)
@@ -88,15 +95,8 @@ export function noteDraw({ server: { history }, session }: Link, sets: boolean):
   history.drawnAt = ServerHistory.nextDraw();
 }
 
-/** Whether the error comes from currval or lastval, which may have been called out of sight. */
-export function showsSequenceRead(error: ErrorResponse): boolean {
-  return (
-    error.code === SqlState.ObjectNotInPrerequisiteState && /^(currval|lastval)/.test(error.field('R') ?? '')
-  );
-}
-
-function discardsEagerly({ pool }: Link): boolean {
-  return !pool.catalog.sparesSequences;
+function discardsEagerly({ pool, session }: Link): boolean {
+  return !pool.catalog.sparesSequences || session.usedSequences?.needsServer === true;
 }
 
 function sequencesInTheWay(link: Link, shape: Shape, { effects, traces, dependencies }: Analysis): boolean {
@@ -106,6 +106,8 @@ function sequencesInTheWay(link: Link, shape: Shape, { effects, traces, dependen
   const outdated = draws && drawnAt < session.history.drawsSince && pool.catalog.hasCachedSequences;
   if (sequences !== 'foreign') return sequences === 'own' && outdated;
   if (effects & Effect.SequenceRead || outdated || traces?.setsSequence) return true;
+  // Its values could not be told from those that are there.
+  if (draws && server.draws === undefined && server.history.lastRead === undefined) return true;
   // Inside a transaction block it could take the snapshot too early, so it goes before the block begins.
   const begins = shape.controlsTransaction && (server.pending.awaitsReady || betweenTransactions(link));
   // Whatever it names may have been given code that reads, of which the picture has yet to learn.
@@ -125,8 +127,10 @@ function plansInTheWay({ server: { history }, session, plansInDoubt }: Link, ana
   return changing || !history.plansSuit(session.settings);
 }
 
-function forgetSequences({ history, journal }: Server): ReplyHandler {
+function forgetSequences({ history, journal, draws }: Server): ReplyHandler {
   const { sequences, drawnAt } = history;
+  draws?.onDiscarded();
+  history.lastRead = undefined;
   history.sequences = 'none';
   return journal.record(() => Object.assign(history, { sequences, drawnAt }));
 }

@@ -59,7 +59,6 @@ describe.each(Object.entries(PROGRAMS))('%s', (_, [program, ...args]) => {
 
   test.each(workloads)('%s', { timeout: 2 * PROGRAM_TIMEOUT_MS }, (workload) => {
     // Without it the first calls can fail, before the pooler knows that this application makes them.
-    const linger = workload.startsWith('last_insert_id') ? { sequence_linger: 10 } : {};
-    return expectSameAsDirect(postgres, (address) => run(workload, address), { ...tls, ...linger });
+    return expectSameAsDirect(postgres, (address) => run(workload, address), tls);
   });
 });
