@@ -59,7 +59,7 @@ const POOLS = {
   max_user_client_connections: field('maxUserClientConnections', count, '0', 'The most clients of one user'),
   max_prepared_statements: field('maxPreparedStatements', count, String(DEFAULT_PREPARED_STATEMENTS), 'Statements kept prepared on each server. They are always tracked, so 0 gives the default and a warning'),
   session_facts: field('sessionFacts', values.oneOf(['auto', 'module', 'probe']), 'auto', '`module`, `probe`, or `auto` for [the module](module.md) where a server has it'),
-  sequence_linger: field('sequenceLingerMs', values.optionalSeconds, '', 'How long a writer keeps its server for [`lastval`](session-state.md#sequences). Empty is 0.25, once a client has called it'),
+  sequence_linger: field('sequenceLingerMs', values.optionalSeconds, '', 'How long a writer keeps its server for [`lastval`](session-state.md#sequences) inside another statement. Empty is 0.25, for a client that has used it so'),
   shared_pipelines: field('sharedPipelines', onOrOff, 'on', 'Whether the reads of several clients may share a pipeline. See [Lanes](lanes.md)'),
   read_consistency: member(['replicaPolicy', 'readConsistency'], values.readConsistency, 'cluster', 'Whose writes a read on a [replica](replicas.md) must see'),
   replica_wait_timeout: member(['replicaPolicy', 'waitTimeoutMs'], seconds, '0.03', 'How long a read waits for a replica before it goes to the primary. Here 0 is not at all'),

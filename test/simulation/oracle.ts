@@ -57,7 +57,7 @@ export class Oracle {
   /**
    * Three errors are taken on trust, at the place where they came: a cancel, a lastval that is not known, and a statement that
    * needs another server too late. The last cannot be for the first statement of a session that holds nothing. With
-   * `promised`, the value of lastval must be known to the first statement.
+   * `promised`, the value of lastval must be known to the first statement, if that is a text by itself.
    */
   private play({ requests }: Segment, replies: readonly Message[], promised: boolean): Message[] {
     const { interpreter, state } = this;
@@ -66,11 +66,12 @@ export class Oracle {
       errorAt < 0 ? '' : errorField(replies[errorAt], field),
     );
     const first = !replies.slice(0, errorAt).some(([type]) => type === 'C');
+    const bare = !requests.some((request) => request.includes('lastval();'));
     const tied = state.status !== 'I' || state.pinned || !first;
     const imposed =
       message.includes('too late to move') && tied
         ? new SqlError(code, message)
-        : (promised && first ? [CANCELED] : [CANCELED, NO_LAST_VALUE]).find((error) => error.code === code);
+        : (promised && first && bare ? [CANCELED] : [CANCELED, NO_LAST_VALUE]).find((error) => error.code === code);
     for (const request of requests) {
       const work = interpreter.handle(request);
       while (!work.next().done) if (imposed && interpreter.output.length === errorAt) work.throw(imposed);

@@ -64,7 +64,7 @@ function drawMix(dice: Dice, rush: boolean): Mix {
     reset: sometimes(dice, 0.4, 1, 2),
     temp: sometimes(dice, 0.4, 1, 2),
     lock: sometimes(dice, 0.4, 1, 2),
-    lastval: sometimes(dice, 0.3, 6),
+    lastval: sometimes(dice, 0.15, 2),
     deallocate: sometimes(dice, 0.2, 1),
     discard: sometimes(dice, 0.2, 1),
     migrate: sometimes(dice, 0.15, rush ? 4 : 0.5),
