@@ -34,7 +34,8 @@ export class Oracle {
   /** `replies` end with ReadyForQuery, unless the connection was lost. They have no ParameterStatus or notice. */
   check(segment: Segment, replies: readonly Message[], serverLost: boolean): void {
     const expected = this.play(segment, replies, this.justDrew && !serverLost);
-    this.justDrew = segment.writes.includes(this.state.lastValue ?? '') && !replies.some(([type]) => type === 'E');
+    this.justDrew =
+      segment.writes.includes(this.state.lastValue ?? '') && !replies.some(([type]) => type === 'E');
     const blur = (message: Message): Message =>
       this.vague.size > 0 && message?.[0] === 'D' ? message.replaceAll(int32(-1), int32(0)) : message;
     const at = replies.findIndex((reply, at) => !same(blur(reply), blur(expected[at])));
@@ -71,7 +72,9 @@ export class Oracle {
     const imposed =
       message.includes('too late to move') && tied
         ? new SqlError(code, message)
-        : (promised && first && bare ? [CANCELED] : [CANCELED, NO_LAST_VALUE]).find((error) => error.code === code);
+        : (promised && first && bare ? [CANCELED] : [CANCELED, NO_LAST_VALUE]).find(
+            (error) => error.code === code,
+          );
     for (const request of requests) {
       const work = interpreter.handle(request);
       while (!work.next().done) if (imposed && interpreter.output.length === errorAt) work.throw(imposed);
