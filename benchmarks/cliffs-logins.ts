@@ -18,12 +18,11 @@ import { printTable } from './round-table.js';
 
 /** Between one client's queries, or its attempts to log in. */
 const PAUSE_MS = 50;
-/** A client that has had no answer by then counts as failed. PgBouncer makes some wait out server_login_retry. */
-const PATIENCE_MS = 3_000;
 
 interface Options {
   readonly clients: number;
   readonly seconds: number;
+  readonly patience: number;
   readonly pgbouncer?: string;
 }
 
@@ -98,7 +97,7 @@ async function newcomers({ clients, logIn }: Scene, config?: pg.ClientConfig): P
 async function idleClients({ clients, logIn }: Scene, config?: pg.ClientConfig): Promise<pg.Client[]> {
   const idle: pg.Client[] = [];
   while (idle.length < clients) {
-    const client = await logIn(config);
+    const client = await logIn({ ...config, connectionTimeoutMillis: 0 });
     if (client === undefined) throw new Error('a client could not log in');
     idle.push(client);
   }
@@ -217,7 +216,7 @@ async function play(
     `forced = host=${LOOPBACK} port=${port} dbname=postgres user=${role} password=old`,
     `${role} = host=${LOOPBACK} port=${port}`,
   ]);
-  const durationMs = 1_000 * options.seconds;
+  const [durationMs, patienceMs] = [1_000 * options.seconds, 1_000 * options.patience];
   const opened: pg.Client[] = [];
   const figures = await scenario.run({
     cluster,
@@ -227,7 +226,7 @@ async function play(
     durationMs,
     logLines: () => readFileSync(logfile, 'utf8').split('\n').length,
     async logIn(config) {
-      const limits = { connectionTimeoutMillis: PATIENCE_MS, query_timeout: durationMs + PATIENCE_MS };
+      const limits = { connectionTimeoutMillis: patienceMs, query_timeout: durationMs + patienceMs };
       const where = { host: LOOPBACK, port: pooler.port, user: SUPERUSER, database: 'postgres' };
       const client = new pg.Client({ ...where, ...limits, ...config }).on('error', () => {});
       opened.push(client);
@@ -260,17 +259,19 @@ async function main(options: Options): Promise<void> {
   console.log(`${describeMachine()}, PostgreSQL ${cluster.version}, ${versionOf(pgbouncer)}`);
   console.log(`Each fault lasts ${options.seconds} s, and server_login_retry is 15 s. Lower is better.`);
   for (const scenario of SCENARIOS) {
-    const rows: (string | number)[][] = [];
-    let heads: string[] = [];
-    for (const clients of [options.clients, 10 * options.clients]) {
-      // Since nothing is timed, the poolers can run side by side.
-      const plays = variants.map((variant) => play(cluster, scenario, variant, { ...options, clients }));
-      for (const [at, figures] of (await Promise.all(plays)).entries()) {
-        heads = Object.keys(figures);
-        rows.push([variants[at]?.name ?? '', clients, ...Object.values(figures)]);
-      }
-    }
-    printTable([scenario.title, 'Clients', ...heads], rows);
+    // Since nothing is timed, the poolers can run side by side.
+    const plays = [options.clients, 10 * options.clients].flatMap((clients) =>
+      variants.map(async (variant) => ({
+        [scenario.title]: variant.name,
+        Clients: clients,
+        ...(await play(cluster, scenario, variant, { ...options, clients })),
+      })),
+    );
+    const rows = await Promise.all(plays);
+    printTable(
+      Object.keys(rows[0] ?? {}),
+      rows.map((row) => Object.values(row)),
+    );
   }
   await cluster.stop();
 }
@@ -279,6 +280,12 @@ await runCommand(
   new Command('npm run bench:logins --')
     .option('--clients <n>', 'the smaller size; the larger is ten times it', positiveInteger, 20)
     .option('--seconds <n>', 'length of each fault', positiveInteger, 2)
+    .option(
+      '--patience <n>',
+      'seconds after which a client that has no answer has failed',
+      positiveInteger,
+      3,
+    )
     .option('--pgbouncer <path>', 'the program to compare with')
     .action(main),
 );

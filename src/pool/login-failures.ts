@@ -7,7 +7,7 @@
  */
 
 import { isDeepStrictEqual } from 'node:util';
-import type { Credentials } from '../auth/credentials.js';
+import { type Credentials, credentialsFromSecret } from '../auth/credentials.js';
 import { formatAddress } from '../config/config.js';
 import { cachedMessage } from '../io/outage-log.js';
 import { packetFor } from '../server/history.js';
@@ -18,6 +18,7 @@ import { toBytes } from '../wire/protocol.js';
 import type { Logins } from './login/logins.js';
 import type { PendingLogins } from './login/pending-logins.js';
 import type { PoolCore } from './pool-core.js';
+import { entryOf } from './pool-spec.js';
 import type { Waiter } from './wait-queue.js';
 
 interface Pool extends PoolCore {
@@ -85,7 +86,10 @@ export class LoginFailures {
       const failure = waiter.waitNode.queued ? this.find(packetFor(waiter)) : undefined;
       if (failure?.cached === undefined || !this.isCached(failure) || pool.canServe(waiter)) continue;
       // One that has logged in waits for the open servers, or for the new password.
-      const served = failure.cause === 'password' && !pool.spec.standby && pool.servers.open.size > 0;
+      const served =
+        failure.cause === 'password' &&
+        !pool.spec.standby &&
+        (pool.servers.open.size > 0 || this.isServedElsewhere('password'));
       if (served && waiter.session.generation !== undefined) continue;
       pool.withdraw(waiter);
       waiter.onRefused(failure.cached);
@@ -167,13 +171,23 @@ export class LoginFailures {
   }
 
   private isWorthWaiting(login: Settings, cause: Cause): boolean {
-    const { servers, logins, spec, waiters, connectionLimits } = this.pool;
+    const { servers, logins, spec, waiters } = this.pool;
     // A read that no open server of a replica fits is better off on the primary.
     if (spec.standby && ![...waiters].every((waiter) => this.pool.canServe(waiter))) return false;
     const open = [...servers.open].filter(({ generation }) => !logins.isOutdated(generation));
     const packets = [...open.map((server) => server.login), ...servers.expected()];
-    const elsewhere = !spec.standby && mayPass(cause) && connectionLimits.sharedLimit.openElsewhere > 0;
-    return elsewhere || packets.some(({ key }) => key === login.key);
+    return this.isServedElsewhere(cause) || packets.some(({ key }) => key === login.key);
+  }
+
+  /** Whether another worker has servers, and clients here have something to wait for. */
+  private isServedElsewhere(cause: Cause): boolean {
+    const { spec, runtime, connectionLimits } = this.pool;
+    if (spec.standby || connectionLimits.sharedLimit.openElsewhere === 0) return false;
+    if (cause !== 'password') return mayPass(cause);
+    // A reload brings a password of the configuration. One that came from a client comes only when clients connect again.
+    const { config } = runtime;
+    const secret = entryOf(config, spec.database)?.password ?? config.secrets.get(spec.destination.user);
+    return credentialsFromSecret(secret).kind !== 'none';
   }
 
   /** PostgreSQL has no room for one more. Returns whether other workers have servers, whose places must then do. */

@@ -86,6 +86,20 @@ describe('with two workers, of which one has all the servers', () => {
     for (const client of starved) expect(errorsOf(await client.read())).toEqual([]);
   });
 
+  test('no client is lost to a password that a reload then corrects', async () => {
+    const { pooler, lines } = await start({ settings: { workers: 2 } });
+    const clients = await loginOnEach(pooler, 2, { user: 'app' });
+    await pooler.controls.reconnect();
+    await until(async () => (await pooler.controls.servers()).length === 0);
+    const [served, starved] = clients as [RawClient, RawClient];
+    await served.rows(`ALTER ROLE app PASSWORD 'new'`);
+    starved.send(query('SELECT 1'));
+    await until(() => lines('could not open a server').length > 0);
+    expect(await served.value('SELECT 1')).toBe('1');
+    await pooler.reload({ secrets: { app: 'new' } });
+    expect(errorsOf(await starved.read())).toEqual([]);
+  });
+
   test('clients get the error once no worker has a server', async () => {
     const { cable, pooler } = await start({ settings: { workers: 2 } });
     const clients = await loginOnEach(pooler, 2);
@@ -166,6 +180,17 @@ async function logIn(port: number, password: string) {
   onTestFinished(() => client.end());
   return client;
 }
+
+test('servers are counted by the reason for which they were closed', async () => {
+  const { pooler } = await start({ settings: { default_pool_size: 1 } });
+  const client = await pooler.login();
+  const closed = () => pooler.statistics.snapshot().ofPool('postgres', 'postgres')[0]?.counts.serversClosed;
+  await pooler.controls.reconnect();
+  await expect.poll(closed).toMatchObject({ stale: 1, lost: 0 });
+  await client.rows('SELECT 1');
+  await postgres.terminateBackends();
+  await expect.poll(closed).toMatchObject({ stale: 1, lost: 1 });
+});
 
 test('a database can be used as soon as it has been created', async () => {
   const { refusal } = await start();
