@@ -81,7 +81,12 @@ test.each([
 
 test('after the primary has reloaded, the replica serves again only once it has too', async () => {
   const { pooler, client } = await start('plain', { read_consistency: 'cluster' });
+  const direct = await RawClient.login(primary.port, { user: 'plain' });
   await configure(primary, 'search_path', 'other');
+  // PostgreSQL 18 reports the new search_path once, and only to a connection from before the reload.
+  const firstAnswer = async (asker: RawClient) => transcribe(await asker.exchange(query('TABLE place')));
+  expect(await firstAnswer(client)).toEqual(await firstAnswer(direct));
+  direct.vanish();
   await untilKeptOff(pooler, client, 'TABLE place');
   await configure(standby, 'search_path', 'other');
   await untilServing(pooler, client);
