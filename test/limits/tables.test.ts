@@ -8,6 +8,7 @@ import { SOURCES } from '../../src/sql/catalog-sources.js';
 import { Footprint, type Reference } from '../../src/sql/footprint.js';
 import { Picture } from '../../src/sql/picture.js';
 import { loadParser, shapeOf } from '../../src/sql/shapes.js';
+import { VERSION_SOURCES } from '../../src/sql/versions.js';
 import { PoolCell } from '../../src/stats/counters.js';
 import { StatisticsReader } from '../../src/stats/snapshot.js';
 import { allocateStatistics, clipName, Statistics } from '../../src/stats/statistics.js';
@@ -25,7 +26,7 @@ test('a catalog with too many rows of one kind is not used at all', async () => 
   const effectsWith = async (count: number) => {
     const picture = await refreshPicture(Picture.EMPTY, async (sql) => {
       // Or one row too many would never be seen.
-      expect(sql.split(`LIMIT ${limit + 1}`)).toHaveLength(SOURCES.length + 1);
+      expect(sql.split(`LIMIT ${limit + 1}`)).toHaveLength(SOURCES.length + VERSION_SOURCES.length + 1);
       const rows = [
         ['fingerprint', 'f'],
         [sourceOf('relation'), '20000', 'orders', 'r', 'p'],
