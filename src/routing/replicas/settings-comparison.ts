@@ -91,6 +91,10 @@ export class SettingsComparison {
 
   private compare(primary: HostSettings, replica: HostSettings): void {
     const before = this.differences.join();
+    // A server that was idle through a reload still reports the old values, and so would get no read that corrects them.
+    const former = this.ofReplica?.implicit;
+    if (former && [...replica.implicit].some(([name, value]) => former.get(name) !== value))
+      this.pool.reconnect();
     [this.ofPrimary, this.ofReplica] = [primary, replica];
     // A library that only one host has loaded has no function in the database.
     this.differences = [...primary.implicit]
