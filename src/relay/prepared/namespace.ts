@@ -67,6 +67,8 @@ export function prepareNamespace(link: Link, analysis: Analysis): void {
   } else if (mayDeallocateUnseen(analysis) && !statements.hasCanary) {
     if (session.statements.size === 0 && statements.shared.size === 0) return;
     statements.hasCanary = true;
+    // In a pipeline, the module can report the removal of an earlier one after this has been made again.
+    if (server.facts !== undefined) server.sendClose(Target.Statement, CANARY_NAME, 'errors');
     parseEmpty(server, CANARY_NAME, () => {
       statements.hasCanary = false;
     });
