@@ -34,6 +34,11 @@ const COUNTERS: readonly Family<Counts, number>[] = [
     'Checks that the code which statements ran is unchanged.',
     cell(PoolCell.VersionChecks),
   ],
+  [
+    'catalog_lookups_total',
+    'Statements that waited for the catalog to be read.',
+    cell(PoolCell.CatalogLookups),
+  ],
   ['servers_opened_total', 'Server connections opened.', cell(PoolCell.ServersOpened)],
   ['replica_reads_total', 'Reads and transactions served by a replica.', cell(PoolCell.ReplicaReads)],
 ];

@@ -72,7 +72,7 @@ export class ExclusiveDatabase {
     await Promise.all(Array.from(this.placeholders.values(), (placeholder) => placeholder.end()));
     for (const pool of succeeded ? this.change.rebound.flatMap((name) => this.pools(name)) : []) {
       pool.reconnect();
-      pool.catalog.distrust();
+      pool.catalog.reset();
     }
     this.worker.pools.openMinimums();
   }

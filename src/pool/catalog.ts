@@ -5,70 +5,78 @@ import {
   NO_CUSTOM_NAMES,
   searchDefinitions,
 } from '../session/custom-names.js';
-import type { Analysis, Shape } from '../sql/analysis.js';
-import { type RunQuery, refreshPicture } from '../sql/catalog-queries.js';
-import { Picture } from '../sql/picture.js';
+import type { Analysis, Basis, Shape } from '../sql/analysis.js';
+import { CatalogCache } from '../sql/catalog-cache.js';
+import { type CatalogSource, MAX_KEYS_PER_LOOKUP } from '../sql/catalog-entries.js';
+import { EVERYTHING, isBuiltInKey, type Key } from '../sql/catalog-keys.js';
+import type { RunLookup } from '../sql/catalog-queries.js';
+import type { Reference } from '../sql/footprint.js';
 import type { SharedCounters } from '../stats/shared-counters.js';
-import type { Row } from '../wire/backend.js';
 import { Refusal, SqlState } from '../wire/error-response.js';
+import { InvalidationQueue } from './invalidation-queue.js';
 
-/** How often the whole picture is checked for DDL that was made elsewhere, while statements use it. */
-const REFRESH_INTERVAL_MS = 5_000;
-/** A picture that could not be checked for this long is not trusted. */
-const MAX_PICTURE_AGE_MS = 30_000;
-/** Refreshes rest this many times as long as they ran, so that a migration does not drown in them. */
-const REST_FACTOR = 4;
-/** So brief a refresh needs no rest. */
-const FREE_REFRESH_MS = 100;
-/** A client waits for a refresh without a rest only if the last took no longer than this. */
-const BRIEF_REFRESH_MS = 1_000;
+/** How often the cache is checked for DDL that was made elsewhere, while statements use it. */
+const RECHECK_INTERVAL_MS = 5_000;
+/** Each step of that is followed by a rest this many times as long, but no longer than the interval. */
+const REST_FACTOR = 60;
+/** How often the functions are searched for custom names, while probes ask for those. */
+const CUSTOM_NAMES_INTERVAL_MS = 60_000;
+/** How long a lookup may keep the event loop. */
+const SLICE_MS = 4;
+/** How long a lookup waits for another that is reading the same, before it reads for itself. */
+const SHARED_LOOKUP_WAIT_MS = 1_000;
+/** Of the statements that are to be looked up on a spare server, and of those that are to be checked there. */
+const MAX_DEFERRED = 256;
 
-/** Of the account's shared words, and of each worker's own. */
-const Shared = { Epoch: 0, Surprises: 1, Commits: 2 } as const;
-const DDL_UNDER_WAY = 0;
+/** Of the account's shared words. */
+const Shared = { Mispredictions: 0, Commits: 1 } as const;
+
+export function isDenial(error: unknown): boolean {
+  return error instanceof Refusal && error.response.code === SqlState.InsufficientPrivilege;
+}
 
 /**
- * Keeps one database's picture current, and knows when it cannot be trusted. Its pools share it. Each worker has a
- * picture of its own, but what makes one stale is in shared memory, and so is known to all at once.
+ * Keeps one database's catalog cache current. Its pools share it. Each worker has a cache of its own, but what makes
+ * an entry stale is in shared memory, and so is known to all at once.
  */
 export class Catalog {
-  /** Whether it would like a server to refresh on. */
-  wantsRefresh = true;
-  customNames: CustomNames = NO_CUSTOM_NAMES;
+  /** Whether it has work for a spare server. */
+  wantsRefresh = false;
+  readonly queue: InvalidationQueue;
   private readonly shared: Int32Array;
-  private picture = Picture.EMPTY;
-  /** The picture is trusted for as long as this is the epoch. */
-  private trustedEpoch: number | undefined;
-  /** The epoch of the last refresh that no DDL overlapped, whether or not it succeeded. */
-  private triedEpoch: number | undefined;
-  private refreshing: Promise<boolean> | undefined;
-  /** Whether a statement has relied on the picture since then. */
-  private used = false;
-  /** Whether a check has found rows that the picture lacks, which its fingerprint need not show. */
-  private outdated = false;
-  private tookMs = 0;
-  private checkedAtMs = Number.NEGATIVE_INFINITY;
+  private readonly cache: CatalogCache;
+  private readonly loading = new Map<Reference, Promise<unknown>>();
+  private readonly deferred = new Set<Shape>();
+  private readonly unconfirmed = new Set<Basis>();
+  private refreshing = false;
   private restUntilMs = 0;
+  /** What remains of the check that is under way. */
+  private unchecked: Iterator<Key> | undefined;
+  /** When a statement first relied on the cache after the last check began. */
+  private usedAtMs: number | undefined;
+  private names = NO_CUSTOM_NAMES;
+  private namesWanted = false;
+  private namesCollectedAtMs = Number.NEGATIVE_INFINITY;
 
   constructor(
     private readonly runtime: Runtime,
     private readonly database: string,
+    key: string,
     private readonly counters: SharedCounters,
   ) {
     this.shared = counters.shared;
+    this.queue = new InvalidationQueue(runtime, key, counters);
+    this.cache = this.createCache();
   }
 
-  /**
-   * Changes whenever DDL is sent, so that a transaction can tell that some overlapped it. That can be at any moment,
-   * on another worker, so it must be read before the analysis that it is to vouch for.
-   */
+  /** Changes whenever DDL may be committing or has committed, which can be at any moment, on another worker. */
   get epoch(): number {
-    return Atomics.load(this.shared, Shared.Epoch);
+    return this.queue.invalidations.now;
   }
 
-  /** Changes whenever a picture that was trusted turns out to have been stale. */
-  get surprises(): number {
-    return Atomics.load(this.shared, Shared.Surprises);
+  /** Changes whenever statements turn out to have run code that can make session state, of which the cache knew nothing. */
+  get mispredictions(): number {
+    return Atomics.load(this.shared, Shared.Mispredictions);
   }
 
   /** Changes with each commit of any of its pools, so that each can tell that another has written. */
@@ -77,7 +85,7 @@ export class Catalog {
   }
 
   get hasCachedSequences(): boolean {
-    return this.picture.hasCachedSequences;
+    return this.cache.hasCachedSequences;
   }
 
   /** Whether a stranger's sequence state is better left, since to discard it would waste the values set aside. */
@@ -85,9 +93,15 @@ export class Catalog {
     return this.hasCachedSequences && this.runtime.config.sequenceLingerMs === undefined;
   }
 
-  analyze(shape: Shape): Analysis {
-    const analysis = this.trusted ? this.picture.analyze(shape) : this.picture.analyzeInDoubt(shape);
-    this.used ||= analysis.dependencies !== undefined || analysis.otherSettings;
+  /** `needed` says that the probe will search the functions that these do not cover. */
+  customNames(needed: boolean): CustomNames {
+    this.namesWanted ||= needed && this.runtime.now() - this.namesCollectedAtMs >= CUSTOM_NAMES_INTERVAL_MS;
+    return this.names;
+  }
+
+  analyze(shape: Shape, inDoubt = false): Analysis {
+    const analysis = inDoubt ? this.cache.analyzeInDoubt(shape) : this.cache.analyze(shape);
+    if (analysis.dependencies !== undefined) this.usedAtMs ??= this.runtime.now();
     return analysis;
   }
 
@@ -96,110 +110,147 @@ export class Catalog {
     return Atomics.add(this.shared, Shared.Commits, 1);
   }
 
-  /** Returns what the epoch was just before. */
-  beginDdl(): number {
-    this.wantsRefresh = false;
-    Atomics.add(this.counters.own, DDL_UNDER_WAY, 1);
-    return Atomics.add(this.shared, Shared.Epoch, 1);
+  /** For a transaction that sees the catalog as no other does. */
+  createCache(): CatalogCache {
+    return new CatalogCache(this.queue.invalidations);
   }
 
-  /** A statement has done what the picture says it cannot. */
-  distrust(): void {
-    this.onStale();
-    this.beginDdl();
-    this.endDdl();
+  /** The database's name has come to stand for another. */
+  reset(): void {
+    this.queue.invalidate([EVERYTHING]);
+    this.names = NO_CUSTOM_NAMES;
+    this.namesCollectedAtMs = Number.NEGATIVE_INFINITY;
   }
 
-  /** A check has found these rows, which some picture lacked. A standby's may just be older. */
-  onOutdated(rows: readonly Row[], onStandby: boolean): void {
-    if (this.knows(rows)) return;
-    this.outdated = true;
-    if (!onStandby && this.trusted) this.distrust();
+  /** Has a statement looked up when a server is spare. */
+  defer(shape: Shape): void {
+    if (this.deferred.size < MAX_DEFERRED) this.deferred.add(shape);
   }
 
-  /** As `onOutdated`, and has the picture read again if that can be done soon. `run` is on the same server. Never rejects. */
-  async catchUp(rows: readonly Row[], onStandby: boolean, run: RunQuery): Promise<void> {
-    this.onOutdated(rows, onStandby);
-    if (onStandby || this.knows(rows)) return;
-    // One that is under way may have begun too early.
-    await this.refreshing;
-    const resting = this.tookMs > BRIEF_REFRESH_MS && this.runtime.now() < this.restUntilMs;
-    if (this.knows(rows) || resting) return;
-    this.outdated = true;
-    await this.refresh(run);
+  /** A statement has not behaved as was predicted from this. Unless a standby's lag may be the cause, it is not relied on again until it is checked. */
+  suspect(basis: Basis | undefined, mayBeLag = false): void {
+    if (basis === undefined) return;
+    basis.suspect ||= !mayBeLag;
+    if (this.unconfirmed.size < MAX_DEFERRED) this.unconfirmed.add(basis);
   }
 
-  /** The transaction that `beginDdl` was called for is over, one way or the other. */
-  endDdl(): void {
-    Atomics.sub(this.counters.own, DDL_UNDER_WAY, 1);
-    this.tick(this.runtime.now());
+  sourceOf(run: RunLookup, snapshotAt?: number): CatalogSource {
+    const { runtime } = this;
+    let sinceMs = runtime.now();
+    const restart = (): void => {
+      sinceMs = runtime.now();
+    };
+    return {
+      snapshotAt,
+      run: (statements) => run(statements).finally(restart),
+      pause: () =>
+        runtime.now() - sinceMs < SLICE_MS
+          ? undefined
+          : new Promise<void>((resolve) => runtime.schedule(0, resolve)).then(restart),
+    };
+  }
+
+  /** Reads what these name, as far as that is missing, stale or suspect. The source must show only what is committed. */
+  async lookUp(shapes: readonly Shape[], source: CatalogSource): Promise<void> {
+    const { cache, loading } = this;
+    const bases = shapes.flatMap((shape) => cache.analyze(shape).basis ?? []);
+    await this.confirm(
+      bases.filter(({ suspect }) => suspect),
+      source,
+    );
+    const others = cache.lacking(shapes).flatMap((start) => loading.get(start) ?? []);
+    if (others.length > 0) {
+      const timeout = new Promise<void>((resolve) => this.runtime.schedule(SHARED_LOOKUP_WAIT_MS, resolve));
+      await Promise.race([Promise.allSettled(others), timeout]);
+    }
+    const starts = cache.lacking(shapes);
+    const load = cache.load(starts, source);
+    for (const start of starts) loading.set(start, load);
+    try {
+      await load;
+    } finally {
+      for (const start of starts) if (loading.get(start) === load) loading.delete(start);
+    }
   }
 
   tick(nowMs: number): void {
-    const ageMs = nowMs - this.checkedAtMs;
-    if (ageMs > MAX_PICTURE_AGE_MS) this.trustedEpoch = undefined;
-    const possible = !this.refreshing && !this.ddlUnderWay && nowMs >= this.restUntilMs;
-    const due = this.used && (!this.trusted || ageMs >= REFRESH_INTERVAL_MS);
-    this.wantsRefresh = possible && (due || this.triedEpoch !== this.epoch);
+    this.queue.tick(nowMs);
+    const checking = this.unconfirmed.size > 0 || this.unchecked !== undefined || this.isCheckDue(nowMs);
+    const wanted = this.deferred.size > 0 || this.namesWanted || (checking && nowMs >= this.restUntilMs);
+    this.wantsRefresh = wanted && !this.refreshing;
   }
 
   close(): void {
     this.counters.close();
   }
 
-  /** Resolves to false if the user may not read the catalog. Never rejects: without a picture, every statement is probed. */
-  refresh(run: RunQuery): Promise<boolean> {
-    this.wantsRefresh = false;
-    this.refreshing ??= this.read(run).finally(() => {
-      this.refreshing = undefined;
-      this.tick(this.runtime.now());
-    });
-    return this.refreshing;
-  }
-
-  private async read(run: RunQuery): Promise<boolean> {
-    // In this order: DDL that is not yet under way has yet to change the epoch.
-    const { epoch, ddlUnderWay, outdated } = this;
-    const startedAtMs = this.runtime.now();
-    this.used = this.outdated = false;
+  /** Does some of the work for a spare server. Resolves to false if the user may not read the catalog, and never rejects. */
+  async refresh(run: RunLookup): Promise<boolean> {
+    const { runtime } = this;
+    const source = this.sourceOf(run);
+    const shapes = [...this.deferred];
+    const { namesWanted } = this;
+    this.deferred.clear();
+    this.wantsRefresh = this.namesWanted = false;
+    this.refreshing = true;
     try {
-      const picture = await refreshPicture(outdated ? Picture.EMPTY : this.picture, run);
-      if (picture !== this.picture) this.customNames = await collectCustomNames(run);
-      if (picture.fingerprint !== this.picture.fingerprint) this.onStale();
-      this.picture = picture;
-      this.checkedAtMs = startedAtMs;
-      this.trustedEpoch = this.triedEpoch = ddlUnderWay ? undefined : epoch;
-      this.tookMs = this.runtime.now() - startedAtMs;
-      this.restUntilMs = this.tookMs > FREE_REFRESH_MS ? this.runtime.now() + REST_FACTOR * this.tookMs : 0;
+      if (namesWanted) this.namesCollectedAtMs = runtime.now();
+      if (namesWanted) this.names = await collectCustomNames(run);
+      await this.lookUp(shapes, source);
+      if (runtime.now() >= this.restUntilMs) await this.checkSome(source);
+      return true;
     } catch (error) {
-      const cause = error instanceof Error ? error.message : String(error);
-      this.runtime.log.warn({ database: this.database, cause }, 'could not read the catalog');
-      this.outdated ||= outdated;
-      if (error instanceof Refusal && error.response.code === SqlState.InsufficientPrivilege) {
-        // The pool of another user may do better, and need not wait.
-        this.used = true;
-        this.customNames = await collectCustomNames(run, searchDefinitions).catch(() => this.customNames);
-        return false;
-      }
-      this.triedEpoch = epoch;
-      this.restUntilMs = this.runtime.now() + REFRESH_INTERVAL_MS;
+      this.onFailure(error);
+      this.restUntilMs = runtime.now() + RECHECK_INTERVAL_MS;
+      if (!isDenial(error)) return true;
+      // The pool of another user may do better.
+      for (const shape of shapes) this.defer(shape);
+      if (namesWanted) this.names = await collectCustomNames(run, searchDefinitions).catch(() => this.names);
+      return false;
+    } finally {
+      this.refreshing = false;
     }
-    return true;
   }
 
-  private knows(rows: readonly Row[]): boolean {
-    return this.picture.versions?.knows(rows) === true;
+  onFailure(error: unknown): void {
+    const cause = error instanceof Error ? error.message : String(error);
+    const code = error instanceof Refusal ? error.response.code : undefined;
+    this.runtime.log.warn({ database: this.database, code, cause }, 'could not read the catalog');
   }
 
-  private get trusted(): boolean {
-    return this.trustedEpoch === this.epoch;
+  private isCheckDue(nowMs: number): boolean {
+    return this.usedAtMs !== undefined && nowMs - this.usedAtMs >= RECHECK_INTERVAL_MS;
   }
 
-  private get ddlUnderWay(): boolean {
-    return this.counters.sum(DDL_UNDER_WAY) > 0;
+  private async checkSome(source: CatalogSource): Promise<void> {
+    const startedAtMs = this.runtime.now();
+    if (this.unchecked === undefined && this.isCheckDue(startedAtMs)) {
+      this.unchecked = this.cache.keys();
+      this.usedAtMs = undefined;
+    }
+    await this.confirm([...this.unconfirmed], source);
+    const keys: Key[] = [];
+    while (this.unchecked !== undefined && keys.length < MAX_KEYS_PER_LOOKUP) {
+      const { done, value } = this.unchecked.next();
+      if (done) this.unchecked = undefined;
+      else if (!isBuiltInKey(value)) keys.push(value);
+    }
+    await this.recheck(keys, source);
+    const nowMs = this.runtime.now();
+    this.restUntilMs = nowMs + Math.min(REST_FACTOR * (nowMs - startedAtMs), RECHECK_INTERVAL_MS);
   }
 
-  private onStale(): void {
-    if (this.trusted) Atomics.add(this.shared, Shared.Surprises, 1);
+  private async confirm(bases: readonly Basis[], source: CatalogSource): Promise<void> {
+    const keys = new Set(bases.flatMap((basis) => basis.keys));
+    await this.recheck(keys, source);
+    for (const basis of bases) {
+      basis.suspect = false;
+      this.unconfirmed.delete(basis);
+    }
+  }
+
+  private async recheck(keys: Iterable<Key>, source: CatalogSource): Promise<void> {
+    if (await this.cache.recheck(keys, source, (tags) => this.queue.invalidate(tags)))
+      Atomics.add(this.shared, Shared.Mispredictions, 1);
   }
 }

@@ -1,8 +1,10 @@
+import { lookupsAsUser } from '../server/catalog-lookups.js';
 import { suits } from '../server/history.js';
-import { catalogQueriesAsUser, cleanUp } from '../server/maintenance.js';
+import { cleanUp } from '../server/maintenance.js';
 import { saveSequences } from '../server/sequences.js';
 import type { Server } from '../server/server.js';
 import { isReplication } from '../server/server-set.js';
+import type { RunLookup } from '../sql/catalog-queries.js';
 import type { CloseReason } from '../stats/counters.js';
 import { Status } from '../wire/protocol.js';
 import type { Connector } from './connector.js';
@@ -64,7 +66,7 @@ export class CheckIn {
     const disturbed = this.mayHaveLeftovers(server) || this.needsRefresh();
     if (disturbed && this.savesSequences(server)) return;
     if (this.mayHaveLeftovers(server)) {
-      server.invalidations = this.pool.catalog.surprises;
+      server.mispredictions = this.pool.catalog.mispredictions;
       cleanUp(server, () => this.offer(server));
     } else if (this.needsRefresh()) {
       this.refresh(server);
@@ -88,6 +90,17 @@ export class CheckIn {
       done();
     });
     return true;
+  }
+
+  /** Lets `use` run lookups on an idle server. Returns undefined if there is none. */
+  lendSpare(use: (run: RunLookup) => Promise<void>): Promise<void> | undefined {
+    const { idle } = this.pool;
+    // To undo a session authorization may discard sequence values that have yet to be saved.
+    const spare = idle
+      .list()
+      .find(({ draws, settings }) => draws === undefined || settings?.has('session_authorization') === false);
+    if (spare === undefined || !idle.remove(spare)) return undefined;
+    return use(lookupsAsUser(spare)).finally(() => this.offer(spare));
   }
 
   /** A waiter may give a server straight back, so this is a loop: a long queue would overflow the stack. */
@@ -135,9 +148,9 @@ export class CheckIn {
     }
   }
 
-  /** Under a stale snapshot, a statement can leave state that no probe asked about. */
+  /** Under a stale catalog cache, a statement can leave state that no probe asked about. */
   private mayHaveLeftovers(server: Server): boolean {
-    return server.invalidations !== this.pool.catalog.surprises && server.facts === undefined;
+    return server.mispredictions !== this.pool.catalog.mispredictions && server.facts === undefined;
   }
 
   private needsRefresh(): boolean {
@@ -146,7 +159,7 @@ export class CheckIn {
   }
 
   private refresh(server: Server): void {
-    void this.pool.catalog.refresh(catalogQueriesAsUser(server)).then((permitted) => {
+    void this.pool.catalog.refresh(lookupsAsUser(server)).then((permitted) => {
       if (!permitted) this.pool.versionChecks.onDenied();
       if (server.status === Status.Idle) this.handOn(server);
       else cleanUp(server, () => this.handOn(server));

@@ -37,6 +37,7 @@ export interface HostStatus extends HostState {
 export interface PoolStatus extends PoolState {
   readonly probes: number;
   readonly versionChecks: number;
+  readonly catalogLookups: number;
   /** Those on the primary. */
   readonly lanes: LaneStatus;
   readonly hosts: readonly HostStatus[];
@@ -119,6 +120,7 @@ function withCounts(state: PoolState, rows: readonly HostCounts[]): PoolStatus {
   return {
     ...state,
     probes: primary.get(PoolCell.Probes),
+    catalogLookups: primary.get(PoolCell.CatalogLookups),
     versionChecks: primary.get(PoolCell.VersionChecks),
     lanes: primary.lanes,
     fallbacks: primary.fallbacks,

@@ -56,7 +56,7 @@ export class Pool extends PoolCore implements ServerSetListener {
   /** Whether it may have something under way. This spares each tick a look at the parts of a pool that is not used. */
   private stirred = true;
   /** The catalog's count at the last tick. */
-  private invalidations = 0;
+  private mispredictions = 0;
 
   constructor(
     runtime: Runtime,
@@ -77,7 +77,7 @@ export class Pool extends PoolCore implements ServerSetListener {
   /** Whether a tick may be put off: it could only find a server that is too old, or one too few. */
   get resting(): boolean {
     this.stirred &&= !this.quiet || this.listenConnections.size > 0 || this.router.standbys.length > 0;
-    return !this.stirred && this.invalidations === this.catalog.surprises;
+    return !this.stirred && this.mispredictions === this.catalog.mispredictions;
   }
 
   /** Returns a server at once, or later calls the waiter. `again` is for one whose last server did not fit. */
@@ -122,7 +122,7 @@ export class Pool extends PoolCore implements ServerSetListener {
 
   tick(nowMs: number): void {
     this.stirred = true;
-    this.invalidations = this.catalog.surprises;
+    this.mispredictions = this.catalog.mispredictions;
     this.overfull = this.connectionLimits.room < 0;
     this.expireWaiters(nowMs);
     this.nowMs = nowMs;
@@ -205,7 +205,7 @@ export class Pool extends PoolCore implements ServerSetListener {
     this.connectionLimits.sharedLimit.addOpen(1);
     this.meter.add(PoolCell.ServersOpened);
     server.home = this;
-    server.invalidations = this.catalog.surprises;
+    server.mispredictions = this.catalog.mispredictions;
     server.idleSinceMs = this.nowMs;
     if (!plain) this.checkIn.handOn(server);
     else if (this.logins.onOpened(server)) this.putToUse(server);

@@ -173,7 +173,8 @@ export class Pools {
     if (runtime.counterTable.free < SPARE_COUNTERS)
       throw new Refusal(SqlState.TooManyConnections, 'no more pools can be opened');
     const catalog =
-      this.catalogs.get(key) ?? new Catalog(runtime, database, runtime.counterTable.open(['catalog', key]));
+      this.catalogs.get(key) ??
+      new Catalog(runtime, database, key, runtime.counterTable.open(['catalog', key]));
     this.catalogs.set(key, catalog);
     const pool = new Pool(runtime, spec, catalog, this.sharedLimits, this.createRouter);
     for (const each of [pool, ...pool.router.standbys]) each.paused = this.isPaused(spec.database);

@@ -10,7 +10,6 @@ import { askBy } from '../server/own-transaction.js';
 import type { Server } from '../server/server.js';
 import { Dependencies, type VersionQuery } from '../sql/versions.js';
 import { PoolCell } from '../stats/counters.js';
-import type { Row } from '../wire/backend.js';
 import { SqlState } from '../wire/error-response.js';
 import type { PoolCore } from './pool-core.js';
 
@@ -18,9 +17,7 @@ const CHECK_INTERVAL_MS = 1_000;
 /** A user who may not read the catalog is not made to try again for this long. */
 const DENIED_MS = 60_000;
 
-/** 'outdated' comes with the rows that were found. */
-export type Verdict =
-  { readonly kind: 'current' | 'unknown' } | { readonly kind: 'outdated'; readonly rows: readonly Row[] };
+export type Verdict = 'current' | 'unknown' | 'outdated';
 
 /** The checks of one pool. Each has its own, since a replica can be behind and users differ in their privileges. */
 export class VersionChecks {
@@ -43,9 +40,9 @@ export class VersionChecks {
     return dependencies?.userCode === true && (dependencies.tooMany || this.denied);
   }
 
-  isDue(dependencies: Dependencies, nowMs: number): boolean {
+  isDue(dependencies: Dependencies, nowMs: number, inDoubt = false): boolean {
     if (dependencies.tooMany || this.denied) return false;
-    if (dependencies.userCode) return true;
+    if (dependencies.userCode || inDoubt) return true;
     return nowMs - (this.checkedAtMs.get(dependencies) ?? Number.NEGATIVE_INFINITY) >= CHECK_INTERVAL_MS;
   }
 
@@ -69,10 +66,11 @@ export class VersionChecks {
         // Code has deallocated statements unforeseen, and there is no telling which.
         server.stale ||=
           error?.code === SqlState.InvalidStatementName && !server.facts && !server.statements.hasCanary;
-        if (error !== undefined) return done({ kind: 'unknown' });
-        if (!due.every(({ versions }) => versions.knows(rows))) return done({ kind: 'outdated', rows });
+        if (error !== undefined) return done('unknown');
+        if (!rows.every((row) => due.some((dependencies) => dependencies.knows(row))))
+          return done('outdated');
         for (const dependencies of due) this.checkedAtMs.set(dependencies, startedAtMs);
-        done({ kind: 'current' });
+        done('current');
       },
       inBlock,
     );
@@ -81,8 +79,7 @@ export class VersionChecks {
 
 /** One for all, unless they are too many together. */
 function queriesFor(due: readonly Dependencies[]): VersionQuery[] {
-  const [first] = due;
-  const sum = first && due.length > 1 ? new Dependencies(first.versions) : undefined;
+  const sum = due.length > 1 ? new Dependencies() : undefined;
   for (const dependencies of due) sum?.absorb(dependencies);
   return (sum === undefined || sum.tooMany ? due : [sum]).map(({ query }) => query);
 }

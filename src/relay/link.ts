@@ -11,13 +11,15 @@ import type { Session } from '../session/session.js';
 import { UNCERTAIN_DIALECT } from '../session/session.js';
 import type { Settings } from '../session/settings.js';
 import type { Statement } from '../session/statement.js';
-import type { Shape } from '../sql/analysis.js';
+import type { Analysis, Shape } from '../sql/analysis.js';
 import { Effect, type Effects } from '../sql/analysis.js';
+import type { CatalogCache } from '../sql/catalog-cache.js';
 import type { ErrorResponse } from '../wire/error-response.js';
 import type { Frame } from '../wire/frame.js';
 import type { HeldInput } from '../wire/framer.js';
 import { Frontend, Status } from '../wire/protocol.js';
 import { Classifier } from './classify.js';
+import type { PendingDdl } from './facts/pending-ddl.js';
 import type { RichReporter } from './facts/rich-reporter.js';
 import { Prologue } from './history/prologue.js';
 import { SegmentWork } from './segment-work.js';
@@ -86,6 +88,10 @@ export class Link extends RelayState {
   foldingChanged = false;
   /** The catalog's epoch at the last idle moment. */
   catalogEpoch = 0;
+  /** Present if there has been DDL since then. */
+  ddl: PendingDdl | undefined = undefined;
+  /** What has been looked up since then in a view of the catalog that is not everyone's. */
+  ownCatalog: CatalogCache | undefined = undefined;
 
   constructor(readonly client: LinkedClient) {
     super();
@@ -142,6 +148,12 @@ export class Link extends RelayState {
     return this.classifier.readShape(frame, this.contextInDoubt ? UNCERTAIN_DIALECT : this.session.dialect);
   }
 
+  /** Behind the client's own DDL, whatever a statement names may have changed. */
+  analyze(shape: Shape): Analysis {
+    const analysis = this.pool.catalog.analyze(shape, this.ddl !== undefined);
+    return this.ownCatalog && analysis.basis?.needsLookup ? this.ownCatalog.analyzeInDoubt(shape) : analysis;
+  }
+
   /** Asks for the replies that the server is keeping back, and holds all messages until they have come. */
   drain(reason: Wait): Wait {
     this.server.sendFlush();
@@ -184,7 +196,8 @@ export class Link extends RelayState {
 
   /** Forgets the statements since the last idle moment, whose transactions are over. */
   endTransactions(): void {
-    if (this.effects & Effect.Ddl) this.pool.catalog.endDdl();
+    this.ddl?.end();
+    this.ddl = this.ownCatalog = undefined;
     this.effects = 0;
     this.contextTainted = this.foldingChanged = this.resetSent = this.mayHaveRead = false;
   }

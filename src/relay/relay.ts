@@ -115,6 +115,7 @@ export class Relay implements ServerUser {
   /** The client's message has been dealt with, wherever that was. */
   onConsumed(): void {
     this.link.classifier.next();
+    this.requests.lookup.onConsumed();
   }
 
   /** Answers a BEGIN for a client that is waiting for a server. Returns whether the request was one. */
@@ -179,6 +180,7 @@ export class Relay implements ServerUser {
       subscription?.lending === true || (beginning && beginsStatement(this.client.input.heldType));
     const running = !this.cancelDue && !beginning && !this.link.settling && !server.pending.empty;
     this.requests.commands?.cancel();
+    this.requests.lookup.cancel();
     if (running) server.home.servers.cancel(server, done);
     else done();
   }
@@ -224,6 +226,7 @@ export class Relay implements ServerUser {
       this.client.reporter?.onReady(facts);
     }
     link.server.stopwatch.onReady();
+    link.ddl?.onReady(!link.server.pending.empty || link.segmentOpen, link.server.status === Status.Idle);
     if (link.effects & Effect.Logins || (link.effects & Effect.Ddl && link.mayHaveCommitted))
       link.pool.logins.announce(link.effects);
     link.pool.router.onReady(link.session, link.server, link);

@@ -14,6 +14,7 @@ import { frameOf } from '../wire/writer.js';
 import { BackendRelay } from './backend-relay.js';
 import { CommandRelay } from './command-relay.js';
 import type { CopyIn } from './copy-in.js';
+import { CatalogLookup } from './facts/catalog-lookup.js';
 import { Placement } from './history/placement.js';
 import { tracesOf } from './history/trace-recorder.js';
 import type { Link } from './link.js';
@@ -32,6 +33,7 @@ export class Requests {
   /** These two are made when they are first needed. */
   commands: CommandRelay | undefined = undefined;
   backends: BackendRelay | undefined = undefined;
+  readonly lookup: CatalogLookup;
   private readonly portals = new Portals();
   private readonly placement: Placement;
   private readonly recorder: StatementRecorder;
@@ -45,6 +47,7 @@ export class Requests {
     private readonly transactionEnd: TransactionEnd,
     private readonly preamble: Preamble,
   ) {
+    this.lookup = new CatalogLookup(link, transactionEnd);
     this.placement = new Placement(link, transactionEnd);
     this.recorder = new StatementRecorder(link, transactionEnd);
   }
@@ -124,7 +127,8 @@ export class Requests {
 
   /** A Query or FunctionCall. */
   private call(frame: Frame, shape: Shape): Wait | undefined {
-    const analysis = this.link.pool.catalog.analyze(shape);
+    const analysis = this.lookup.analyze(frame, shape);
+    if (typeof analysis !== 'object') return analysis;
     const saved = analysis.namesSequenceRead ? this.readSequences(textOf(frame), analysis) : undefined;
     if (typeof saved !== 'object') return saved ?? this.callAs(frame, shape, analysis);
     return this.callAs(
@@ -176,7 +180,8 @@ export class Requests {
 
     const statement = statements.read(frame, shape, textStart);
     statement.command = command;
-    const analysis = link.pool.catalog.analyze(shape);
+    const analysis = this.lookup.analyze(frame, shape);
+    if (typeof analysis !== 'object') return analysis;
     // Once its segment is open, it is too late to read the values for its Bind.
     const saved = this.readSequences(statement.text, analysis);
     if (typeof saved === 'string') return saved;
@@ -199,7 +204,8 @@ export class Requests {
     const statement = statements.find(name);
     // A name that is not known here may be one that SQL prepared.
     const shape = statement?.shape ?? UNKNOWN_SHAPE;
-    const given = link.pool.catalog.analyze(shape);
+    const given = this.lookup.analyze(frame, shape, statement?.text);
+    if (typeof given !== 'object') return given;
     const saved = this.readSequences(statement?.text, given);
     if (typeof saved === 'string') return saved;
     const analysis = saved?.analysis ?? given;

@@ -13,6 +13,9 @@
  *        │          ▼  │
  *        └───── pinned, lingering            (any phase ends in `detached` when the client or the server goes)
  *
+ * Before a statement that names what the catalog cache lacks, the pooler has the floor too. It is then `looking up`, and
+ * afterwards goes back to the phase that it was in.
+ *
  * Its segment says what has been sent since the last Sync or Query: nothing, some extended-protocol request (`open`), or one
  * that made a portal (`bound`). After an error the server passes over the rest of a segment, which `Server.skipping` says.
  *
@@ -29,6 +32,7 @@ const SETTLING = [
   'unlistening',
   'probing',
   'reading sequences',
+  'looking up',
 ] as const;
 
 type SettlingPhase = (typeof SETTLING)[number];
@@ -58,8 +62,9 @@ const TRANSITIONS: Readonly<Record<Phase, readonly Phase[]>> = {
   detached: ['relaying'],
   relaying: ['detached', 'pinned', 'lingering', ...SETTLING],
   // A listener that was pinned for want of a shared connection moves to one as soon as there is one.
-  pinned: ['relaying', 'detached', 'unlistening'],
-  lingering: SETTLED,
+  pinned: ['relaying', 'detached', 'unlistening', 'looking up'],
+  lingering: [...SETTLED, 'looking up'],
+  'looking up': [...SETTLED, 'pinned', 'lingering'],
   'awaiting cancel': SETTLED,
   restoring: SETTLED,
   'checking code': SETTLED,

@@ -1,11 +1,11 @@
-import { MAX_GUESSED_TEXT_BYTES } from '../session/dirty-flags.js';
 import type { Statement } from '../session/statement.js';
 import type { Traces } from '../sql/analysis.js';
 import { ANY_EFFECT, type Analysis, Effect, type Shape } from '../sql/analysis.js';
 import type { Frame } from '../wire/frame.js';
 import { readBindValues } from '../wire/frontend.js';
-import { Frontend, HEADER_BYTES } from '../wire/protocol.js';
-import { UnseenStateFinder } from './facts/unseen-state.js';
+import { Frontend, Status } from '../wire/protocol.js';
+import { PendingDdl } from './facts/pending-ddl.js';
+import { textsSent, UnseenStateFinder } from './facts/unseen-state.js';
 import { noteDraw } from './history/discards.js';
 import type { Link } from './link.js';
 import { notBatchedReason } from './not-batched.js';
@@ -33,6 +33,7 @@ export class StatementRecorder {
     const { link, transactionEnd } = this;
     this.count(shape, analysis);
     transactionEnd.code.note(shape, analysis);
+    this.noteDdl(shape, analysis);
     this.noteEffects(shape, analysis);
     if (analysis.effects & Effect.SequenceWrite)
       noteDrawingStatement(link, shape, analysis, frame, statement?.text);
@@ -48,7 +49,6 @@ export class StatementRecorder {
   private noteEffects(shape: Shape, analysis: Analysis): void {
     const { link } = this;
     const { effects } = analysis;
-    const fresh = effects & ~link.effects;
     link.effects |= effects;
     const { segment } = link.server.pending;
     if (shape.showsData) {
@@ -59,7 +59,7 @@ export class StatementRecorder {
     if (shape.controlsTransaction) link.controlSegment = segment;
     if ((effects & ~Effect.Write) === 0) return;
 
-    const { server, session, pool } = link;
+    const { server, session } = link;
     const harmless = (session.held & Effect.SqlPrepared) === 0 && onlyDeallocates(analysis);
     session.dirty.add(analysis, harmless ? 0 : effects);
     this.unseen.note(session, analysis);
@@ -70,11 +70,16 @@ export class StatementRecorder {
       link.contextSegment = server.pending.segment;
       link.contextTainted ||= (effects & ANY_EFFECT) !== ANY_EFFECT;
     }
-    if (fresh & Effect.Ddl) {
-      const epoch = pool.catalog.beginDdl();
-      // Its own DDL is among this transaction's effects already.
-      if (link.catalogEpoch === epoch) link.catalogEpoch = (epoch + 1) | 0;
-    }
+  }
+
+  private noteDdl({ mayEndBlock }: Shape, { effects, changes }: Analysis): void {
+    const { link } = this;
+    const { status, pending } = link.server;
+    if (effects & Effect.Ddl) link.ddl ??= new PendingDdl(link.pool.catalog.queue);
+    link.ddl?.note(
+      changes,
+      mayEndBlock || status === Status.Idle || link.controlSegment >= pending.oldestSegment,
+    );
   }
 
   private count(shape: Shape, analysis: Analysis): void {
@@ -95,14 +100,8 @@ export class StatementRecorder {
       boundText !== undefined && positions.length > 0 && frame.remaining === 0 ? readBindValues(frame) : [];
     for (const position of positions) dirty.addSettingName(values[position] ?? undefined);
     if (!analysis.otherSettings) return;
-    const start = frame.start + HEADER_BYTES;
-    const message = frame.bytes.toString(
-      'latin1',
-      start,
-      Math.min(frame.end, start + MAX_GUESSED_TEXT_BYTES),
-    );
-    const texts = [message, boundText?.slice(0, MAX_GUESSED_TEXT_BYTES) ?? ''];
+    const texts = textsSent(frame, boundText);
     for (const text of texts) dirty.guessNames(text);
-    this.unseen.search(this.link.session, this.link.pool.catalog, analysis, texts);
+    this.unseen.search(this.link.session, this.link, analysis, texts);
   }
 }

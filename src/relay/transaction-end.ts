@@ -160,7 +160,7 @@ export class TransactionEnd {
     this.unprompted = true;
   }
 
-  private release(): void {
+  release(): void {
     const { client, server } = this.link;
     this.detach();
     server.home.release(server);

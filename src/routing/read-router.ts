@@ -28,6 +28,7 @@ import { NEW_CLIENT_WAIT_MS, Outage } from './replicas/outage.js';
 import { PrimaryGate } from './replicas/primary-gate.js';
 import { Replica } from './replicas/replica.js';
 import { type Chooser, ReplicaChoice } from './replicas/replica-choice.js';
+import { ReplicaLookup } from './replicas/replica-lookup.js';
 import { Topology, type TopologyListener } from './replicas/topology.js';
 
 /** Returns what makes the router of each pool. The pools of one database on the same hosts share a topology. */
@@ -116,9 +117,9 @@ class ReadRouter implements Router, Chooser, TopologyListener {
       !lone && spec.replicaPolicy.readOnlyTransactions && !client.listening && spec.mode === 'transaction';
     const read =
       transactions && request.shape.begin?.mode === 'read only'
-        ? Read.ofTransaction(client, request, catalog)
+        ? Read.ofTransaction(client, request)
         : Read.of(client, request, catalog);
-    if (read === undefined) return undefined;
+    if (read === undefined) return this.lookUpOnReplica(client, request);
     // It will be probed for everything, which takes a relay.
     if (this.pool.source !== 'module' && this.pool.versionChecks.cannotConfirm(read.dependencies))
       return undefined;
@@ -190,6 +191,17 @@ class ReadRouter implements Router, Chooser, TopologyListener {
     if (cause !== undefined) this.pool.meter.fallback(cause);
     read.observer = this.onPrimary;
     this.lanes.add(read);
+  }
+
+  /** It may yet turn out to be a plain read, which needs no primary. */
+  private lookUpOnReplica(
+    client: RoutedClient,
+    { shape, complete }: ClassifiedRequest,
+  ): RoutedRequest | undefined {
+    const pool = complete && shape.plannable ? this.substitute : undefined;
+    return pool?.catalog.analyze(shape).basis?.needsLookup
+      ? new ReplicaLookup(pool, client, shape)
+      : undefined;
   }
 
   private choose(read: Read, session: Session): void {

@@ -4,7 +4,7 @@ import { ownLibrariesRead } from '../relay/history/libraries.js';
 import { UnnamedStatement } from '../server/unnamed-statement.js';
 import type { Session } from '../session/session.js';
 import { Statement } from '../session/statement.js';
-import type { Shape, Traces } from '../sql/analysis.js';
+import type { Basis, Shape, Traces } from '../sql/analysis.js';
 import { UNKNOWN_SHAPE } from '../sql/shapes.js';
 import type { Dependencies } from '../sql/versions.js';
 import { CompleteRequest } from '../wire/complete-request.js';
@@ -67,8 +67,8 @@ export class Read implements RoutedRequest {
     readonly traces: Traces | undefined,
     readonly settingsRead: readonly string[],
     readonly dependencies: Dependencies | undefined,
-    /** The catalog's epoch when it was found to be a plain read. */
-    readonly epoch: number,
+    /** It is a plain read for as long as this holds. */
+    readonly basis: Basis | undefined,
   ) {
     const { start } = request;
     this.client = client;
@@ -93,8 +93,7 @@ export class Read implements RoutedRequest {
     if (complete === undefined || complete.end < frame.limit) return undefined;
     if (statement !== undefined && (!statement.rowType || statement.context.key !== session.context.key))
       return undefined;
-    const { epoch } = catalog;
-    const { read, traces, settingsRead, dependencies } = catalog.analyze(shape);
+    const { read, traces, settingsRead, dependencies, basis } = catalog.analyze(shape);
     if (read === 'no') return undefined;
     if (ownLibrariesRead(session, settingsRead, traces).length > 0) return undefined;
     return new Read(
@@ -106,16 +105,12 @@ export class Read implements RoutedRequest {
       traces,
       settingsRead,
       dependencies,
-      epoch,
+      basis,
     );
   }
 
   /** Returns a read that stands for the read-only transaction which a request begins, unless it is only being parsed. */
-  static ofTransaction(
-    client: RoutedClient,
-    { frame }: ClassifiedRequest,
-    catalog: Catalog,
-  ): Read | undefined {
+  static ofTransaction(client: RoutedClient, { frame }: ClassifiedRequest): Read | undefined {
     if (
       frame.type === Frontend.Parse &&
       (frame.end === frame.limit || frame.bytes[frame.end] !== Frontend.Bind)
@@ -130,7 +125,7 @@ export class Read implements RoutedRequest {
       undefined,
       [],
       undefined,
-      catalog.epoch,
+      undefined,
     );
     read.transaction = true;
     return read;

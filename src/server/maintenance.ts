@@ -6,9 +6,7 @@ import { ORIGIN_SQL, readOrigin } from '../session/probe.js';
 import type { Session } from '../session/session.js';
 import { Settings } from '../session/settings.js';
 import { DEFAULT_ISOLATION, hinders, timeoutsOf } from '../session/timeouts.js';
-import type { RunQuery } from '../sql/catalog-queries.js';
-import type { Row } from '../wire/backend.js';
-import { type ErrorResponse, Refusal, SqlState } from '../wire/error-response.js';
+import { type ErrorResponse, SqlState } from '../wire/error-response.js';
 import { Status, toBytes } from '../wire/protocol.js';
 import { startupNotIn } from './history.js';
 import { type OnAnswer, query } from './internal-query.js';
@@ -166,28 +164,5 @@ export function checkServer(server: Server, sql: string, done: () => void): void
     if ((error !== undefined && !timedOut) || server.status !== Status.Idle)
       server.close('error', `server_check_query failed: ${error?.message ?? 'it left a transaction open'}`);
     else done();
-  });
-}
-
-/** Runs the catalog's queries on an idle server, whatever its settings. */
-export function catalogQueries(server: Server): RunQuery {
-  return (sql) => answerOf(server, (onAnswer) => askByQuery(server, sql, onAnswer, true));
-}
-
-/** The same, but first undoes its last client's session authorization, which may have fewer privileges than the user. */
-export function catalogQueriesAsUser(server: Server): RunQuery {
-  return async (sql) => {
-    if (server.settings !== Settings.NONE)
-      await answerOf(server, (onAnswer) => applySettings(server, NO_SETUP, onAnswer));
-    return catalogQueries(server)(sql);
-  };
-}
-
-function answerOf(server: Server, start: (onAnswer: OnAnswer) => void): Promise<readonly Row[]> {
-  return new Promise((resolve, reject) => {
-    if (server.failure !== undefined) return reject(new Error(server.failure.message));
-    start(({ rows, error }) =>
-      error === undefined ? resolve(rows) : reject(new Refusal(error.code, error.message)),
-    );
   });
 }

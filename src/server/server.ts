@@ -151,8 +151,8 @@ export class Server extends RequestSender {
   /** The names in `reported` that changed since a client was last told, in the order they came. */
   readonly newlyReported = new Set<string>();
 
-  /** The catalog's count of invalidations when the server was last known to be clean. */
-  invalidations = 0;
+  /** The catalog's count of mispredictions when the server was last known to be clean. */
+  mispredictions = 0;
   lastClientId = 0;
   /** Present while its last client may have values of currval and lastval that are only here. */
   draws: Draws | undefined = undefined;

@@ -1,10 +1,10 @@
 /**
  * A server lists no custom settings, so a probe finds only those that it asks for by name. For code that could
- * not be followed, it asks for every name that any function sets. Most were collected with the catalog picture;
+ * not be followed, it asks for every name that any function sets. Most were collected after an earlier probe;
  * the probe itself searches the functions that are newer, temporary ones included.
  */
 
-import type { RunQuery } from '../sql/catalog-queries.js';
+import type { RunLookup } from '../sql/catalog-queries.js';
 import { FIRST_USER_OID } from '../sql/oid.js';
 import { literal } from './apply.js';
 
@@ -54,10 +54,10 @@ function search(table: string, text: string, condition: string, horizon: string 
   );
 }
 
-export async function collectCustomNames(run: RunQuery, by = searchFunctions): Promise<CustomNames> {
-  const [first, ...rows] = await run(
-    'SELECT pg_catalog.xid(pg_catalog.pg_snapshot_xmin(pg_catalog.pg_current_snapshot())); ' +
-      `SELECT ${hex('n')} FROM (${by(undefined)}) found`,
-  );
+export async function collectCustomNames(run: RunLookup, by = searchFunctions): Promise<CustomNames> {
+  const [first, ...rows] = await run([
+    'SELECT pg_catalog.xid(pg_catalog.pg_snapshot_xmin(pg_catalog.pg_current_snapshot()))',
+    `SELECT ${hex('n')} FROM (${by(undefined)}) found`,
+  ]);
   return { names: rows.map(([name]) => unhex(name)), horizon: first?.[0] ?? undefined };
 }

@@ -1,13 +1,12 @@
-/** When more distinct sets than this are in use, equal sets may be distinct objects, which costs a round trip. */
-const MAX_INTERNED_SETS = 10_000;
-const MAX_INTERNED_BYTES = 8 * 1024 * 1024;
-
-const interned = new Map<string, Settings>();
-let internedBytes = 0;
+/** A set is interned for as long as anything has it, so no flood of other sets can part a client from its servers. */
+const interned = new Map<string, WeakRef<Settings>>();
+const unused = new FinalizationRegistry<string>((key) => {
+  if (interned.get(key)?.deref() === undefined) interned.delete(key);
+});
 
 /**
  * An immutable set of settings, as byte strings. Equal sets are interned, so `===` says that a server is
- * set up for a client. Two objects may yet be equal; nothing but speed depends on their being the same.
+ * set up for a client.
  */
 export class Settings implements Iterable<[string, string]> {
   static readonly NONE = new Settings(new Map(), '');
@@ -24,15 +23,11 @@ export class Settings implements Iterable<[string, string]> {
     if (values.size === 0) return Settings.NONE;
     const pairs = Array.from(values, ([name, value]) => `${name}\0${value}\0`);
     const key = pairs.sort().join('');
-    let settings = interned.get(key);
+    let settings = interned.get(key)?.deref();
     if (settings === undefined) {
-      if (interned.size >= MAX_INTERNED_SETS || internedBytes >= MAX_INTERNED_BYTES) {
-        interned.clear();
-        internedBytes = 0;
-      }
       settings = new Settings(values, key);
-      interned.set(key, settings);
-      internedBytes += key.length;
+      interned.set(key, new WeakRef(settings));
+      unused.register(settings, key);
     }
     return settings;
   }

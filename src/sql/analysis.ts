@@ -5,6 +5,7 @@
  * client sent, so they compare equal to names read from protocol messages.
  */
 
+import type { Key, Tag } from './catalog-keys.js';
 import type { Dependencies } from './versions.js';
 
 /** A set of `Effect` bits. For session state, a bit means "may create or remove". */
@@ -29,7 +30,7 @@ export const Effect = {
   ParseContext: 1 << 9,
   /** Does what no rollback undoes, sequences aside: writes a file, signals a backend, reaches another server. */
   External: 1 << 10,
-  /** DDL that can change the catalog picture. */
+  /** DDL, other than on what is known to be temporary. */
   Ddl: 1 << 11,
   /** State that can be neither seen nor undone, such as a seed or a temporary slot. Set only where it is named. */
   Indelible: 1 << 12,
@@ -111,6 +112,8 @@ export interface Shape {
   readonly showsData: boolean;
   /** Contains BEGIN, COMMIT, ROLLBACK or their kin, or a CALL or DO, which may commit. */
   readonly controlsTransaction: boolean;
+  /** Of those, contains one that can end a block. Inside one, a CALL or DO cannot. */
+  readonly mayEndBlock: boolean;
   /** May make the server enter copy-in mode. */
   readonly copyIn: boolean;
   /** Has a LISTEN among its own statements. */
@@ -128,6 +131,8 @@ export interface Shape {
    * made, and so may raise an error that a generic plan never comes to.
    */
   readonly computesWithParameters: boolean;
+  /** Locks a table or sets the transaction's modes, either of which may have to come before the snapshot is taken. */
+  readonly precedesSnapshot: boolean;
   /** May be one of the statements that the pooler answers itself. */
   readonly command: boolean;
   /** Present for a lone BEGIN that has no options, or that has READ ONLY and none which a standby refuses. */
@@ -200,9 +205,22 @@ export interface Traces {
 /** The state that no probe can find: `Effect.Indelible`, and settings whose names are not known. */
 export type UnseenState = Pick<Analysis, 'effects' | 'computesSettingName'>;
 
+/** The entries of the catalog cache that an analysis was made from. Statements that name the same share one. */
+export interface Basis {
+  readonly keys: readonly Key[];
+  /** Asked after a statement has run, this tells that no DDL through the pooler can have changed what it ran. */
+  readonly holds: boolean;
+  /** Whether some are missing, stale or suspect. */
+  readonly needsLookup: boolean;
+  /** Whether a statement has shown that they may be wrong, though no DDL was announced. */
+  suspect: boolean;
+}
+
 /** What a shape can do in one database. */
 export interface Analysis {
   readonly effects: Effects;
+  /** With `Effect.Ddl`, what it can change of the catalog cache. */
+  readonly changes: readonly Tag[];
   /** Whether currval or lastval is seen to be reached, rather than assumed of unreadable code. */
   readonly namesSequenceRead: boolean;
   /** Lower-case names of the settings it is seen to set or reset for the session. */
@@ -229,6 +247,8 @@ export interface Analysis {
   readonly traces: Traces | undefined;
   /** What must be unchanged in the catalog for all this to hold. Undefined if it names nothing, or nothing is loaded. */
   readonly dependencies?: Dependencies;
+  /** Undefined if it names nothing. */
+  readonly basis?: Basis;
   /**
    * 'plain' is one SELECT with no locking clause, INTO or writing CTE, that reaches nothing which has
    * effects or depends on which backend runs it. 'builtin' also reaches only listed built-in functions.

@@ -46,7 +46,7 @@ const SPECIAL_SET_FORMS = new Map([
 ]);
 const NOT_A_SETTING = /^(?:all|local|transaction|characteristics|constraints|xml)$|^\.|\.$|^$/;
 const LOAD = /(?:^|[;'"$])\s*load\s+['%]/i;
-/** Only where a statement can start, so that prose in a long INSERT does not put the picture in doubt. */
+/** Only where a statement can start, so that prose in a long INSERT does not invalidate the catalog cache. */
 const DDL =
   /(?:^|[;\n\r]|\*\/)[ \t]*(?:create|alter|drop|import|commit\s+prepared|do(?!\s+(?:update|nothing)))\b/i;
 const LOGINS = /(?:^|[;'"$])\s*(?:(?:alter|drop)\s+(?:role|user|group|database)|grant|revoke)\s/i;

@@ -1,12 +1,14 @@
 import {
   ANY_EFFECT,
   type Analysis,
+  type Basis,
   Effect,
   type Effects,
   PARSE_CONTEXT_SETTINGS,
   type PreparedUse,
   type UnseenState,
 } from './analysis.js';
+import { EVERYTHING, type Tag } from './catalog-keys.js';
 import { isTransactionSetting } from './setting-names.js';
 import { type SettingName, TraceSet } from './trace-set.js';
 
@@ -17,9 +19,10 @@ export type RelationVerb = 'select' | 'insert' | 'update' | 'delete' | 'truncate
  * The ways to use a catalog object, each of which may run different code.
  *
  * - `call` a function. `attribute` is t.name and `field` is (x).name, which call one if it exists.
- * - `mention` a function in code that cannot be read, which may be a call; `load` the library of a function or type.
+ * - `mention` a function in code that cannot be read, which may be a call; `load` the library of a function.
  * - `operate` with an operator.
- * - Hold a `value` of a type, which casts may act on; `coerce` to it; take its default, `preset`.
+ * - Hold a `value` of a type, which casts may act on; `coerce` to it; take its default, `preset`; `input` one, which
+ *   loads its library.
  * - `fire` the event triggers; `ambient` is the casts among built-in types, which could apply anywhere.
  */
 export type Verb =
@@ -33,6 +36,7 @@ export type Verb =
   | 'value'
   | 'coerce'
   | 'preset'
+  | 'input'
   | 'fire'
   | 'ambient';
 
@@ -60,21 +64,61 @@ export class Footprint {
   /** Whether its result may depend on more than its arguments. */
   mutable = false;
   readonly traces = new TraceSet();
-  /** The settings that it sets whenever it succeeds. Not absorbed, since what it reaches may not run. */
-  readonly certainNames = new Set<string>();
-  /** Those of them that it sets before it runs anything else. */
-  readonly leadingNames = new Set<string>();
-  /** The functions that it is sure to call, and whether each is the first thing to run. Not absorbed. */
-  readonly certainCalls = new Map<string, { readonly leading: boolean }>();
-  readonly settingsRead = new Set<string>();
-  readonly settingNames = new Set<string>();
-  readonly settingNameParameters = new Set<number>();
   readonly preparedUses: PreparedUse[] = [];
   readonly createdFunctions: [string, UnseenState][] = [];
   readonly references = new Set<Reference>();
+  private changes: Set<Tag> | undefined;
+  /** Most code has nothing to do with settings, and the cache holds thousands of footprints. */
+  private settings: SettingUse | undefined;
+
+  /** The settings that it sets whenever it succeeds. Not absorbed, since what it reaches may not run. */
+  get certainNames(): Set<string> {
+    return this.settingUse.certainNames;
+  }
+
+  /** Those of them that it sets before it runs anything else. */
+  get leadingNames(): Set<string> {
+    return this.settingUse.leadingNames;
+  }
+
+  /** The functions that it is sure to call, and whether each is the first thing to run. Not absorbed. */
+  get certainCalls(): Map<string, { readonly leading: boolean }> {
+    return this.settingUse.certainCalls;
+  }
+
+  get settingsRead(): Set<string> {
+    return this.settingUse.read;
+  }
+
+  get settingNames(): Set<string> {
+    return this.settingUse.names;
+  }
+
+  get settingNameParameters(): Set<number> {
+    return this.settingUse.nameParameters;
+  }
+
+  /** If not, all of those are empty. */
+  get mayUseSettings(): boolean {
+    return this.settings !== undefined;
+  }
+
+  private get settingUse(): SettingUse {
+    this.settings ??= new SettingUse();
+    return this.settings;
+  }
+
+  /** Is DDL, which can make only these parts of the catalog cache wrong. */
+  alters(tags: Iterable<Tag>): this {
+    this.changes ??= new Set();
+    for (const tag of tags) this.changes.add(tag);
+    this.effects |= Effect.Ddl;
+    return this.does(0);
+  }
 
   /** With no effects, says only that this is no plain read. */
   does(effects: Effects): this {
+    if (effects & Effect.Ddl) this.alters([EVERYTHING]);
     this.effects |= effects;
     this.read = 'no';
     return this;
@@ -123,6 +167,7 @@ export class Footprint {
   /** Adds what `other` does itself, but not its references. */
   absorb(other: Footprint): this {
     this.effects |= other.effects;
+    if (other.changes) this.alters(other.changes);
     if (other.read === 'no') this.read = 'no';
     else if (other.read === 'plain') this.runsUserCode();
     this.namesSequenceRead ||= other.namesSequenceRead;
@@ -133,20 +178,26 @@ export class Footprint {
     this.listsPrepared ||= other.listsPrepared;
     this.mutable ||= other.mutable;
     this.traces.absorb(other.traces);
-    for (const name of other.settingsRead) this.settingsRead.add(name);
-    for (const name of other.settingNames) this.settingNames.add(name);
-    for (const position of other.settingNameParameters) this.settingNameParameters.add(position);
+    if (other.settings !== undefined) {
+      for (const name of other.settings.read) this.settingsRead.add(name);
+      for (const name of other.settings.names) this.settingNames.add(name);
+      for (const position of other.settings.nameParameters) this.settingNameParameters.add(position);
+    }
     for (const created of other.createdFunctions) this.createdFunctions.push(created);
     for (const use of other.preparedUses) this.preparedUses.push(use);
     return this;
   }
 
-  toAnalysis(): Analysis {
+  toAnalysis(basis?: Basis, dependencies?: Analysis['dependencies']): Analysis {
+    const { settings } = this;
     return {
+      basis,
+      dependencies,
       effects: this.effects,
+      changes: listOf(this.changes),
       namesSequenceRead: this.namesSequenceRead,
-      settingNames: [...this.settingNames],
-      settingNameParameters: [...this.settingNameParameters],
+      settingNames: listOf(settings?.names),
+      settingNameParameters: listOf(settings?.nameParameters),
       otherSettings: this.otherSettings,
       resetsSettings: this.resetsSettings,
       computesSettingName: this.computesSettingName,
@@ -154,9 +205,24 @@ export class Footprint {
       createdFunctions: this.createdFunctions,
       preparedUses: this.preparedUses,
       listsPrepared: this.listsPrepared,
-      settingsRead: [...this.settingsRead],
-      traces: this.traces.toTraces(this.certainNames),
+      settingsRead: listOf(settings?.read),
+      traces: this.traces.toTraces(settings?.certainNames ?? NONE),
       read: this.read,
     };
   }
+}
+
+class SettingUse {
+  readonly certainNames = new Set<string>();
+  readonly leadingNames = new Set<string>();
+  readonly certainCalls = new Map<string, { readonly leading: boolean }>();
+  readonly read = new Set<string>();
+  readonly names = new Set<string>();
+  readonly nameParameters = new Set<number>();
+}
+
+const NONE: readonly never[] = [];
+
+function listOf<Item>(items: ReadonlySet<Item> | undefined): readonly Item[] {
+  return items?.size ? [...items] : NONE;
 }

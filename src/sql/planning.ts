@@ -14,6 +14,18 @@ export function endsTransaction(node: Node): boolean {
   return Object.keys(node).some((type) => COMMITS_AT_ONCE.test(type));
 }
 
+export function mayEndBlock(node: Node): boolean {
+  return 'TransactionStmt' in node && ENDS.test(node.TransactionStmt.kind ?? '');
+}
+
+/** See `Shape.precedesSnapshot`. */
+export function precedesSnapshot(node: Node): boolean {
+  if ('TransactionStmt' in node) return node.TransactionStmt.options !== undefined;
+  return 'VariableSetStmt' in node
+    ? /^transaction/i.test(node.VariableSetStmt.name ?? '')
+    : 'LockStmt' in node;
+}
+
 /** See `Shape.computesWithParameters`. */
 export function computesWithParameters(node: Node): boolean {
   const parameters = new Set<unknown>(nodesOf('ParamRef', node));

@@ -7,7 +7,7 @@
 import { isAscii } from 'node:buffer';
 import type { Dialect } from './analysis.js';
 
-/** The longest key, and so the most that is ever parsed. Literals and repeated rows do not count. */
+/** The longest key, and so the most that is ever parsed. Literals, and the repeated items of rows and lists, do not count. */
 export const MAX_KEY_BYTES = 64 * 1024;
 
 /** Stands in the key for a string literal. Text that has this byte outside a literal is refused. */
@@ -28,10 +28,15 @@ const COMMA = 0x2c;
 const MINUS = 0x2d;
 const DOT = 0x2e;
 const SLASH = 0x2f;
+const ZERO = 0x30;
 const ONE = 0x31;
+const OPEN_BRACKET = 0x5b;
 const BACKSLASH = 0x5c;
+const CLOSE_BRACKET = 0x5d;
 const LOWER_E = 0x65;
 const CASE_BIT = 0x20;
+
+const MAX_PARAMETER = 65_535;
 
 /** Returned in place of a position when the token does not end, or where it ends is in doubt. */
 const REFUSED = -1;
@@ -45,7 +50,7 @@ const CLASSES = Uint8Array.from({ length: 256 }, (_, byte): number => {
   const character = String.fromCharCode(byte);
   if (byte >= 0x80 || /[a-z_]/i.test(character)) return LETTER;
   if (/\d/.test(character)) return DIGIT;
-  return byte <= STRING_MARK || `"$'()-/`.includes(character) ? SPECIAL : PLAIN;
+  return byte <= STRING_MARK || `"$'(),-/[]`.includes(character) ? SPECIAL : PLAIN;
 });
 
 /** In these a character's later bytes can look like ASCII, a backslash included. */
@@ -54,6 +59,12 @@ const ASCII_HIDING_ENCODINGS = new Set(['BIG5', 'GB18030', 'GBK', 'JOHAB', 'SHIF
 const key = Buffer.allocUnsafeSlow(MAX_KEY_BYTES);
 const spans = new Int32Array(3 * MAX_KEY_BYTES);
 let stringCount = 0;
+/** Where in the key a parameter begins, as far as `parametersEnd`. A name can have a dollar sign too. */
+const parameters = new Uint8Array(MAX_KEY_BYTES + 1);
+let parametersEnd = 0;
+
+/** Where these are named, a shape can depend on any one string or parameter, so every one is kept. */
+const READS_ITEMS = /set_config|current_setting|pg_settings|regnamespace/i;
 
 /** A string literal as written, quotes included. */
 export interface Span {
@@ -78,15 +89,29 @@ export function allSpans(): Span[] {
 
 /**
  * The key as a byte string, or undefined when the text cannot be cut with certainty. Each string becomes
- * `STRING_MARK`, each number 1 and each comment a space. With `foldRows`, an outermost list such as a row
- * of VALUES is left out when it repeats the one before it and has no parentheses inside, hence no call.
+ * `STRING_MARK`, each number 1 and each comment a space.
+ *
+ * With `fold`, a row of VALUES or an item of IN (...) or ARRAY[...] is left out when it repeats the one before it and has
+ * no parentheses inside, hence no call. Parameters count as equal, and later ones are numbered as if they followed on.
  */
 export function scanKey(
   bytes: Buffer,
   start: number,
   end: number,
   dialect: Dialect,
+  fold: boolean,
+): string | undefined {
+  return scan(bytes, start, end, dialect, fold, fold);
+}
+
+/** Without `foldItems`, only rows that are the very same are left out. */
+function scan(
+  bytes: Buffer,
+  start: number,
+  end: number,
+  dialect: Dialect,
   foldRows: boolean,
+  foldItems: boolean,
 ): string | undefined {
   const { encoding, standardStrings } = dialect;
   const utf8 = encoding === 'UTF8' || encoding === 'SQL_ASCII';
@@ -102,6 +127,13 @@ export function scanKey(
   let previousRowEnd = 0;
   let wordStart = -1;
   let wordEnd = -1;
+  let itemStart = -1;
+  let stringsBeforeItem = 0;
+  let previousItemStart = -1;
+  let foldedItems = false;
+  let foldedParameters = 0;
+  if (parametersEnd > 0) parameters.fill(0, 0, parametersEnd);
+  parametersEnd = 0;
 
   for (let at = start; at < end; ) {
     if (length >= MAX_KEY_BYTES) return undefined;
@@ -124,6 +156,24 @@ export function scanKey(
 
     const following = at + 1 < end ? (bytes[at + 1] as number) : SPACE;
     let next = at + 1;
+    if (byte === OPEN || byte === OPEN_BRACKET) {
+      const listed = foldItems && followsKeyword(byte === OPEN ? 'in' : 'array', length);
+      itemStart = listed ? length + 1 : -1;
+      previousItemStart = -1;
+      stringsBeforeItem = strings;
+    } else if (itemStart >= 0 && (byte === COMMA || byte === CLOSE || byte === CLOSE_BRACKET)) {
+      if (previousItemStart >= 0 && areAlike(previousItemStart, itemStart - 1, itemStart, length)) {
+        foldedParameters += dropParameters(itemStart, length);
+        foldedItems = true;
+        length = itemStart - 1;
+        strings = stringsBeforeItem;
+      } else {
+        previousItemStart = itemStart;
+      }
+      itemStart = byte === COMMA ? length + 1 : -1;
+      stringsBeforeItem = strings;
+    }
+
     if (kind === DIGIT) {
       next = endOfNumber(bytes, at, end);
       if (next < end && CLASSES[bytes[next] as number] === LETTER) {
@@ -136,7 +186,10 @@ export function scanKey(
       }
     } else if (byte === DOLLAR && CLASSES[following] === DIGIT) {
       next = endOfDigits(bytes, next, end);
-      length = copy(bytes, at, next, length);
+      if (foldItems) parameters[length] = 1;
+      parametersEnd = length + 1;
+      if (foldedParameters === 0) length = copy(bytes, at, next, length);
+      else length = writeParameter(bytes, at, next, foldedParameters, length);
     } else if (byte === QUOTE || byte === DOLLAR) {
       const prefixed =
         wordEnd === at && wordStart === at - 1 && ((bytes[wordStart] as number) | CASE_BIT) === LOWER_E;
@@ -164,6 +217,9 @@ export function scanKey(
       key[length++] = byte;
       if (--depth === 0 && rowStart >= 0) {
         if (repeatsRow(previousRowStart, previousRowEnd, rowStart, length)) {
+          const dropped = dropParameters(rowStart, length);
+          foldedParameters += dropped;
+          foldedItems ||= dropped > 0;
           length = previousRowEnd;
           strings = stringsBeforeRow;
         } else {
@@ -183,7 +239,8 @@ export function scanKey(
   // The catalog's names are held in UTF-8, so a name in another encoding could be mistaken.
   if (length > MAX_KEY_BYTES || (!utf8 && !isAscii(key.subarray(0, length)))) return undefined;
   stringCount = strings;
-  return key.toString('latin1', 0, length);
+  const text = key.toString('latin1', 0, length);
+  return foldedItems && READS_ITEMS.test(text) ? scan(bytes, start, end, dialect, foldRows, false) : text;
 }
 
 /** Writes past the end of `key` are lost, and the length returned shows it. */
@@ -193,11 +250,70 @@ function copy(bytes: Buffer, start: number, end: number, keyLength: number): num
   return length;
 }
 
-function repeatsRow(previousStart: number, previousEnd: number, start: number, end: number): boolean {
-  if (previousEnd - previousStart !== end - start || key[previousEnd] !== COMMA) return false;
-  for (let at = previousEnd + 1; at < start; at++) if (!isSpace(key[at] as number)) return false;
-  for (let at = start; at < end; at++) if (key[at] !== key[previousStart + at - start]) return false;
+function writeParameter(
+  bytes: Buffer,
+  start: number,
+  end: number,
+  folded: number,
+  keyLength: number,
+): number {
+  let written = 0;
+  for (let at = start + 1; at < end; at++) written = 10 * written + (bytes[at] as number) - ZERO;
+  const text = `$${Math.min(written > folded ? written - folded : written, MAX_PARAMETER)}`;
+  for (let at = 0; at < text.length; at++) key[keyLength + at] = text.charCodeAt(at);
+  return keyLength + text.length;
+}
+
+/** Returns how many there were. */
+function dropParameters(start: number, end: number): number {
+  let count = 0;
+  for (let at = start; at < end && at < parametersEnd; at++) {
+    count += parameters[at] as number;
+    parameters[at] = 0;
+  }
+  return count;
+}
+
+function followsKeyword(word: string, keyLength: number): boolean {
+  let end = keyLength;
+  while (end > 0 && isSpace(key[end - 1] as number)) end--;
+  const start = end - word.length;
+  if (start < 1 || (CLASSES[key[start - 1] as number] as number) >= DIGIT) return false;
+  if (key[start - 1] === DOT || key[start - 1] === DOLLAR) return false;
+  for (let at = start; at < end; at++)
+    if (((key[at] as number) | CASE_BIT) !== word.charCodeAt(at - start)) return false;
   return true;
+}
+
+function repeatsRow(previousStart: number, previousEnd: number, start: number, end: number): boolean {
+  if (previousEnd === 0 || key[previousEnd] !== COMMA) return false;
+  for (let at = previousEnd + 1; at < start; at++) if (!isSpace(key[at] as number)) return false;
+  return areAlike(previousStart, previousEnd, start, end);
+}
+
+/** Whether two parts of the key are the same, but for the space around them, a number's sign, and which parameters they have. */
+function areAlike(firstStart: number, firstEnd: number, secondStart: number, secondEnd: number): boolean {
+  let first = startOfItem(firstStart, firstEnd);
+  let second = startOfItem(secondStart, secondEnd);
+  while (first < firstEnd && second < secondEnd && key[first] === key[second]) {
+    const both = parameters[first++] === 1 && parameters[second] === 1;
+    second++;
+    if (both) first = endOfDigits(key, first, firstEnd);
+    if (both) second = endOfDigits(key, second, secondEnd);
+  }
+  return endOfSpace(first, firstEnd) === firstEnd && endOfSpace(second, secondEnd) === secondEnd;
+}
+
+function startOfItem(start: number, end: number): number {
+  const at = endOfSpace(start, end);
+  // The parser makes one constant of the two, unless a cast or the like follows.
+  return key[at] === MINUS && key[at + 1] === ONE && endOfSpace(at + 2, end) === end ? at + 1 : at;
+}
+
+function endOfSpace(start: number, end: number): number {
+  let at = start;
+  while (at < end && isSpace(key[at] as number)) at++;
+  return at;
 }
 
 function isSpace(byte: number): boolean {

@@ -22,7 +22,7 @@ export function isPrologue(statement: Node, text: MaskedText): boolean {
   const calls = plainSetConfigs(statement);
   if (!calls) return opens(statement);
   return calls.every(({ args: [name, value, local] = [] }) => {
-    const isNull = [...nodesOf<A_Const>('A_Const', value)].some(({ isnull }) => isnull);
+    const isNull = nodesOf<A_Const>('A_Const', value).some(({ isnull }) => isnull);
     return !isNull && isTrue(argumentOf(local, text)) && nameIn(argumentOf(name, text)) !== 'seed';
   });
 }

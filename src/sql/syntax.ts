@@ -61,10 +61,15 @@ export function bareTargets(statement: Node): Node[] | undefined {
 }
 
 /** Every node of one type, at any depth. */
-export function* nodesOf<Found>(type: string, tree: unknown): Generator<Found> {
-  if (typeof tree !== 'object' || tree === null) return;
-  for (const [label, child] of Object.entries(tree)) {
-    if (label === type) yield child as Found;
-    yield* nodesOf<Found>(type, child);
+export function nodesOf<Found>(type: string, tree: unknown, found: Found[] = []): Found[] {
+  if (Array.isArray(tree)) {
+    for (const item of tree) nodesOf(type, item, found);
+  } else if (typeof tree === 'object') {
+    for (const label in tree) {
+      const child = (tree as Record<string, unknown>)[label];
+      if (label === type) found.push(child as Found);
+      nodesOf(type, child, found);
+    }
   }
+  return found;
 }

@@ -6,7 +6,7 @@ import { CodeReader } from './code-reader.js';
 import { noteUnparsable } from './evidence.js';
 import { Footprint } from './footprint.js';
 import type { MaskedText } from './masked-text.js';
-import { computesWithParameters, endsTransaction } from './planning.js';
+import { computesWithParameters, endsTransaction, mayEndBlock, precedesSnapshot } from './planning.js';
 import { ResetLog } from './reset-log.js';
 import { STRING_MARK } from './scanner.js';
 import { isPrologue } from './statement-order.js';
@@ -16,6 +16,10 @@ const TOKEN = new RegExp(
   String.raw`("[^"]*"|[a-z_\x80-\xff$][\w\x80-\xff$]*)|\d[\w.\x80-\xff]*|${String.fromCharCode(STRING_MARK)}|[ \t-\r]+`,
   'gi',
 );
+
+/** A setting's value can be written as a name. The statement may be a SET, or an ALTER that stores one. */
+const SETTING_VALUE =
+  /((?:^|;) *(?:alter (?:role|user|database|system|function|procedure|routine)\b(?:"[^"]*"|[^;"]){0,256}? )?set +(?:session +|local +)?(?:"[^"]*"|[\w$\x80-\xff]| ?\. ?)+ *(?:=| to\b) *)(?! *default\b)(?:"[^"]*"|[^;"])+/gi;
 
 /** Those that concern only the session. */
 const SESSION_STATEMENTS = [
@@ -34,21 +38,25 @@ export class TextShape implements Shape {
   readonly plannable: boolean;
   readonly showsData: boolean;
   readonly controlsTransaction: boolean;
+  readonly mayEndBlock: boolean;
   readonly copyIn: boolean;
   readonly listens: boolean;
   readonly resets: Resets | undefined;
   readonly prologue: boolean;
   readonly endsTransaction: boolean;
   readonly computesWithParameters: boolean;
+  readonly precedesSnapshot: boolean;
   readonly backends: BackendUse | undefined;
   command = false;
   begin: Shape['begin'] = undefined;
   /** Undefined for text that could not be cut into tokens. */
   key: string | undefined = undefined;
 
-  /** The latest analysis, and the serial number of its picture: a reference would keep that alive. */
+  /** The latest analysis, and the serial number of its catalog cache: a reference would keep that alive. */
   analyzedBy = -1;
   analysis: Analysis | undefined = undefined;
+  /** Whether more than one catalog cache has analysed it. */
+  shared = false;
 
   private constructor(
     shape: Omit<Shape, 'begin' | 'command' | 'describe'>,
@@ -57,10 +65,12 @@ export class TextShape implements Shape {
     this.plannable = shape.plannable;
     this.showsData = shape.showsData;
     this.controlsTransaction = shape.controlsTransaction;
+    this.mayEndBlock = shape.mayEndBlock;
     this.copyIn = shape.copyIn;
     this.listens = shape.listens;
     this.backends = shape.backends;
     this.resets = shape.resets;
+    this.precedesSnapshot = shape.precedesSnapshot;
     this.prologue = shape.prologue;
     this.endsTransaction = shape.endsTransaction;
     this.computesWithParameters = shape.computesWithParameters;
@@ -68,9 +78,8 @@ export class TextShape implements Shape {
 
   describe(): string {
     if (this.key === undefined) return '(a statement whose literals cannot be told from the rest)';
-    return toText(
-      this.key.replace(TOKEN, (token, kept?: string) => kept ?? (/\s/.test(token) ? ' ' : '?')),
-    ).trim();
+    const text = this.key.replace(TOKEN, (token, kept?: string) => kept ?? (/\s/.test(token) ? ' ' : '?'));
+    return toText(text.replace(SETTING_VALUE, '$1?')).trim();
   }
 
   static parse(text: MaskedText, dialect: Dialect): TextShape {
@@ -91,6 +100,7 @@ export class TextShape implements Shape {
       controlsTransaction: statements.some(
         (node) => 'TransactionStmt' in node || 'CallStmt' in node || 'DoStmt' in node,
       ),
+      mayEndBlock: statements.some(mayEndBlock),
       copyIn: statements.some(
         (node) => 'CopyStmt' in node && node.CopyStmt.is_from && !node.CopyStmt.filename,
       ),
@@ -99,7 +109,8 @@ export class TextShape implements Shape {
       resets: resets.result(),
       prologue: statements.length > 0 && statements.every((node) => isPrologue(node, text)),
       endsTransaction: only !== undefined && endsTransaction(only),
-      computesWithParameters: statements.some(computesWithParameters),
+      computesWithParameters: text.key.includes('$') && statements.some(computesWithParameters),
+      precedesSnapshot: statements.some(precedesSnapshot),
     };
     return new TextShape(shape, footprint);
   }
@@ -111,6 +122,7 @@ export class TextShape implements Shape {
       plannable: false,
       showsData: true,
       controlsTransaction: true,
+      mayEndBlock: true,
       copyIn,
       backends: undefined,
       listens: false,
@@ -118,6 +130,7 @@ export class TextShape implements Shape {
       prologue: false,
       endsTransaction: false,
       computesWithParameters: true,
+      precedesSnapshot: text === undefined || /\b(?:lock|transaction|isolation)/i.test(text),
     };
     const footprint = noteUnparsable(text ?? '', new Footprint(), true);
     return new TextShape(shape, text === undefined ? footprint.does(Effect.Ddl) : footprint);

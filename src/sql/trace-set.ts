@@ -79,6 +79,7 @@ export class TraceSet {
   }
 
   toTraces(certainNames: Iterable<string>): Traces | undefined {
+    if (this.flags === 0 && this.lists === undefined) return undefined;
     const { tested, defined, reset, libraries, nullable } = this.lists ?? new Lists();
     if (this.flags + tested.size + defined.size + reset.size + libraries.size + nullable.size === 0)
       return undefined;

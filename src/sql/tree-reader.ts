@@ -297,7 +297,7 @@ export class TreeReader {
     const footprint = new Footprint();
     const reader = new TreeReader(this.text, { footprint, resets: undefined }, () => {});
     for (const call of nodesOf<Sql.FuncCall>('FuncCall', sql_body)) reader.call(call);
-    const clauses = [...nodesOf<Sql.DefElem>('DefElem', options)];
+    const clauses = nodesOf<Sql.DefElem>('DefElem', options);
     const [language = '', body = ''] = ['language', 'as'].map((name) => {
       const [value] = nodesOf<Sql.String>(
         'String',

@@ -13,7 +13,9 @@ import type {
   VariableShowStmt,
 } from 'libpg-query';
 import { Effect, type Effects, type PreparedUse } from './analysis.js';
+import type { Tag } from './catalog-keys.js';
 import { libraryOfLanguage } from './compiled.js';
+import { scopeOf, scopeOfName } from './ddl-scope.js';
 import { EVENT_TRIGGERS, type Footprint } from './footprint.js';
 import { toByteString } from './masked-text.js';
 import type { ResetLog } from './reset-log.js';
@@ -44,9 +46,9 @@ const FIXED_EFFECTS: Readonly<Record<string, Effects>> = {
   UnlistenStmt: Effect.Listen,
 };
 
-/** They may run index expressions or a view's query, but leave the picture as it is. */
+/** They may run index expressions or a view's query, but change no definition. */
 const MAINTENANCE = /^(?:Vacuum|Cluster|Reindex|RefreshMatView)Stmt$/;
-/** They change catalogs that the picture does not show, and run no code but event triggers. */
+/** They change catalogs that the catalog cache does not hold, and run no code but event triggers. */
 const ANNOTATION = /^(?:Comment|Grant|GrantRole)Stmt$/;
 /** The rest of DDL only stores the code it contains. */
 const RUNS_ITS_CONTENTS = /^(?:Explain|AlterTable)Stmt$/;
@@ -67,11 +69,15 @@ export function isTempSchema(name: string | undefined): boolean {
 }
 
 /** Even without TEMP the relation may be temporary, by search_path or by what a view is over. */
-export function noteCreation(relation: RangeVar | undefined, footprint: Footprint): void {
+export function noteCreation(
+  relation: RangeVar | undefined,
+  footprint: Footprint,
+  scope: readonly Tag[] = scopeOfName(relation?.relname),
+): void {
   footprint.does(Effect.TempObjects | Effect.Write).refersTo(EVENT_TRIGGERS);
   if (relation?.relpersistence === 't' || isTempSchema(relation?.schemaname))
     footprint.traces.mark('makesTempSchema');
-  else footprint.doesAnything().does(Effect.Ddl);
+  else footprint.doesAnything().alters(scope);
 }
 
 export function notePrepared(verb: PreparedUse['verb'], name: string | undefined, context: Context): void {
@@ -113,7 +119,7 @@ export function noteUtility(type: string, statement: unknown, context: Context):
     case 'CreateSeqStmt':
     case 'ViewStmt': {
       const { relation, sequence, view } = statement as Record<string, RangeVar | undefined>;
-      noteCreation(relation ?? sequence ?? view, footprint);
+      noteCreation(relation ?? sequence ?? view, footprint, scopeOf(type, statement));
       return false;
     }
     case 'DropStmt':
@@ -127,7 +133,12 @@ export function noteUtility(type: string, statement: unknown, context: Context):
   if (fixed !== undefined) footprint.does(fixed);
   else if (MAINTENANCE.test(type)) footprint.doesAnything();
   else if (ANNOTATION.test(type)) footprint.does(Effect.Write).refersTo(EVENT_TRIGGERS);
-  else noteDefinition(type, statement, footprint.doesAnything().does(Effect.Ddl).refersTo(EVENT_TRIGGERS));
+  else
+    noteDefinition(
+      type,
+      statement,
+      footprint.doesAnything().alters(scopeOf(type, statement)).refersTo(EVENT_TRIGGERS),
+    );
   return RUNS_ITS_CONTENTS.test(type);
 }
 
@@ -185,14 +196,12 @@ function noteDiscard({ target }: DiscardStmt, { footprint, resets }: Context): v
   footprint.does(target === 'DISCARD_SEQUENCES' ? Effect.SequenceWrite : 0);
 }
 
-/** Dropping a temp table is routine, so whether the picture changes is left for the picture to say. */
-function noteDrop(
-  { removeType = 'OBJECT_TABLE', behavior, objects = [] }: DropStmt,
-  footprint: Footprint,
-): void {
+/** Dropping a temp table is routine, so whether it is DDL is left for the catalog to say. */
+function noteDrop(statement: DropStmt, footprint: Footprint): void {
+  const { removeType = 'OBJECT_TABLE', behavior, objects = [] } = statement;
   footprint.does(Effect.TempObjects | Effect.Write).refersTo(EVENT_TRIGGERS);
   if (behavior === 'DROP_CASCADE' || !/^OBJECT_(?:TABLE|VIEW|SEQUENCE)$/.test(removeType)) {
-    footprint.doesAnything().does(Effect.Ddl);
+    footprint.doesAnything().alters(scopeOf('DropStmt', statement));
     return;
   }
   for (const object of objects) {

@@ -1,18 +1,18 @@
 /**
- * Tells whether the picture still holds for what one statement names, at a cost that follows how much that is.
+ * Tells whether the catalog cache still holds for what one statement names, at a cost that follows how much that is.
  *
- * The picture keeps a version of each catalog row that can lead to code. A check looks up the rows that the statement's
- * names and objects lead to now, by index. If the picture knows them all, the statement can have run nothing else. A row
- * that has gone does not matter, since the picture then only errs towards "it can".
+ * The cache keeps a version of each catalog row that can lead to code. A check looks up the rows that the statement's
+ * names and objects lead to now, by index. If the cache knew them all, the statement can have run nothing else. A row
+ * that has gone does not matter, since the cache then only errs towards "it can".
  *
  * A check runs under a client's settings, so it is plain ASCII and names pg_catalog throughout.
  */
+import { isNameKind, type Kind, type NameKind } from './catalog-keys.js';
 import { FIRST_USER_OID } from './oid.js';
 
 /** With more names and objects than this, a check would cost more than probing for everything. */
 export const MAX_CHECKED_KEYS = 256;
 
-type NameKind = 'routine name' | 'relation name' | 'type name' | 'operator name';
 type KeyKind = NameKind | 'routine' | 'relation' | 'written relation' | 'type';
 
 interface Lookup {
@@ -52,54 +52,43 @@ const LOOKUPS: readonly Lookup[] = [
   },
   { by: 'relation', table: 'pg_rewrite', key: 'ev_class', code: 'true' },
   { by: 'relation', table: 'pg_policy', key: 'polrelid', code: 'true' },
-  { by: 'relation', table: 'pg_inherits', key: 'inhparent', version: ['inhrelid', 'inhparent'] },
+  {
+    by: 'relation',
+    table: 'pg_inherits',
+    key: 'inhparent',
+    version: ['inhrelid', 'inhparent'],
+    where: `(SELECT relpersistence ${IS_NOT} 't' FROM pg_catalog.pg_class c WHERE c.oid ${IS} inhrelid)`,
+  },
   // A foreign key's actions are triggers too.
   { by: 'written relation', table: 'pg_trigger', key: 'tgrelid' },
   { by: 'written relation', table: 'pg_attrdef', key: 'adrelid' },
   { by: 'written relation', table: 'pg_constraint', key: 'conrelid', where: `contype ${IS} 'c'` },
 ];
 
-function isName(kind: KeyKind): kind is NameKind {
-  return kind.endsWith(' name');
+function rowsOf({ by, table, key, where }: Lookup): string {
+  const conditions = [`${key} ${IS} k`, isNameKind(by) && onlyUsers(by), where];
+  return `pg_catalog.${table} WHERE ${conditions.filter(Boolean).join(' AND ')}`;
 }
 
-function select(
-  { table, version: [oid, change] = ['oid', 'xmin'], where }: Lookup,
-  rest: string,
-  only: string,
-): string {
-  return `${oid}, ${change}::pg_catalog.text${rest} FROM pg_catalog.${table} WHERE ${only}${where ? ` AND ${where}` : ''}`;
+function columnsOf({ version: [oid, change] = ['oid', 'xmin'] }: Lookup): string[] {
+  return [oid, `${change}::pg_catalog.text`];
 }
 
-/** What follows SELECT in the queries that give the rows for `Versions.add`. */
-export const VERSION_SOURCES: readonly string[] = LOOKUPS.map((lookup) => {
-  const owner = isName(lookup.by) ? 'oid' : lookup.key;
-  const rest = `, CASE WHEN ${lookup.code ?? 'false'} THEN ${owner} END`;
-  return select(lookup, rest, `${owner} ${USER}`);
-});
+/** The rows that a check would find for an entry of this kind, and whether each makes its object user code. */
+export function versionSources(kind: Kind): { kind: 'version'; columns: string[]; rows: string }[] {
+  return LOOKUPS.filter(({ by }) => by.replace('written ', '') === kind).map((lookup) => ({
+    kind: 'version',
+    columns: [...columnsOf(lookup), lookup.code ?? 'false'],
+    rows: isNameKind(kind) ? rowsOf(lookup) : `${rowsOf(lookup)} AND k ${USER}`,
+  }));
+}
+
+/** The text of an array. */
+export function arrayOf(elements: Iterable<string>): string {
+  return `{${Array.from(elements, (element) => `"${element.replace(/["\\]/g, '\\$&')}"`).join(',')}}`;
+}
 
 type Row = readonly (string | null)[];
-
-/** The versions of the rows that one picture was made from. */
-export class Versions {
-  private readonly known = new Set<string>();
-  private readonly code = new Set<string>();
-
-  add([oid, change, codeOwner]: Row): void {
-    this.known.add(`${oid} ${change}`);
-    if (codeOwner) this.code.add(codeOwner);
-  }
-
-  /** Whether it has all that a check has found. */
-  knows(rows: readonly Row[]): boolean {
-    return rows.every(([oid, change]) => this.known.has(`${oid} ${change}`));
-  }
-
-  /** Whether this is a function that is not compiled, or a relation with a rule, a view's query or a policy. */
-  isCode(oid: string): boolean {
-    return this.code.has(oid);
-  }
-}
 
 /** A statement whose parameters are all text. */
 export interface VersionQuery {
@@ -114,10 +103,10 @@ export class Dependencies {
   /** Whether they are too many to check. They are then not all kept. */
   tooMany = false;
   private readonly keys = new Map<KeyKind, Set<string>>();
+  private readonly versions = new Set<readonly string[]>();
+  private known: Set<string> | undefined;
   private size = 0;
   private ownQuery: VersionQuery | undefined;
-
-  constructor(readonly versions: Versions) {}
 
   get empty(): boolean {
     return this.size === 0 && !this.tooMany;
@@ -129,19 +118,30 @@ export class Dependencies {
     return this.ownQuery;
   }
 
+  /** Whether it rests on this row, which a check has found. To be asked once all have been added. */
+  knows([oid, change]: Row): boolean {
+    this.known ??= new Set([...this.versions].flat());
+    return this.known.has(`${oid} ${change}`);
+  }
+
+  addEntry({ versions, isCode }: { readonly versions: readonly string[]; readonly isCode: boolean }): void {
+    this.userCode ||= isCode;
+    if (!this.tooMany && versions.length > 0) this.versions.add(versions);
+  }
+
   /** Takes a footprint's `Reference`. */
   add(reference: string): void {
     const split = reference.search(/[:#]/);
     const [verb, object] = [reference.slice(0, split), reference.slice(split + 1)];
     const byName = reference[split] === ':';
     if (!byName && Number(object) < FIRST_USER_OID) return;
-    this.userCode ||= !byName && this.versions.isCode(object);
     for (const kind of byName ? nameKinds(verb) : objectKinds(verb)) this.addKey(kind, object);
   }
 
   absorb(other: Dependencies): this {
     this.userCode ||= other.userCode;
     this.tooMany ||= other.tooMany;
+    for (const versions of other.versions) this.versions.add(versions);
     for (const [kind, keys] of other.keys) for (const key of keys) this.addKey(kind, key);
     return this;
   }
@@ -157,7 +157,8 @@ export class Dependencies {
 }
 
 function nameKinds(verb: string): readonly KeyKind[] {
-  if (verb === 'call' || verb === 'attribute' || verb === 'field') return ['routine name'];
+  if (verb === 'call' || verb === 'attribute' || verb === 'field' || verb === 'mention')
+    return ['routine name'];
   if (verb === 'operate') return ['operator name'];
   return [verb === 'coerce' ? 'type name' : 'relation name'];
 }
@@ -166,7 +167,7 @@ function objectKinds(verb: string): readonly KeyKind[] {
   if (verb === 'call') return ['routine'];
   if (verb === 'select') return ['relation'];
   if (verb === 'coerce') return ['type'];
-  return verb === 'value' || verb === 'preset' ? [] : ['written relation'];
+  return /^(?:value|preset|load|input)$/.test(verb) ? [] : ['written relation'];
 }
 
 /** Built-in operators are many to a name, and the user's are few. Otherwise the cast keeps the planner to the name's index. */
@@ -181,14 +182,13 @@ function onlyUsers(kind: NameKind): string {
 function queryFor(keys: ReadonlyMap<KeyKind, ReadonlySet<string>>): VersionQuery {
   const values: string[] = [];
   const arms = [...keys.keys()].sort().map((kind) => {
-    const array = `{${Array.from(keys.get(kind) ?? [], (key) => `"${key.replace(/["\\]/g, '\\$&')}"`).join(',')}}`;
-    const parameter = `$${values.push(isName(kind) ? Buffer.from(array, 'latin1').toString('hex') : array)}`;
-    const list = isName(kind)
+    const array = arrayOf(keys.get(kind) ?? []);
+    const parameter = `$${values.push(isNameKind(kind) ? Buffer.from(array, 'latin1').toString('hex') : array)}`;
+    const list = isNameKind(kind)
       ? `pg_catalog.convert_from(pg_catalog.decode(${parameter}, 'hex'), 'UTF8')::pg_catalog.name[]`
       : `${parameter}::pg_catalog.oid[]`;
     const lookups = LOOKUPS.filter(({ by }) => by === kind).map(
-      (lookup) =>
-        `SELECT ${select(lookup, '', `${lookup.key} ${IS} k${isName(kind) ? ` AND ${onlyUsers(kind)}` : ''}`)}`,
+      (lookup) => `SELECT ${columnsOf(lookup).join(', ')} FROM ${rowsOf(lookup)}`,
     );
     return `SELECT found.* FROM pg_catalog.unnest((SELECT ${list})) k, LATERAL (${lookups.join(' UNION ALL ')} OFFSET 0) found`;
   });

@@ -104,6 +104,7 @@ export const PoolCell = layOut({
   Errors: 1,
   Probes: 1,
   VersionChecks: 1,
+  CatalogLookups: 1,
   ServersOpened: 1,
   ServersClosed: CLOSE_REASONS.length,
   Assignments: 1,

@@ -164,7 +164,8 @@ export class Directory {
   private find(bytes: Buffer, hash: number): number {
     for (let slot = this.words[Header.Highest] as number; slot > NO_SLOT; slot--) {
       if (
-        this.get(slot, Field.Hash) === hash &&
+        // Under the lock a plain read will do, and is many times quicker.
+        this.words[wordOf(slot, Field.Hash)] === hash &&
         this.nameOf(slot, this.get(slot, Field.Length)).equals(bytes)
       )
         return slot;
@@ -176,7 +177,7 @@ export class Directory {
     const { words } = this;
     if (this.free === 0) return NO_SLOT;
     let slot = NO_SLOT + 1;
-    while (this.get(slot, Field.Length) > 0) slot++;
+    while ((words[wordOf(slot, Field.Length)] as number) > 0) slot++;
     bytes.copy(this.names, slot * this.nameBytes);
     words[wordOf(slot, Field.Hash)] = hash;
     words[wordOf(slot, Field.Parent)] = parent;

@@ -9,6 +9,8 @@ import { Refusal, SqlState } from '../wire/error-response.js';
 import { allocateDirectory, Directory, type DirectoryMemory, NO_SLOT } from './directory.js';
 
 export const MAX_ACCOUNTS = 32_768;
+/** A worker that falls further behind than this invalidates all that it has cached. A power of two. */
+export const MAX_QUEUED_INVALIDATIONS = 16_384;
 /** One cache line. */
 const WORDS = 16;
 const NAME_BYTES = 64;
@@ -16,6 +18,7 @@ const NAME_BYTES = 64;
 export interface SharedCounterMemory {
   readonly directory: DirectoryMemory;
   readonly words: SharedArrayBuffer;
+  readonly invalidations: SharedArrayBuffer;
   readonly workers: number;
 }
 
@@ -24,12 +27,19 @@ export function allocateSharedCounters(workers: number): SharedCounterMemory {
   return {
     directory: allocateDirectory(MAX_ACCOUNTS, NAME_BYTES),
     words: new SharedArrayBuffer(bytes),
+    invalidations: allocateInvalidations(),
     workers,
   };
 }
 
+export function allocateInvalidations(): SharedArrayBuffer {
+  return new SharedArrayBuffer((1 + 3 * MAX_QUEUED_INVALIDATIONS) * Int32Array.BYTES_PER_ELEMENT);
+}
+
 export class SharedCounterTable {
   readonly workers: number;
+  /** The ring of pool/invalidation-queue.ts. */
+  readonly invalidations: Int32Array;
   private readonly directory: Directory;
   private readonly words: Int32Array;
 
@@ -39,6 +49,7 @@ export class SharedCounterTable {
   ) {
     this.workers = memory.workers;
     this.words = new Int32Array(memory.words);
+    this.invalidations = new Int32Array(memory.invalidations);
     this.directory = new Directory(memory.directory, worker, (slot) => this.wordsOf(slot).fill(0));
     this.directory.forfeit((slot) => this.accountOf(slot).own.fill(0));
   }

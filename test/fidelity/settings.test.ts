@@ -28,7 +28,7 @@ const custom = (name: string) => free(`SELECT coalesce(current_setting('shop.${n
 const whoAmI = free(`SELECT session_user, current_user, current_setting('role')`);
 const latin1 = (sql: string) => send(query(Buffer.from(sql, 'latin1')));
 
-scenario('a custom setting follows its client out of a function that is newer than the catalog picture', [
+scenario('a custom setting follows its client out of a function that is newer than the catalog cache', [
   `CREATE FUNCTION pg_temp.hire() RETURNS text LANGUAGE sql AS $$ SELECT set_config('shop.clerk', 'Temp', false) $$`,
   'SELECT pg_temp.hire()',
   free('DISCARD TEMP'),

@@ -187,19 +187,11 @@ describe('caches', () => {
     expect(shape('TABLE unused')).not.toBe(unused);
   });
 
-  test.each([
-    ['sets', stated('MAX_INTERNED_SETS'), 16],
-    ['bytes', 8, stated('MAX_INTERNED_BYTES') / 8],
-  ])('of settings hold so many %s', (_, count, keyBytes) => {
-    const set = (at: number) => Settings.of([['a', `${at}`.padStart(keyBytes - 'a\0\0'.length)]]);
-    const overflow = () => Settings.of([['b', `${count}`.padStart(stated('MAX_INTERNED_BYTES'))]]);
-    overflow();
+  test('of settings keep a set that is in use through any flood', () => {
+    const set = (at: number) => Settings.of([['a', `${at}`]]);
     const first = set(0);
-    times(count, set);
+    times(30_000, set);
     expect(set(0)).toBe(first);
-    set(count);
-    expect(set(0)).not.toBe(first);
-    expect(set(0).key).toBe(first.key);
   });
 
   test('of greetings forget the least recently used when full', () => {

@@ -1,15 +1,12 @@
 /** The limits on what is known of a database, and on the statistics. */
 
 import { beforeAll, describe, expect, test } from 'vitest';
-import { ANY_EFFECT } from '../../src/sql/analysis.js';
-import { Catalog } from '../../src/sql/catalog.js';
-import { refreshPicture } from '../../src/sql/catalog-queries.js';
-import { SOURCES } from '../../src/sql/catalog-sources.js';
-import { Footprint, type Reference } from '../../src/sql/footprint.js';
-import { Picture } from '../../src/sql/picture.js';
+import { InvalidationQueue } from '../../src/pool/invalidation-queue.js';
+import { CatalogCache } from '../../src/sql/catalog-cache.js';
+import { EVERYTHING } from '../../src/sql/catalog-keys.js';
 import { loadParser, shapeOf } from '../../src/sql/shapes.js';
-import { VERSION_SOURCES } from '../../src/sql/versions.js';
 import { PoolCell } from '../../src/stats/counters.js';
+import { allocateSharedCounters, SharedCounterTable } from '../../src/stats/shared-counters.js';
 import { StatisticsReader } from '../../src/stats/snapshot.js';
 import { allocateStatistics, clipName, Statistics } from '../../src/stats/statistics.js';
 import { times } from './stand-ins.js';
@@ -20,42 +17,62 @@ const shape = (sql: string) =>
 
 beforeAll(loadParser);
 
-test('a catalog with too many rows of one kind is not used at all', async () => {
-  const limit = stated('MAX_ROWS_PER_SOURCE');
-  const sourceOf = (wanted: string) => `${SOURCES.findIndex(({ kind }) => kind === wanted)}`;
-  const effectsWith = async (count: number) => {
-    const picture = await refreshPicture(Picture.EMPTY, async (sql) => {
-      // Or one row too many would never be seen.
-      expect(sql.split(`LIMIT ${limit + 1}`)).toHaveLength(SOURCES.length + VERSION_SOURCES.length + 1);
-      const rows = [
-        ['fingerprint', 'f'],
-        [sourceOf('relation'), '20000', 'orders', 'r', 'p'],
-      ];
-      return rows.concat(Array(count).fill([sourceOf('cached')]));
-    });
-    return picture.analyze(shape('TABLE orders')).effects;
-  };
-  expect([await effectsWith(limit), await effectsWith(limit + 1)]).toEqual([0, ANY_EFFECT]);
+test('a catalog cache that outgrows its limit starts afresh', async () => {
+  const cache = new CatalogCache();
+  const load = (name: string) => cache.load(cache.lacking([shape(`TABLE ${name}`)]), { run: async () => [] });
+  await load('orders');
+  Object.assign((cache as unknown as { entries: object }).entries, { bytes: stated('MAX_CATALOG_BYTES') });
+  await expect(load('items')).rejects.toThrow('outgrown');
+  expect([...cache.keys()]).toEqual([]);
+  expect(cache.analyze(shape('TABLE orders')).basis?.needsLookup).toBe(true);
 });
 
-test.each([
-  ['names', stated('MAX_CACHED_REACHES'), 16],
-  ['bytes of names', 64, stated('MAX_CACHED_REACH_KEY_BYTES') / 64],
-])('a picture remembers what so many %s lead to', (_, count, keyBytes) => {
-  const isRemembered = (others: number) => {
-    const catalog = new Catalog();
-    let lookups = 0;
-    catalog.footprintOf = () => {
-      lookups++;
-      return new Footprint();
+describe('invalidations', () => {
+  function twoWorkers() {
+    const memory = allocateSharedCounters(2);
+    const start = (worker: number) => {
+      const counterTable = new SharedCounterTable(memory, worker);
+      return new InvalidationQueue({ counterTable }, 'db', counterTable.open(['db']));
     };
-    const reach = (at: number) => picture.reach(`select:${at}`.padEnd(keyBytes) as Reference);
-    const picture = new Picture(catalog, '', false) as unknown as { reach(start: Reference): Footprint };
-    times(1 + others, reach);
-    reach(0);
-    return lookups === 1 + others;
-  };
-  expect([isRemembered(count - 1), isRemembered(count)]).toEqual([true, false]);
+    const [sender, receiver] = [start(0), start(1)];
+    const validityOf = (tag: number, readAt = 0) =>
+      receiver.invalidations.now >= 0 && receiver.invalidations.validityOf(readAt, [tag]);
+    return { start, sender, receiver, validityOf };
+  }
+
+  test.each([
+    ['in one message', stated('MAX_ANNOUNCED_TAGS'), 1],
+    ['unheard', 1, stated('MAX_QUEUED_INVALIDATIONS')],
+  ])('stand for everything when too many are %s', (_, tags, messages) => {
+    const validityAfter = (extra: number) => {
+      const { sender, validityOf } = twoWorkers();
+      times(messages + (tags === 1 ? extra : 0), () =>
+        sender.invalidate(Array(tags + (tags === 1 ? 0 : extra)).fill(1)),
+      );
+      return validityOf(2);
+    };
+    expect([validityAfter(0), validityAfter(1)]).toEqual(['valid', 'stale']);
+  });
+
+  test('of a worker that dies while it commits take effect', () => {
+    const { start, sender, receiver, validityOf } = twoWorkers();
+    sender.beginCommit([1]);
+    receiver.tick(0);
+    expect([validityOf(1), validityOf(2)]).toEqual(['in doubt', 'valid']);
+    start(0);
+    receiver.tick(0);
+    expect([validityOf(1), validityOf(1, receiver.invalidations.now)]).toEqual(['stale', 'valid']);
+  });
+
+  test('of everything are put off when they come too fast', () => {
+    const { sender, receiver, validityOf } = twoWorkers();
+    times(stated('MAX_RESETS_PER_SECOND'), () => sender.invalidate([EVERYTHING]));
+    const { now } = receiver.invalidations;
+    sender.invalidate([EVERYTHING]);
+    expect(validityOf(1, now)).toBe('in doubt');
+    receiver.tick(1_000);
+    expect([validityOf(1, now), validityOf(1, receiver.invalidations.now)]).toEqual(['stale', 'valid']);
+  });
 });
 
 test('the shapes that are remembered are limited in size', () => {

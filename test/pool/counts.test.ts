@@ -173,6 +173,8 @@ test('a statement says why it could not use a lane', async () => {
   await expectObstacle('SELECT pg_backend_pid()', 'locks rows or depends on its backend');
   await expectObstacle('SELECT pg_advisory_unlock_all()', 'may change the session');
   await expectObstacle('SELECT unheard_of()', 'reaches code or a catalog that is not known');
+  // The first read of a table waits for a lookup, and so for what is ahead of it.
+  await client.rows('TABLE notes');
   await expectObstacle('SELECT n AS behind FROM notes', 'pipelined', [query('DELETE FROM notes')]);
   await expectObstacle('BEGIN', 'not a single SELECT');
   await expectObstacle('SELECT n AS inside FROM notes', 'in a transaction');

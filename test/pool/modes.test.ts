@@ -28,13 +28,6 @@ describe('transaction mode', () => {
   test('does not probe after ordinary statements', async () => {
     const pooler = await startSingle('transaction');
     const client = await pooler.login();
-    // Until the catalog has been read, every statement is unknown.
-    await until(async () => {
-      const before = pooler.pool().probes;
-      await client.rows('TABLE sales');
-      return pooler.pool().probes === before;
-    });
-    const { probes } = pooler.pool();
     for (const sql of [
       'INSERT INTO sales (amount) VALUES (5), (6) RETURNING id',
       `SELECT lower('A'), count(*), max(at)::date FROM sales WHERE amount IN (5, 6)`,
@@ -46,7 +39,7 @@ describe('transaction mode', () => {
       await client.rows(`BEGIN; ${sql}; COMMIT`);
       const replies = await client.exchange(extended(sql), sync, parse(sql, sql), invoke(sql), sync);
       expect(errorsOf(replies)).toEqual([]);
-      expect(pooler.pool().probes, sql).toBe(probes);
+      expect(pooler.pool().probes, sql).toBe(0);
     }
   });
 });

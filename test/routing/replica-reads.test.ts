@@ -123,6 +123,7 @@ describe('a read runs again on the primary', () => {
     await until(async () => {
       await standby.resumeReplay();
       await client.rows(define('SELECT 1'));
+      await client.rows('SELECT turncoat()');
       await untilServing(pooler, other);
       await untilServing(pooler, client);
       await primary.admin.rows(define('INSERT INTO visits VALUES (1) RETURNING n'));
@@ -305,4 +306,14 @@ describe('a read-only transaction', () => {
     await primary.admin.rows('BEGIN; LOCK nap; COMMIT');
     expect(codesOf(await client.read('E'))).toEqual(['40001']);
   });
+});
+
+test('reads stay on the replica from the first, and while DDL on another table is open', async () => {
+  const { pooler, client } = await start();
+  const migrator = await pooler.login();
+  await migrator.rows('BEGIN; CREATE TABLE n (); ALTER TABLE visits ADD m int');
+  const [reads, { probes }] = [replicaReads(pooler), pooler.pool()];
+  for (let n = 0; n < 5; n++) await client.rows('SELECT count(*) FROM a');
+  expect([replicaReads(pooler), pooler.pool().probes]).toEqual([reads + 5, probes]);
+  await migrator.rows('ROLLBACK');
 });

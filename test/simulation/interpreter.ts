@@ -139,7 +139,7 @@ export class Interpreter {
     const args = groups.map((group) =>
       group[0] === '$' ? given[Number(group[1]) - 1] : group[0] === "'" ? group.slice(1, -1) : group,
     );
-    const result = verb.run({ state, args, parseZone });
+    const result = verb.run({ state, args, parseZone, values: given });
     if (verb.column !== undefined && typeof result === 'object') {
       if (described) output.push(rowDescription(verb.column));
       for (const row of result) output.push(`D${values(row)}`);

@@ -1,52 +1,71 @@
 /** The model server's answers to the pooler's own questions: probes, the catalog, and where a host stands. */
 
 import { Effect } from '../../src/sql/analysis.js';
-import { type RowKind, SOURCES } from '../../src/sql/catalog-sources.js';
 import { lsnOf } from './ledger.js';
 import type { SessionState } from './session-state.js';
 import type { Call, Rows, Verb } from './verb.js';
 
-const CATALOG_QUERY = /^SET TRANSACTION ISOLATION LEVEL REPEATABLE READ/;
 const LOGIN_QUERY =
   /^(RESET SESSION AUTHORIZATION; RESET ROLE; SET LOCAL ROLE NONE; |)SET LOCAL search_path = .*; SELECT '(login|reset value)'/s;
 
-/** The statements about the catalog, and those about logins, are answered as one. */
-export const isOneQuestion = (text: string): boolean => CATALOG_QUERY.test(text) || LOGIN_QUERY.test(text);
+/** The statements about logins are answered as one. */
+export const isOneQuestion = (text: string): boolean => LOGIN_QUERY.test(text);
 
 const hex = (text: string): string => Buffer.from(text, 'latin1').toString('hex');
-const entry = (kind: RowKind, ...columns: string[]): string[] => [
-  String(SOURCES.findIndex((source) => source.kind === kind)),
-  ...columns,
-];
-const routine = (oid: string, name: string, volatility: string, body: string): string[] =>
-  entry('routine', oid, name, volatility, 'sql', body, '', 'f');
-
-const ROUTINE_VERSIONS = ['20001', '20002', '20003', '20004', '20005'].map((oid) => [oid, '700']);
+const BUILT_IN = {
+  154: ['int4div', 'i'],
+  1574: ['nextval', 'v'],
+  1622: ['repeat', 'i'],
+  2077: ['current_setting', 's'],
+  2078: ['set_config', 'v'],
+  2116: ['max', 'i'],
+  2559: ['lastval', 'v'],
+  2880: ['pg_advisory_lock', 'v'],
+  2884: ['pg_advisory_unlock', 'v'],
+};
 
 /** It is for sql/ to work out that `post` writes, that `become` sets, and that an INSERT draws from a sequence. */
-const CATALOG: Rows = [
-  ['fingerprint', '1'],
-  entry('relation', '20000', 'ledger', 'r', 'p'),
-  entry('link', '20000', 'defaults', 'call#1574'),
-  entry('operator', '154', '/'),
-  ...[
-    ['154', 'int4div', 'i'],
-    ['1574', 'nextval', 'v'],
-    ['1622', 'repeat', 'i'],
-    ['2077', 'current_setting', 's'],
-    ['2078', 'set_config', 'v'],
-    ['2116', 'max', 'i'],
-    ['2559', 'lastval', 'v'],
-    ['2880', 'pg_advisory_lock', 'v'],
-    ['2884', 'pg_advisory_unlock', 'v'],
-  ].map((columns) => entry('routine', ...columns)),
-  routine('20001', 'post', 'v', 'INSERT INTO ledger (token) VALUES ($1) RETURNING token'),
-  routine('20002', 'become', 'v', `SELECT set_config('app.tenant', $1, false)`),
-  routine('20003', 'latest', 's', 'SELECT max(id) FROM ledger'),
-  routine('20004', 'planned', 'i', 'SELECT max(id) FROM ledger'),
-  routine('20005', 'remark', 's', `SELECT current_setting('app.remark', true)`),
-  ...ROUTINE_VERSIONS.map(([oid, xmin]) => [String(SOURCES.length), oid, xmin, oid]),
-];
+const ROUTINES = {
+  20001: ['post', 'v', 'sql', 'INSERT INTO ledger (token) VALUES ($1) RETURNING token'],
+  20002: ['become', 'v', 'sql', `SELECT set_config('app.tenant', $1, false)`],
+  20003: ['latest', 's', 'sql', 'SELECT max(id) FROM ledger'],
+  20004: ['planned', 'i', 'sql', 'SELECT max(id) FROM ledger'],
+  20005: ['remark', 's', 'sql', `SELECT current_setting('app.remark', true)`],
+};
+
+const CATALOG = new Map<string, Rows>([
+  ['relation name:ledger', [['member', '20000']]],
+  [
+    'relation:20000',
+    [
+      ['relation', 'ledger', 'r', 'p', 'public'],
+      ['link', 'defaults', 'call#1574', null],
+    ],
+  ],
+  ['operator name:/', [['member', '154']]],
+]);
+for (const [oid, columns] of Object.entries({ ...BUILT_IN, ...ROUTINES })) {
+  const versions = oid in ROUTINES ? [['version', oid, '700', 'true']] : [];
+  CATALOG.set(`routine name:${columns[0]}`, [['member', oid]]);
+  CATALOG.set(`routine:${oid}`, [['routine', ...columns], ...versions]);
+}
+
+const keysIn = (array: string): string[] =>
+  Array.from(
+    (array.startsWith('{') ? array : Buffer.from(array, 'hex').toString()).matchAll(/"(.*?)"/g),
+    ([, key]) => key,
+  );
+
+function lookUp({ args: [offset, array, kind] }: Call): Rows {
+  return keysIn(array).flatMap((key, at) =>
+    (CATALOG.get(`${kind}:${key}`) ?? []).map((row) => [String(Number(offset) + at + 1), ...row]),
+  );
+}
+
+/** No code changes here, so of the versions it is enough to give those of the functions that a check has by OID. */
+function checkVersions({ values }: Call): Rows {
+  return (values ?? []).flatMap(keysIn).flatMap((key) => (key in ROUTINES ? [[key, '700']] : []));
+}
 
 /** One arm of a probe's UNION. */
 function answerProbe(state: SessionState, sql: string): Rows {
@@ -112,7 +131,7 @@ export const INTROSPECTION: readonly Verb[] = [
   question(/^SELECT \S+timestamptz_send\(pg_catalog\.pg_conf_load_time/, () => [['01']]),
   question(/^SELECT \S+timestamptz_send\(pg_catalog\.now/, () => [['02']]),
   question(/^SELECT (?:pg_catalog\.(?:sum|fmgr_c_validator)\(|name, setting FROM)/, () => []),
-  question(/^SELECT found\.\* /, () => ROUTINE_VERSIONS),
+  question(/^SELECT found\.\* /, checkVersions),
   question(/^SELECT pg_catalog\.encode\(.*'role'.*'is_superuser'.*'hex'\)$/, ({ state }) => [
     ['role', 'is_superuser'].map((name) => hex(state.get(name) ?? '')),
   ]),
@@ -129,7 +148,12 @@ export const INTROSPECTION: readonly Verb[] = [
   question(/^FETCH ALL \w+_values$/, ({ state }) => state.cursor.splice(0)),
   { pattern: /^CLOSE \w+_values$/, tag: 'CLOSE CURSOR', run() {} },
   question(LOGIN_QUERY, login),
-  question(CATALOG_QUERY, () => CATALOG),
+  question(/^SELECT (\d+) \+ ordinal, [^']*'([^']*)'.*? AS "([a-z ]+)"/, lookUp),
+  // The settings that lookups run under bear on nothing here.
+  question(/^SELECT WHERE pg_catalog\.concat\(/, () => []),
+  question(/^SELECT pg_catalog\.has_table_privilege\(/, () => [
+    ['t', 'read committed', ...Array(7).fill('')],
+  ]),
   question(/^SELECT pg_catalog\.xid\(/, () => [['700']]),
   question(/^SELECT pg_catalog\.encode\(.* found$/s, () => [[hex('app.tenant')]]),
 ];

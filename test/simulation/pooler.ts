@@ -14,7 +14,11 @@ import { Session } from '../../src/session/session.js';
 import { startupSettings } from '../../src/session/startup-settings.js';
 import { PoolCell, StatementCell } from '../../src/stats/counters.js';
 import { allocateDirectory } from '../../src/stats/directory.js';
-import { type SharedCounterMemory, SharedCounterTable } from '../../src/stats/shared-counters.js';
+import {
+  allocateInvalidations,
+  type SharedCounterMemory,
+  SharedCounterTable,
+} from '../../src/stats/shared-counters.js';
 import { Statistics, type StatisticsMemory } from '../../src/stats/statistics.js';
 import { allocateTable } from '../../src/stats/table.js';
 import type { Socket } from './network.js';
@@ -46,6 +50,7 @@ export class Pooler {
   ) {
     const counters: SharedCounterMemory = {
       directory: allocateDirectory(ACCOUNTS, 64),
+      invalidations: allocateInvalidations(),
       words: new SharedArrayBuffer(ACCOUNTS * (1 + workers) * ACCOUNT_BYTES_PER_WORKER),
       workers,
     };

@@ -172,6 +172,7 @@ class Simulation {
     world.count('commits', this.cluster.ledger.version);
     world.count('probes', counts.get(PoolCell.Probes));
     world.count('version checks', counts.get(PoolCell.VersionChecks));
+    world.count('catalog lookups', counts.get(PoolCell.CatalogLookups));
     world.count('lanes', counts.lanes.batches);
     world.count('reads in lanes', counts.lanes.reads);
     world.count('reads on the replica', counts.get(PoolCell.ReplicaReads));

@@ -8,6 +8,8 @@ export interface Call {
   readonly args: readonly string[];
   /** The time zone at Parse, which fixes the meaning of a literal. */
   readonly parseZone: string;
+  /** The parameters of its Bind. */
+  readonly values?: readonly string[];
 }
 
 export interface Verb {

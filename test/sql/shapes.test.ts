@@ -3,16 +3,21 @@ import { scanSync } from 'libpg-query';
 import { beforeAll, describe, expect, test } from 'vitest';
 import type { Dialect, Resets } from '../../src/sql/analysis.js';
 import { BoundedCache } from '../../src/sql/bounded-cache.js';
-import { Picture } from '../../src/sql/picture.js';
+import { CatalogCache } from '../../src/sql/catalog-cache.js';
 import { allSpans, MAX_KEY_BYTES, scanKey } from '../../src/sql/scanner.js';
 import { loadParser, TOO_LONG_SHAPE, UNKNOWN_SHAPE } from '../../src/sql/shapes.js';
 import { hasTimeLiteral } from '../../src/sql/time-literal.js';
 import { describeAnalysis, shape, UTF8 } from './describe-analysis.js';
 
+const empty = new CatalogCache();
+
 beforeAll(loadParser);
 
-function effectsOf(text: string | Buffer, dialect?: Dialect): string {
-  return describeAnalysis(Picture.EMPTY.analyze(shape(text, dialect)));
+/** In a database that has nothing at all. */
+async function effectsOf(text: string | Buffer, dialect?: Dialect): Promise<string> {
+  const read = shape(text, dialect);
+  await empty.load(empty.lacking([read]), { run: async () => [] });
+  return describeAnalysis(empty.analyze(read));
 }
 
 test.each([
@@ -81,8 +86,8 @@ test.each([
   ["SELECT E'a'\n'\\'; LISTEN x; --'", 'builtin'],
   ["SELECT date'\\'; LISTEN x; --'", 'Listen'],
   ["SELECT 1e'\\''", 'any'],
-])('%j: %s', (text, expected) => {
-  expect(effectsOf(text)).toBe(expected);
+])('%j: %s', async (text, expected) => {
+  expect(await effectsOf(text)).toBe(expected);
 });
 
 test('what a text says of itself', () => {
@@ -99,8 +104,8 @@ test('what a text says of itself', () => {
   expect(shape('COPY t FROM STDIN nonsense(').copyIn).toBe(true);
   expect(shape('nonsense').copyIn).toBe(false);
   expect(TOO_LONG_SHAPE.copyIn).toBe(true);
-  expect(describeAnalysis(Picture.EMPTY.analyze(TOO_LONG_SHAPE))).toBe('any Ddl');
-  expect(describeAnalysis(Picture.EMPTY.analyze(UNKNOWN_SHAPE))).toBe('any');
+  expect(describeAnalysis(empty.analyze(TOO_LONG_SHAPE))).toBe('any Ddl');
+  expect(describeAnalysis(empty.analyze(UNKNOWN_SHAPE))).toBe('any');
 });
 
 test.each<[string, Resets | undefined]>([
@@ -116,7 +121,7 @@ test.each<[string, Resets | undefined]>([
 
 test('prepared names are byte strings, in order', () => {
   const text = 'PREPARE "é" AS SELECT 1; EXECUTE B; DO $$ BEGIN DEALLOCATE c; END $$';
-  expect(Picture.EMPTY.analyze(shape(text)).preparedUses).toEqual([
+  expect(empty.analyze(shape(text)).preparedUses).toEqual([
     { verb: 'prepare', name: '\xc3\xa9', topLevel: true },
     { verb: 'execute', name: 'b', topLevel: true },
     { verb: 'deallocate', name: 'c', topLevel: false },
@@ -128,17 +133,17 @@ describe('dialects', () => {
     [true, 'Listen'],
     [false, 'builtin'],
     [undefined, 'any'],
-  ])('a backslash with standard strings %s', (standardStrings, expected) => {
-    expect(effectsOf("SELECT '\\'; LISTEN x; --'", { ...UTF8, standardStrings })).toBe(expected);
+  ])('a backslash with standard strings %s', async (standardStrings, expected) => {
+    expect(await effectsOf("SELECT '\\'; LISTEN x; --'", { ...UTF8, standardStrings })).toBe(expected);
   });
 
   test.each([
     ['LATIN1', 'builtin'],
     ['SJIS', 'any'],
     [undefined, 'any'],
-  ])('a high byte in %s', (encoding, expected) => {
-    expect(effectsOf(Buffer.from("SELECT '\x95'", 'latin1'), { ...UTF8, encoding })).toBe(expected);
-    expect(effectsOf("SELECT 'a'", { encoding, standardStrings: undefined })).toBe('builtin');
+  ])('a high byte in %s', async (encoding, expected) => {
+    expect(await effectsOf(Buffer.from("SELECT '\x95'", 'latin1'), { ...UTF8, encoding })).toBe(expected);
+    expect(await effectsOf("SELECT 'a'", { encoding, standardStrings: undefined })).toBe('builtin');
   });
 });
 
@@ -148,17 +153,45 @@ describe('keys', () => {
     ["SET app.tenant = 'a'", "SET app.tenant = 'b'"],
     ["SELECT set_config('app.tenant', 'a', true)", "SELECT set_config('app.tenant', 'b', true)"],
     ["INSERT INTO t VALUES (1, 'a')", `INSERT INTO t VALUES (1, 'a')${", (22, 'b')".repeat(100_000)}`],
+    [
+      'TABLE t; DELETE FROM t WHERE n IN (1)',
+      `TABLE t; DELETE FROM t WHERE n IN (1${', -22,3'.repeat(50_000)})`,
+    ],
+    ["SELECT n in('a'::uuid), array[$1]", "SELECT n in('a'::uuid, 'b'::uuid ), array[$1, $2, $3]"],
+    ['SELECT n NOT IN ($2) AND m = $1 LIMIT $3', 'SELECT n NOT IN ($2, $3, $4) AND m = $1 LIMIT $5'],
+    ['INSERT INTO t VALUES ($1, $2)', `INSERT INTO t VALUES ($1, $2)${', ($33, $444)'.repeat(10)}`],
   ])('%s shares its shape', (one, other) => {
     expect(shape(one)).toBe(shape(other));
   });
 
-  test('a key over the limit is unknown', () => {
-    expect(effectsOf(`SELECT 1${', 1'.repeat(MAX_KEY_BYTES)}`)).toBe('any');
+  test.each([
+    ['SELECT ARRAY[1, pg_advisory_lock(1), 1]', 'AdvisoryLocks'],
+    ["SELECT ARRAY['a', 'b'], query_to_xml('LISTEN x', true, true, '')", 'Listen'],
+    ['SELECT ARRAY[$1, $2], set_config($3, $4, false)', 'Settings ParseContext =$3'],
+  ])('folding a list hides nothing in %s', async (text, expected) => {
+    expect(await effectsOf(text)).toBe(expected);
   });
 
-  test('deep nesting is unknown, and the parser survives it', () => {
-    expect(effectsOf(`SELECT ${'1+'.repeat(30_000)}1`)).toBe('any');
-    expect(effectsOf('LISTEN survived')).toBe('Listen');
+  test('names that only look like parameters are kept', () => {
+    expect(shape('SELECT ARRAY[t.a$1, t.a$2, "$1", "$2"]').describe()).toContain('t.a$2, "$1", "$2"');
+  });
+
+  test.each([
+    ['SET app.key = "x"', 'SET app.key = ?'],
+    ['set local "app" . key TO x, "y;z"; RESET a', 'set local "app" . key TO ?; RESET a'],
+    ['ALTER ROLE r IN DATABASE d SET app.key="x"', 'ALTER ROLE r IN DATABASE d SET app.key=?'],
+    ['SET a TO DEFAULT; UPDATE t SET a = b', 'SET a TO DEFAULT; UPDATE t SET a = b'],
+  ])('%s is described as %s', (text, expected) => {
+    expect(shape(text).describe()).toBe(expected);
+  });
+
+  test('a key over the limit is unknown', async () => {
+    expect(await effectsOf(`SELECT 1${', 1'.repeat(MAX_KEY_BYTES)}`)).toBe('any');
+  });
+
+  test('deep nesting is unknown, and the parser survives it', async () => {
+    expect(await effectsOf(`SELECT ${'1+'.repeat(30_000)}1`)).toBe('any');
+    expect(await effectsOf('LISTEN survived')).toBe('Listen');
   });
 
   const pieces = [
@@ -221,7 +254,7 @@ describe('keys', () => {
       const text = form.replaceAll('?', () => `'${values.pop()?.replaceAll("'", "''")}'`);
       // White space is part of the key, so a run of it that no other text has forces a fresh parse.
       const alone = text + (++unique).toString(2).replaceAll('0', ' ').replaceAll('1', '\t');
-      expect(Picture.EMPTY.analyze(shape(text))).toEqual(Picture.EMPTY.analyze(shape(alone)));
+      expect(empty.analyze(shape(text))).toEqual(empty.analyze(shape(alone)));
       expect(shape(text).resets).toEqual(shape(alone).resets);
     };
     fc.assert(fc.property(template, fc.array(value, { minLength: 3, maxLength: 3 }), sameAlone), {

@@ -3,12 +3,11 @@
 import pg from 'pg';
 import { afterAll, beforeAll, expect, test } from 'vitest';
 import { Effect } from '../../src/sql/analysis.js';
-import { Catalog } from '../../src/sql/catalog.js';
-import { refreshPicture } from '../../src/sql/catalog-queries.js';
-import { Picture } from '../../src/sql/picture.js';
+import { CatalogCache } from '../../src/sql/catalog-cache.js';
 import { loadParser } from '../../src/sql/shapes.js';
 import { usePostgres } from '../support/postgres.js';
 import { shape } from './describe-analysis.js';
+import { lookUp, sourceOn } from './look-up.js';
 
 const plpgsql = (head, body) => `CREATE FUNCTION ${head} LANGUAGE plpgsql AS $$ ${body} $$;`;
 
@@ -35,23 +34,20 @@ const postgres = usePostgres(`
 `);
 
 let db: pg.Client;
-let picture: Picture;
+const cache = new CatalogCache();
+const analyze = (text: string) => lookUp(cache, sourceOn(db), text);
 
 beforeAll(async () => {
   await loadParser();
   db = new pg.Client({ host: '127.0.0.1', port: postgres.port, database: 'postgres', user: 'postgres' });
   await db.connect();
-  const types = { getTypeParser: () => String };
-  picture = await refreshPicture(Picture.EMPTY, async (text) =>
-    [await db.query({ text, rowMode: 'array', types })].flat().flatMap(({ rows }) => rows),
-  );
 });
 
 afterAll(() => db?.end());
 
 /** The fields that are neither empty nor false. */
-function tracesOf(text: string) {
-  const { traces } = picture.analyze(shape(text));
+async function tracesOf(text: string) {
+  const { traces } = await analyze(text);
   return (
     traces &&
     Object.fromEntries(Object.entries(traces).filter(([, value]) => value === true || value.length > 0))
@@ -72,8 +68,8 @@ test.each([
   'TABLE explicit_schemas',
   'RESET search_path',
   'BEGIN; RESET ALL; SET work_mem = 100; CLOSE ALL; UNLISTEN *',
-])('%s has no traces', (text) => {
-  expect(tracesOf(text)).toBeUndefined();
+])('%s has no traces', async (text) => {
+  expect(await tracesOf(text)).toBeUndefined();
 });
 
 test.each([
@@ -122,12 +118,12 @@ test.each([
   [dynamic(`'SET work_mem TO DEFAULT;' || s`), { ...DYNAMIC, resetNames: ['work_mem'] }],
   [dynamic(`'UPDATE ' || t || ' SET ' || c || ' = 1'`), DYNAMIC],
   [dynamic(`'SET ROLE ' || r`), DYNAMIC],
-])('%s', (text, expected) => {
-  expect(tracesOf(text)).toEqual(expected);
+])('%s', async (text, expected) => {
+  expect(await tracesOf(text)).toEqual(expected);
 });
 
-test('a setting counts as read whatever the idiom', () => {
-  const { settingsRead } = picture.analyze(shape('SELECT fibs() FROM blind; SHOW TimeZone'));
+test('a setting counts as read whatever the idiom', async () => {
+  const { settingsRead } = await analyze('SELECT fibs() FROM blind; SHOW TimeZone');
   expect([...settingsRead].sort()).toEqual(['app.t', 'timezone', 'work_mem']);
 });
 
@@ -153,9 +149,11 @@ test.each([
 test('every volatile built-in function is listed', async () => {
   const { rows } = await db.query(`SELECT DISTINCT proname FROM pg_proc
     WHERE oid < 16384 AND provolatile = 'v' AND prorettype <> 'trigger'::regtype`);
+  const calls = rows.map(({ proname }) => `"${proname}"()`);
+  await analyze(`SELECT ${calls}`);
   const pinning = rows
     .map(({ proname }) => proname)
-    .filter((name) => picture.analyze(shape(`SELECT "${name}"()`)).effects & Effect.Indelible);
+    .filter((name) => cache.analyze(shape(`SELECT "${name}"()`)).effects & Effect.Indelible);
   expect(pinning.map((name) => name.replace('start_backup', 'backup_start')).sort()).toEqual([
     'pg_backup_start',
     'pg_copy_logical_replication_slot',
@@ -173,9 +171,15 @@ test.each([
   [{ language: 'plpython3u', source: 'GD["n"] = 1' }, true],
   [{ language: 'plpython3u', source: 'return 1' }, false],
   [{ language: 'plperl', source: '$_SHARED{n} = 1' }, true],
-])('a function with %j may keep state: %s', (routine, expected) => {
-  const catalog = new Catalog();
-  catalog.addRoutine('20000', { name: 'f', volatility: 'volatile', language: 'c', settings: '', ...routine });
-  const { effects } = new Picture(catalog, '', false).analyze(shape('SELECT f()'));
+])('a function with %j may keep state: %s', async (routine, expected) => {
+  const { language = 'c', source, volatility = 'volatile', parallelSafe } = routine;
+  const run = async ([first, ...more]) =>
+    first.includes('AS "routine"')
+      ? [['1', 'routine', 'f', volatility[0], language, source, null, parallelSafe ? 'safe' : '']]
+      : [first, ...more].flatMap((sql, at) =>
+          sql.includes('AS "routine name"') ? [[`${at + 1}`, 'member', '20000']] : [],
+        );
+  const { effects, basis } = await lookUp(new CatalogCache(), { run }, 'SELECT f()');
+  expect(basis?.keys).toContain('routine:20000');
   expect((effects & Effect.Indelible) !== 0).toBe(expected);
 });

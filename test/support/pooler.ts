@@ -4,10 +4,9 @@ import { mkdtempSync, rmSync, writeFileSync } from 'node:fs';
 import { tmpdir } from 'node:os';
 import { join } from 'node:path';
 import { inspect } from 'node:util';
-import { expect, inject, onTestFinished, vi } from 'vitest';
+import { expect, inject, onTestFinished } from 'vitest';
 import { loadConfigFile } from '../../src/config/load.js';
 import { Supervisor } from '../../src/daemon/supervisor.js';
-import { Catalog } from '../../src/pool/catalog.js';
 import type { PoolStatus } from '../../src/pool/pool-status.js';
 import type { Text } from './messages.js';
 import type { Postgres } from './postgres.js';
@@ -84,17 +83,6 @@ function iniText(postgres: Postgres, directory: string, options: PoolerOptions):
   ].join('\n');
 }
 
-/**
- * On a busy machine a second server can greet a client while the first is still reading the catalog. Statements would
- * then be treated as unknown, which is safe but not what most tests look at. What this returns waits for that read.
- */
-function watchFirstCatalogRead(): () => Promise<void> | undefined {
-  const spy = vi.spyOn(Catalog.prototype, 'refresh');
-  const first = spy.mock.calls.length;
-  onTestFinished(() => spy.mockRestore());
-  return () => spy.mock.results[first]?.value;
-}
-
 /** Every test starts its pooler here. */
 export async function startTestPooler(postgres: Postgres, options: PoolerOptions = {}): Promise<TestPooler> {
   await postgres.terminateBackends();
@@ -105,7 +93,6 @@ export async function startTestPooler(postgres: Postgres, options: PoolerOptions
   const log = { debug: () => {}, info: keep, warn: keep, error: keep };
   const file = join(socketDir, 'pgtether.ini');
   writeFileSync(file, iniText(postgres, socketDir, options));
-  const catalogRead = watchFirstCatalogRead();
   const running = await Supervisor.start(loadConfigFile(file).config, log);
   const clients: RawClient[] = [];
   onTestFinished(async () => {
@@ -113,7 +100,11 @@ export async function startTestPooler(postgres: Postgres, options: PoolerOptions
     await running.close();
     // A pooler recovers from these, which would hide a fault in its own SQL or code.
     expect(
-      logged.filter((line) => /internal error|could not follow|probe failed(?!.*timeout)/.test(line)),
+      logged.filter((line) =>
+        /internal error|could not follow|read the catalog.*code: '(?:42(?!501)|2[125])|probe failed(?!.*timeout)/.test(
+          line,
+        ),
+      ),
     ).toEqual([]);
   });
   return {
@@ -138,7 +129,6 @@ export async function startTestPooler(postgres: Postgres, options: PoolerOptions
     async login(parameters) {
       const client = await RawClient.login(running.port, parameters);
       clients.push(client);
-      await catalogRead();
       return client;
     },
   };

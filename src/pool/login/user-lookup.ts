@@ -111,7 +111,9 @@ class UserLookup implements Waiter, ServerUser {
 
   private finish(server: Server, answer: Answer): void {
     const { pool, sql } = this;
-    const { effects } = pool.catalog.analyze(shapeOf(Buffer.from(sql, 'latin1'), 0, sql.length, DIALECT));
+    const shape = shapeOf(Buffer.from(sql, 'latin1'), 0, sql.length, DIALECT);
+    const { effects, basis } = pool.catalog.analyze(shape);
+    if (basis?.needsLookup && server.facts === undefined) pool.catalog.defer(shape);
     const clean =
       server.status === Status.Idle &&
       (server.facts === undefined ? effects === 0 : !server.facts.leftSomething);

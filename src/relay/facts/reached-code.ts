@@ -1,7 +1,8 @@
 import { poolOf } from '../../pool/pool.js';
-import { catalogQueries } from '../../server/maintenance.js';
+import { lookupsOn } from '../../server/catalog-lookups.js';
 import { mayBeHindered } from '../../server/probing.js';
 import { libraryTraces, UNKNOWN_NAME } from '../../session/history.js';
+import type { Basis } from '../../sql/analysis.js';
 import { type Analysis, Effect, type Shape } from '../../sql/analysis.js';
 import type { Dependencies } from '../../sql/versions.js';
 import { suspectDraw } from '../history/discards.js';
@@ -16,8 +17,8 @@ const MAX_REACHED = 256;
  */
 export class ReachedCode {
   /** With one of the statements that have each. They all reach the same. */
-  private readonly reached = new Map<Dependencies, Shape>();
-  private overflowed = false;
+  private readonly reached = new Map<Basis, readonly [Shape, Dependencies | undefined]>();
+  private unconfirmed = false;
 
   constructor(
     private readonly link: Link,
@@ -25,12 +26,13 @@ export class ReachedCode {
   ) {}
 
   /** For a statement that is about to be sent. */
-  note(shape: Shape, { dependencies }: Analysis): void {
+  note(shape: Shape, { basis, dependencies }: Analysis): void {
     const { server, pool, session } = this.link;
-    if (dependencies === undefined || server.facts !== undefined) return;
+    if (basis === undefined || server.facts !== undefined) return;
     if (pool.mode === 'session' && !session.rich) return;
-    if (this.reached.size < MAX_REACHED) this.reached.set(dependencies, shape);
-    else this.overflowed ||= !this.reached.has(dependencies);
+    if (this.reached.has(basis)) return;
+    if (this.reached.size < MAX_REACHED) this.reached.set(basis, [shape, dependencies]);
+    else this.unconfirmed = true;
   }
 
   /** Returns true if the session's dirty flags cover all that ran. Otherwise it calls `onConfirmed` when it does. */
@@ -41,31 +43,46 @@ export class ReachedCode {
     const { versionChecks } = poolOf(server);
     const nowMs = pool.runtime.now();
     const due: Dependencies[] = [];
-    const shapes: Shape[] = [];
-    for (const [dependencies, shape] of reached) {
-      this.overflowed ||= versionChecks.cannotConfirm(dependencies);
-      if (!versionChecks.isDue(dependencies, nowMs)) continue;
-      due.push(dependencies);
-      shapes.push(shape);
+    const checked: Shape[] = [];
+    for (const [basis, [shape, dependencies]] of reached) {
+      // A statement may have waited for DDL, and then run code that was not there when it was sent.
+      const overtaken = !basis.holds;
+      this.unconfirmed ||= overtaken || versionChecks.cannotConfirm(dependencies);
+      if (dependencies === undefined || !versionChecks.isDue(dependencies, nowMs, overtaken)) continue;
+      if (!due.includes(dependencies)) due.push(dependencies);
+      checked.push(shape);
     }
-    if (this.overflowed) this.suspectEverything();
-    this.overflowed = false;
+    if (this.unconfirmed) this.suspectEverything();
+    this.unconfirmed = false;
     reached.clear();
-    // A transaction with DDL gets every probe, and has the picture read again afterwards.
+    // A transaction with DDL gets every probe, and has what it changed read again afterwards.
     if (due.length === 0 || link.effects & Effect.Ddl) return true;
 
     const finish = link.during('checking code', this.onConfirmed);
     versionChecks.check(server, due, mayBeHindered(session), (verdict) => {
-      if (!link.active || verdict.kind === 'current') return finish();
+      if (!link.active || verdict === 'current') return finish();
       this.suspectEverything();
-      if (verdict.kind !== 'outdated') return finish();
-      void pool.catalog.catchUp(verdict.rows, server.home.spec.standby, catalogQueries(server)).then(() => {
-        if (link.active) for (const shape of shapes) this.noteAfterwards(pool.catalog.analyze(shape));
+      if (verdict !== 'outdated') return finish();
+      void this.catchUp(checked).then(() => {
         finish();
         link.client.resume();
       });
     });
     return false;
+  }
+
+  /** Reads these statements again, against the code that they have run. */
+  private async catchUp(shapes: readonly Shape[]): Promise<void> {
+    const { link } = this;
+    const { server, session, pool } = link;
+    const { catalog } = pool;
+    const { standby } = server.home.spec;
+    for (const shape of shapes) catalog.suspect(catalog.analyze(shape).basis, standby);
+    if (!standby) {
+      const source = catalog.sourceOf(lookupsOn(server, mayBeHindered(session)));
+      await catalog.lookUp(shapes, source).catch((error) => link.active && catalog.onFailure(error));
+    }
+    if (link.active) for (const shape of shapes) this.noteAfterwards(catalog.analyze(shape));
   }
 
   private suspectEverything(): void {
@@ -83,6 +100,7 @@ export class ReachedCode {
     const { server, session } = link;
     const { effects, traces } = analysis;
     link.effects |= effects & Effect.SequenceWrite;
+    if (effects & Effect.Ddl) link.pool.catalog.queue.invalidate(analysis.changes);
     session.dirty.add(analysis, effects);
     session.unnamedSettings ||= analysis.computesSettingName;
     session.held |= effects & Effect.Indelible;

@@ -85,12 +85,6 @@ export class SessionStateReader {
     const { session, pool } = link;
     const { dirty } = session;
     if (pool.mode === 'session' && !session.rich) return 0;
-    if (link.catalogEpoch !== pool.catalog.epoch) {
-      // A statement may have waited for that DDL, and then run code that was not there when it was sent.
-      link.catalogEpoch = pool.catalog.epoch;
-      dirty.addEverything();
-      suspectDraw(link);
-    }
     // While one pin is sure to remain, the other kinds can wait. Settings cannot, where they bear on statements.
     const pins = session.held & PINNING;
     if (pins === 0 || dirty.namesSettings || link.resetSent || session.rich) return dirty.effects;
@@ -107,7 +101,7 @@ export class SessionStateReader {
       server,
       kinds,
       session,
-      pool.catalog.customNames,
+      pool.catalog.customNames(session.dirty.otherSettings),
       link.during('probing', (outcome) => {
         this.failed = outcome instanceof ErrorResponse;
         if (outcome instanceof ErrorResponse) {

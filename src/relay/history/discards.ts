@@ -110,7 +110,7 @@ function sequencesInTheWay(link: Link, shape: Shape, { effects, traces, dependen
   if (draws && server.draws === undefined && server.history.lastRead === undefined) return true;
   // Inside a transaction block it could take the snapshot too early, so it goes before the block begins.
   const begins = shape.controlsTransaction && (server.pending.awaitsReady || betweenTransactions(link));
-  // Whatever it names may have been given code that reads, of which the picture has yet to learn.
+  // Whatever it names may have been given code that reads, of which the catalog cache has yet to learn.
   if (dependencies?.userCode && !draws) return true;
   return (draws || begins || dependencies !== undefined) && discardsEagerly(link);
 }

@@ -208,8 +208,7 @@ export class Lanes implements Dispatcher {
     const { statement } = read;
     const altered = statement !== undefined && server.statements.shared.get(statement.key)?.altered === true;
     const differs = this.replica?.comparison.allows(read, server) === false;
-    if (altered || differs || isDemoted(read.session, server) || read.epoch !== this.pool.catalog.epoch)
-      read.decline();
+    if (altered || differs || isDemoted(read.session, server) || read.basis?.holds === false) read.decline();
     return read.client !== undefined;
   }
 

@@ -25,7 +25,6 @@ export abstract class ReadPipeline implements ServerUser {
   protected inDoubt = false;
   /** Whether a check of the reads' code follows them. Their replies must wait for it. */
   protected readonly checked: boolean;
-  private readonly epoch: number;
   /** Whether the server has come to the reads. What it owes before them is the pooler's own, and is not cancelled. */
   private started = false;
   /** Set once the reads are to be stopped. */
@@ -35,11 +34,10 @@ export abstract class ReadPipeline implements ServerUser {
   constructor(
     protected readonly pool: Pool,
     protected readonly server: Server,
-    reads: readonly Read[],
+    private readonly reads: readonly Read[],
     readonly entries: readonly BatchEntry[],
   ) {
     this.startedAtMs = pool.runtime.now();
-    this.epoch = (reads[0] as Read).epoch;
     server.attach(this);
     this.checked = this.checkVersions(reads);
   }
@@ -58,16 +56,15 @@ export abstract class ReadPipeline implements ServerUser {
     const { type } = frame;
     if (type === Backend.ReadyForQuery || type === Backend.ParameterStatus) return false;
     const error = type === Backend.ErrorResponse ? ErrorResponse.read(frame) : undefined;
-    if (error?.code === SqlState.ReadOnlySqlTransaction) this.pool.catalog.distrust();
+    if (error?.code === SqlState.ReadOnlySqlTransaction) this.suspect(false);
     return !error?.fatal && this.onReadReply(frame, error);
   }
 
   onReady(): void {
-    const { catalog } = this.pool;
     this.started = true;
     const leftState = this.server.facts?.leftSomething === true;
-    if (leftState) catalog.distrust();
-    if (leftState || this.epoch !== catalog.epoch) this.mispredict(leftState);
+    if (leftState) this.suspect(false);
+    if (leftState || this.reads.some(({ basis }) => basis?.holds === false)) this.mispredict(leftState);
     this.onSegmentEnd();
     // A cancel ends one segment only.
     if (this.cancelAtMs !== undefined) this.cancelAtMs = 0;
@@ -112,10 +109,14 @@ export abstract class ReadPipeline implements ServerUser {
     pool.servers.cancel(server, () => {});
   }
 
+  private suspect(mayBeLag: boolean): void {
+    for (const { basis } of this.reads) this.pool.catalog.suspect(basis, mayBeLag);
+  }
+
   /** Sends a check behind the reads if any needs one, and returns whether it did. */
   private checkVersions(reads: readonly Read[]): boolean {
     const { server } = this;
-    const { versionChecks, catalog, spec } = this.pool;
+    const { versionChecks, spec } = this.pool;
     const due: Dependencies[] = [];
     for (const { dependencies } of reads) {
       if (dependencies && !due.includes(dependencies) && versionChecks.isDue(dependencies, this.startedAtMs))
@@ -123,13 +124,13 @@ export abstract class ReadPipeline implements ServerUser {
     }
     if (due.length === 0) return false;
     versionChecks.check(server, due, false, (verdict) => {
-      if (verdict.kind === 'outdated') {
-        catalog.onOutdated(verdict.rows, spec.standby);
+      if (verdict === 'outdated') {
+        this.suspect(spec.standby);
         server.history.add(UNKNOWN_NAME);
         // The new code may have left what cannot be undone. A replica is more likely just to be behind.
         server.stale ||= !spec.standby && server.facts === undefined;
       }
-      if (verdict.kind !== 'current') {
+      if (verdict !== 'current') {
         this.inDoubt = true;
         this.onMispredicted(false);
       }

@@ -28,7 +28,7 @@ export class PrimaryGate implements Gate {
       this.pool.listenConnections.dropAll('the primary has changed');
       servers.destination = { ...servers.destination, address };
       this.pool.meter.follow(formatAddress(address));
-      catalog.distrust();
+      catalog.reset();
     }
     this.pool.connector.allow();
     this.pool.connector.provide();

@@ -1,5 +1,6 @@
-/** One database's objects, and the footprint of each use of them, worked out when first asked for. */
+/** From the entries of the catalog cache to the footprint of each use of a name or an object. */
 import { Effect } from './analysis.js';
+import { BoundedCache } from './bounded-cache.js';
 import {
   type CallSite,
   COMPUTED,
@@ -9,8 +10,9 @@ import {
   noteBuiltinFunction,
   noteCall,
   noteSystemRelation,
-  type Volatility,
 } from './builtins.js';
+import { type Key, type ObjectKind, tagOf } from './catalog-keys.js';
+import type { Entry, Relation, Routine } from './catalog-queries.js';
 import { CodeReader } from './code-reader.js';
 import { libraryName, noteCompiledFunction, noteLibrary } from './compiled.js';
 import { Footprint, type Reference, type RelationVerb, type Verb } from './footprint.js';
@@ -21,39 +23,11 @@ import { foldName } from './setting-names.js';
 import { SETTINGS_VIEW } from './settings-view.js';
 import { hasTimeLiteral } from './time-literal.js';
 
-export interface Relation {
-  readonly name: string;
-  /** pg_class.relkind. */
-  readonly kind: string;
-  readonly unlogged: boolean;
-}
+/** Bodies are remembered by their text, since with a schema for each tenant thousands of functions have the same. */
+const MAX_CACHED_BODIES = 4096;
+const MAX_CACHED_BODY_BYTES = 8 * 1024 * 1024;
 
-export interface Routine {
-  readonly name: string;
-  readonly volatility: Volatility;
-  /** Undefined for a built-in function. */
-  readonly language: string | undefined;
-  /** Undefined when it is too long. Empty for BEGIN ATOMIC, whose body is a link's tree. For C, the library's path. */
-  readonly source: string | undefined;
-  /** Its SET clauses, as the text of an array. */
-  readonly settings: string;
-  /** Whether t.name can be a call to it. */
-  readonly takesRow: boolean;
-  /** Whether a NULL argument keeps it from running. */
-  readonly strict: boolean;
-  readonly parallelSafe: boolean;
-}
-
-/** Says that using an object in one of some ways also uses other objects, or runs a stored tree. */
-export interface Link {
-  /** Separated by spaces. */
-  readonly verbs: string;
-  /** References separated by spaces. The verb `same` passes the use on, and alone, to the tree's relations. */
-  readonly targets: string;
-  readonly tree: string | undefined;
-}
-
-type Namespace = 'relation' | 'routine' | 'type' | 'operator' | 'transition';
+const bodies = new BoundedCache<Footprint>(MAX_CACHED_BODIES, MAX_CACHED_BODY_BYTES);
 
 const UNSEEN_ARGUMENTS: Omit<CallSite, 'run'> = {
   argumentCount: 0,
@@ -62,60 +36,49 @@ const UNSEEN_ARGUMENTS: Omit<CallSite, 'run'> = {
   isString: () => false,
 };
 
-export class Catalog {
-  private readonly relations = new Map<string, Relation>();
-  private readonly routines = new Map<string, Routine>();
-  /** By OID alone. Should two catalogs share one, the verbs still tell them apart. */
-  private readonly links = new Map<string, Link[]>();
-  /** The OIDs with each name, in all schemas, for search_path is not known. */
-  private readonly names = new Map<`${Namespace} ${string}`, string[]>();
-  private readonly operatorRoutines = new Set<string>();
-  /** Only references by OID are kept, so the size of the catalog is the limit. */
-  private readonly footprints = new Map<Reference, Footprint>();
+export class ObjectReader {
+  /** How often an entry has been asked for that is not loaded. */
+  private misses = 0;
 
-  addRelation(oid: string, relation: Relation): void {
-    this.relations.set(oid, relation);
-    this.addName('relation', relation.name, oid);
-  }
-
-  addRoutine(oid: string, routine: Routine): void {
-    this.routines.set(oid, routine);
-    this.addName('routine', routine.name, oid);
-  }
-
-  /** An operator is entered with the OID of its function. */
-  addName(namespace: Namespace, name: string, oid: string): void {
-    append(this.names, `${namespace} ${name}`, oid);
-    if (namespace === 'operator') this.operatorRoutines.add(oid);
-  }
-
-  addLink(oid: string, link: Link): void {
-    append(this.links, oid, link);
-  }
+  /** Whatever `find` has no entry for is unknown. */
+  constructor(private readonly find: (key: Key) => Entry | undefined) {}
 
   footprintOf(reference: Reference): Footprint {
     const split = reference.search(/[:#]/);
     const verb = reference.slice(0, split) as Verb;
     const object = reference.slice(split + 1);
     if (reference[split] === ':') return this.resolve(verb, object);
-    let footprint = this.footprints.get(reference);
-    if (!footprint) {
-      footprint = this.use(verb, object);
-      this.footprints.set(reference, footprint);
-    }
+    const kind = kindUsedBy(verb);
+    // The code of built-in types is in the database's entry, and no built-in function has a library.
+    if (isBuiltIn(object) && (kind === 'type' || verb === 'load')) return new Footprint();
+    const { misses } = this;
+    const entry = this.entry(`${kind}:${object}`);
+    const footprint = entry?.footprints[verb] ?? this.use(verb, object, entry);
+    if (entry && misses === this.misses) entry.footprints[verb] = footprint;
     return footprint;
   }
 
   /** The settings that every function of this name sets before it does anything else. */
   namesSetFirstBy(name: string): string[] {
-    const [first = [], ...others] = this.lookUp('routine', name).map((oid) =>
-      this.routines.get(oid)?.strict ? [] : [...this.footprintOf(`call#${oid}`).leadingNames],
-    );
+    const [first = [], ...others] = this.lookUp('routine', name).map((oid) => {
+      const footprint = this.footprintOf(`call#${oid}`);
+      return this.routine(oid)?.strict || !footprint.mayUseSettings ? [] : [...footprint.leadingNames];
+    });
     return first.filter((setting) => others.every((names) => names.includes(setting)));
   }
 
-  private lookUp(namespace: Namespace, name: string): readonly string[] {
-    return this.names.get(`${namespace} ${name}`) ?? [];
+  private entry(key: Key): Entry | undefined {
+    const entry = this.find(key);
+    if (entry === undefined) this.misses++;
+    return entry;
+  }
+
+  private routine(oid: string): Routine | undefined {
+    return this.entry(`routine:${oid}`)?.routine;
+  }
+
+  private lookUp(namespace: 'relation' | 'routine' | 'type' | 'operator', name: string): readonly string[] {
+    return this.entry(`${namespace} name:${name}`)?.members ?? [];
   }
 
   private resolve(verb: Verb, name: string): Footprint {
@@ -153,7 +116,7 @@ export class Catalog {
       case 'attribute':
         referTo(
           'call',
-          this.lookUp('routine', name).filter((oid) => this.routines.get(oid)?.takesRow),
+          this.lookUp('routine', name).filter((oid) => this.routine(oid)?.takesRow),
         );
         break;
       case 'field':
@@ -165,10 +128,11 @@ export class Catalog {
         break;
       case 'coerce':
         referTo('coerce', this.lookUp('type', name));
-        referTo('load', this.lookUp('type', name));
+        referTo('input', this.lookUp('type', name));
         break;
       case 'drop':
-        if (this.relations.size === 0 || this.lookUp('relation', name).length > 0) footprint.does(Effect.Ddl);
+        if (this.entry(`relation name:${name}`)?.members.length !== 0)
+          footprint.alters([tagOf(`relation name:${name}`)]);
         break;
       default:
         if (verb === 'select' && name === SETTINGS_VIEW) {
@@ -180,7 +144,7 @@ export class Catalog {
           break;
         }
         if (referTo(verb, this.lookUp('relation', name))) break;
-        if (verb === 'select' && this.lookUp('transition', name).length > 0) footprint.does(0);
+        if (verb === 'select' && this.entry(`relation name:${name}`)?.transition) footprint.does(0);
         else footprint.doesAnything();
         // Said even with nothing loaded, since it cannot be assumed.
         footprint.listsPrepared = name === 'pg_prepared_statements';
@@ -188,14 +152,14 @@ export class Catalog {
     return footprint;
   }
 
-  private use(verb: Verb, oid: string): Footprint {
+  private use(verb: Verb, oid: string, entry: Entry | undefined): Footprint {
     const footprint = new Footprint();
     if (verb === 'call') this.noteRoutine(oid, footprint);
     else if (verb === 'load') noteLibrary(this.libraryOf(oid), footprint);
     else if (verb === 'coerce') footprint.refersTo(`value#${oid}`);
-    else if (isRelationVerb(verb)) this.noteRelation(verb, oid, footprint);
+    else if (isRelationVerb(verb)) this.noteRelation(verb, oid, entry?.relation, footprint);
 
-    for (const { verbs, targets, tree } of this.links.get(oid) ?? []) {
+    for (const { verbs, targets, tree } of entry?.links ?? []) {
       if (!verbs.split(' ').includes(verb)) continue;
       for (const target of targets.match(/\w+#\d+/g) ?? []) {
         if (!target.endsWith('#0')) footprint.refersTo(target.replace('same', verb) as Reference);
@@ -207,8 +171,12 @@ export class Catalog {
     return footprint;
   }
 
-  private noteRelation(verb: RelationVerb, oid: string, footprint: Footprint): void {
-    const relation = this.relations.get(oid);
+  private noteRelation(
+    verb: RelationVerb,
+    oid: string,
+    relation: Relation | undefined,
+    footprint: Footprint,
+  ): void {
     footprint.mutable = true;
     if (!relation || relation.kind === 'f') footprint.doesAnything();
     else if (isBuiltIn(oid)) noteSystemRelation(relation.name, relation.kind === 'v', verb, footprint);
@@ -219,7 +187,7 @@ export class Catalog {
   }
 
   private noteRoutine(oid: string, footprint: Footprint): void {
-    const routine = this.routines.get(oid);
+    const routine = this.routine(oid);
     if (!routine) {
       footprint.doesAnything();
     } else if (routine.language === undefined) {
@@ -228,24 +196,26 @@ export class Catalog {
     } else if (routine.language === 'c' || routine.language === 'internal') {
       const library = this.libraryOf(oid);
       noteSetClauses(routine, footprint);
-      noteCompiledFunction({ ...routine, library, isOperator: this.operatorRoutines.has(oid) }, footprint);
+      noteCompiledFunction({ ...routine, library }, footprint);
       // The source of an internal function is the name of a built-in one.
       if (library === undefined && leavesState(routine.source ?? '')) footprint.does(Effect.Indelible);
     } else {
-      noteSetClauses(routine, footprint);
-      noteBody(routine, routine.language, footprint);
+      const body = footprintOfBody(routine, routine.language);
+      footprint.absorb(body).foldsUserCode = routine.volatility === 'immutable';
+      for (const name of body.mayUseSettings ? body.leadingNames : []) footprint.leadingNames.add(name);
+      for (const reference of body.references) footprint.refersTo(reference);
     }
   }
 
   private libraryOf(oid: string): string | undefined {
-    const routine = this.routines.get(oid);
+    const routine = this.routine(oid);
     return routine?.language === 'c' ? libraryName(routine.source ?? '') : undefined;
   }
 
   /** Returns whether the function is one whose arguments tell all. */
   private noteCallSite(oid: string, site: Omit<CallSite, 'run'>, footprint: Footprint): boolean {
-    const name = this.routines.get(oid)?.name ?? '';
-    if (!isBuiltIn(oid) || !dependsOnArguments(name)) return false;
+    const name = (isBuiltIn(oid) && this.routine(oid)?.name) || '';
+    if (!dependsOnArguments(name)) return false;
     noteCall(name, { ...site, run: (sql) => new CodeReader(footprint).readBody('sql', sql) }, footprint);
     return true;
   }
@@ -261,9 +231,20 @@ function noteSetClauses({ settings }: Routine, footprint: Footprint): void {
   }
 }
 
-function noteBody({ volatility, source, settings }: Routine, language: string, footprint: Footprint): void {
+function footprintOfBody(routine: Routine, language: string): Footprint {
+  const key = JSON.stringify([language, routine.settings, routine.source]);
+  let footprint = bodies.get(key);
+  if (footprint === undefined) {
+    footprint = new Footprint();
+    noteSetClauses(routine, footprint);
+    noteBody(routine, language, footprint);
+    bodies.set(key, footprint);
+  }
+  return footprint;
+}
+
+function noteBody({ source, settings }: Routine, language: string, footprint: Footprint): void {
   const { traces } = footprint;
-  footprint.foldsUserCode = volatility === 'immutable';
   traces.mark('cachesPlans');
   if (source === undefined) {
     footprint.doesAnything().does(Effect.Ddl);
@@ -273,7 +254,7 @@ function noteBody({ volatility, source, settings }: Routine, language: string, f
   const standardStrings = !/standard_conforming_strings=(?:of|f|n|0)/i.test(settings);
   const reader = new CodeReader(footprint.runsUserCode(), { ...STANDARD_DIALECT, standardStrings });
   for (const name of reader.readBody(language, source)) footprint.leadingNames.add(name);
-  traces.forgetTests(footprint.leadingNames);
+  if (footprint.mayUseSettings) traces.forgetTests(footprint.leadingNames);
 }
 
 function isBuiltIn(oid: string): boolean {
@@ -284,8 +265,8 @@ function isRelationVerb(verb: Verb): verb is RelationVerb {
   return /^(?:select|insert|update|delete|truncate|defaults)$/.test(verb);
 }
 
-function append<Key, Value>(map: Map<Key, Value[]>, key: Key, value: Value): void {
-  const values = map.get(key);
-  if (values) values.push(value);
-  else map.set(key, [value]);
+function kindUsedBy(verb: Verb): ObjectKind {
+  if (verb === 'call' || verb === 'load') return 'routine';
+  if (verb === 'fire' || verb === 'ambient') return 'database';
+  return isRelationVerb(verb) ? 'relation' : 'type';
 }
