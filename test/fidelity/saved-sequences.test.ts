@@ -1,4 +1,4 @@
-import { expect, test, vi } from 'vitest';
+import { expect, inject, test, vi } from 'vitest';
 import { Server } from '../../src/server/server.js';
 import { histories } from '../support/histories.js';
 import { extended, invoke, parse, query, sync } from '../support/messages.js';
@@ -167,7 +167,8 @@ test('a known INSERT is handed over with no Parse, and one that may draw nothing
   const failures = vi.spyOn(Server.prototype, 'onErrorResponse');
   await takeTurns(30, (turn) => `INSERT INTO a (n) SELECT 1 WHERE ${turn % 3} < 2`);
   await takeTurns(10, () => NOTHING);
-  expect(failures.mock.calls.length).toBe(1);
+  // The module says when nothing was drawn.
+  expect(failures.mock.calls.length).toBe(inject('facts') === 'module' ? 0 : 1);
   vi.restoreAllMocks();
 });
 
