@@ -199,9 +199,9 @@ class ReadRouter implements Router, Chooser, TopologyListener {
     { shape, complete }: ClassifiedRequest,
   ): RoutedRequest | undefined {
     const pool = complete && shape.plannable ? this.substitute : undefined;
-    return pool?.catalog.analyze(shape).basis?.needsLookup
-      ? new ReplicaLookup(pool, client, shape)
-      : undefined;
+    if (this.outage === undefined || !pool?.catalog.analyze(shape).basis?.needsLookup) return undefined;
+    this.outage.lookedUp = true;
+    return new ReplicaLookup(pool, client, shape);
   }
 
   private choose(read: Read, session: Session): void {

@@ -10,6 +10,7 @@ import type { NewClient } from '../../pool/login/pending-logins.js';
 import type { Pool } from '../../pool/pool.js';
 import type { Waiter } from '../../pool/wait-queue.js';
 import { asOnPrimary } from '../../server/reported.js';
+import type { Server } from '../../server/server.js';
 import { ANY_GENERATION } from '../../session/generation.js';
 import type { Session } from '../../session/session.js';
 import { Settings } from '../../session/settings.js';
@@ -32,6 +33,8 @@ const NEEDS_PRIMARY =
 export class Outage {
   /** What the primary's newest server has reported. */
   reported: Settings = Settings.NONE;
+  /** Whether the catalog cache has entries from a replica, which may lack the primary's last commits. */
+  lookedUp = false;
   /** The clients that have come since the primary went down, with their logins on a replica while those last. */
   private readonly pendingLogins = new Map<NewClient, ReplicaLogin | undefined>();
   private admitted = new WeakSet<Waiter['session']>();
@@ -67,6 +70,13 @@ export class Outage {
       return replica;
     }
     return awaited ? 'awaited' : undefined;
+  }
+
+  /** To be called before a server on the primary is used. */
+  onServerOpened({ reported }: Server): void {
+    this.reported = reported;
+    if (this.lookedUp) this.pool.catalog.reset();
+    this.lookedUp = false;
   }
 
   readonly review = (): void => {

@@ -38,7 +38,7 @@ export class PrimaryGate implements Gate {
   vet(server: Server, done: () => void): void {
     const { topology } = this;
     const accept = (): void => {
-      this.outage.reported = server.reported;
+      this.outage.onServerOpened(server);
       done();
     };
     askRecoveryStatus(server, topology.primary.status, (outcome) => {
