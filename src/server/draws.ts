@@ -12,7 +12,7 @@ export const MAX_DRAWING_STATEMENTS = 16;
 
 interface Server {
   readonly history: ServerHistory;
-  readonly home: { saveSequences(server: Server): boolean };
+  readonly home: { readonly catalog: { readonly epoch: number }; saveSequences(server: Server): boolean };
   draws: Draws | undefined;
 }
 
@@ -38,6 +38,8 @@ export class Draws implements UnsavedValues {
   failed = false;
   /** Whether its client has moved on to another server. */
   requested = false;
+  /** The catalog's, from before the first statement. */
+  readonly epoch: number;
   private discarded = false;
   /** What the server had before. It tells the client's values from those of strangers. */
   private before: Values | undefined;
@@ -47,6 +49,7 @@ export class Draws implements UnsavedValues {
     readonly clientId: number,
     readonly owner: SessionSequences,
   ) {
+    this.epoch = server.home.catalog.epoch;
     this.before = server.history.lastRead;
     server.history.lastRead = undefined;
     owner.unsaved.push(this);

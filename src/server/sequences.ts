@@ -20,7 +20,7 @@ import { OWN_NAME } from './statements.js';
 /** Of each pool. */
 const MAX_HABITS = 1_000;
 const MAX_HABIT_KEY_BYTES = 1024 * 1024;
-/** How long the sequences of a table are taken to stay the same. */
+/** How long the sequences of a table are taken to stay the same, while no DDL passes through the pooler. */
 const LOOKUP_LIFETIME_MS = 5_000;
 const RUN_FACTOR = 8;
 /** Statements that have given no value this often in a row are read only for clients that have asked for one before. */
@@ -36,6 +36,8 @@ class Habit {
   /** Whether their tables' defaults can draw from no others. */
   complete = false;
   lookedUpAtMs = Number.NEGATIVE_INFINITY;
+  /** The catalog's, from before that. */
+  epoch = -1;
   /** Those that had a value the last time, or undefined if lastval had none. */
   drawn: readonly string[] | undefined = undefined;
   /** How often in a row that has been found, and how often it must be to be counted on. */
@@ -54,19 +56,23 @@ const habitsByPool = new WeakMap<ServerHome, BoundedCache<Habit>>();
 export function saveSequences(server: Server, draws: Draws, discards: boolean, done: () => void): void {
   const { history, home } = server;
   const habit = habitOf(server, draws);
-  const { sparesSequences } = home.catalog;
+  const { sparesSequences, epoch } = home.catalog;
+  const current = habit.epoch === epoch && home.runtime.now() - habit.lookedUpAtMs < LOOKUP_LIFETIME_MS;
   const fruitless = habit.drawn === undefined && habit.run >= MAX_FRUITLESS_READS;
   const read = (): void => {
     const carefully = (): void => readCarefully(server, draws, habit, done);
+    // The defaults that drew may not be those that the tables have now.
+    const altered = draws.epoch !== home.catalog.epoch;
+    draws.onlyDefaults &&= !altered;
     if (server.failure !== undefined) done();
-    else if (!isPredictable(server, draws, habit)) carefully();
+    else if (altered || !isPredictable(server, draws, habit)) carefully();
     else readQuickly(server, draws, habit, discards && !sparesSequences, done, carefully);
   };
 
   if (history.sequences === 'none') draws.onNothingDrawn();
   else if (!draws.legible || (fruitless && !draws.owner.asks && !sparesSequences)) draws.lose();
   if (draws.readings !== undefined) home.runtime.defer(done);
-  else if (draws.names.size === 0 || home.runtime.now() - habit.lookedUpAtMs < LOOKUP_LIFETIME_MS) read();
+  else if (draws.names.size === 0 || current) read();
   else lookUp(server, draws, habit, read);
 }
 
@@ -166,12 +172,14 @@ function lookUp(server: Server, { names }: Draws, habit: Habit, done: () => void
       UNION ALL SELECT NULL FROM pg_catalog.pg_attribute JOIN pg_catalog.pg_type ON oid ${IS} atttypid
         WHERE attrelid ${IS} named AND typdefault OPERATOR(pg_catalog.~) 'nextval'
     ) found (oid) ON true ORDER BY 1`;
+  const { epoch } = server.home.catalog;
   ask(server, [sql], ({ rows, error }) => {
     const found = rows.flat();
     const sequences = found.filter((oid) => oid !== null).slice(0, MAX_SAVED_SEQUENCES);
     if (sequences.join() !== habit.sequences.join()) habit.run = 0;
     habit.sequences = sequences;
     habit.complete = error === undefined && sequences.length === found.length;
+    habit.epoch = epoch;
     habit.lookedUpAtMs = server.home.runtime.now();
     done();
   });

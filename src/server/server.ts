@@ -70,7 +70,7 @@ export interface ServerHome {
   readonly runtime: Runtime;
   readonly meter: Meter;
   readonly spec: { readonly standby: boolean; readonly destination: Destination };
-  readonly catalog: { readonly sparesSequences: boolean };
+  readonly catalog: { readonly sparesSequences: boolean; readonly epoch: number };
   readonly servers: { cancel(server: Server, done: () => void): void };
   release(server: Server): void;
   /** Has the values that a client drew there read now, if the server is idle. Returns whether that has begun. */

@@ -186,3 +186,37 @@ test('clients that share cached values get their own, and none for having drawn 
   expect(await two.value(`SELECT currval('cached_id_seq')`)).toBe('55');
   await postgres.admin.rows('DROP TABLE cached');
 });
+
+const SHARE = `ALTER TABLE changing ALTER n SET DEFAULT nextval('a_id_seq')`;
+const UNSHARE = 'ALTER TABLE changing ALTER n DROP DEFAULT';
+const CHANGING = 'INSERT INTO changing DEFAULT VALUES';
+const changing = histories(
+  postgres,
+  `${RESET}; DROP TABLE IF EXISTS changing; CREATE TABLE changing (n int, id int GENERATED ALWAYS AS IDENTITY (START 500))`,
+);
+
+changing('currval follows a default that has just been added', async ({ connect }) => {
+  const [me, stranger] = [await connect(), await connect()];
+  for (let round = 0; round < ROUNDS; round++)
+    for (const client of [me, stranger]) await client.send(CHANGING);
+  await me.send(A);
+  await stranger.send(SHARE);
+  await me.send(CHANGING);
+  await stranger.send(B);
+  await me.send(CURRVAL);
+});
+
+test('currval follows a default that is dropped before the values are read', async () => {
+  await postgres.admin.rows(
+    `DROP TABLE IF EXISTS changing; CREATE TABLE changing (n int, id serial); ${SHARE}`,
+  );
+  const pooler = await onePool({ default_pool_size: 2 });
+  const [me, stranger, migrator] = [await pooler.login(), await pooler.login(), await pooler.login()];
+  await migrator.rows('BEGIN');
+  await me.rows(A);
+  await stranger.rows(B);
+  const drawn = await me.value(`${CHANGING} RETURNING n`);
+  await migrator.rows(`${UNSHARE}; COMMIT; BEGIN`);
+  await stranger.rows(B);
+  expect(await me.value(CURRVAL)).toBe(drawn);
+});
