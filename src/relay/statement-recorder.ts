@@ -1,6 +1,7 @@
 import type { Statement } from '../session/statement.js';
 import type { Traces } from '../sql/analysis.js';
 import { ANY_EFFECT, type Analysis, Effect, type Shape } from '../sql/analysis.js';
+import { EVERYTHING } from '../sql/catalog-keys.js';
 import type { Frame } from '../wire/frame.js';
 import { readBindValues } from '../wire/frontend.js';
 import { Frontend, Status } from '../wire/protocol.js';
@@ -72,12 +73,12 @@ export class StatementRecorder {
     }
   }
 
-  private noteDdl({ mayEndBlock }: Shape, { effects, changes }: Analysis): void {
+  private noteDdl({ mayEndBlock }: Shape, { effects, changes, basis }: Analysis): void {
     const { link } = this;
     const { status, pending } = link.server;
     if (effects & Effect.Ddl) link.ddl ??= new PendingDdl(link.pool.catalog.queue);
     link.ddl?.note(
-      changes,
+      link.ddl.definesCallee(basis, changes) ? [EVERYTHING] : changes,
       mayEndBlock || status === Status.Idle || link.controlSegment >= pending.oldestSegment,
     );
   }

@@ -147,3 +147,41 @@ test('a first query opens one server, and a statement that names nothing asks no
   const backends = `SELECT count(*) FROM pg_stat_activity WHERE backend_type = 'client backend' AND pid <> pg_backend_pid()`;
   expect(Number(await postgres.admin.value(backends))).toBeLessThanOrEqual(WORKERS);
 });
+
+const MIGRATE = `CREATE OR REPLACE FUNCTION migrate() RETURNS void LANGUAGE plpgsql AS
+  $$ BEGIN CREATE TRIGGER sign BEFORE INSERT ON plain FOR EACH ROW EXECUTE FUNCTION sign_row(); END $$`;
+
+for (const [how, steps] of Object.entries({
+  'in one text': [`${MIGRATE}; SELECT migrate()`],
+  'in a block': [
+    `CREATE FUNCTION migrate() RETURNS void LANGUAGE sql AS ''`,
+    'SELECT migrate()',
+    'BEGIN',
+    MIGRATE,
+    'SELECT migrate()',
+    'COMMIT',
+  ],
+})) {
+  history(
+    `DDL is noticed in a function that is defined and called ${how}`,
+    async ({ connect }) => {
+      const [client, migrator] = [await connect(), await connect()];
+      await client.send('INSERT INTO plain VALUES (1)');
+      for (const step of steps) await migrator.send(step);
+      await client.send('INSERT INTO plain VALUES (1)');
+      await migrator.send(READ);
+      await client.send(READ);
+    },
+    2,
+  );
+}
+
+for (const sql of [
+  'CREATE INDEX CONCURRENTLY ON plain (n)',
+  'DO $$ BEGIN INSERT INTO plain VALUES (1); COMMIT; END $$',
+]) {
+  history(`a lookup does not put ${sql} in a pipeline`, async ({ connect }) => {
+    const client = await connect();
+    await client.send(Buffer.concat([parse('first', 'SELECT 1'), run(sql), sync]));
+  });
+}

@@ -1,6 +1,7 @@
 import type { InvalidationQueue } from '../../pool/invalidation-queue.js';
 import { MAX_ANNOUNCED_TAGS } from '../../pool/invalidation-queue.js';
-import type { Tag } from '../../sql/catalog-keys.js';
+import type { Basis } from '../../sql/analysis.js';
+import { type Tag, tagOf } from '../../sql/catalog-keys.js';
 
 /** What a client's DDL since the last idle moment can change. No one else hears of it until it may be committing. */
 export class PendingDdl {
@@ -10,6 +11,12 @@ export class PendingDdl {
   private announced: (readonly Tag[])[] = [];
 
   constructor(private readonly queue: InvalidationQueue) {}
+
+  /** Whether a statement calls a function that this DDL, or its own, defines. The cache cannot say what DDL that runs. */
+  definesCallee(basis: Basis | undefined, changes: readonly Tag[]): boolean {
+    const callees = basis?.keys.filter((key) => key.startsWith('routine name:')) ?? [];
+    return callees.map(tagOf).some((tag) => this.tags.has(tag) || changes.includes(tag));
+  }
 
   /** For each statement that is about to be sent. `mayCommit` is false for one that is sure to stay inside a block. */
   note(changes: readonly Tag[], mayCommit: boolean): void {
