@@ -44,6 +44,8 @@ export class Placeholder implements ServerSetListener, ServerUser {
   /** Set while it is being asked whether it was signalled. */
   private ending: { rows: number; readonly untilMs: number; readonly done: () => void } | undefined;
   private closed = false;
+  /** One of the pool's own, which may be the last that its clients can ever have. */
+  private borrowed: Server | undefined;
 
   constructor(
     private readonly pool: Pool,
@@ -113,8 +115,9 @@ export class Placeholder implements ServerSetListener, ServerUser {
     const fits = ({ toldTo, generation }: Server): boolean =>
       toldTo === undefined && (!role || generation.role === role);
     const spare = this.closed ? undefined : idle.list().find(fits);
-    if (spare !== undefined && idle.remove(spare)) this.onServerReady(spare);
-    else this.onOpened(error);
+    this.borrowed = spare !== undefined && idle.remove(spare) ? spare : undefined;
+    if (this.borrowed === undefined) this.onOpened(error);
+    else this.onServerReady(this.borrowed);
   }
 
   onLost(error: ErrorResponse): void {
@@ -144,8 +147,20 @@ export class Placeholder implements ServerSetListener, ServerUser {
     });
   }
 
-  /** A backend that has been told to exit answers no more. */
+  /** A backend that still answers has not been terminated, and one that was not waiting for a cancel is as it was. */
   private closeWhenAnswered(server: Server): void {
-    query(server, '', () => this.close());
+    query(server, '', ({ error }) => {
+      if (
+        server === this.borrowed &&
+        server === this.server &&
+        error === undefined &&
+        !this.options.onCancelled
+      ) {
+        this.server = undefined;
+        server.detach();
+        this.pool.release(server);
+      }
+      this.close();
+    });
   }
 }

@@ -161,9 +161,9 @@ test('a client that pipelines without pause leaves a server that is to be replac
   const client = await pooler.login();
   const where = query(`SELECT ${BACKEND}`);
   // A statement whose names have yet to be looked up would not be sent behind another.
-await client.exchange(where);
-await postgres.admin.rows('SELECT pg_advisory_lock(1)');
-client.send(query('SELECT pg_advisory_xact_lock(1)'), where);
+  await client.exchange(where);
+  await postgres.admin.rows('SELECT pg_advisory_lock(1)');
+  client.send(query('SELECT pg_advisory_xact_lock(1)'), where);
   await postgres.untilBackends(1, `wait_event = 'advisory'`);
   await pooler.controls.reconnect();
   client.send(...Array(300).fill(where));

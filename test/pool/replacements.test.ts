@@ -144,7 +144,7 @@ test('waiters that no server fits get one each after a second, however few trans
     runtime: { now: () => nowMs, schedule: () => {} },
     servers: { open: new Set([server]), opening: new Set(), closingCount: 0 },
     meter: { replacement: () => {} },
-saveSequences: () => false,
+    saveSequences: () => false,
   });
   const session = { login: Settings.NONE, startup: Settings.NONE };
   const waiter = { session, need: NO_NEED, waitNode: { sinceMs: 0 } };

@@ -74,6 +74,8 @@ describe('a replica whose pool is full', () => {
       first,
       second,
     ]);
+    // A statement's first run is on the primary, where its names are looked up.
+    await client.rows(`${SLOW.replace('60', '0')}; ${READ}`);
     for (const sleeper of [await pooler.login(), await pooler.login()]) sleeper.send(query(SLOW));
     for (const standby of set.standbys) await standby.untilBackends(1, ASLEEP);
     const reply = client.value(READ);

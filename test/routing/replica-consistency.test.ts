@@ -269,9 +269,9 @@ describe('pgtether.read_consistency', () => {
 test.each(['session', 'eventual'])('%s: no client goes back in time between two replicas', async (mode) => {
   const { pooler } = await start({ read_consistency: mode, replica_wait_timeout: PATIENT_WAIT });
   const steps = [() => write(primary.admin)];
-// A statement's first run is on the primary, where its names are looked up.
-await read(await pooler.login());
-for (let count = 0; count < 8; count++) {
+  // A statement's first run is on the primary, where its names are looked up.
+  await read(await pooler.login());
+  for (let count = 0; count < 8; count++) {
     const client = await pooler.login();
     let latest = 0;
     steps.push(async () => {
