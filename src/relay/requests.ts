@@ -201,6 +201,7 @@ export class Requests {
     const nameStart = frame.position;
     const name = readName(frame);
     const nameEnd = frame.position;
+    if (name === '' && statements.unnamedInDoubt) return 'a Parse';
     const statement = statements.find(name);
     // A name that is not known here may be one that SQL prepared.
     const shape = statement?.shape ?? UNKNOWN_SHAPE;

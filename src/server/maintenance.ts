@@ -8,15 +8,14 @@ import { Settings } from '../session/settings.js';
 import { DEFAULT_ISOLATION, hinders, timeoutsOf } from '../session/timeouts.js';
 import { type ErrorResponse, SqlState } from '../wire/error-response.js';
 import { Status, toBytes } from '../wire/protocol.js';
-import { startupNotIn } from './history.js';
 import { type OnAnswer, query } from './internal-query.js';
 import { askByQuery, askOfNewServer, MAX_TRIES } from './own-transaction.js';
 import type { Server } from './server.js';
 
 /** What a server is set up for. */
-export type Setup = Pick<Session, 'settings' | 'traces'>;
+export type Setup = Pick<Session, 'startup' | 'settings' | 'traces'>;
 
-export const NO_SETUP: Setup = { settings: Settings.NONE, traces: Settings.NONE };
+export const NO_SETUP: Setup = { startup: Settings.NONE, settings: Settings.NONE, traces: Settings.NONE };
 
 /** Those that a server has refused until the role was set first. */
 const needingRole = new WeakSet<Settings>();
@@ -37,7 +36,7 @@ function discardsSequencesNow({ history, home }: Server, hindered: boolean): boo
  * otherwise. Or it reports an error, and leaves the server with unknown settings.
  */
 export function applySettings(server: Server, setup: Setup, onAnswer: OnAnswer): void {
-  const { settings, traces } = setup;
+  const { startup, settings, traces } = setup;
   const { history, statements, baseline } = server;
   const asRole = needingRole.has(settings);
   const discardsPlans = history.plans === 'foreign';
@@ -50,10 +49,13 @@ export function applySettings(server: Server, setup: Setup, onAnswer: OnAnswer):
     .map(defineStatement);
   if (server.settings !== settings) {
     const all = baseline === Settings.NONE ? settings : Settings.of([...baseline, ...settings]);
-    const needed = baseline === Settings.NONE ? startupNotIn(server.login, all) : all;
+    // A start-up value that the server was opened with is not set again. For another client it could be one that was SET.
+    const given = ([name, value]: [string, string]): boolean =>
+      server.login.get(name) === value && startup.get(name) === value;
+    const needed = server.login.size === 0 ? all : Settings.of([...all].filter((entry) => !given(entry)));
     // Before all else, so that no leftover role or timeout bears on the rest.
     sql.unshift(...applyStatements(needed, asRole, hindered ? timeoutsOf(server.reported) : []));
-    server.hiddenSettings = false;
+    server.hiddenSettings = needed.size < all.size;
   }
   if (statements.needsDeallocating) {
     statements.clear();

@@ -172,6 +172,15 @@ describe('a start-up value is the reset value', () => {
     await visit('RESET search_path; TABLE stock', NORTH);
     await visit('RESET search_path; TABLE stock', { options: '-c search_path=public' });
   });
+  history(
+    'and not the value that it has SET, on a server that was opened with that one',
+    async ({ connect, visit }) => {
+      const client = await connect({ work_mem: '8MB' });
+      await client.send(`SET work_mem = '16MB'`);
+      await visit('RESET work_mem; SHOW work_mem', { work_mem: '16MB' });
+      for (const step of ['RESET TimeZone', 'SHOW work_mem']) await client.send(step);
+    },
+  );
   history("and half a DateStyle is completed from the server's file", ({ visit }) =>
     visit(`SELECT '01/02/2020'::date`, { DateStyle: 'ISO' }),
   );

@@ -15,7 +15,7 @@ import { usePostgres } from '../support/postgres.js';
 import { RawClient } from '../support/raw-client.js';
 import { errorsOf } from '../support/transcript.js';
 import { until } from '../support/until.js';
-import { loginOnEach } from '../workers/crew.js';
+import { loginOnEach } from '../workers/threads.js';
 
 const postgres = usePostgres('CREATE ROLE app LOGIN; CREATE ROLE free LOGIN', {
   settings: { shared_preload_libraries: moduleLibrary() },

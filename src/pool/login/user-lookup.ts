@@ -60,7 +60,6 @@ class UserLookup implements Waiter, ServerUser {
   readonly session = {
     ...NO_SETUP,
     login: Settings.NONE,
-    startup: Settings.NONE,
     generation: ANY_GENERATION,
     wholePacket: false,
   };

@@ -147,6 +147,16 @@ export class StatementRelay {
     else link.dropUnnamed();
   }
 
+  /** Whether it is not yet known which statement is the unnamed one, since an earlier segment may fail to replace it. */
+  get unnamedInDoubt(): boolean {
+    const unnamed = UnnamedStatement.ofClient(this.link.unnamed);
+    return (
+      unnamed !== undefined &&
+      unnamed.outcome === undefined &&
+      unnamed.segment !== this.link.server.pending.segment
+    );
+  }
+
   /** The client's statement of this name, as far as is known now. */
   find(name: string): Statement | undefined {
     return name === ''
@@ -278,7 +288,7 @@ export class StatementRelay {
     const { server } = link;
     const unnamed = UnnamedStatement.ofClient(link.unnamed);
     if (unnamed !== undefined && unnamed.outcome === undefined) {
-      if (unnamed.segment !== server.pending.segment) return 'pending';
+      if (this.unnamedInDoubt) return 'pending';
     } else if (unnamed !== undefined && unnamed === this.alteredUnnamed) {
       this.alteredUnnamed = server.statements.unnamed = undefined;
       refuseAltered(server);

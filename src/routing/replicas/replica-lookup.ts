@@ -19,7 +19,6 @@ export class ReplicaLookup implements RoutedRequest, Waiter {
   readonly session = {
     ...NO_SETUP,
     login: Settings.NONE,
-    startup: Settings.NONE,
     generation: ANY_GENERATION,
     wholePacket: false,
   };
