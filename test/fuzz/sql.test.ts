@@ -53,7 +53,12 @@ function parses(text: string): boolean {
 
 /** The reading of the text itself, with no scanner, key or cache before the parser. */
 function directShape(text: string): Shape {
-  const asWritten = { sql: () => `${text}\n`, resolve: toByteString, unmasked: () => toByteString(text) };
+  const asWritten = {
+    key: text,
+    sql: () => `${text}\n`,
+    resolve: toByteString,
+    unmasked: () => toByteString(text),
+  };
   return TextShape.parse(asWritten as unknown as MaskedText, UTF8);
 }
 

@@ -224,7 +224,7 @@ describe('changes', () => {
     CREATE DOMAIN small AS int; CREATE TABLE sized (n small);
     CREATE VIEW shown AS SELECT 1 AS n;
     CREATE FUNCTION calm() RETURNS int LANGUAGE sql AS 'SELECT 1';
-    CREATE FUNCTION fixed(int) RETURNS int IMMUTABLE LANGUAGE sql AS 'SELECT locks(1)';
+    CREATE FUNCTION fixed(int) RETURNS int IMMUTABLE LANGUAGE sql AS 'SELECT public.locks(1)';
     CREATE FUNCTION on_ddl() RETURNS event_trigger LANGUAGE plpgsql AS 'BEGIN PERFORM locks(1); END';
     CREATE FUNCTION as_point(int) RETURNS point LANGUAGE sql AS 'SELECT point(locks(1), 1)'`;
 
