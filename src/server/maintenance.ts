@@ -20,9 +20,13 @@ export const NO_SETUP: Setup = { startup: Settings.NONE, settings: Settings.NONE
 /** Those that a server has refused until the role was set first. */
 const needingRole = new WeakSet<Settings>();
 
+function hasSettings({ settings, reliesOnStartup }: Server, setup: Setup): boolean {
+  return settings === setup.settings && (reliesOnStartup === undefined || reliesOnStartup === setup.startup);
+}
+
 export function isSetUp(server: Server, setup: Setup): boolean {
-  const { settings, history } = server;
-  if (settings !== setup.settings || history.plans === 'foreign') return false;
+  const { history } = server;
+  if (!hasSettings(server, setup) || history.plans === 'foreign') return false;
   return history.covers(setup.traces) && !discardsSequencesNow(server, server.hindered);
 }
 
@@ -47,15 +51,16 @@ export function applySettings(server: Server, setup: Setup, onAnswer: OnAnswer):
   const sql = lacking
     .filter((name) => !settings.has(name) && !history.has(libraryOf(name)))
     .map(defineStatement);
-  if (server.settings !== settings) {
+  if (!hasSettings(server, setup)) {
     const all = baseline === Settings.NONE ? settings : Settings.of([...baseline, ...settings]);
-    // A start-up value that the server was opened with is not set again. For another client it could be one that was SET.
+    // A start-up value that the server was opened with is not set again.
     const given = ([name, value]: [string, string]): boolean =>
       server.login.get(name) === value && startup.get(name) === value;
     const needed = server.login.size === 0 ? all : Settings.of([...all].filter((entry) => !given(entry)));
     // Before all else, so that no leftover role or timeout bears on the rest.
     sql.unshift(...applyStatements(needed, asRole, hindered ? timeoutsOf(server.reported) : []));
-    server.hiddenSettings = needed.size < all.size;
+    server.hiddenSettings = false;
+    server.reliesOnStartup = needed.size < all.size ? startup : undefined;
   }
   if (statements.needsDeallocating) {
     statements.clear();
@@ -140,6 +145,7 @@ export function cleanUp(server: Server, done: () => void, tries = 1): void {
       server.setSettings(Settings.NONE);
       if (server.baseline !== Settings.NONE) server.settings = undefined;
       server.hiddenSettings = false;
+      server.reliesOnStartup = undefined;
       server.history.sequences = 'none';
       onPlansDiscarded(server);
       done();

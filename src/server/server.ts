@@ -146,6 +146,8 @@ export class Server extends RequestSender {
   settings: Settings | undefined = Settings.NONE;
   /** Whether it may have settings besides, which a probe could not see. */
   hiddenSettings = false;
+  /** The start-up values of a client for whom some of `settings` were left to its own login, where no probe sees them. */
+  reliesOnStartup: Settings | undefined;
   /** What it has said by ParameterStatus. */
   reported: Settings;
   /** The names in `reported` that changed since a client was last told, in the order they came. */
