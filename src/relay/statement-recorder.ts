@@ -39,7 +39,7 @@ export class StatementRecorder {
     if (analysis.effects & Effect.SequenceWrite)
       noteDrawingStatement(link, shape, analysis, frame, statement?.text);
     link.prologue.note(frame, shape, statement, link.server.pending.segment);
-    if (traces !== undefined) transactionEnd.traces.note(frame, traces, shape.prologue);
+    if (traces !== undefined) transactionEnd.traces.note(frame, traces, shape);
     this.noteSettingNames(
       frame,
       analysis,

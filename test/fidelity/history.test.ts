@@ -193,6 +193,10 @@ describe("a stranger's custom name is not seen", () => {
       await visit(steps);
     });
 
+  history('when the text that defines it first ends a failed block', async ({ visit }) => {
+    await visit(['BEGIN', 'SELECT 1 / 0', 'ROLLBACK; RESET shop.clerk']);
+    await visit(CLERK);
+  });
   unseen('by current_setting', CLERK);
   unseen('by SHOW', 'SHOW shop.clerk');
   unseen('by a default', VISIT);

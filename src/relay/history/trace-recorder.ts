@@ -1,7 +1,7 @@
 import { askDefined } from '../../server/probing.js';
 import { MAX_GUESSED_TEXT_BYTES } from '../../session/dirty-flags.js';
 import { libraryTraces, TEMP_SCHEMA, UNKNOWN_NAME } from '../../session/history.js';
-import type { Traces } from '../../sql/analysis.js';
+import type { Shape, Traces } from '../../sql/analysis.js';
 import { foldName, isCustomName } from '../../sql/setting-names.js';
 import type { Frame } from '../../wire/frame.js';
 import { readBindValues } from '../../wire/frontend.js';
@@ -62,8 +62,8 @@ export class TraceRecorder {
     return (this.fresh ?? []).filter((name) => this.link.session.history.unconfirmed?.get(name) === false);
   }
 
-  /** For a statement that is about to be sent. `certain` says that it defines every name that it is seen to. */
-  note(frame: Frame, traces: Traces, certain: boolean): void {
+  /** For a statement that is about to be sent. One of a prologue defines every name that it is seen to. */
+  note(frame: Frame, traces: Traces, { prologue: certain, controlsTransaction }: Shape): void {
     const { server, session } = this.link;
     const { history } = server;
     this.link.foldingChanged ||= traces.changesFolding;
@@ -72,7 +72,9 @@ export class TraceRecorder {
       history.add(trace);
       session.history.add(trace);
     }
-    if (server.status === Status.Failed && server.pending.empty && !this.link.segmentBound) return;
+    // A failed block runs nothing, unless the text ends the failure first.
+    const failed = server.status === Status.Failed && server.pending.empty && !this.link.segmentBound;
+    if (failed && !controlsTransaction) return;
     if (traces.makesTempSchema) session.history.add(TEMP_SCHEMA);
     for (const name of traces.definedNames) this.define(name, certain || traces.certainNames.includes(name));
     if (traces.definesAnyName) this.define(UNKNOWN_NAME, true);
