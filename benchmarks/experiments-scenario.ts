@@ -27,8 +27,8 @@ export async function runScenario(
     setup: true,
   });
   await comparison.setUp();
-  const { results, failure } = await comparison.run();
-  if (failure) throw failure;
+  const results = await comparison.run();
+  if (results.failure) throw new Error(`${results.failure.variant}: ${results.failure.message}`);
   return results;
 }
 

@@ -26,8 +26,8 @@ async function run(file: string, variables: Record<string, string | number>): Pr
     setup: true,
   });
   await comparison.setUp();
-  const { results, failure } = await comparison.run();
-  if (failure) throw failure;
+  const results = await comparison.run();
+  if (results.failure) throw new Error(`${results.failure.variant}: ${results.failure.message}`);
   return results;
 }
 

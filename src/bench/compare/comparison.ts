@@ -20,13 +20,6 @@ export interface ComparisonOptions {
   onProgress?(line: string): void;
 }
 
-export interface Outcome {
-  /** Of the rounds that finished, which may be none. */
-  readonly results: Results;
-  /** What ended it early, other than the signal. */
-  readonly failure?: Error;
-}
-
 export class Comparison {
   private readonly variants: readonly PlannedVariant[];
 
@@ -47,15 +40,18 @@ export class Comparison {
     return runSteps('setup', this.scenario.setup, this.variants);
   }
 
-  async run({ signal, onProgress }: ComparisonOptions = {}): Promise<Outcome> {
+  /** The results are of the rounds that finished, which may be none. */
+  async run({ signal, onProgress }: ComparisonOptions = {}): Promise<Results> {
     const { title, description, rounds: plannedRounds, warmUp } = this.scenario;
     const startedAt = new Date().toISOString();
     const variants: Variant[] = [];
     for (const variant of this.variants) variants.push(await blaming(variant, this.describe(variant)));
 
     const rounds: Round[] = [];
+    let running = '';
     const measure = async (variant: PlannedVariant, turn: Turn): Promise<Figures> => {
-      const measurements = await blaming(variant, this.runOnce(variant, signal));
+      running = variant.name;
+      const measurements = await this.runOnce(variant, signal);
       const stage = turn.warmUp ? `warm-up ${turn.round}/${warmUp}` : `round ${turn.round}/${plannedRounds}`;
       if (!signal?.aborted)
         onProgress?.(escapeControls(`${stage}, ${variant.name}: ${headline(variant, measurements)}`));
@@ -64,10 +60,10 @@ export class Comparison {
     const options = { rounds: plannedRounds, warmUp, signal, onRound: (round: Round) => rounds.push(round) };
     const failure = await runRounds(this.variants, measure, options).then(
       () => undefined,
-      (error: Error) => error,
+      (error: Error) => ({ variant: running, message: error.message }),
     );
 
-    const results: Results = {
+    return {
       format: RESULTS_FORMAT,
       version: RESULTS_VERSION,
       title,
@@ -77,11 +73,14 @@ export class Comparison {
       confidence: DEFAULT_CONFIDENCE,
       plannedRounds,
       rounds: rounds.map(({ order }) => [...order]),
+      failure,
+      interrupted: failure === undefined && rounds.length < plannedRounds,
       variants,
       warnings: this.variants.flatMap((variant) => warningsOf(variant, rounds)),
-      series: analyze(rounds, this.measures()).map((series) => this.withPublished(series)),
+      series: analyze(rounds, this.measures()).map((series) =>
+        this.withPublished(withoutRatiosOf(failure?.variant, series)),
+      ),
     };
-    return { results, failure };
   }
 
   private async runOnce(variant: PlannedVariant, signal: AbortSignal | undefined): Promise<Measurement[]> {
@@ -137,6 +136,12 @@ export class Comparison {
 
 function blaming<T>({ name }: PlannedVariant, work: Promise<T>): Promise<T> {
   return work.catch((error) => Promise.reject(blame(`variant ${name}`, error)));
+}
+
+/** The rounds that a variant survived flatter it, so it neither wins nor makes another lose. */
+function withoutRatiosOf(aborted: string | undefined, series: Series): Series {
+  const ratios = series.ratios.filter(({ variant, baseline }) => variant !== aborted && baseline !== aborted);
+  return { ...series, ratios };
 }
 
 function figureName(group: PlannedGroup, metric: keyof Measurement): string {

@@ -48,7 +48,7 @@ const series = z.object({
   unit: z.string(),
   better: z.enum(['higher', 'lower']),
   samples: z.array(sample),
-  /** None where a value is 0. */
+  /** None where a value is 0, and none with a variant that aborted. */
   ratios: z.array(ratio),
 });
 
@@ -62,8 +62,12 @@ export const resultsSchema = z.object({
   machine: z.string(),
   confidence: z.number(),
   plannedRounds: z.number(),
-  /** For each finished round, the variants in the order that they ran. Fewer than planned if it was interrupted. */
+  /** For each finished round, the variants in the order that they ran. Fewer than planned if it ended early. */
   rounds: z.array(z.array(z.string())),
+  /** The error that ended it early, and the variant that was running. */
+  failure: z.object({ variant: z.string(), message: z.string() }).optional(),
+  /** Whether a signal ended it early. */
+  interrupted: z.boolean().optional(),
   variants: z.array(variant),
   /** What a reader must know before believing the figures. */
   warnings: z.array(z.string()).optional(),

@@ -1,4 +1,4 @@
-import type { Results, Series } from './results.js';
+import type { Ratio, Results, Series } from './results.js';
 
 /** Names each ratio whose whole interval is more than `percent` on the wrong side of 1, and each standstill. */
 export function findRegressions({ series }: Results, percent: number): string[] {
@@ -16,10 +16,15 @@ function slowdowns({ group, metric, better, ratios }: Series, percent: number): 
     );
 }
 
+function standstills(series: Series): string[] {
+  return standstillsIn(series).map(({ variant }) => `${series.metric} of ${series.group} in ${variant} is 0`);
+}
+
 /** A fall to 0 has no ratio, and is the worst of all. */
-function standstills({ group, metric, better, samples: [baseline, ...others] }: Series): string[] {
+export function standstillsIn({ better, samples }: Series): Pick<Ratio, 'variant' | 'baseline'>[] {
+  const [baseline, ...others] = samples;
   if (better !== 'higher' || baseline === undefined || baseline.min === 0) return [];
   return others
     .filter(({ median }) => median === 0)
-    .map(({ variant }) => `${metric} of ${group} in ${variant} is 0`);
+    .map(({ variant }) => ({ variant, baseline: baseline.variant }));
 }

@@ -4,13 +4,13 @@ import { html, type Markup } from '../../page/markup.js';
 import { renderPage } from '../../page/page.js';
 import { readUplot } from '../../page/uplot.js';
 import type { Results, Series, Variant } from '../compare/results.js';
+import { findings } from './findings.js';
 import { type Grid, gridRows, seriesGrids } from './grids.js';
 import { RATIO_CHART_STYLE, ratioChart, verdictClass } from './ratio-chart.js';
 import { ROUNDS_CHART_SCRIPT, roundsChart } from './rounds-chart.js';
 import {
   caveats,
   circumstances,
-  findings,
   formatFlags,
   intervalName,
   measuredSeries,
@@ -70,8 +70,8 @@ that all of them hold.</p>
 export function formatHtml(results: Results): string {
   const note = caveats(results);
   const verdicts = findings(results).map(
-    ({ verdict, claim, evidence }) =>
-      html`<p class="finding ${verdictClass(verdict)}"><strong>${claim}</strong> ${evidence}</p>`,
+    ({ tone, claim, evidence }) =>
+      html`<p class="finding ${verdictClass(tone)}"><strong>${claim}</strong> ${evidence}</p>`,
   );
   const body = html`<main>
 <h1>${results.title}</h1>

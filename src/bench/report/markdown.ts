@@ -2,16 +2,9 @@
 
 import { escapeControls } from '../../wire/describe.js';
 import type { Results, Variant } from '../compare/results.js';
+import { findings } from './findings.js';
 import { type Grid, gridRows, seriesGrids } from './grids.js';
-import {
-  caveats,
-  circumstances,
-  findings,
-  formatFlags,
-  measuredSeries,
-  seriesName,
-  seriesScale,
-} from './wording.js';
+import { caveats, circumstances, formatFlags, measuredSeries, seriesName, seriesScale } from './wording.js';
 
 /** One line that opens no emphasis, link, tag, formula or cell, nor a list or a rule if it comes first. */
 function text(value: string): string {

@@ -2,6 +2,7 @@
 
 import { html, type Markup } from '../../page/markup.js';
 import type { Ratio } from '../compare/results.js';
+import type { Finding } from './findings.js';
 import { formatInterval, formatRatio } from './wording.js';
 
 /** Keeps a difference too small to matter from filling the chart. */
@@ -14,6 +15,7 @@ const HALF_WIDTH = 42;
 export const RATIO_CHART_STYLE = `
 .better { --verdict: var(--good); }
 .worse { --verdict: var(--bad); }
+.caution { --verdict: var(--notice); }
 .unclear { --verdict: var(--muted); }
 .ratios { display: grid; grid-template-columns: minmax(0, 2fr) minmax(0, 3fr); gap: 0 1rem; margin: 0; }
 .ratios p { margin: 0; padding: 0.3rem 0; font-size: 0.9rem; }
@@ -28,7 +30,7 @@ export const RATIO_CHART_STYLE = `
 @media (max-width: 40rem) { .ratios { grid-template-columns: minmax(0, 1fr); } }
 `;
 
-export function verdictClass(verdict: Ratio['verdict']): string {
+export function verdictClass(verdict: Finding['tone']): string {
   return verdict === 'no clear difference' ? 'unclear' : verdict;
 }
 

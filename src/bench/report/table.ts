@@ -2,8 +2,9 @@
 
 import { escapeControls } from '../../wire/describe.js';
 import type { Results } from '../compare/results.js';
+import { findings } from './findings.js';
 import { type Grid, gridRows, seriesGrids } from './grids.js';
-import { caveats, circumstances, findings, measuredSeries, seriesName, seriesScale } from './wording.js';
+import { caveats, circumstances, measuredSeries, seriesName, seriesScale } from './wording.js';
 
 function align(grid: Grid): string[] {
   return gridRows(grid, ({ heading, numeric, cells }) => {

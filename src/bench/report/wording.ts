@@ -1,16 +1,10 @@
 /** What a report says, in whichever format. All of it is plain text, which the format must escape. */
 
-import type { Ratio, Results, Series, Variant } from '../compare/results.js';
+import type { Results, Series, Variant } from '../compare/results.js';
 import { shellWord } from './shell-word.js';
 
 /** The interval from two rounds can end at a number with hundreds of digits. */
 const MAX_RATIO = 10_000;
-
-export interface Finding {
-  readonly verdict: Ratio['verdict'];
-  readonly claim: string;
-  readonly evidence: string;
-}
 
 /** Whole from 1,000 up, and four significant digits below. */
 export function formatNumber(value: number): string {
@@ -46,43 +40,21 @@ export function seriesScale({ unit, better }: Series): string {
   return `${unit === '' ? '' : `${unit}, `}${better} is better`;
 }
 
-function finding(results: Results, series: Series, ratio: Ratio): Finding {
-  const { variant, baseline, verdict, interval } = ratio;
-  const certainty = interval
-    ? `${intervalName(results)} ${formatInterval(interval)}`
-    : 'one round cannot tell a difference from noise';
-  return {
-    verdict,
-    claim:
-      verdict === 'no clear difference'
-        ? `There is no clear difference between ${variant} and ${baseline}`
-        : `${variant} is ${verdict} than ${baseline}`,
-    evidence: `${formatRatio(ratio.ratio)} the ${seriesName(results, series)} (${certainty})`,
-  };
-}
-
-/** The verdicts on each group's first figure, which is its main one. The tables have the rest. */
-export function findings(results: Results): Finding[] {
-  const compared = results.series.filter((series) => series.ratios.length > 0);
-  return compared
-    .filter((series) => series === compared.find(({ group }) => group === series.group))
-    .flatMap((series) => series.ratios.map((ratio) => finding(results, series, ratio)));
-}
-
 /** With no finished round there is nothing to show, whatever else the results hold. */
 export function measuredSeries(results: Results): Series[] {
   return results.rounds.length === 0 ? [] : results.series;
 }
 
 export function caveats(results: Results): string | undefined {
-  return [interruption(results), ...(results.warnings ?? [])].filter(Boolean).join(' ') || undefined;
+  return [earlyEnd(results), ...(results.warnings ?? [])].filter(Boolean).join(' ') || undefined;
 }
 
-function interruption({ rounds, plannedRounds }: Results): string | undefined {
-  if (rounds.length === 0)
-    return 'Interrupted before the first round finished, so there is nothing to compare.';
+function earlyEnd({ rounds, plannedRounds, failure, interrupted }: Results): string | undefined {
   if (rounds.length >= plannedRounds) return undefined;
-  return `Interrupted after ${rounds.length} of ${plannedRounds} rounds. Only finished rounds count.`;
+  // Results of the first release record neither.
+  const how = failure ? 'Ended by that error' : interrupted ? 'Interrupted' : 'Ended by a signal or an error';
+  if (rounds.length === 0) return `${how} before the first round finished, so there is nothing to compare.`;
+  return `${how} after ${rounds.length} of ${plannedRounds} rounds. Only finished rounds count.`;
 }
 
 export function circumstances({ rounds, startedAt, machine }: Results): string {

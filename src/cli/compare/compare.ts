@@ -1,6 +1,6 @@
 /** `pgtether compare`: runs a comparison or reads a stored one, and reports it. */
 
-import type { Comparison, Outcome } from '../../bench/compare/comparison.js';
+import type { Comparison } from '../../bench/compare/comparison.js';
 import type { Results } from '../../bench/compare/results.js';
 import { readResults } from '../../bench/compare/stored-results.js';
 import { findRegressions } from '../../bench/compare/threshold.js';
@@ -37,16 +37,16 @@ export async function compare(words: readonly string[]): Promise<number> {
   checkOutputs(flags, file);
   if (flags.setup) await comparison.setUp();
 
-  const { results, failure } = await runUntilStopped(comparison);
+  const results = await runUntilStopped(comparison);
   if (results.rounds.length > 0) writeOutputs(results, flags);
-  if (failure) throw failure;
+  requireNoFailure(results);
   if (results.rounds.length === results.plannedRounds) return judge(results, flags.threshold);
   tell(`interrupted after ${results.rounds.length} of ${results.plannedRounds} rounds`);
   return INTERRUPTED;
 }
 
 /** A second signal finds no handler, and so ends the process even if a statement is stuck. */
-async function runUntilStopped(comparison: Comparison): Promise<Outcome> {
+async function runUntilStopped(comparison: Comparison): Promise<Results> {
   const stopping = new AbortController();
   const release = (): void => {
     for (const signal of STOP_SIGNALS) process.off(signal, stop);
@@ -61,10 +61,15 @@ async function runUntilStopped(comparison: Comparison): Promise<Outcome> {
 
 function judge(results: Results, percent: number | undefined): number {
   if (percent === undefined) return 0;
+  requireNoFailure(results);
   if (results.rounds.length < 2) throw new Error('--threshold needs at least two rounds');
   const regressions = findRegressions(results, percent);
   for (const regression of regressions) tell(`worse by more than ${percent}%: ${regression}`);
   return regressions.length > 0 ? OVER_THRESHOLD : 0;
+}
+
+function requireNoFailure({ failure }: Results): void {
+  if (failure) throw new Error(`variant ${failure.variant}: ${failure.message}`);
 }
 
 function tell(line: string): void {

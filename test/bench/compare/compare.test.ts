@@ -150,7 +150,18 @@ describe.each(['pgtether', 'pgbench'])('driven by %s', (driver) => {
     const run = await compare(directory, 's.json', '--driver', driver, '--json', 'r.json');
     expect(run.status).toBe(1);
     expect(run.stderr).toMatch(/pgtether: variant b: group faulty: .*division by zero/s);
-    expect(readResults(join(directory, 'r.json')).rounds).toEqual([['a', 'b']]);
+    expect(readResults(join(directory, 'r.json'))).toMatchObject({
+      rounds: [['a', 'b']],
+      series: [{ ratios: [] }, { ratios: [] }],
+    });
+    expect(run.stdout).toMatch(/^b aborted, and is compared with no other variant: .*division by zero/m);
+    expect(run.stdout).not.toMatch(/Interrupted|is better than|is worse than/);
+    const judged = await compare(directory, '--render', 'r.json', '--threshold', '5');
+    expect(judged).toMatchObject({
+      status: 1,
+      stdout: run.stdout,
+      stderr: expect.stringContaining('variant b'),
+    });
   });
 
   test('Ctrl-C reports the finished rounds', async () => {

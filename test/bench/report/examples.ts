@@ -23,6 +23,7 @@ export function resultsOf(throughputs: Readonly<Record<string, readonly number[]
     machine: '2 cores',
     confidence: 0.95,
     plannedRounds: 4,
+    interrupted: rounds.length < 4,
     rounds: rounds.map(() => order),
     variants: order.map((name) => ({ name, server: 'PostgreSQL 18.1', groups: [group] })),
     series: analyze(rounds, [

@@ -65,6 +65,18 @@ test('the verdict comes first, and the charts are drawn in light and in dark fro
   expect(problems).toEqual([]);
 });
 
+test('a variant that aborted comes first, in red and with its error as text', async () => {
+  const results = resultsOf({ a: [100, 110, 90], b: [200, 221, 179] });
+  const series = results.series.map((one) => ({ ...one, ratios: [] }));
+  const { page, problems } = await show({ ...results, series, failure: { variant: 'b', message: HOSTILE } });
+  expect(await page.locator('h1 + .finding.worse').textContent()).toBe(
+    `b aborted, and is compared with no other variant ${HOSTILE}`,
+  );
+  expect(await page.locator('.better').count()).toBe(0);
+  expect(await page.locator('.notice').textContent()).toContain('Ended by that error after 3 of 4 rounds');
+  expect(problems).toEqual([]);
+});
+
 test('hostile names and SQL stay text, and fit on a phone', async () => {
   const text = HOSTILE + 'w'.repeat(80);
   const { page, requests, problems } = await show(resultsSaying(text), {
