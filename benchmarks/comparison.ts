@@ -16,7 +16,9 @@ export interface Comparison<Variant> {
   readonly warmUp?: number;
   /** What `measure` returns. */
   readonly metric: Pick<Measure, 'metric' | 'unit' | 'better'>;
-  measure(variant: Variant): Promise<number>;
+  /** What it returns beside that, for the variants that have such a figure. */
+  readonly secondMetric?: Pick<Measure, 'metric' | 'unit' | 'better'>;
+  measure(variant: Variant): Promise<number | { value: number; second: number }>;
 }
 
 export async function printComparison<Variant extends { readonly name: string }>({
@@ -26,13 +28,17 @@ export async function printComparison<Variant extends { readonly name: string }>
   rounds,
   warmUp,
   metric,
+  secondMetric,
   measure,
 }: Comparison<Variant>): Promise<void> {
   const startedAt = new Date().toISOString();
-  const finished = await runRounds(variants, async (variant) => ({ value: await measure(variant) }), {
-    rounds,
-    warmUp,
-  });
+  const figures = async (variant: Variant): Promise<Record<string, number>> => {
+    const measured = await measure(variant);
+    return typeof measured === 'number' ? { value: measured } : measured;
+  };
+  const finished = await runRounds(variants, figures, { rounds, warmUp });
+  const measures = [{ ...metric, group: title, figure: 'value' }];
+  if (secondMetric) measures.push({ ...secondMetric, group: title, figure: 'second' });
   const table = formatTable({
     format: RESULTS_FORMAT,
     version: RESULTS_VERSION,
@@ -43,7 +49,7 @@ export async function printComparison<Variant extends { readonly name: string }>
     plannedRounds: rounds,
     rounds: finished.map(({ order }) => [...order]),
     variants: variants.map(({ name }) => ({ name, groups: [] })),
-    series: analyze(finished, [{ ...metric, group: title, figure: 'value' }], { pairs }),
+    series: analyze(finished, measures, { pairs }),
   });
   process.stdout.write(`\n${table}`);
 }

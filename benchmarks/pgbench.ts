@@ -10,18 +10,22 @@ import { Cluster, SUPERUSER } from '../dist/cli/postgres/cluster.js';
 import { ensurePostgres } from '../dist/cli/postgres/install.js';
 import { buildModule } from '../dist/cli/postgres/module.js';
 import { LOOPBACK } from '../dist/cli/postgres/port.js';
-import type { Workload } from './workloads.js';
+import { SCALE, type Workload } from './workloads.js';
 
-export const SCALE = 10;
+/** pgbench gives it to whoever asks. */
+export const PASSWORD = 'benchmark';
 const MAX_THREADS = 4;
 
 /** A server whose data fits in its buffers, and that does nothing in the background during a run. */
-export async function startPgbenchCluster(maxConnections: number): Promise<Cluster> {
+export async function startPgbenchCluster(
+  maxConnections: number,
+  { module } = { module: true },
+): Promise<Cluster> {
   const installation = await ensurePostgres();
   const cluster = await Cluster.start(installation, {
     settings: {
       // It costs nothing in the sessions that do not ask for it.
-      shared_preload_libraries: await buildModule(installation),
+      shared_preload_libraries: module ? await buildModule(installation) : '',
       max_connections: String(maxConnections),
       shared_buffers: '512MB',
       autovacuum: 'off',
@@ -35,6 +39,7 @@ export async function startPgbenchCluster(maxConnections: number): Promise<Clust
   // Room in every page keeps updates out of the index from the first run on, so the table does not grow.
   const initialize = ['-i', '-q', '-s', String(SCALE), '--fillfactor', '90'];
   await cluster.client('pgbench', [...initialize, ...address(cluster.port)]).output();
+  await cluster.sql('create table orders (id bigint generated always as identity primary key, amount int)');
   await tidy(cluster);
   return cluster;
 }
@@ -51,7 +56,7 @@ export async function runForReport(
   { script, protocol, clients, writes }: Workload,
   seconds: number,
   moreFlags: readonly string[] = [],
-): Promise<{ tps: number; report: string }> {
+): Promise<{ tps: number; transactions: number; report: string }> {
   const threads = threadsFor(clients);
   const load = ['-M', protocol, '-c', String(clients), '-j', String(threads), '-T', String(seconds)];
   const report = await cluster
@@ -63,7 +68,8 @@ export async function runForReport(
   const failed = Number(/^number of failed transactions: (\d+)/m.exec(report)?.[1] ?? 0);
   const tps = Number(/^tps = ([\d.]+)/m.exec(report)?.[1] ?? 0);
   if (failed > 0 || tps === 0) throw new Error(`pgbench had failed transactions, or none at all:\n${report}`);
-  return { tps, report };
+  const transactions = Number(/^number of transactions actually processed: (\d+)/m.exec(report)?.[1]);
+  return { tps, transactions, report };
 }
 
 /** Returns the latency of every transaction in microseconds, in rising order. Under -R it counts from the scheduled start. */
@@ -97,7 +103,7 @@ export function percentile(sorted: Float64Array, fraction: number): number {
 
 /** Every run starts alike: no history, no dead rows, no dirty buffers, no checkpoint due. */
 async function tidy(cluster: Cluster): Promise<void> {
-  await cluster.sql('truncate pgbench_history; vacuum; checkpoint');
+  await cluster.sql('truncate pgbench_history, orders; vacuum; checkpoint');
 }
 
 export function threadsFor(clients: number): number {
@@ -105,5 +111,5 @@ export function threadsFor(clients: number): number {
 }
 
 export function address(port: number): string[] {
-  return ['-h', LOOPBACK, '-p', String(port), '-U', SUPERUSER, 'postgres'];
+  return ['-h', LOOPBACK, '-p', String(port), '-U', SUPERUSER, `dbname=postgres password=${PASSWORD}`];
 }

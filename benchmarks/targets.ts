@@ -13,7 +13,9 @@ export const TARGETS: readonly Target[] = [
   { name: 'pgbouncer', pooler: 'pgbouncer', ini: ['log_connections = 0', 'log_disconnections = 0'] },
   { name: 'no-lanes', pooler: 'pgtether', ini: ['shared_pipelines = off'] },
   { name: 'probes', pooler: 'pgtether', ini: ['session_facts = probe'] },
+  { name: 'no-addon', pooler: 'pgtether', ini: ['transport = node'] },
   { name: 'pgtether', pooler: 'pgtether', ini: [] },
+  { name: 'lazy', pooler: 'pgtether', ini: ['lazy_transactions = on'] },
 ];
 
 export function selectTargets(names: readonly string[]): readonly Target[] {

@@ -6,7 +6,9 @@ import type { Pair } from '../dist/bench/compare/statistics.js';
 import type { Cluster } from '../dist/cli/postgres/cluster.js';
 import { positiveInteger, runCommand } from './command.js';
 import { printComparison } from './comparison.js';
-import { percentile, runForLatencies, runPgbench, SCALE, startPgbenchCluster } from './pgbench.js';
+import { under } from './conditions.js';
+import { sum, watchThreads } from './cpu-time.js';
+import { percentile, runForLatencies, runForReport, startPgbenchCluster } from './pgbench.js';
 import {
   findPgbouncer,
   keepsStatements,
@@ -18,7 +20,7 @@ import {
   versionOf,
 } from './poolers.js';
 import { selectTargets, TARGETS, type Target } from './targets.js';
-import { selectWorkloads, type Workload } from './workloads.js';
+import { SCALE, selectWorkloads, type Workload } from './workloads.js';
 
 interface Flags {
   readonly rounds: number;
@@ -26,18 +28,24 @@ interface Flags {
   readonly only?: readonly string[];
   readonly targets?: string;
   readonly pgbouncer?: string;
+  readonly module?: boolean;
+  readonly distant?: boolean;
+  readonly cpu?: boolean;
 }
 
 /** A target that is up. */
 interface Endpoint {
   readonly name: string;
   readonly port: number;
+  /** That of the pooler, if there is one. */
+  readonly pid?: number;
   stop(): Promise<void>;
 }
 
 /** Long enough to fill the pool and for V8 to compile the paths that this workload takes. */
 const WARM_UP_SECONDS = 3;
 const SPARE_CONNECTIONS = 20;
+const POOLER_CPU = { metric: 'pooler CPU', unit: 'µs per transaction', better: 'lower' } as const;
 
 async function main(flags: Flags): Promise<void> {
   const plan = selectWorkloads(flags.only ?? []).map((workload) => ({
@@ -47,21 +55,26 @@ async function main(flags: Flags): Promise<void> {
   const needsPgbouncer = plan.some(({ targets }) => targets.some(({ pooler }) => pooler === 'pgbouncer'));
   const pgbouncer = needsPgbouncer ? findPgbouncer(flags.pgbouncer) : undefined;
   const mostClients = Math.max(...plan.map(({ workload }) => workload.clients));
-  const cluster = await startPgbenchCluster(mostClients + TARGETS.length * POOL_SIZE + SPARE_CONNECTIONS);
+  const maxConnections = mostClients + TARGETS.length * POOL_SIZE + SPARE_CONNECTIONS;
+  const cluster = await startPgbenchCluster(maxConnections, { module: flags.module === true });
+  const delayLine = flags.distant ? await launchDelayLine(cluster) : undefined;
 
   console.log(`PostgreSQL ${cluster.version}${pgbouncer ? `, ${versionOf(pgbouncer)}` : ''}`);
-  console.log(`Scale ${SCALE}, fsync off, loopback TCP, pool of ${POOL_SIZE}`);
+  console.log(`Scale ${SCALE}, loopback TCP, pool of ${POOL_SIZE}, ${flags.module ? 'the' : 'no'} module`);
   for (const { workload, targets } of plan) {
-    const delayLine = workload.distant ? await launchDelayLine(cluster) : undefined;
-    const endpoints: Endpoint[] = [];
-    for (const target of targets) {
-      const endpoint = await start(target, delayLine ?? cluster, workload, pgbouncer);
-      if (endpoint === undefined) console.log(`\n${target.name} cannot run ${workload.name}`);
-      else endpoints.push(endpoint);
-    }
-    await compare(cluster, endpoints, workload, flags);
-    for (const running of [...endpoints, delayLine]) await running?.stop();
+    await under(workload.condition, cluster, async (ini) => {
+      const endpoints: Endpoint[] = [];
+      for (const target of targets) {
+        const adapted = { ...target, ini: [...target.ini, ...ini] };
+        const endpoint = await start(adapted, delayLine ?? cluster, workload, pgbouncer);
+        if (endpoint === undefined) console.log(`\n${target.name} cannot run ${workload.name}`);
+        else endpoints.push(endpoint);
+      }
+      await compare(cluster, endpoints, workload, flags);
+      for (const endpoint of endpoints) await endpoint.stop();
+    });
   }
+  await delayLine?.stop();
   await cluster.stop();
 }
 
@@ -85,23 +98,32 @@ async function compare(
   cluster: Cluster,
   endpoints: readonly Endpoint[],
   workload: Workload,
-  { rounds, seconds }: Flags,
+  { rounds, seconds, cpu }: Flags,
 ): Promise<void> {
-  const run = ({ name, port }: Endpoint, duration: number, clients = workload.clients): Promise<number> =>
-    runPgbench(cluster, port, { ...workload, clients }, duration).catch((error: Error) => {
+  const run = (
+    { name, port }: Endpoint,
+    duration: number,
+    clients = workload.clients,
+  ): ReturnType<typeof runForReport> =>
+    runForReport(cluster, port, { ...workload, clients }, duration).catch((error: Error) => {
       throw new Error(`${name}: ${error.message}`);
     });
   const peaks: number[] = [];
   for (const endpoint of endpoints) {
     // One client would take much longer to make the code hot.
     if (workload.clients === 1) await run(endpoint, WARM_UP_SECONDS, 2);
-    peaks.push(await run(endpoint, WARM_UP_SECONDS));
+    peaks.push((await run(endpoint, WARM_UP_SECONDS)).tps);
   }
 
   const { name, script, protocol, clients, paced } = workload;
   const pace = paced ? ['-R', ((peaks[0] ?? 0) / 2).toFixed(0)] : [];
   const p99Ms = async ({ port }: Endpoint): Promise<number> =>
     percentile(await runForLatencies(cluster, port, workload, seconds, pace), 0.99) / 1000;
+  const throughput = async (endpoint: Endpoint): Promise<number | { value: number; second: number }> => {
+    const cpuMs = cpu && endpoint.pid !== undefined ? watchThreads(endpoint.pid) : undefined;
+    const { tps, transactions } = await run(endpoint, seconds);
+    return cpuMs ? { value: tps, second: (1000 * sum(cpuMs())) / transactions } : tps;
+  };
   await printComparison({
     title: `${name}: pgbench ${[...script, '-M', protocol, '-c', clients, '-T', seconds, ...pace].join(' ')}`,
     variants: endpoints,
@@ -110,7 +132,8 @@ async function compare(
     ),
     rounds,
     metric: paced ? METRICS.p99 : METRICS.tps,
-    measure: paced ? p99Ms : (endpoint) => run(endpoint, seconds),
+    secondMetric: POOLER_CPU,
+    measure: paced ? p99Ms : throughput,
   });
 }
 
@@ -125,5 +148,8 @@ await runCommand(
     )
     .option('--targets <names>', `separated by commas, from ${TARGETS.map(({ name }) => name).join(', ')}`)
     .option('--pgbouncer <path>', 'the PgBouncer program, if not the installed one')
+    .option('--module', 'load the module into the server')
+    .option('--distant', 'put the server a millisecond away')
+    .option('--cpu', "also compare the poolers' CPU time, on Linux")
     .action(main),
 );

@@ -1,5 +1,9 @@
 import { fileURLToPath } from 'node:url';
 
+export const SCALE = 10;
+
+export type Condition = 'fsync' | 'tls' | 'scram';
+
 export interface Workload {
   /** The words that --only chooses by. */
   readonly name: string;
@@ -11,8 +15,7 @@ export interface Workload {
   readonly targets: readonly string[];
   /** Whether the tables must be tidied after each run. */
   readonly writes?: boolean;
-  /** Whether the server is a millisecond away. */
-  readonly distant?: boolean;
+  readonly condition?: Condition;
   /** Whether it measures the 99th percentile of latency, at half the rate that its first target can reach. */
   readonly paced?: boolean;
 }
@@ -23,18 +26,29 @@ export const scriptFile = (name: string): string[] => [
   fileURLToPath(new URL(`../benchmarks/scripts/${name}.sql`, import.meta.url)),
 ];
 
+/** pgbench finds the scale by itself only for its own scripts. */
+const scaled = (name: string): string[] => [...scriptFile(name), '-D', `scale=${SCALE}`];
+
 const SCRIPTS = {
   select: { script: ['-S'] },
   update: { script: ['-N'], writes: true },
   tpcb: { script: ['-b', 'tpcb-like'], writes: true },
   mix: { script: ['-b', 'select-only@90', '-b', 'simple-update@10'], writes: true },
+  connect: { script: ['-S', '-C'] },
   application: { script: scriptFile('application') },
+  'own-name': { script: [...scaled('own-name'), '-D', 'named=0'] },
+  block: { script: scaled('block') },
+  tenant: { script: scaled('tenant') },
+  autocommit: { script: scaled('autocommit'), writes: true },
+  insert: { script: scriptFile('insert'), writes: true },
+  'insert-block': { script: scriptFile('insert-block'), writes: true },
   sleep: { script: scriptFile('sleep') },
   scan: { script: scriptFile('scan') },
 } as const;
 
 const RIVALS = ['direct', 'pgbouncer', 'pgtether'];
 const POOLERS = ['pgbouncer', 'pgtether'];
+const LAZY = [...POOLERS, 'lazy'];
 const LANES = ['no-lanes', 'pgtether'];
 
 function workload(
@@ -42,27 +56,36 @@ function workload(
   protocol: Workload['protocol'],
   clients: number,
   targets: readonly string[],
-  variant?: 'distant' | 'paced',
+  variant?: Condition | 'paced',
 ): Workload {
-  const name = [script, protocol, clients, ...(variant ? [variant] : [])].join(' ');
-  return { name, ...SCRIPTS[script], protocol, clients, targets, ...(variant && { [variant]: true }) };
+  const name = [script, protocol, clients, variant ?? 'plain'].join(' ');
+  const special = variant === 'paced' ? { paced: true } : variant && { condition: variant };
+  return { name, ...SCRIPTS[script], protocol, clients, targets, ...special };
 }
 
 export const WORKLOADS: readonly Workload[] = [
-  workload('select', 'prepared', 64, ['direct', 'pgbouncer', 'probes', 'pgtether']),
+  workload('select', 'prepared', 64, RIVALS),
   workload('select', 'extended', 64, RIVALS),
   workload('select', 'simple', 64, RIVALS),
+  workload('own-name', 'extended', 64, POOLERS),
   workload('select', 'extended', 1000, POOLERS),
   workload('application', 'extended', 64, POOLERS),
-  workload('select', 'extended', 64, POOLERS, 'distant'),
-  workload('update', 'simple', 64, POOLERS),
-  workload('update', 'extended', 64, POOLERS),
+  workload('block', 'extended', 64, LAZY),
+  workload('tenant', 'extended', 64, LAZY),
+  workload('update', 'extended', 64, LAZY),
+  workload('update', 'extended', 64, POOLERS, 'fsync'),
+  workload('update', 'extended', 64, POOLERS, 'tls'),
   workload('tpcb', 'simple', 64, POOLERS),
   workload('mix', 'simple', 64, POOLERS),
-  workload('select', 'simple', 1, ['pgbouncer', ...LANES]),
+  workload('autocommit', 'extended', 64, POOLERS),
+  workload('insert', 'extended', 64, POOLERS),
+  workload('insert-block', 'simple', 64, POOLERS),
+  workload('select', 'extended', 8, POOLERS),
   workload('select', 'extended', 1, POOLERS),
-  workload('update', 'simple', 1, POOLERS),
   workload('update', 'extended', 1, POOLERS),
+  workload('connect', 'extended', 16, POOLERS),
+  workload('connect', 'extended', 16, POOLERS, 'scram'),
+  workload('select', 'simple', 1, LANES),
   workload('select', 'extended', 64, ['pgbouncer', ...LANES], 'paced'),
   workload('sleep', 'extended', 64, LANES),
   workload('scan', 'extended', 64, LANES),

@@ -4,7 +4,7 @@ import { selectWorkloads, WORKLOADS } from '../../benchmarks/workloads.js';
 test('words within a filter narrow the choice, and more filters widen it', () => {
   expect(selectWorkloads([])).toEqual(WORKLOADS);
   const names = selectWorkloads(['64 simple select', 'update extended 1']).map(({ name }) => name);
-  expect(names).toEqual(['select simple 64', 'update extended 1']);
+  expect(names).toEqual(['select simple 64 plain', 'update extended 1 plain']);
 });
 
 test('a filter that matches nothing is an error', () => {
