@@ -1,14 +1,15 @@
-/** `pgtether check FILE`: says what is wrong with a configuration, without starting anything. */
+/** `pgtether check`: says what is wrong with a configuration, without starting anything. */
 
-import { checkConfigFile } from '../config/load.js';
-import { mayHoldPassword } from '../config/url-grammar.js';
+import { checkConfig } from '../config/load.js';
+import { sourceOf } from './target.js';
 
-/** Throws if the pooler would not start with it. */
-export function check(path: string): void {
-  if (mayHoldPassword(path)) throw new Error('check takes an ini file, not a URL');
-  const { faults, warnings } = checkConfigFile(path);
+/** Takes what the pooler takes, and throws if that would not start with it. */
+export function check(target: string | undefined): void {
+  const source = sourceOf(target, {});
+  const { faults, warnings } = checkConfig(source);
   for (const { message } of faults) process.stdout.write(`error: ${message}\n`);
   for (const warning of warnings) process.stdout.write(`warning: ${warning}\n`);
-  if (faults.length > 0) throw new Error(`${path} cannot be used`);
-  process.stdout.write(`${path} can be used\n`);
+  const name = source.file ?? (source.url === undefined ? 'the environment' : 'the URL');
+  if (faults.length > 0) throw new Error(`${name} cannot be used`);
+  process.stdout.write(`${name} can be used\n`);
 }

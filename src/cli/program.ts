@@ -16,6 +16,7 @@ const EXAMPLES = `
 Examples:
   pgtether postgres://app:secret@db.example.com/shop
   pgtether /etc/pgbouncer/pgbouncer.ini
+  DATABASE_URL=postgres://app:secret@db/shop PGTETHER_LISTEN_ADDR='*' pgtether
   pgtether demo
   pgtether trace postgres://app@db.example.com/shop 'SELECT 1'
   pgtether install-module --pg-config /usr/lib/postgresql/18/bin/pg_config`;
@@ -59,10 +60,13 @@ export async function main(args: readonly string[]): Promise<number> {
 function createProgram(): Command {
   const program = new Command('pgtether')
     .description('A PostgreSQL connection pooler that a client cannot tell from a direct connection.')
-    .usage('[options] <FILE.ini | postgres://user:password@host:port/database>')
+    .usage('[options] [FILE.ini | postgres://user:password@host:port/database]')
     .version(`pgtether ${packageVersion()}`, '-V, --version', 'print the version')
     .helpOption('-h, --help', 'print this help')
-    .argument('[target]', "an ini file in PgBouncer's format, or the URL of one database")
+    .argument(
+      '[target]',
+      "an ini file in PgBouncer's format, or the URL of one database (default: $DATABASE_URL)",
+    )
     .option('--port <number>', 'with a URL: the port to listen on (default: 6432)')
     .option('--pool-size <number>', 'with a URL: the most server connections (default: 20)')
     .option('--pool-mode <mode>', 'with a URL: transaction (default), session or statement')
@@ -81,9 +85,9 @@ function createProgram(): Command {
 
   program
     .command('check')
-    .description('list the faults of an ini file and of the files that it names')
-    .argument('<file>', "an ini file in PgBouncer's format")
-    .action(async (file: string) => (await import('./check.js')).check(file));
+    .description('list the faults of a configuration, of the files that it names and of the environment')
+    .argument('[target]', 'an ini file or a URL (default: $DATABASE_URL)')
+    .action(async (target: string | undefined) => (await import('./check.js')).check(target));
 
   program
     .command('demo')
@@ -146,7 +150,6 @@ async function runPooler(target: string | undefined, flags: Flags): Promise<void
     throw new Error(
       '-R is not supported; set so_reuseport, start a second pooler, and send the first SIGTERM',
     );
-  if (target === undefined) throw new Error('give an ini file or a postgres:// URL; see pgtether --help');
   if (flags.daemon && !isInBackground()) return startInBackground();
   const signals = new Signals();
   const { loadTarget } = await import('./target.js');

@@ -40,8 +40,8 @@ export async function serve(
     if (config.pidfile !== undefined) claimPidfile(config.pidfile);
     const pooler = await Supervisor.start(config, log);
     reportStart();
-    // A URL lists no users, so the token is the only way in. Standard output is no part of the log.
-    if (isUrl && pooler.dashboardUrl !== undefined)
+    // A URL lists no users, so the token is the only way in. A container's standard output is its log, though.
+    if (config.urlLogin && (isUrl || process.stdout.isTTY) && pooler.dashboardUrl !== undefined)
       process.stdout.write(`Dashboard: ${pooler.dashboardUrl}\n`);
     signals.deliverTo(pooler, log);
     await pooler.closed;

@@ -1,66 +1,50 @@
-/** Turns the command line's file or URL, and the flags that go with it, into a configuration. */
+/** Turns the command line's file or URL, the flags that go with it, and the environment into a configuration. */
 
-import type { Config } from '../config/config.js';
+import type { Source } from '../config/config.js';
 import { ConfigError, type Place } from '../config/config-error.js';
-import { type LoadedConfig, loadConfigFile } from '../config/load.js';
-import { configFromUrl } from '../config/url.js';
+import { poolerVariables } from '../config/environment.js';
+import { type LoadedConfig, loadConfig } from '../config/load.js';
 import { isConnectionUrl, mayHoldPassword } from '../config/url-grammar.js';
 import * as values from '../config/values.js';
 
-export interface TargetFlags {
-  readonly port?: string;
-  readonly poolSize?: string;
-  readonly poolMode?: string;
-  readonly workers?: string;
-  readonly httpPort?: string;
-}
+const FLAGS = {
+  port: ['--port', 'listen_port', values.listenPort],
+  poolSize: ['--pool-size', 'default_pool_size', values.poolSize],
+  poolMode: ['--pool-mode', 'pool_mode', values.poolMode],
+  workers: ['--workers', 'workers', values.workers],
+  httpPort: ['--http-port', 'http_port', values.listenPort],
+} as const;
+
+export type TargetFlags = { readonly [Name in keyof typeof FLAGS]?: string };
 
 export interface Target extends LoadedConfig {
+  /** Whether the command line has a URL. */
   readonly isUrl: boolean;
 }
 
 const PLACE: Place = { file: 'command line' };
 
-export function loadTarget(target: string, flags: TargetFlags): Target {
-  if (isConnectionUrl(target)) {
-    const config = configFromUrl(target, {
-      listenPort: parseFlag('--port', values.listenPort, flags.port),
-      poolSize: parseFlag('--pool-size', values.poolSize, flags.poolSize),
-      poolMode: parseFlag('--pool-mode', values.poolMode, flags.poolMode),
-      workers: parseFlag('--workers', values.workers, flags.workers),
-      httpPort: parseFlag('--http-port', values.listenPort, flags.httpPort),
-    });
-    refuseToLendIdentity(config);
-    return { config, warnings: [], isUrl: true };
-  }
-  if (target === '' || mayHoldPassword(target)) {
+export function loadTarget(target: string | undefined, flags: TargetFlags): Target {
+  const source = sourceOf(target, flags);
+  return { ...loadConfig(source), isUrl: source.url !== undefined };
+}
+
+export function sourceOf(target: string | undefined, given: TargetFlags): Source {
+  const variables = poolerVariables(process.env);
+  const url = target !== undefined && isConnectionUrl(target) ? target : undefined;
+  const file = url === undefined ? (target ?? (variables.PGTETHER_CONFFILE || undefined)) : undefined;
+  if (file === '' || mayHoldPassword(file ?? ''))
     throw new ConfigError(PLACE, 'expected an ini file, or a URL that starts with postgres://');
-  }
-  if ((flags.port ?? flags.poolSize ?? flags.poolMode) !== undefined) {
-    throw new ConfigError(
-      PLACE,
-      '--port, --pool-size and --pool-mode go with a URL; in a file, set listen_port, default_pool_size and pool_mode',
-    );
-  }
-  if ((flags.workers ?? flags.httpPort) !== undefined)
-    throw new ConfigError(
-      PLACE,
-      '--workers and --http-port go with a URL; in a file, set workers and http_port',
-    );
-  return { ...loadConfigFile(target), isUrl: false };
-}
+  if (!(url || file || variables.DATABASE_URL || variables.DATABASE_URL_FILE))
+    throw new Error('give an ini file or a postgres:// URL, or set DATABASE_URL; see pgtether --help');
 
-/** A server may know the pooler by its system account or its key, which the other users of this machine do not have. */
-function refuseToLendIdentity({ authType, databases, serverTls }: Config): void {
-  const overSocket = [...databases.values()].some(({ host }) => /^[/@]/.test(host));
-  if (authType === 'trust' && (overSocket || serverTls.cert !== undefined)) {
-    throw new ConfigError(
-      PLACE,
-      `with ${overSocket ? 'a Unix socket' : 'sslcert'} and no password, anyone on this machine could log in as you; put a password for clients in the URL, even if the server asks for none`,
-    );
-  }
-}
-
-function parseFlag<T>(flag: string, type: values.ValueType<T>, value: string | undefined): T | undefined {
-  return value === undefined ? undefined : values.parseValue(type, flag, value, PLACE);
+  const flags = Object.entries(FLAGS).flatMap(([name, [flag, key, type]]) => {
+    const value = given[name as keyof TargetFlags];
+    if (value === undefined) return [];
+    if (file !== undefined)
+      throw new ConfigError(PLACE, `flags such as ${flag} go with a URL; in a file, set ${key}`);
+    values.parseValue<unknown>(type, flag, value, PLACE);
+    return { key, value, place: PLACE };
+  });
+  return { file, url, variables, flags };
 }

@@ -5,9 +5,10 @@ import { ConfigError, type Place } from './config-error.js';
 import { requireUser } from './databases.js';
 import { Findings } from './findings.js';
 import { assign, defaultConfig, settingOf } from './general.js';
-import { type LoadedConfig, loadConfigFile } from './load.js';
+import { type LoadedConfig, loadConfig, loadConfigFile } from './load.js';
 import { withFiles } from './named-files.js';
 import { SETTINGS } from './settings.js';
+import { reviewUrlConfig } from './url-review.js';
 
 export interface ListedSetting {
   readonly key: string;
@@ -27,9 +28,11 @@ export function listSettings(config: Config): ListedSetting[] {
   })).sort((one, other) => (one.key < other.key ? -1 : 1));
 }
 
-/** Reads the configuration's file again. What cannot change while running keeps its value, with a warning. Throws a ConfigError. */
+/** Reads the configuration's files again. What cannot change while running keeps its value, with a warning. Throws a ConfigError. */
 export function reloadConfig(current: Config): LoadedConfig {
-  if (current.file !== undefined) return loadConfigFile(current.file, current);
+  const { source, file } = current;
+  if (source !== undefined) return loadConfig({ ...source, file }, current);
+  if (file !== undefined) return loadConfigFile(file, current);
   throw new ConfigError(
     { file: 'RELOAD' },
     'the pooler was not started from a file, so there is none to read',
@@ -45,6 +48,7 @@ export function changeSetting(current: Config, key: string, value: string): Load
   const findings = new Findings();
   const assigned = { places: new Map([[entry.key, place]]), whole: place };
   const config = withFiles(assign(current, entry, findings), assigned, findings);
+  if (config.source && config.urlLogin) reviewUrlConfig(config, place, findings);
   findings.throwFirstFault();
   if (config.authType === 'any') {
     for (const [name, database] of config.databases) requireUser(name, database, place);

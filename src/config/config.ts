@@ -2,6 +2,7 @@
 
 import type { SecureVersion } from 'node:tls';
 import type { AccessRules } from '../auth/hba.js';
+import type { Entry } from './ini.js';
 
 export type PoolMode = 'session' | 'transaction' | 'statement';
 export type FactsSource = 'auto' | 'module' | 'probe';
@@ -95,6 +96,18 @@ export interface UserConfig extends Partial<Timeouts> {
   readonly poolMode: PoolMode | undefined;
 }
 
+export type Variables = Readonly<Record<string, string>>;
+
+/** What a configuration is read from. Without a file or a URL, the variables give the URL. */
+export interface Source {
+  readonly file?: string | undefined;
+  readonly url?: string | undefined;
+  /** These win over the file or the URL. */
+  readonly variables: Variables;
+  /** These win over the variables. */
+  readonly flags: readonly Entry[];
+}
+
 /** What a program that makes its own configuration must give. */
 interface BasicConfig {
   /** Host names or addresses; '*' is every address. Empty means no TCP. */
@@ -128,6 +141,10 @@ interface BasicConfig {
 export interface Config extends BasicConfig, Timeouts, UserLookup {
   /** The file that it came from, and that a reload reads. */
   readonly file: string | undefined;
+  /** What the command was given, which a reload reads again. */
+  readonly source?: Source | undefined;
+  /** Present if it came from a URL. The password may be empty. */
+  readonly urlLogin?: { readonly user: string; readonly password: string } | undefined;
   /** Whose defaults it has. */
   readonly flavour: 'pgbouncer' | 'pgtether';
   /** The text of the settings that have no field: the names of files, and keys without effect. */

@@ -1,15 +1,19 @@
-/** From an ini file to a Config. */
+/** From an ini file or a URL, and what overrides it, to a Config. */
 
 import { resolve } from 'node:path';
-import type { Config, DatabaseConfig } from './config.js';
+import type { Config, DatabaseConfig, Source } from './config.js';
 import type { Place } from './config-error.js';
 import { parseDatabase, parsePeer, parseUser, requireUser } from './databases.js';
+import { secretIn, settingsIn } from './environment.js';
 import { Findings } from './findings.js';
 import { assign, defaultConfig } from './general.js';
 import { type Entry, type Ini, parseIni, type Section } from './ini.js';
 import { withFiles } from './named-files.js';
 import { SETTINGS } from './settings.js';
 import { readTextFile } from './text-file.js';
+import { readUrl } from './url.js';
+import { URL_PLACE } from './url-grammar.js';
+import { reviewUrlConfig } from './url-review.js';
 
 export interface LoadedConfig {
   readonly config: Config;
@@ -17,36 +21,78 @@ export interface LoadedConfig {
   readonly warnings: readonly string[];
 }
 
+const NOTHING_ELSE: Source = { variables: {}, flags: [] };
+
 /** With `running`, the settings that cannot change keep the values that they have there. */
-export function loadConfigFile(path: string, running?: Config): LoadedConfig {
+export function loadConfig(source: Source, running?: Config): LoadedConfig {
   const findings = new Findings();
-  const config = readConfig(readTextFile(path), path, findings, running);
+  const config = readSource(source, findings, running);
   findings.throwFirstFault();
-  return { config: { ...config, file: resolve(config.file ?? path) }, warnings: findings.warnings };
+  return { config: { ...config, source }, warnings: findings.warnings };
+}
+
+/** It reads no environment variable. */
+export function loadConfigFile(path: string, running?: Config): LoadedConfig {
+  const { config, warnings } = loadConfig({ ...NOTHING_ELSE, file: path }, running);
+  return { config: { ...config, source: undefined }, warnings };
 }
 
 /** The path only names the text in messages. Files that it refers to are relative to the working directory. */
 export function parseConfig(text: string, path = '<config>'): LoadedConfig {
   const findings = new Findings();
-  const config = readConfig(text, path, findings);
+  const config = readIni(text, path, [], findings);
   findings.throwFirstFault();
   return { config, warnings: findings.warnings };
 }
 
 /** Goes on where loading would stop. */
-export function checkConfigFile(path: string): Findings {
+export function checkConfig(source: Source): Findings {
   const findings = new Findings();
-  findings.attempt(() => readConfig(readTextFile(path), path, findings));
+  findings.attempt(() => readSource(source, findings));
   return findings;
 }
 
-function readConfig(text: string, path: string, findings: Findings, running?: Config): Config {
+export function checkConfigFile(path: string): Findings {
+  return checkConfig({ ...NOTHING_ELSE, file: path });
+}
+
+function readSource(source: Source, findings: Findings, running?: Config): Config {
+  const { file, url, variables, flags } = source;
+  const overrides = [...settingsIn(variables, findings), ...flags];
+  if (file !== undefined) {
+    const config = readIni(readTextFile(file), file, overrides, findings, running);
+    return { ...config, file: resolve(config.file ?? file) };
+  }
+  const given =
+    url === undefined
+      ? readUrl(secretIn(variables, 'DATABASE_URL') ?? '', secretIn(variables, 'DATABASE_PASSWORD'))
+      : readUrl(url);
+  // Whoever names more users than the URL's does not mean to trust them.
+  const hasUsers = overrides.some(({ key, value }) => value && (key === 'auth_file' || key === 'auth_user'));
+  const base: Config = hasUsers ? { ...given, authType: 'scram-sha-256' } : given;
+  const config = readGeneral(base, overrides, URL_PLACE, findings, running);
+  if (findings.faults.length > 0) return config;
+  if (config.authType === 'any') findings.fault(URL_PLACE, 'auth_type = any needs an ini file');
+  reviewUrlConfig(config, URL_PLACE, findings);
+  reviewWhole(config, URL_PLACE, findings);
+  return config;
+}
+
+function readIni(
+  text: string,
+  path: string,
+  overrides: readonly Entry[],
+  findings: Findings,
+  running?: Config,
+): Config {
   const whole: Place = { file: path };
   const ini = parseIni(text, path, findings);
   if (ini.sections.size === 0 && findings.faults.length === 0) {
     findings.fault(whole, 'the file has no sections, such as [databases]');
   }
-  const general = readGeneral(ini, whole, findings, running);
+  const base = defaultConfig(ini.sections.has('pgbouncer') ? 'pgbouncer' : 'pgtether');
+  const lines = [...entriesOf(ini, 'pgbouncer', 'pgtether'), ...overrides];
+  const general = readGeneral(base, lines, whole, findings, running);
   const each = <Name, T>(section: Section, parse: (entry: Entry) => [Name, T]): Map<Name, T> => {
     const parsed = latest(entriesOf(ini, section)).map((entry) => findings.attempt(() => parse(entry)));
     return new Map(parsed.filter((pair) => pair !== undefined));
@@ -62,11 +108,16 @@ function readConfig(text: string, path: string, findings: Findings, running?: Co
   return config;
 }
 
-function readGeneral(ini: Ini, whole: Place, findings: Findings, running: Config | undefined): Config {
-  const lines = entriesOf(ini, 'pgbouncer', 'pgtether');
+function readGeneral(
+  base: Config,
+  lines: readonly Entry[],
+  whole: Place,
+  findings: Findings,
+  running: Config | undefined,
+): Config {
   const entries = latest(lines.map((entry) => ({ ...entry, key: entry.key.toLowerCase() })));
   const places = new Map(entries.map(({ key, place }) => [key, place]));
-  let config = defaultConfig(ini.sections.has('pgbouncer') ? 'pgbouncer' : 'pgtether');
+  let config = base;
   for (const entry of entries) config = findings.attempt(() => assign(config, entry, findings)) ?? config;
 
   for (const [key, { fixed, field, show }] of SETTINGS) {

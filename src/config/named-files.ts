@@ -28,6 +28,8 @@ export function withFiles(config: Config, { places, whole }: Assigned, findings:
       parseAuthFile(readTextFile(name, placeOf('auth_file')), name, config.authType, findings);
     secrets = (file === undefined ? undefined : findings.attempt(() => load(file))) ?? new Map();
   }
+  if (config.urlLogin && touched(/^auth_(file|user)$/))
+    secrets = withUrlLogin(secrets, config.urlLogin, config);
   if (config.authType === 'hba' && touched(/^auth_(type|hba_file|ident_file)$/)) {
     const file = path('auth_hba_file');
     const load = (name: string): Config['accessRules'] =>
@@ -44,11 +46,28 @@ export function withFiles(config: Config, { places, whole }: Assigned, findings:
       'auth_type = cert needs client_tls_sslmode = verify-ca or verify-full',
     );
   }
-  if (places.has('http_port') && config.httpPort !== undefined && !hasDashboardUser({ ...config, secrets })) {
+  if (
+    places.has('http_port') &&
+    !config.urlLogin &&
+    config.httpPort !== undefined &&
+    !hasDashboardUser({ ...config, secrets })
+  ) {
     findings.warn(
       placeOf('http_port'),
       'no one can open the dashboard until a user in stats_users or admin_users has a password in auth_file; metrics and health checks need none',
     );
   }
   return { ...config, secrets, accessRules, clientTls, serverTls };
+}
+
+/** The URL's user stays. If the URL has no password for it, that comes from auth_file or auth_query. */
+function withUrlLogin(
+  secrets: Config['secrets'],
+  { user, password }: NonNullable<Config['urlLogin']>,
+  { authUser }: Config,
+): Config['secrets'] {
+  const all = new Map(secrets);
+  if (password || !all.get(user)) all.set(user, password);
+  if (authUser !== undefined && all.get(user) === '') all.delete(user);
+  return all;
 }

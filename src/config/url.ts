@@ -34,6 +34,19 @@ const PARAMETERS = [
 ];
 
 export function configFromUrl(url: string, overrides: UrlOverrides = {}): Config {
+  const config = readUrl(url);
+  return {
+    ...config,
+    listenPort: overrides.listenPort ?? config.listenPort,
+    workers: overrides.workers ?? config.workers,
+    httpPort: overrides.httpPort,
+    poolMode: overrides.poolMode ?? config.poolMode,
+    defaultPoolSize: overrides.poolSize ?? config.defaultPoolSize,
+  };
+}
+
+/** A password that is given apart wins over the URL's. */
+export function readUrl(url: string, givenPassword?: string): Config {
   const fields = parseUrl(url.trim(), PARAMETERS);
   const read = <T>(key: string, type: values.ValueType<T>): T | undefined => {
     const value = fields.get(key);
@@ -41,7 +54,7 @@ export function configFromUrl(url: string, overrides: UrlOverrides = {}): Config
   };
 
   const user = fields.get('user') || systemUser();
-  const password = fields.get('password') ?? '';
+  const password = givenPassword ?? fields.get('password') ?? '';
   const dbname = fields.get('dbname') || user;
   const database: DatabaseConfig = {
     host: read('host', values.serverHost) ?? 'localhost',
@@ -56,14 +69,10 @@ export function configFromUrl(url: string, overrides: UrlOverrides = {}): Config
   const defaults = withServerTls(defaultConfig(), read('sslmode', values.sslMode), fields);
   return {
     ...defaults,
-    listenPort: overrides.listenPort ?? defaults.listenPort,
+    urlLogin: { user, password },
     unixSocketDir: undefined,
-    workers: overrides.workers ?? defaults.workers,
-    httpPort: overrides.httpPort,
     authType: password === '' ? 'trust' : 'scram-sha-256',
     secrets: new Map([[user, password]]),
-    poolMode: overrides.poolMode ?? defaults.poolMode,
-    defaultPoolSize: overrides.poolSize ?? defaults.defaultPoolSize,
     serverConnectTimeoutMs: read('connect_timeout', values.secondsAsMs) ?? defaults.serverConnectTimeoutMs,
     databases: new Map([[dbname, database]]),
   };

@@ -49,9 +49,8 @@ test.each(['SIGINT', 'SIGTERM'])('%s stops a running pooler with status 0', asyn
   const { child, output, ended } = start(DATABASE_URL, '--port', '0', '--verbose');
   await expect.poll(() => output.stderr).toMatch(/listening/i);
   expect(processesIn(DATABASE_URL)).toEqual([]);
-  // There is no file to reload, which is no reason to die.
   child.kill('SIGHUP');
-  await expect.poll(() => output.stderr).toContain('SIGHUP had no effect');
+  await expect.poll(() => output.stderr).toContain('reloaded');
   child.kill(signal);
   expect((await ended).status).toBe(0);
   expect(output.stderr).not.toContain('hunter2');

@@ -8,7 +8,7 @@ const folder = mkdtempSync(join(tmpdir(), 'pgtether-check-'));
 afterAll(() => rmSync(folder, { recursive: true }));
 const file = join(folder, 'f.ini');
 
-async function check(target: string) {
+async function check(...target: string[]) {
   let output = '';
   for (const stream of [process.stdout, process.stderr]) {
     const spy = vi.spyOn(stream, 'write').mockImplementation((text) => {
@@ -17,7 +17,7 @@ async function check(target: string) {
     });
     onTestFinished(() => spy.mockRestore());
   }
-  const status = await main(['check', target]);
+  const status = await main(['check', ...target]);
   return [status, ...output.replaceAll(file, 'FILE').trimEnd().split('\n')];
 }
 
@@ -41,8 +41,18 @@ test('every fault is printed', async () => {
 });
 
 test('a URL is not repeated', async () => {
-  expect(await check('postgres://u:hunter2@h/d')).toEqual([
+  expect(await check('postgres://u:hunter2@h/d')).toEqual([0, 'the URL can be used']);
+});
+
+test('without an argument the environment is checked', async () => {
+  onTestFinished(() => void vi.unstubAllEnvs());
+  vi.stubEnv('DATABASE_URL', 'postgres://u:hunter2@h/d');
+  vi.stubEnv('PGTETHER_LISTEN_PORT', 'any');
+  vi.stubEnv('PGTETHER_POOL_MOD', 'session');
+  expect(await check()).toEqual([
     1,
-    'pgtether: check takes an ini file, not a URL',
+    'error: PGTETHER_LISTEN_PORT: listen_port must be a whole number from 0 to 65535',
+    'warning: PGTETHER_POOL_MOD: no setting has this name, so it is passed over; did you mean PGTETHER_POOL_MODE?',
+    'pgtether: the environment cannot be used',
   ]);
 });
