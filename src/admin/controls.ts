@@ -57,7 +57,7 @@ export interface Usage {
   }[];
 }
 
-export type Shutdown = 'now' | 'wait for servers' | 'wait for clients';
+export type Shutdown = 'now' | 'wait for servers' | 'wait for clients' | 'drain';
 
 /** What has been set from the console or by signals. */
 export interface AdminState {

@@ -5,6 +5,7 @@ import { reportStart } from './background.js';
 import { claimPidfile } from './pidfile.js';
 import type { Signals } from './signals.js';
 import { becomeUser } from './system-user.js';
+import { Systemd } from './systemd.js';
 import type { Target } from './target.js';
 
 export interface ServeFlags extends LogFlags {
@@ -38,7 +39,9 @@ export async function serve(
   for (const warning of warnings) log.warn({}, warning);
   try {
     if (config.pidfile !== undefined) claimPidfile(config.pidfile);
-    const pooler = await Supervisor.start(config, log);
+    const systemd = new Systemd(log);
+    const pooler = await Supervisor.start(config, log, systemd);
+    void systemd.ready();
     reportStart();
     // A URL lists no users, so the token is the only way in. A container's standard output is its log, though.
     if (config.urlLogin && (isUrl || process.stdout.isTTY) && pooler.dashboardUrl !== undefined)

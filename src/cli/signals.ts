@@ -1,6 +1,7 @@
 /** PgBouncer's signals. Each is one of the console's commands. */
 
 import type { Shutdown } from '../admin/controls.js';
+import type { Config } from '../config/config.js';
 import type { Supervisor } from '../daemon/supervisor.js';
 import type { Log } from '../io/log.js';
 
@@ -61,7 +62,7 @@ export class Signals {
 
   private async stop(signal: Signal, pooler: Supervisor, log: Log): Promise<void> {
     if (this.closing) process.exit(0);
-    const how = pooler.config.gracefulShutdown && pooler.accepting ? GRACEFUL[signal] : undefined;
+    const how = pooler.accepting ? shutdownFor(signal, pooler.config) : undefined;
     if (how === undefined) {
       this.closing = true;
       log.info({}, `${signal} received, shutting down`);
@@ -71,6 +72,11 @@ export class Signals {
       log.info({}, `${signal} received, shutting down after a ${how}`);
     }
   }
+}
+
+function shutdownFor(signal: Signal, { drainOnSigterm, gracefulShutdown }: Config): Shutdown | undefined {
+  if (signal === 'SIGTERM' && drainOnSigterm) return 'drain';
+  return gracefulShutdown ? GRACEFUL[signal] : undefined;
 }
 
 function isStop(signal: Signal): boolean {

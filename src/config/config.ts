@@ -212,6 +212,10 @@ export interface Config extends BasicConfig, Timeouts, UserLookup {
   readonly systemUser: string | undefined;
   /** Whether SIGTERM waits for clients and SIGINT for servers. Otherwise both end the pooler at once. */
   readonly gracefulShutdown: boolean;
+  readonly drainOnSigterm: boolean;
+  /** Both count from the start of a drain. */
+  readonly drainDelayMs: number;
+  readonly drainTimeoutMs: number;
 
   readonly workers: number;
   /** Undefined turns HTTP off, and 0 lets the system choose. */

@@ -10,6 +10,7 @@ import type { Log } from '../io/log.js';
 import { entryOf } from '../pool/pool-spec.js';
 import { type PoolStatus, poolStatuses } from '../pool/pool-status.js';
 import { StatisticsReader } from '../stats/snapshot.js';
+import { drainDelayMs } from './drain.js';
 import { Listeners } from './net/listeners.js';
 import type { ConnectionCounts, WorkerConfig, WorkerReport } from './services.js';
 import { WorkerPool } from './worker-pool.js';
@@ -25,6 +26,14 @@ export interface SupervisedLog extends Log {
   configure?(config: Config): void;
 }
 
+/** For the program that runs the pooler, and tells a service manager. */
+export interface Lifecycle {
+  /** Returns what is called when the reload is over, whether or not it has failed. */
+  onReloading?(): () => void;
+  /** A shutdown has begun that waits for something. */
+  onStopping?(): void;
+}
+
 /** Owns what there is one of: the configuration, the listening sockets, the shared memory and the HTTP server. */
 export class Supervisor implements Controls {
   readonly startedAt = new Date();
@@ -36,11 +45,13 @@ export class Supervisor implements Controls {
   private listeners: Listeners | undefined;
   private http: HttpServer | undefined;
   private closing: Promise<void> | undefined;
+  private draining = false;
   private onClosed: (failure: Error | undefined) => void = () => {};
 
   private constructor(
     public config: Config,
     private readonly log: SupervisedLog,
+    private readonly lifecycle: Lifecycle,
   ) {
     this.workerPool = new WorkerPool(log, {
       workerConfig: () => this.workerConfig,
@@ -55,8 +66,8 @@ export class Supervisor implements Controls {
     });
   }
 
-  static async start(config: Config, log: SupervisedLog): Promise<Supervisor> {
-    const supervisor = new Supervisor(config, log);
+  static async start(config: Config, log: SupervisedLog, lifecycle: Lifecycle = {}): Promise<Supervisor> {
+    const supervisor = new Supervisor(config, log, lifecycle);
     try {
       await supervisor.open();
       return supervisor;
@@ -79,7 +90,7 @@ export class Supervisor implements Controls {
   }
 
   get accepting(): boolean {
-    return this.adminState.shutdown === undefined && this.closing === undefined;
+    return this.adminState.shutdown === undefined && !this.draining && this.closing === undefined;
   }
 
   pools(): PoolStatus[] {
@@ -115,7 +126,8 @@ export class Supervisor implements Controls {
   }
 
   reload(): Promise<readonly string[]> {
-    return this.configure(() => reloadConfig(this.config));
+    const done = this.accepting ? this.lifecycle.onReloading?.() : undefined;
+    return this.configure(() => reloadConfig(this.config)).finally(done);
   }
 
   set(key: string, value: string): Promise<readonly string[]> {
@@ -167,12 +179,9 @@ export class Supervisor implements Controls {
   async shutDown(how: Shutdown): Promise<void> {
     // A console that asked for it hears the answer first.
     if (how === 'now') return void delay(POLL_MS).then(() => this.close());
-    await this.setAdminState({ shutdown: how });
-    this.listeners?.closeTcp();
-    const still = (): boolean => this.adminState.shutdown === how;
-    void delay(POLL_MS)
-      .then(() => this.untilNo(how === 'wait for clients' ? 'clients' : 'servers', undefined, still))
-      .then(() => (still() ? this.close() : undefined));
+    this.lifecycle.onStopping?.();
+    if (how !== 'drain') await this.beginShutdown(how);
+    else if (!this.draining) void this.drain();
   }
 
   close(failure?: Error): Promise<void> {
@@ -209,6 +218,30 @@ export class Supervisor implements Controls {
       this.http = await serveHttp(this, log);
     }
     for (const place of listeners.places) log.info(place, 'listening');
+  }
+
+  private async beginShutdown(how: Shutdown): Promise<void> {
+    await this.setAdminState({ shutdown: how });
+    this.listeners?.closeTcp();
+    const still = (): boolean => this.adminState.shutdown === how;
+    void delay(POLL_MS)
+      .then(() => this.untilNo(how === 'wait for servers' ? 'servers' : 'clients', undefined, still))
+      .then(() => (still() ? this.close() : undefined));
+  }
+
+  /** A balancer needs time to see that readiness fails, and sends clients until then. */
+  private async drain(): Promise<void> {
+    const { config } = this;
+    this.draining = true;
+    void delay(drainDelayMs(config), undefined, { ref: false }).then(async () => {
+      if (this.closing === undefined && this.adminState.shutdown !== 'wait for servers')
+        await this.beginShutdown('drain');
+    });
+    if (config.drainTimeoutMs === 0) return;
+    await delay(config.drainTimeoutMs, undefined, { ref: false });
+    if (this.closing === undefined)
+      this.log.warn({}, 'drain_timeout is over, and the clients that are left are disconnected');
+    await this.close();
   }
 
   private async configure(load: () => LoadedConfig): Promise<readonly string[]> {

@@ -16,6 +16,7 @@ import { SharedCounterTable } from '../stats/shared-counters.js';
 import { Statistics } from '../stats/statistics.js';
 import { ErrorResponse, SqlState } from '../wire/error-response.js';
 import { countClients, listClients, listPinned, listServers } from './connection-list.js';
+import { Drain } from './drain.js';
 import type { Login } from './login/handshake.js';
 import { LoginHandler } from './login/login-handler.js';
 import type { SentLoginStatus } from './login/login-status.js';
@@ -57,6 +58,7 @@ export class PoolWorker implements WorkerService {
   private readonly log: Log;
   private workerConfig: WorkerConfig;
   private ticks = 0;
+  private drain: Drain | undefined;
 
   private constructor(
     { worker, workerConfig, counters, statistics }: WorkerInit,
@@ -120,6 +122,8 @@ export class PoolWorker implements WorkerService {
     this.workerConfig = workerConfig;
     this.runtime.config = config;
     if (shutdown !== undefined) this.acceptor.closeTcp();
+    if (shutdown === 'drain')
+      this.drain ??= new Drain(this.loginHandler.registry, this.runtime.now(), config);
     if (!sameTls) for (const pool of this.pools.all()) pool.reconnect();
     this.pools.review(
       (database) => allPaused || paused.includes(database) || shutdown === 'wait for servers',
@@ -246,6 +250,7 @@ export class PoolWorker implements WorkerService {
       this.loginHandler.tick(nowMs);
       this.participant.tick(nowMs);
       this.pools.tick(nowMs);
+      this.drain?.tick(nowMs);
       this.signalPriority.tick(this.pools.primaries(), nowMs);
       if (++this.ticks % TICKS_PER_ROUND === 0) this.tickClients();
     } catch (error) {

@@ -26,6 +26,8 @@ const WAITS: Partial<Record<State, string>> = {
 
 /** A client that has logged in. Each of its messages is answered at once, taken by the router, or passed to its relay. */
 export class Client extends PoolClient implements LinkedClient, RoutedClient, ClientConnection {
+  /** Called before each message that finds it between transactions. It may close the client. */
+  onBetweenTransactions: (() => void) | undefined = undefined;
   protected readonly relay: Relay;
   private readonly idleSession: IdleSession = new IdleSession(this.session);
   /** What its relay is holding its next message for. */
@@ -53,6 +55,13 @@ export class Client extends PoolClient implements LinkedClient, RoutedClient, Cl
 
   get listening(): boolean {
     return this.relay.subscription?.listening === true;
+  }
+
+  /** Whether all that it has sent is either over or has not begun. */
+  get betweenTransactions(): boolean {
+    const { state } = this;
+    if (!this.greeted || state === 'routed' || state === 'setting up' || this.streaming) return false;
+    return this.status === Status.Idle && this.cancellation === 'none' && this.relay.atRest;
   }
 
   activity(): Activity {
@@ -177,6 +186,10 @@ export class Client extends PoolClient implements LinkedClient, RoutedClient, Cl
       if (relay.answering) return false;
       this.close('it said goodbye');
       return true;
+    }
+    if (this.onBetweenTransactions !== undefined && this.betweenTransactions) {
+      this.onBetweenTransactions();
+      if (this.closed) return false;
     }
     if (this.cancellation === 'skipping' && frame.type !== Frontend.Sync) return true;
     if (relay.active) this.cancellation = 'none';

@@ -83,6 +83,12 @@ export class Relay implements ServerUser {
     return link.active && link.idle && link.pool.mode !== 'session' && !link.settling && !listens;
   }
 
+  /** Whether no transaction or segment is open, on a server or on its way to one. */
+  get atRest(): boolean {
+    const { link } = this;
+    return link.active ? link.kept && link.idle : link.prologue.empty && !link.segmentOpen;
+  }
+
   get clientId(): number {
     return this.client.id;
   }

@@ -34,13 +34,14 @@ export const HELP = [
   'PAUSE|RESUME|RECONNECT|KILL|WAIT_CLOSE [database]',
   'DISABLE|ENABLE database',
   'KILL_CLIENT id',
-  'SHUTDOWN [WAIT_FOR_SERVERS|WAIT_FOR_CLIENTS]',
+  'SHUTDOWN [WAIT_FOR_SERVERS|WAIT_FOR_CLIENTS|DRAIN]',
 ].join('\n');
 
 const SHUTDOWNS = new Map<string | undefined, Shutdown>([
   [undefined, 'now'],
   ['wait_for_servers', 'wait for servers'],
   ['wait_for_clients', 'wait for clients'],
+  ['drain', 'drain'],
 ]);
 
 const NO_ONLINE_RESTART =
@@ -105,7 +106,7 @@ function orderOf(verb: string, argument: () => string | undefined): Order | unde
     case 'SHUTDOWN': {
       const how = SHUTDOWNS.get(argument()?.toLowerCase());
       if (how === undefined)
-        throw new CommandError('SHUTDOWN takes WAIT_FOR_SERVERS, WAIT_FOR_CLIENTS or nothing');
+        throw new CommandError('SHUTDOWN takes WAIT_FOR_SERVERS, WAIT_FOR_CLIENTS, DRAIN or nothing');
       return { verb, how };
     }
     case 'SUSPEND':
