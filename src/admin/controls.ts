@@ -57,6 +57,9 @@ export interface Usage {
   }[];
 }
 
+/** The clients that a command is for. Consoles go by their ids alone. */
+export type Clients = { readonly id: number } | { readonly user: string } | { readonly application: string };
+
 export type Shutdown = 'now' | 'wait for servers' | 'wait for clients' | 'drain';
 
 /** What has been set from the console or by signals. */
@@ -83,7 +86,9 @@ export interface Controls extends StatusSource {
   reconnect(database?: string): Promise<void>;
   waitClose(database?: string): Promise<void>;
   kill(database?: string): Promise<void>;
-  killClient(id: number): Promise<void>;
+  /** Both resolve with how many clients there were, and reject if there was none. */
+  killClient(clients: Clients): Promise<number>;
+  cancelClient(clients: Clients): Promise<number>;
   /** Resolves once it has begun. */
   shutDown(how: Shutdown): Promise<void>;
 }

@@ -2,7 +2,7 @@
 
 import { formatAddress } from '../config/config.js';
 import type { HostStatus, PoolStatus } from '../pool/pool-status.js';
-import { LANE_SIZES, PIN_REASONS, PoolCell, TIMES } from '../stats/counters.js';
+import { ACTIVITY_STATES, LANE_SIZES, PIN_REASONS, PoolCell, TIMES } from '../stats/counters.js';
 import type { Counts, LaneStatus, Snapshot, Times } from '../stats/snapshot.js';
 import { clipName } from '../stats/statistics.js';
 import { type Distribution, Exposition, formatLabels } from './exposition.js';
@@ -66,6 +66,11 @@ const POOL_GAUGES: readonly Family<PoolStatus, number>[] = [
   ['clients', 'Clients connected.', ({ clients }) => clients],
   ['clients_waiting', 'Clients waiting for a server.', ({ waiting }) => waiting],
   ['longest_wait_seconds', 'How long the first of them has waited.', (pool) => pool.longestWaitMs / 1000],
+  [
+    'oldest_transaction_seconds',
+    'The age of the oldest open transaction.',
+    (pool) => pool.oldestTransactionMs / 1000,
+  ],
   ['servers', 'Server connections.', ({ servers }) => servers],
   ['servers_idle', 'Servers that are free.', ({ idle }) => idle],
   ['servers_pinned', 'Servers held by session state.', ({ pinned }) => pinned],
@@ -120,6 +125,9 @@ function writePools(out: Exposition, pools: readonly PoolStatus[]): void {
     out.begin(name, 'gauge', help);
     for (const { pool, labels } of rows) out.sample(read(pool), labels);
   }
+  out.begin('client_states', 'gauge', 'Clients in each state but simply idle.');
+  for (const { pool, labels } of rows)
+    for (const state of ACTIVITY_STATES) out.sample(pool.states[state], `${labels},state="${state}"`);
   out.begin('pins', 'gauge', 'Servers pinned for each reason. One server may have several.');
   for (const { pool, labels } of rows)
     for (const reason of PIN_REASONS) out.sample(pool.pins[reason] ?? 0, `${labels},reason="${reason}"`);

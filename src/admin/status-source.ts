@@ -2,8 +2,9 @@
 
 import type { Config } from '../config/config.js';
 import type { PoolStatus } from '../pool/pool-status.js';
-import type { PinReason } from '../stats/counters.js';
+import type { ActivityState, PinReason } from '../stats/counters.js';
 import type { StatisticsReader } from '../stats/snapshot.js';
+import type { Role } from '../stats/statistics.js';
 
 export interface PinnedClient {
   readonly id: number;
@@ -18,6 +19,38 @@ export interface PinnedClient {
     readonly ageMs: number;
     readonly statement?: string;
   }[];
+}
+
+/** A client that is not simply idle. */
+export interface ClientActivity {
+  readonly id: number;
+  readonly worker: number;
+  readonly database: string;
+  readonly user: string;
+  /** The user of its pool, which is another where [databases] names one. */
+  readonly poolUser: string;
+  readonly applicationName: string;
+  /** Its address and port, or `unix`. */
+  readonly from: string;
+  readonly state: ActivityState;
+  /** What it waits for, in words, or else empty. */
+  readonly waitingFor: string;
+  /** How long it has been in that state. */
+  readonly stateMs: number;
+  readonly transactionMs: number | undefined;
+  /** Present while its statement runs or waits. */
+  readonly statementMs: number | undefined;
+  /** That one, or else its last. It has no literals. */
+  readonly statement: string | undefined;
+  readonly pins: readonly PinReason[];
+  readonly server: { readonly host: string; readonly role: Role; readonly pid: number } | undefined;
+}
+
+export interface ActivityReport {
+  /** Those that wait come after the others, and in each part the oldest come first. */
+  readonly rows: readonly ClientActivity[];
+  /** With those that were left out. */
+  readonly total: number;
 }
 
 /** What the workers say when asked. One that does not answer within a second is left out. */
@@ -36,4 +69,6 @@ export interface StatusSource {
   /** Shared memory, so reading it disturbs no worker. */
   readonly statistics: StatisticsReader;
   overview(): Promise<Overview>;
+  /** `limit` is for those that wait and for the others, each. A worker that does not answer within a second is left out. */
+  activity(limit?: number): Promise<ActivityReport>;
 }

@@ -4,10 +4,9 @@
  */
 
 import { Client } from '../frontend/client.js';
+import { heldStatement } from '../frontend/held-statement.js';
 import type { Pool } from '../pool/pool.js';
 import { packetFor } from '../server/history.js';
-import { shapeOf } from '../sql/shapes.js';
-import { Frontend, HEADER_BYTES } from '../wire/protocol.js';
 
 /** Beyond any one cap, and reserve_pool_size. */
 const MAX_EXTRA_SERVERS = 8;
@@ -53,16 +52,6 @@ export class SignalPriority {
 
 /** Whether the message that a client is held at belongs to such a statement. */
 function signals({ input, session }: Client): boolean {
-  const { heldType, backlog, backlogStart } = input;
-  if (heldType !== Frontend.Query && heldType !== Frontend.Parse && heldType !== Frontend.Bind) return false;
-  const size = 1 + backlog.readInt32BE(backlogStart + 1);
-  if (size > MAX_SIGNAL_BYTES) return false;
-  const body = backlog.toString('latin1', backlogStart + HEADER_BYTES, backlogStart + size);
-  const [first = '', second = ''] = body.split('\0', 2);
-  const text = heldType === Frontend.Query ? first : second;
-  const shape =
-    heldType === Frontend.Bind
-      ? session.statements.get(second)?.shape
-      : shapeOf(Buffer.from(text, 'latin1'), 0, text.length, session.dialect);
+  const shape = heldStatement(input, session, MAX_SIGNAL_BYTES);
   return shape?.backends?.cancels === true || shape?.backends?.terminates === true;
 }

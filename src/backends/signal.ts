@@ -9,7 +9,7 @@ import { ErrorResponse, SqlState } from '../wire/error-response.js';
 import type { Placeholder, PlaceholderOptions } from './placeholder.js';
 
 /** A client or a replication connection. */
-export interface Target extends ClientConnection, PidOwner {
+export interface Target extends Omit<ClientConnection, 'server'>, PidOwner {
   readonly pool: Pool;
   readonly session?: Pick<Session, 'generation'>;
   readonly listening?: boolean;

@@ -1,8 +1,8 @@
 /** What the supervisor and its workers ask of each other. It may cross threads, so all of it is plain data. */
 
 import type { Outcome } from '../admin/console/console.js';
-import type { AdminState, ClientStatus, ServerStatus, Usage } from '../admin/controls.js';
-import type { PinnedClient } from '../admin/status-source.js';
+import type { AdminState, ClientStatus, Clients, ServerStatus, Usage } from '../admin/controls.js';
+import type { ActivityReport, PinnedClient } from '../admin/status-source.js';
 import type { Config } from '../config/config.js';
 import type { Plan, Preparation } from '../io/coordinator.js';
 import type { Log } from '../io/log.js';
@@ -44,6 +44,7 @@ export interface WorkerService {
   listen(descriptors: readonly number[]): Promise<void>;
   configure(workerConfig: WorkerConfig): Promise<void>;
   report(): Promise<WorkerReport>;
+  activity(limit: number): Promise<ActivityReport>;
   clients(): Promise<ClientStatus[]>;
   servers(): Promise<ServerStatus[]>;
   usage(): Promise<Usage>;
@@ -51,8 +52,9 @@ export interface WorkerService {
   countConnections(database?: string): Promise<ConnectionCounts>;
   reconnect(database?: string): Promise<void>;
   kill(database?: string): Promise<void>;
-  /** Returns whether it had the client. */
-  killClient(id: number): Promise<boolean>;
+  /** Both return how many of them it had. */
+  killClient(clients: Clients): Promise<number>;
+  cancelClient(clients: Clients): Promise<number>;
   /** Resolves once the cancel has had its effect. */
   cancel(key: Uint8Array): Promise<void>;
   /** For another worker's new client. */

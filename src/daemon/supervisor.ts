@@ -1,8 +1,16 @@
 import { setTimeout as delay } from 'node:timers/promises';
 import { Console } from '../admin/console/console.js';
-import type { AdminState, ClientStatus, Controls, ServerStatus, Shutdown, Usage } from '../admin/controls.js';
+import type {
+  AdminState,
+  ClientStatus,
+  Clients,
+  Controls,
+  ServerStatus,
+  Shutdown,
+  Usage,
+} from '../admin/controls.js';
 import type { HttpServer } from '../admin/http.js';
-import type { Overview } from '../admin/status-source.js';
+import type { ActivityReport, Overview } from '../admin/status-source.js';
 import { changeSetting, reloadConfig } from '../config/changes.js';
 import type { Config } from '../config/config.js';
 import type { LoadedConfig } from '../config/load.js';
@@ -10,6 +18,7 @@ import type { Log } from '../io/log.js';
 import { entryOf } from '../pool/pool-spec.js';
 import { type PoolStatus, poolStatuses } from '../pool/pool-status.js';
 import { StatisticsReader } from '../stats/snapshot.js';
+import { mergeActivity } from './activity.js';
 import { drainDelayMs } from './drain.js';
 import { Listeners } from './net/listeners.js';
 import type { ConnectionCounts, WorkerConfig, WorkerReport } from './services.js';
@@ -107,6 +116,10 @@ export class Supervisor implements Controls {
     };
   }
 
+  async activity(limit = Number.POSITIVE_INFINITY): Promise<ActivityReport> {
+    return mergeActivity(await this.workerPool.ask((worker) => worker.activity(limit)), limit);
+  }
+
   async clients(): Promise<ClientStatus[]> {
     return (await this.workerPool.tell((worker) => worker.clients())).flat();
   }
@@ -171,9 +184,12 @@ export class Supervisor implements Controls {
     await this.workerPool.tell((worker) => worker.kill(database));
   }
 
-  async killClient(id: number): Promise<void> {
-    if (!(await this.workerPool.tell((worker) => worker.killClient(id))).includes(true))
-      throw new Error('client not found');
+  async killClient(clients: Clients): Promise<number> {
+    return found(await this.workerPool.tell((worker) => worker.killClient(clients)));
+  }
+
+  async cancelClient(clients: Clients): Promise<number> {
+    return found(await this.workerPool.tell((worker) => worker.cancelClient(clients)));
   }
 
   async shutDown(how: Shutdown): Promise<void> {
@@ -314,4 +330,10 @@ export class Supervisor implements Controls {
       this.statistics.snapshot(),
     );
   }
+}
+
+function found(counts: readonly number[]): number {
+  const total = counts.reduce((sum, count) => sum + count, 0);
+  if (total === 0) throw new Error('client not found');
+  return total;
 }

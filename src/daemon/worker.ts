@@ -1,7 +1,8 @@
 import type { Socket } from 'node:net';
 import { setTimeout as delay } from 'node:timers/promises';
 import { isDeepStrictEqual } from 'node:util';
-import type { AdminState, ClientStatus, ServerStatus, Usage } from '../admin/controls.js';
+import type { AdminState, ClientStatus, Clients, ServerStatus, Usage } from '../admin/controls.js';
+import type { ActivityReport } from '../admin/status-source.js';
 import { Participant } from '../backends/participant.js';
 import { SignalPriority } from '../backends/signal-priority.js';
 import type { Plan, Preparation } from '../io/coordinator.js';
@@ -15,6 +16,7 @@ import { loadParser } from '../sql/shapes.js';
 import { SharedCounterTable } from '../stats/shared-counters.js';
 import { Statistics } from '../stats/statistics.js';
 import { ErrorResponse, SqlState } from '../wire/error-response.js';
+import { countWork, listActivity } from './activity.js';
 import { countClients, listClients, listPinned, listServers } from './connection-list.js';
 import { Drain } from './drain.js';
 import type { Login } from './login/handshake.js';
@@ -136,10 +138,15 @@ export class PoolWorker implements WorkerService {
   }
 
   reportNow(): WorkerReport {
+    const work = countWork(this.runtime, this.loginHandler.registry);
     return {
-      pools: this.pools.primaries().map(stateOf),
+      pools: this.pools.primaries().map((pool) => stateOf(pool, work.get(pool))),
       pinned: listPinned(this.runtime, this.loginHandler.registry),
     };
+  }
+
+  async activity(limit: number): Promise<ActivityReport> {
+    return listActivity(this.runtime, this.loginHandler.registry, limit);
   }
 
   async clients(): Promise<ClientStatus[]> {
@@ -188,19 +195,30 @@ export class PoolWorker implements WorkerService {
 
   async kill(database?: string): Promise<void> {
     const error = adminShutdown('database killed');
+    const sets = this.pools.all(database).map(({ servers }) => servers);
+    for (const servers of sets) servers.markKilled();
     this.loginHandler.registry.close(
       (entry) => !entry.toConsole && entry.database === (database ?? entry.database),
       error,
     );
-    for (const { servers } of this.pools.all(database))
-      for (const server of [...servers.open]) server.close('admin', error.message);
+    for (const { open } of sets) for (const server of [...open]) server.close('admin', error.message);
   }
 
-  async killClient(id: number): Promise<boolean> {
+  async killClient(clients: Clients): Promise<number> {
     const { registry } = this.loginHandler;
-    const { size } = registry;
-    registry.close((entry) => entry.id === id, adminShutdown('admin forced disconnect'));
-    return registry.size < size;
+    const chosen = new Set(registry.choose(clients));
+    for (const {
+      connection: { server },
+    } of chosen)
+      if (server?.pending.empty === false) server.killed = true;
+    registry.close((entry) => chosen.has(entry), adminShutdown('admin forced disconnect'));
+    return chosen.size;
+  }
+
+  async cancelClient(clients: Clients): Promise<number> {
+    const chosen = this.loginHandler.registry.choose(clients);
+    await Promise.all(chosen.map(({ connection }) => new Promise<void>((done) => connection.cancel(done))));
+    return chosen.length;
   }
 
   cancel(key: Uint8Array): Promise<void> {

@@ -1,5 +1,9 @@
 import type { Channel } from '../io/channel.js';
+import type { Pool } from '../pool/pool.js';
 import type { Pin } from '../relay/facts/pin-record.js';
+import type { Server } from '../server/server.js';
+import type { Work } from '../server/work.js';
+import type { Shape } from '../sql/analysis.js';
 import type { ErrorResponse } from '../wire/error-response.js';
 
 /** What a connection is doing, for the console. */
@@ -15,11 +19,24 @@ export interface Activity {
   readonly preparedStatements?: number;
 }
 
+export interface ClientWork extends Work {
+  /** It may be a replica's, or shared with others in a lane. */
+  readonly server: Server | undefined;
+  /** What it runs or waits to run, or else what it ran last. This may take a scan. */
+  statement(): Shape | undefined;
+}
+
 /** A connection that has logged in: a client, a replication connection or a console. */
 export interface ClientConnection {
   readonly channel: Channel;
   readonly pins?: readonly Pin[];
+  /** A console has none. */
+  readonly pool?: Pool;
+  /** The server that it has to itself. */
+  readonly server?: Server | undefined;
   activity(): Activity;
+  /** Undefined while it is simply idle. */
+  work?(): ClientWork | undefined;
   /** Called a few times a second while there may be something to do. */
   tick?(nowMs: number): void;
   /** Calls `done` once the cancel has had its effect. */

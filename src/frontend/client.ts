@@ -7,14 +7,17 @@ import type { Wait } from '../relay/state.js';
 import type { Server } from '../server/server.js';
 import { overdue } from '../server/timeouts.js';
 import type { UnnamedStatement } from '../server/unnamed-statement.js';
+import { restingState, workOn } from '../server/work.js';
 import { NO_NEED } from '../session/history.js';
 import type { Session } from '../session/session.js';
 import { hinders } from '../session/timeouts.js';
+import type { Shape } from '../sql/analysis.js';
 import { PoolCell } from '../stats/counters.js';
 import type { ErrorResponse } from '../wire/error-response.js';
 import type { Frame } from '../wire/frame.js';
 import { Frontend, Status, toText } from '../wire/protocol.js';
-import type { Activity, ClientConnection } from './client-connection.js';
+import type { Activity, ClientConnection, ClientWork } from './client-connection.js';
+import { heldStatement } from './held-statement.js';
 import { IDLE_TOO_LONG, IdleSession } from './idle-session.js';
 import { PoolClient, type PooledClientInfo, type State } from './pool-client.js';
 
@@ -23,6 +26,9 @@ const WAITS: Partial<Record<State, string>> = {
   waiting: 'a server',
   'setting up': 'its settings',
 };
+
+/** A longer statement is not shown while it waits. */
+const MAX_SHOWN_BYTES = 64 * 1024;
 
 /** A client that has logged in. Each of its messages is answered at once, taken by the router, or passed to its relay. */
 export class Client extends PoolClient implements LinkedClient, RoutedClient, ClientConnection {
@@ -75,6 +81,25 @@ export class Client extends PoolClient implements LinkedClient, RoutedClient, Cl
       serverId: relay.server?.id,
       applicationName: toText(session.reported.get('application_name') ?? ''),
       preparedStatements: session.statements.size,
+    };
+  }
+
+  work(): ClientWork | undefined {
+    const { relay, routed, status, activeAtMs } = this;
+    const { server } = relay;
+    if (server !== undefined) {
+      const { stopwatch } = server;
+      const work = workOn(server, stopwatch.statement === undefined ? activeAtMs : 0);
+      return { ...work, server, statement: () => stopwatch.statement };
+    }
+    if (this.state === 'ready' && status === Status.Idle) return undefined;
+    const { state, waitingSinceMs = activeAtMs } = this.activity();
+    return {
+      state: state === 'idle' ? restingState(status) : state,
+      sinceMs: waitingSinceMs,
+      transactionSinceMs: status === Status.Idle ? Number.NaN : activeAtMs,
+      server: routed?.server,
+      statement: (): Shape | undefined => heldStatement(this.input, this.session, MAX_SHOWN_BYTES),
     };
   }
 

@@ -12,7 +12,7 @@ import { writeBackendKeyData, writeParameterStatus, writeReadyForQuery } from '.
 import { ErrorResponse, SqlState } from '../wire/error-response.js';
 import type { Frame } from '../wire/frame.js';
 import { HEADER_BYTES, Status, toText } from '../wire/protocol.js';
-import type { Activity, ClientConnection, ClientInfo } from './client-connection.js';
+import type { Activity, ClientConnection, ClientInfo, ClientWork } from './client-connection.js';
 
 /** A replication connection. It has a server of its own, which counts toward the pool, and nothing it says is read. */
 export class ReplicationProxy extends Connection implements Waiter, ServerUser, ClientConnection {
@@ -63,6 +63,17 @@ export class ReplicationProxy extends Connection implements Waiter, ServerUser, 
       waitingSinceMs: this.waitNode.queued ? this.waitNode.sinceMs : undefined,
       serverId: this.server?.id,
       applicationName: toText(this.session.login.get('application_name') ?? ''),
+    };
+  }
+
+  work(): ClientWork {
+    const { server, waitNode } = this;
+    return {
+      state: server === undefined ? 'waiting' : 'active',
+      sinceMs: server?.openedAtMs ?? waitNode.sinceMs,
+      transactionSinceMs: Number.NaN,
+      server,
+      statement: () => undefined,
     };
   }
 

@@ -49,7 +49,7 @@ export interface Channel {
   write(bytes: Buffer, start: number, end: number): boolean;
   pause(): void;
   resume(): void;
-  /** Sends what is queued, and closes the writing side. */
-  end(): void;
+  /** Sends what is queued, and closes the writing side. Unless it is `patient`, it waits only seconds for the other side. */
+  end(patient?: boolean): void;
   destroy(): void;
 }

@@ -1,13 +1,19 @@
 /** How pools stand: as each worker sees them, and put together with their statistics. */
 
 import { formatAddress, type PoolMode } from '../config/config.js';
-import { type FallbackCause, PoolCell } from '../stats/counters.js';
+import { ACTIVITY_STATES, type ActivityState, type FallbackCause, PoolCell } from '../stats/counters.js';
 import { Counts, type HostCounts, type LaneStatus, type Snapshot } from '../stats/snapshot.js';
 import { clipName } from '../stats/statistics.js';
 import type { Pool } from './pool.js';
 import type { HostState } from './router.js';
 
-export interface PoolState {
+export interface WorkCounts {
+  /** How many clients are in each state. Those that are simply idle are in none. */
+  readonly states: Readonly<Record<ActivityState, number>>;
+  readonly oldestTransactionMs: number;
+}
+
+export interface PoolState extends WorkCounts {
   readonly database: string;
   readonly user: string;
   readonly mode: PoolMode;
@@ -45,7 +51,18 @@ export interface PoolStatus extends PoolState {
   readonly fallbacks: Readonly<Record<FallbackCause, number>>;
 }
 
-export function stateOf(pool: Pool): PoolState {
+export function noWork(): { states: Record<ActivityState, number>; oldestTransactionMs: number } {
+  return { states: byState(() => 0), oldestTransactionMs: 0 };
+}
+
+function byState(count: (state: ActivityState) => number): Record<ActivityState, number> {
+  return Object.fromEntries(ACTIVITY_STATES.map((state) => [state, count(state)])) as Record<
+    ActivityState,
+    number
+  >;
+}
+
+export function stateOf(pool: Pool, work: WorkCounts = noWork()): PoolState {
   const { spec, servers, idle, connectionLimits, router, clients, source, runtime } = pool;
   const onAllHosts = [pool, ...router.standbys];
   const nowMs = runtime.now();
@@ -61,6 +78,7 @@ export function stateOf(pool: Pool): PoolState {
     servers: servers.open.size,
     idle: idle.size,
     ...connectionLimits.sharedLimit.pins(),
+    ...work,
     facts: source,
     hosts: router.hosts(),
   };
@@ -87,6 +105,8 @@ function merge(one: PoolState, other: PoolState): PoolState {
     longestWaitMs: Math.max(one.longestWaitMs, other.longestWaitMs),
     servers: one.servers + other.servers,
     idle: one.idle + other.idle,
+    states: byState((state) => one.states[state] + other.states[state]),
+    oldestTransactionMs: Math.max(one.oldestTransactionMs, other.oldestTransactionMs),
     facts: other.facts ?? one.facts,
     hosts: other.hosts.map((host, at) => mergeHost(one.hosts[at] ?? host, host)),
   };

@@ -48,6 +48,8 @@ export interface RoutedRequest {
   readonly command?: boolean;
   /** Whether it is waiting for a server. */
   readonly queued?: boolean;
+  /** Where it is running. */
+  readonly server?: Server | undefined;
   /** The client has left, or has cancelled it. */
   withdraw(): void;
   /** Returns true, and later calls `done`, if it is too late to withdraw and a server will report the cancel. */

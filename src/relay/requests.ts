@@ -104,7 +104,7 @@ export class Requests {
         (other) => this.query(other),
       );
     if (!commands.query(command)) return 'a command';
-    link.server.stopwatch.start(link.pool.statementStats.of(shape), link.server.pending.segment - 1);
+    link.server.stopwatch.start(shape, link.pool.statementStats.of(shape), link.server.pending.segment - 1);
     link.dropUnnamed();
     link.endSegment();
     return undefined;

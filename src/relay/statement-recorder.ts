@@ -88,7 +88,7 @@ export class StatementRecorder {
     const meter = link.pool.statementStats.of(shape);
     const reason = notBatchedReason(link, shape, analysis);
     if (reason !== undefined) meter.notBatched(reason);
-    link.server.stopwatch.start(meter);
+    link.server.stopwatch.start(shape, meter);
     this.transactionEnd.pins.suspect(meter, analysis.effects);
   }
 

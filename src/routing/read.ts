@@ -1,6 +1,7 @@
 import type { Catalog } from '../pool/catalog.js';
 import type { ClassifiedRequest, RoutedClient, RoutedRequest } from '../pool/router.js';
 import { ownLibrariesRead } from '../relay/history/libraries.js';
+import type { Server } from '../server/server.js';
 import { UnnamedStatement } from '../server/unnamed-statement.js';
 import type { Session } from '../session/session.js';
 import { Statement } from '../session/statement.js';
@@ -18,6 +19,7 @@ const NO_OFFSETS = new CompleteRequest();
 /** What has a read in its care, and so must hear when its client loses interest. */
 export interface Runner {
   readonly waitNode?: { readonly queued: boolean };
+  readonly server?: Server | undefined;
   onWithdrawn(): void;
   cancel?(done: () => void): boolean;
 }
@@ -146,6 +148,10 @@ export class Read implements RoutedRequest {
 
   get queued(): boolean {
     return this.runner?.waitNode?.queued === true;
+  }
+
+  get server(): Server | undefined {
+    return this.runner?.server;
   }
 
   withdraw(): void {

@@ -25,6 +25,8 @@ export class CancelRequest implements ChannelListener {
   /** Gives up. The request may yet arrive, so the server cannot be used again. */
   abort(): void {
     this.server.close('timeout', 'a cancel request got no answer');
+    // Its host is out of reach, so there is no telling when its backend goes.
+    if (this.server.killed) this.server.destroy();
     this.channel.destroy();
   }
 

@@ -16,10 +16,12 @@ import { learnOrigin } from './maintenance.js';
 import { type LoginResult, Server, type ServerOwner } from './server.js';
 import { closeIfSilent } from './timeouts.js';
 
-/** A backend that was asked to exit counts toward the pool's size until it has, or for this long. */
+/** A backend that was asked to exit counts toward the pool's size until it has, or for this long unless it was killed. */
 const EXIT_GRACE_MS = 2_000;
 /** A server that is no longer wanted gets this long to finish logging in, and so to be closed in good order. */
 const ABANDONED_GRACE_MS = 500;
+/** A backend ignores a cancel that finds it between statements, and code may catch one. The next comes within this. */
+const MAX_CANCEL_INTERVAL_MS = 1_000;
 /** Further cancel requests for one server are dropped. */
 const MAX_CANCELS_PER_SERVER = 4;
 
@@ -58,6 +60,8 @@ export class ServerSet implements LoginListener, ServerOwner {
   private readonly cancels = new Map<CancelRequest, number>();
   /** Those that were opening when they ceased to be wanted. No one is turned away for their failure. */
   private readonly abandoned = new WeakSet<ServerLogin | Server>();
+  /** When each that has been killed is next sent a cancel. */
+  private readonly cancelDueAtMs = new WeakMap<Server, number>();
   private readonly rotation = new HostRotation();
   /** For an attempt that follows others for the same server, why they failed. */
   private readonly failures = new WeakMap<ServerLogin, readonly ErrorResponse[]>();
@@ -139,7 +143,10 @@ export class ServerSet implements LoginListener, ServerOwner {
       if (nowMs > untilMs || late(startedAtMs) || late(startedAtMs, config.cancelWaitTimeoutMs))
         request.abort();
     }
-    for (const [server, sinceMs] of this.closing) if (nowMs - sinceMs > EXIT_GRACE_MS) server.destroy();
+    for (const [server, sinceMs] of this.closing) {
+      if (server.killed) this.cancelAgain(server, sinceMs, nowMs);
+      else if (nowMs - sinceMs > EXIT_GRACE_MS) server.destroy();
+    }
     for (const server of this.open) {
       if (server.user === undefined) closeIfSilent(server, config, nowMs);
       else server.user.onTick?.(nowMs);
@@ -150,6 +157,11 @@ export class ServerSet implements LoginListener, ServerOwner {
   markStale(): void {
     this.abandonOpening();
     for (const server of this.open) server.stale = true;
+  }
+
+  /** With those whose clients have left a statement running. */
+  markKilled(): void {
+    for (const server of [...this.open, ...this.closing.keys()]) server.killed = true;
   }
 
   /** Stops waiting for those that are on their way, whose host may be silent. */
@@ -163,6 +175,7 @@ export class ServerSet implements LoginListener, ServerOwner {
   /** Cancel requests still go out, since a backend that is busy does not notice that it has been closed. */
   closeAll(reason: CloseReason, detail: string): void {
     for (const request of this.cancels.keys()) this.cancels.set(request, request.startedAtMs + EXIT_GRACE_MS);
+    for (const server of this.closing.keys()) server.killed = false;
     for (const member of [...this.opening, ...this.open]) {
       member.stale = true;
       if (member instanceof Server) member.close(reason, detail);
@@ -229,6 +242,7 @@ export class ServerSet implements LoginListener, ServerOwner {
   onServerClosing(server: Server, reason: CloseReason, detail: string): void {
     const { log, config } = this.runtime;
     this.closing.set(server, this.runtime.now());
+    if (server.killed && !server.pending.empty && server.cancelsUnderWay === 0) this.cancel(server, () => {});
     if (this.opening.delete(server) && server.failure !== undefined && !this.abandoned.has(server))
       this.listener.onServerRefused(server.login, server.failure);
     if (!this.open.delete(server)) return;
@@ -245,5 +259,11 @@ export class ServerSet implements LoginListener, ServerOwner {
   logFields(server?: Server): object {
     const { address, database, user } = this.destination;
     return { database, user, server: formatAddress(server?.loginResult.route ?? address) };
+  }
+
+  private cancelAgain(server: Server, closedAtMs: number, nowMs: number): void {
+    if (server.cancelsUnderWay > 0 || nowMs < (this.cancelDueAtMs.get(server) ?? 0)) return;
+    this.cancelDueAtMs.set(server, nowMs + Math.min(nowMs - closedAtMs, MAX_CANCEL_INTERVAL_MS));
+    this.cancel(server, () => {});
   }
 }

@@ -130,6 +130,8 @@ export class Server extends RequestSender {
 
   /** Whether it is to be closed when it is next free. */
   stale = false;
+  /** Whether, once it is closed, what it runs is cancelled until its backend has gone. */
+  killed = false;
   /** What connect_query has set. Every client's settings are laid over these. */
   baseline: Settings = Settings.NONE;
 
@@ -256,7 +258,7 @@ export class Server extends RequestSender {
     this.failure = error ?? ErrorResponse.of('FATAL', SqlState.ConnectionFailure, detail);
     if (this.pending.empty && !this.transparent) writeTerminate(this.out);
     this.out.flush();
-    this.channel.end();
+    this.channel.end(this.killed);
     this.draws?.lose();
     this.owner.onServerClosing(this, reason, detail);
     this.attached?.onLost?.(this.failure);

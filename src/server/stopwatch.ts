@@ -1,4 +1,5 @@
 import type { Runtime } from '../io/runtime.js';
+import type { Shape } from '../sql/analysis.js';
 import type { Meter } from '../stats/meter.js';
 import type { StatementMeter } from '../stats/statement-stats.js';
 import { Status } from '../wire/protocol.js';
@@ -29,6 +30,8 @@ export class Stopwatch {
   sinceMs = 0;
   /** NaN outside a transaction. */
   transactionSinceMs = Number.NaN;
+  private latest: Shape | undefined = undefined;
+  private readonly shapes: Shape[] = [];
   private readonly meters: (StatementMeter | undefined)[] = [];
   private readonly segments: number[] = [];
   private head = 0;
@@ -40,6 +43,14 @@ export class Stopwatch {
 
   get running(): boolean {
     return this.head < this.tail;
+  }
+
+  /** What is running, or else what ran last. Those of one segment are answered together, so its last stands for all. */
+  get statement(): Shape | undefined {
+    const { segments, head, tail } = this;
+    let at = head;
+    while (at + 1 < tail && segments[at + 1] === segments[head]) at++;
+    return at < tail ? this.shapes[at] : this.latest;
   }
 
   /** How long the latest statement has taken. Without a Sync, those that have ended before it still count as running. */
@@ -62,6 +73,7 @@ export class Stopwatch {
   reset(): void {
     this.head = this.tail = 0;
     this.transactionSinceMs = Number.NaN;
+    this.latest = undefined;
   }
 
   /** For a transaction whose BEGIN was answered before there was a server. */
@@ -69,10 +81,11 @@ export class Stopwatch {
     this.sinceMs = this.transactionSinceMs = this.server.home.runtime.now();
   }
 
-  start(meter: StatementMeter, segment = this.server.pending.segment): void {
+  start(shape: Shape, meter: StatementMeter, segment = this.server.pending.segment): void {
     if (this.tail >= MAX_RUNNING) this.makeRoom();
     if (this.head === this.tail) this.sinceMs = this.server.home.runtime.now();
     if (Number.isNaN(this.transactionSinceMs)) this.transactionSinceMs = this.sinceMs;
+    this.shapes[this.tail] = this.latest = shape;
     this.meters[this.tail] = meter;
     this.segments[this.tail++] = segment;
   }
@@ -102,6 +115,7 @@ export class Stopwatch {
 
   private makeRoom(): void {
     if (this.head < MAX_RUNNING / 4) this.finish(MAX_RUNNING / 4);
+    this.shapes.splice(0, this.head);
     this.meters.splice(0, this.head);
     this.segments.splice(0, this.head);
     this.tail -= this.head;

@@ -14,6 +14,15 @@ export const PIN_REASONS = [
   'a failed probe',
 ] as const;
 
+/** What a client that is not simply idle can be doing. The first three are pg_stat_activity's. */
+export const ACTIVITY_STATES = [
+  'active',
+  'idle in transaction',
+  'idle in transaction (aborted)',
+  'waiting',
+  'pinned',
+] as const;
+
 export const RERUN_CAUSES = ['error', 'stall', 'oversized', 'lost', 'state'] as const;
 export const FALLBACK_CAUSES = ['behind', 'unavailable', 'failed', 'settings', 'busy'] as const;
 
@@ -61,6 +70,7 @@ export const NOT_BATCHED_REASONS = [
   'not seen to be quick and small',
 ] as const;
 
+export type ActivityState = (typeof ACTIVITY_STATES)[number];
 export type PinReason = (typeof PIN_REASONS)[number];
 export type RerunCause = (typeof RERUN_CAUSES)[number];
 export type FallbackCause = (typeof FALLBACK_CAUSES)[number];

@@ -46,7 +46,13 @@ describe('tables', () => {
     const pgbouncer = needProgram('pgbouncer', skip);
     const [{ admin }, reference] = await Promise.all([start(), openPgBouncerConsole(pgbouncer)]);
     const recent = Number((await reference.value('SHOW VERSION'))?.split('.')[1]) >= 24;
-    const absent = ['pins', 'replicas', 'statements', ...(recent ? [] : ['peers', 'peer_pools', 'state'])];
+    const absent = [
+      'activity',
+      'pins',
+      'replicas',
+      'statements',
+      ...(recent ? [] : ['peers', 'peer_pools', 'state']),
+    ];
     for (const name of [...TABLES.keys()].filter((name) => !absent.includes(name))) {
       const [ours = [], theirs = []] = await Promise.all(
         [admin, reference].map(async (side) => columnsIn(await side.exchange(query(`SHOW ${name}`)))),

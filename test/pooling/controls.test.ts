@@ -168,7 +168,7 @@ test('DISABLE keeps out new clients only, KILL_CLIENT ends one, and KILL all unt
   ]);
   await controls.setEnabled('postgres', true);
 
-  await controls.killClient((await controls.clients())[0].id);
+  await controls.killClient({ id: (await controls.clients())[0].id });
   expect(errorsOf(await first.readToEnd())).toMatchObject([{ C: '57P01' }]);
   second.send(query('SELECT pg_sleep(600)'));
   await postgres.untilBackends(1, `wait_event = 'PgSleep'`);

@@ -1,7 +1,7 @@
 /** The console's grammar. A worker reads a command to describe it, and the supervisor reads it again to run it. */
 
 import { didYouMean } from '../../config/suggestion.js';
-import type { Shutdown } from '../controls.js';
+import type { Clients, Shutdown } from '../controls.js';
 import { CommandError, type Statement, splitStatements, type Word } from './lexer.js';
 import type { Table } from './table.js';
 import { isDriverSetting, TABLES, tableNamed } from './tables.js';
@@ -15,7 +15,7 @@ export type Order =
       readonly database: string | undefined;
     }
   | { readonly verb: 'ENABLE' | 'DISABLE'; readonly database: string }
-  | { readonly verb: 'KILL_CLIENT'; readonly id: number }
+  | { readonly verb: 'KILL_CLIENT' | 'CANCEL_CLIENT'; readonly clients: Clients }
   | { readonly verb: 'SHUTDOWN'; readonly how: Shutdown };
 
 type Meaning =
@@ -33,7 +33,7 @@ export const HELP = [
   'RELOAD',
   'PAUSE|RESUME|RECONNECT|KILL|WAIT_CLOSE [database]',
   'DISABLE|ENABLE database',
-  'KILL_CLIENT id',
+  'CANCEL_CLIENT|KILL_CLIENT id|USER name|APPLICATION name',
   'SHUTDOWN [WAIT_FOR_SERVERS|WAIT_FOR_CLIENTS|DRAIN]',
 ].join('\n');
 
@@ -66,6 +66,8 @@ export function waits(command: Command): boolean {
 function meaningOf({ words: [first, ...rest] }: Statement): Meaning {
   const verb = first?.quoted === false ? first.value.toUpperCase() : '';
   if (verb === 'SET') return assignment(rest);
+  if (verb === 'KILL_CLIENT' || verb === 'CANCEL_CLIENT')
+    return { kind: 'order', order: { verb, clients: clientsOf(verb, rest) } };
   // PgBouncer takes SELECT for SHOW.
   if (verb === 'SHOW' || (verb === 'SELECT' && rest.length === 1))
     return show(required(onlyArgument(verb, rest), 'a table').toLowerCase());
@@ -98,11 +100,6 @@ function orderOf(verb: string, argument: () => string | undefined): Order | unde
     case 'ENABLE':
     case 'DISABLE':
       return { verb, database: required(argument(), 'a database') };
-    case 'KILL_CLIENT': {
-      const id = argument() ?? '';
-      if (!/^\d{1,15}$/.test(id)) throw new CommandError('KILL_CLIENT takes an id from SHOW CLIENTS');
-      return { verb, id: Number(id) };
-    }
     case 'SHUTDOWN': {
       const how = SHUTDOWNS.get(argument()?.toLowerCase());
       if (how === undefined)
@@ -114,6 +111,17 @@ function orderOf(verb: string, argument: () => string | undefined): Order | unde
     default:
       return undefined;
   }
+}
+
+function clientsOf(verb: string, words: readonly Word[]): Clients {
+  const [first = '', name] = words.map(({ value }) => value);
+  const kind = first.toLowerCase();
+  if (words.length === 1 && /^\d{1,15}$/.test(first)) return { id: Number(first) };
+  if (words.length !== 2 || (kind !== 'user' && kind !== 'application'))
+    throw new CommandError(`${verb} takes an id from SHOW CLIENTS, or USER name, or APPLICATION name`);
+  // A script's unset variable must not stand for every client that has no name.
+  if (!name) throw new CommandError(`the argument of ${verb} is empty`);
+  return kind === 'user' ? { user: name } : { application: name };
 }
 
 function assignment(words: readonly Word[]): Meaning {

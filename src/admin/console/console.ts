@@ -99,7 +99,7 @@ function logFieldsOf(order: Order): object {
   return { command: verb, ...(order.verb === 'SET' ? { key: order.key } : rest) };
 }
 
-/** Resolves with warnings. */
+/** Resolves with notices. */
 async function carryOut(order: Order, controls: Controls): Promise<readonly string[]> {
   switch (order.verb) {
     case 'RELOAD':
@@ -126,8 +126,13 @@ async function carryOut(order: Order, controls: Controls): Promise<readonly stri
       await controls.setEnabled(order.database, order.verb === 'ENABLE');
       break;
     case 'KILL_CLIENT':
-      await controls.killClient(order.id);
-      break;
+    case 'CANCEL_CLIENT': {
+      const { verb, clients } = order;
+      const count = await (verb === 'KILL_CLIENT'
+        ? controls.killClient(clients)
+        : controls.cancelClient(clients));
+      return 'id' in clients ? [] : [`${count} ${count === 1 ? 'client' : 'clients'} matched`];
+    }
     case 'SHUTDOWN':
       await controls.shutDown(order.how);
       break;

@@ -113,3 +113,24 @@ export const PINS = table(
     text('statement', (pin) => pin.statement),
   ],
 );
+
+export const ACTIVITY = table(
+  async ({ controls }: View) => (await controls.activity()).rows,
+  [
+    int8('id', (client) => client.id),
+    text('database', (client) => client.database),
+    text('user', (client) => client.user),
+    text('application_name', (client) => client.applicationName),
+    text('client', (client) => client.from),
+    text('state', (client) => client.state),
+    text('waiting_for', (client) => client.waitingFor),
+    int8('state_ms', (client) => client.stateMs),
+    int8('transaction_ms', (client) => client.transactionMs),
+    int8('statement_ms', (client) => client.statementMs),
+    text('statement', (client) => client.statement),
+    text('pins', (client) => client.pins.join(', ')),
+    text('host', (client) => client.server?.host),
+    text('role', (client) => client.server?.role),
+    int4('pid', (client) => client.server?.pid),
+  ],
+);

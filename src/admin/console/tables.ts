@@ -3,7 +3,7 @@
 import { PARAMETERS, versionLine } from './identity.js';
 import { DATABASES, databaseRows, USERS, userRows } from './name-tables.js';
 import { POOLS, poolRows, REPLICAS } from './pool-tables.js';
-import { ACTIVE_SOCKETS, CLIENTS, PINS, SERVERS, SOCKETS } from './socket-tables.js';
+import { ACTIVE_SOCKETS, ACTIVITY, CLIENTS, PINS, SERVERS, SOCKETS } from './socket-tables.js';
 import { survey } from './survey.js';
 import { int4, int8, sum, type Table, table, text, type View } from './table.js';
 import { STATEMENTS, STATS, STATS_AVERAGES, STATS_TOTALS, TOTALS } from './traffic-tables.js';
@@ -148,6 +148,7 @@ export const TABLES: ReadonlyMap<string, Table> = new Map(
     dns_zones: DNS_ZONES,
     state: STATE,
     version: oneValue('version', versionLine),
+    activity: ACTIVITY,
     pins: PINS,
     replicas: REPLICAS,
     statements: STATEMENTS,

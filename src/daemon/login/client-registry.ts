@@ -1,8 +1,10 @@
 import { timingSafeEqual } from 'node:crypto';
+import type { Clients } from '../../admin/controls.js';
 import type { ClientConnection, ClientInfo } from '../../frontend/client-connection.js';
 import type { Runtime } from '../../io/runtime.js';
 import { entryOf } from '../../pool/pool-spec.js';
 import type { SharedLimit, SharedLimits } from '../../pool/shared-limit.js';
+import { applicationOf } from '../../session/application.js';
 import { type ErrorResponse, Refusal, SqlState } from '../../wire/error-response.js';
 import { newCancelKey } from './cancel-key.js';
 import type { Login } from './handshake.js';
@@ -88,6 +90,18 @@ export class ClientRegistry implements Iterable<Entry> {
     return entry?.cancelKey.length === key.length && timingSafeEqual(key, entry.cancelKey)
       ? entry.connection
       : undefined;
+  }
+
+  choose(clients: Clients): Entry[] {
+    return [...this].filter(({ id, user, toConsole, connection }) => {
+      if ('id' in clients) return id === clients.id;
+      if (toConsole) return false;
+      if ('user' in clients) return user === clients.user;
+      const { applicationName = '' } = connection.activity();
+      return [applicationName, applicationOf(applicationName, this.runtime.config)].includes(
+        clients.application,
+      );
+    });
   }
 
   /** Those without a server go first, or they would be given the servers of the others. */

@@ -134,13 +134,13 @@ export class SocketChannel implements Channel, BatchedWriter {
   }
 
   /** A connection that is still being set up is given up. */
-  end(): void {
+  end(patient = false): void {
     const { socket } = this;
     writeBatch.send();
     this.writable = false;
     this.setup?.abort();
     if (socket === undefined || socket.destroyed) return;
-    const timer = setTimeout(() => socket.destroy(), LINGER_MS).unref();
+    const timer = patient ? undefined : setTimeout(() => socket.destroy(), LINGER_MS).unref();
     socket.end().once('close', () => clearTimeout(timer));
   }
 

@@ -28,6 +28,7 @@ export class Batch implements Waiter, Runner {
   clients = 0;
   /** The sum of its reads' needs. */
   need: Need = NO_NEED;
+  server: Server | undefined = undefined;
   private expectedMs = 0;
   private expectedBytes = 0;
 
@@ -70,6 +71,7 @@ export class Batch implements Waiter, Runner {
   }
 
   onGranted(server: Server): void {
+    this.server = server;
     this.dispatcher.close(this);
     this.dispatcher.dispatch(this, server);
   }

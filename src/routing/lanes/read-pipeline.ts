@@ -33,7 +33,7 @@ export abstract class ReadPipeline implements ServerUser {
   /** The reads have just been sent, as `entries`. */
   constructor(
     protected readonly pool: Pool,
-    protected readonly server: Server,
+    readonly server: Server,
     private readonly reads: readonly Read[],
     readonly entries: readonly BatchEntry[],
   ) {
