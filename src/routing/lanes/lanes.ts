@@ -173,13 +173,16 @@ export class Lanes implements Dispatcher {
     this.expireBatches();
   };
 
-  /** A pool on a replica has no waiters but batches. */
   private expireBatches(): void {
     const { pool, replica } = this;
     if (replica === undefined || !pool.hasWaiters || pool.paused) return;
     const sinceMs = pool.runtime.now() - replica.waitTimeoutMs;
-    for (let first = pool.waiters.first; first && first.sinceMs <= sinceMs; first = pool.waiters.first) {
-      const batch = first.item as Batch;
+    const expired: Batch[] = [];
+    for (const waiter of pool.waiters) {
+      if (waiter.waitNode.sinceMs > sinceMs) break;
+      if (waiter instanceof Batch) expired.push(waiter);
+    }
+    for (const batch of expired) {
       this.abandon(batch);
       for (const read of batch.reads) {
         read.runner = undefined;
