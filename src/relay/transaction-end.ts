@@ -13,6 +13,7 @@ import { TraceRecorder } from './history/trace-recorder.js';
 import { Linger } from './linger.js';
 import type { Link } from './link.js';
 import type { StatementRelay } from './prepared/statement-relay.js';
+import type { Wait } from './state.js';
 import { Subscription } from './subscription.js';
 
 /**
@@ -148,16 +149,24 @@ export class TransactionEnd {
    */
   private endAbandonedSegment(): void {
     const { link } = this;
-    const { server, pool, session, client } = link;
+    const { server, client } = link;
     if (!link.segmentOpen || link.segmentBound || server.status !== Status.Idle) return;
     const silent = server.pending.empty && server.bytesReceived === this.bytesAtTick;
     this.bytesAtTick = server.bytesReceived;
-    if (!silent || server.skipping || client.input.held || !link.serverWanted) return;
-    if (link.settling || this.pinned || pool.mode === 'session' || session.rich) return;
+    if (!silent || client.input.held || !link.serverWanted) return;
+    if (!link.settling) this.endUnusedSegment();
+  }
+
+  /** Ends a segment in which nothing has run, unseen by the client, so that its server can be given up. */
+  endUnusedSegment(): Wait | undefined {
+    const { link } = this;
+    const { server, pool, session } = link;
+    if (!link.segmentOpen || link.segmentBound || server.status !== Status.Idle || server.skipping) return;
+    if (this.pinned || pool.mode === 'session' || session.rich) return;
     server.sendSync('client');
     link.endSegment();
-    link.waitFor('earlier replies');
     this.unprompted = true;
+    return link.waitFor('earlier replies');
   }
 
   release(): void {

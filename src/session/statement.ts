@@ -1,6 +1,6 @@
-import type { Shape } from '../sql/analysis.js';
+import type { Dialect, Shape } from '../sql/analysis.js';
 import type { Command } from '../sql/command.js';
-import { holdsQuery } from '../sql/query-text.js';
+import { countParameters, holdsQuery } from '../sql/query-text.js';
 import { fixTimeLiterals, hasTimeLiteral } from '../sql/time-literal.js';
 import type { Frame } from '../wire/frame.js';
 import { NO_PARAMETER_TYPES } from '../wire/frontend.js';
@@ -51,6 +51,13 @@ export class Statement {
   withText(text: string): Statement {
     const { parameterTypes, rowType } = this;
     return Object.assign(new Statement(text, this.shape, this.context), { parameterTypes, rowType });
+  }
+
+  /** `parameterTypes`, with an unknown type for each parameter that only the text has. */
+  typesOfAllParameters(dialect: Dialect): string {
+    const given = this.parameterTypes.slice(2);
+    const count = Math.max(given.length / 4, countParameters(this.text ?? '', dialect));
+    return String.fromCharCode(count >> 8, count & 0xff) + given.padEnd(4 * count, '\0');
   }
 
   /** Sees the answer to a Describe of a portal that was made from it. */

@@ -1,3 +1,6 @@
+import type { Dialect } from './analysis.js';
+import { scanKey } from './scanner.js';
+
 /** Comments that nest are not passed over, which errs towards "no". */
 const LEADING = String.raw`(?:[\s(]|--[^\n\r]*[\n\r]|/\*(?:[^*/]|\*(?!/)|/(?!\*))*\*/)*`;
 const CREATE_AS = String.raw`create(?:\s+(?:global|local|temp|temporary|unlogged))*\s+(?:table|materialized\s+view)\b[^]*\bas`;
@@ -11,6 +14,16 @@ const MAX_LEADING_BYTES = 4096;
  */
 export function holdsQuery(text: string): boolean {
   return QUERY.test(text.slice(0, MAX_LEADING_BYTES));
+}
+
+/** The number of the last parameter of a statement that a server has accepted, or 0 if the text cannot be read. */
+export function countParameters(text: string, dialect: Dialect): number {
+  const key = scanKey(Buffer.from(text, 'latin1'), 0, text.length, dialect, false) ?? '';
+  const found = key.matchAll(/"[^"]*"|[a-z_\x80-\xff][\w$\x80-\xff]*|\$(\d+)/gi);
+  return Array.from(found, ([, number = 0]) => Number(number)).reduce(
+    (one, other) => Math.max(one, other),
+    0,
+  );
 }
 
 /** A string with a digit or an array in it, a byte that encodings or escapes bear on, or a comparison with NULL. */

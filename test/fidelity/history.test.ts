@@ -388,6 +388,13 @@ history(
   2,
 );
 
+history('a statement that is prepared in a pipeline behind a SET still moves', async ({ connect }) => {
+  const [clerk, job] = [await connect(), await connect()];
+  await job.send(parse('begin', 'BEGIN'), sync);
+  await clerk.send(SIGN_IN);
+  await job.send(extended(`SET TimeZone = 'Asia/Tokyo'`), sync, parse('', CLERK), invoke(''), sync);
+});
+
 test('a statement that needs another server too late gets an error, once', async () => {
   const pooler = await startTestPooler(postgres, { settings: { default_pool_size: 1, workers: 1 } });
   const [clerk, job] = [await pooler.login(), await pooler.login()];

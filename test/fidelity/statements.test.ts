@@ -139,6 +139,21 @@ describe('a named statement', () => {
     run('write', 'pear'),
   ]);
 
+  scenario('has its parameters in a failed transaction, though it was never described', [
+    send(parse('begin', 'BEGIN'), parse('divide', 'SELECT 1 / count(*) FROM fruit WHERE false'), sync),
+    send(extended(`SELECT $2::int AS "$3", $1::int, '$4' AS a$5`, '1', '2'), sync),
+    fails('22012', send(invoke('begin'), invoke('divide'), sync)),
+    fails('08P01', run('')),
+    fails('25P02', run('', '1', '2')),
+    free('ROLLBACK'),
+  ]);
+
+  scenario('pins no one for a change of settings that cannot bear on it', [
+    send(extended(`SET TimeZone = 'Asia/Tokyo'`), parse('commit', 'COMMIT'), sync),
+    free('SELECT 1'),
+    run('commit'),
+  ]);
+
   const names = Array.from({ length: 9 }, (_, n) => `s${n}`);
   scenario(
     'works beyond max_prepared_statements',

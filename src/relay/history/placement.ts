@@ -88,7 +88,8 @@ export class Placement {
 
     const wait = this.drain();
     if (wait !== undefined) return wait;
-    if (!this.movable) return this.refuse(candidate, traces);
+    // All that ties it may be what earlier segments did, which has yet to be settled.
+    if (!this.movable) return this.transactionEnd.endUnusedSegment() ?? this.refuse(candidate, traces);
     if (precaution?.unforced) link.pool.replacements.takePrecaution();
     this.move(precaution === undefined ? need : both(need, precaution));
     return 'another server';

@@ -7,6 +7,7 @@ import { temporarySettings } from '../../session/parse-context.js';
 import { Settings } from '../../session/settings.js';
 import type { Statement } from '../../session/statement.js';
 import { Effect, PARSE_CONTEXT_SETTINGS } from '../../sql/analysis.js';
+import { dependsOnContext } from '../../sql/query-text.js';
 import { PoolCell } from '../../stats/counters.js';
 import { readDataRow, readRowType } from '../../wire/backend.js';
 import { ErrorResponse, SqlState } from '../../wire/error-response.js';
@@ -74,7 +75,8 @@ function recordContext(server: Server, statement: Statement, onSettled: (outcome
 }
 
 /** Whether a Parse saw this context, as far as `recordMeaning` has not found out what it saw. */
-export function agreesWith({ fixedAtParse, context }: Statement, current: Settings): boolean {
+export function agreesWith({ fixedAtParse, context, text }: Statement, current: Settings): boolean {
+  if (!fixedAtParse && text !== undefined && !dependsOnContext(text)) return true;
   const unrecorded = (settings: Settings): string =>
     Settings.of([...settings].filter(([name]) => !fixedAtParse || !PARSE_CONTEXT_SETTINGS.includes(name)))
       .key;

@@ -230,8 +230,9 @@ export class StatementRelay {
   }
 
   /** An empty statement can be parsed there. With the same parameters, it is described and refused just the same. */
-  private standIn({ parameterTypes }: Statement): StatementLocation {
-    const { server } = this.link;
+  private standIn(statement: Statement): StatementLocation {
+    const { server, session } = this.link;
+    const parameterTypes = statement.typesOfAllParameters(session.dialect);
     const { statements, journal } = server;
     const key = `\0${parameterTypes}`;
     let shared = statements.use(key);
