@@ -4,6 +4,7 @@ import { ownLibrariesRead } from '../relay/history/libraries.js';
 import type { Server } from '../server/server.js';
 import { UnnamedStatement } from '../server/unnamed-statement.js';
 import type { Session } from '../session/session.js';
+import type { Settings } from '../session/settings.js';
 import { Statement } from '../session/statement.js';
 import type { Basis, Shape, Traces } from '../sql/analysis.js';
 import { UNKNOWN_SHAPE } from '../sql/shapes.js';
@@ -56,6 +57,8 @@ export class Read implements RoutedRequest {
   /** How the server described the unnamed statement that it parses. */
   rowType: string | undefined = undefined;
   readonly session: Session;
+  /** What it is to run under. */
+  readonly settings: Settings;
   private readonly input: HeldInput;
 
   private constructor(
@@ -75,6 +78,7 @@ export class Read implements RoutedRequest {
     const { start } = request;
     this.client = client;
     this.session = client.session;
+    this.settings = client.session.settings;
     this.input = client.input;
     this.size = request.end - start;
     this.simple = request.simple;

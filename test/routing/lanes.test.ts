@@ -13,6 +13,7 @@ const postgres = usePostgres(`
   CREATE TABLE items AS SELECT n, 'item ' || n AS name FROM generate_series(0, 99) n;
   CREATE FUNCTION name_of(int) RETURNS text STABLE LANGUAGE plpgsql AS $$
     BEGIN IF $1 = 1000 THEN RAISE NOTICE 'rare'; END IF; RETURN (SELECT name FROM items WHERE n = $1); END $$;
+  CREATE FUNCTION tenant() RETURNS text STABLE LANGUAGE plpgsql AS $$ BEGIN RETURN current_setting('shop.tenant'); END $$;
   CREATE ROLE tenant;
   CREATE TABLE secrets AS SELECT n, t::text AS tenant FROM generate_series(0, 99) n, generate_series(0, 3) t;
   ALTER TABLE secrets ENABLE ROW LEVEL SECURITY;
@@ -63,6 +64,40 @@ describe.each(PROTOCOLS)('%s protocol', (protocol) => {
       const rows = (await Promise.all(crowd.volley())).map(rowsOf);
       expect(rows).toEqual(rows.map((_, at) => [[String(at), String(at % 4)]]));
       return crowd.lanes.reads > 10 * CROWD;
+    });
+  });
+
+  test.each([
+    [
+      'built-in functions only',
+      `SELECT $1::int, current_setting('application_name'), current_setting('shop.tenant')`,
+    ],
+    ['a function of the user', `SELECT $1::int, current_setting('application_name'), tenant()`],
+  ])('clients with values of their own share a lane, and keep them: %s', async (_, sql) => {
+    const own = (at: number) => [String(at), `app ${at}`, at === 7 ? 'é' : `it's \\${at}`];
+    const crowd = await Crowd.gather(await start({ default_pool_size: 1 }), protocol, sql, (at) => ({
+      application_name: own(at)[1],
+      'shop.tenant': own(at)[2],
+    }));
+    await until(async () => {
+      const replies = await Promise.all(crowd.volley());
+      expect(replies.map(rowsOf)).toEqual(replies.map((_, at) => [own(at)]));
+      expect(replies.flat().filter(({ type }) => type === 'S')).toEqual([]);
+      return crowd.lanes.reads > 5 * CROWD;
+    });
+    expect(crowd.lanes.reads / crowd.lanes.batches).toBeGreaterThan(2);
+    expect(crowd.lanes.reruns.error).toBe(0);
+  });
+
+  test('a name that only its neighbours have set stays undefined for a read', async () => {
+    const sql = `SELECT $1::int, current_setting('shop.tenant', true)`;
+    const crowd = await Crowd.gather(await start(), protocol, sql, (at) =>
+      at % 2 ? { 'shop.tenant': `${at}` } : {},
+    );
+    await until(async () => {
+      const rows = (await Promise.all(crowd.volley())).map(rowsOf);
+      expect(rows).toEqual(rows.map((_, at) => [[String(at), at % 2 ? String(at) : null]]));
+      return crowd.lanes.reads > 3 * CROWD;
     });
   });
 

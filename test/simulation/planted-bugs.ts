@@ -24,8 +24,14 @@ export const PLANTED_BUGS: readonly PlantedBug[] = [
   {
     name: `a lane runs under whatever settings its server has`,
     file: 'routing/lanes/lanes',
-    right: 'if (!isSetUp(server, batch.session))',
+    right: 'if (!isSetUpFor(batch, server))',
     wrong: 'if (server.settings === undefined)',
+  },
+  {
+    name: `a read keeps its neighbour's settings`,
+    file: 'routing/lanes/lane-requests',
+    right: 'changesBetween(current, read.settings)',
+    wrong: 'changesBetween(read.settings, read.settings)',
   },
   {
     name: 'a read that shares a Parse gets no ParseComplete',

@@ -119,6 +119,15 @@ const VERBS: readonly Verb[] = [
     },
   },
   {
+    pattern: /^SELECT pg_catalog\.set_config\(\$1, \$2, true\)/,
+    tag: 'SELECT 1',
+    column: 'set_config',
+    run({ state, values }) {
+      for (let at = 0; at < values.length; at += 2) state.set(values[at], values[at + 1], true);
+      return [['']];
+    },
+  },
+  {
     pattern: /^SELECT (pg_catalog\.set_config\(.*)$/,
     tag: 'SELECT 1',
     column: 'set_config',

@@ -19,8 +19,11 @@ export class BatchEntry {
   /** Where its reply ends among those that have been kept. */
   replyEnd = 0;
 
-  /** A guard has no read. */
-  constructor(readonly read: Read | undefined) {}
+  /** The pooler's own statements have no read. One that gives a read its settings is `onBehalfOf` that. */
+  constructor(
+    readonly read: Read | undefined,
+    readonly onBehalfOf: Read | undefined = read,
+  ) {}
 
   /** 'altered' says that the server describes the client's statement otherwise than the client knows it. */
   classify(frame: Frame): 'reply' | 'hidden' | 'altered' {

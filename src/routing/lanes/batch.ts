@@ -18,7 +18,7 @@ export interface Dispatcher {
   refuse(batch: Batch, error: ErrorResponse): void;
 }
 
-/** Reads of clients with equal settings, which stand in the pool's queue as one. */
+/** Reads whose settings are equal but for those that they carry, which stand in the pool's queue as one. */
 export class Batch implements Waiter, Runner {
   /** No client has this one. */
   readonly id = -1;
@@ -39,7 +39,7 @@ export class Batch implements Waiter, Runner {
     readonly openedAtMs: number | undefined,
   ) {}
 
-  /** Whether a server that is set up for this batch is set up for the read, given that their settings are equal. */
+  /** Whether a server that is set up for this batch is set up for the read, given that their settings agree. */
   matches({ session, traces }: Read): boolean {
     return (
       this.session.generation === session.generation &&

@@ -5,10 +5,13 @@
  * segment hold their locks together, it has them give up on a lock long before a deadlock check could choose a
  * migration as its victim.
  *
- * Reads that reach only built-in functions share a segment, and each of the others has its own.
+ * Reads that reach only built-in functions share a segment, and each of the others has its own. A read whose carried
+ * settings differ from those in force is preceded by a statement that sets them.
  */
 
 import type { Server } from '../../server/server.js';
+import { changeStatement, changesBetween, setLocalStatement } from '../../session/carried-settings.js';
+import type { Settings } from '../../session/settings.js';
 import { PoolCell } from '../../stats/counters.js';
 import {
   NO_PARAMETER_TYPES,
@@ -52,24 +55,29 @@ export function sendBatch(
     if (read.builtin)
       (read.simple && read.cost?.joins(read.session, nowMs) && isJoinable(read) ? joined : shared).push(read);
   if (joined.length > 0) sendJoined(server, joined, entries);
-  if (shared.length > 0) sendSegment(server, byParse(shared), entries, maxStatements);
-  for (const read of reads) if (!read.builtin) sendSegment(server, [read], entries, maxStatements);
+  if (shared.length > 0) sendSegment(server, byParse(shared), SHARED_GUARD, entries, maxStatements);
+  for (const read of reads) if (!read.builtin) sendSegment(server, [read], OWN_GUARD, entries, maxStatements);
   return entries;
 }
 
-/** Sends a read by itself to a standby, where it needs no guard. */
-export function sendAlone(server: Server, read: Read, maxStatements: number): BatchEntry {
+/** Sends a read by itself. On a standby it needs no guard. Its own entry is the last. */
+export function sendAlone(server: Server, read: Read, maxStatements: number): BatchEntry[] {
   server.statements.unnamed = undefined;
+  if (!server.home.spec.standby || server.settings !== read.settings) {
+    const entries: BatchEntry[] = [];
+    sendSegment(server, [read], OWN_GUARD, entries, maxStatements);
+    return entries;
+  }
   if (read.simple) {
     server.out.bytes(read.bytes, read.at, read.at + read.size);
     server.pending.push(Frontend.Query, 'client');
-    return new BatchEntry(read);
+    return [new BatchEntry(read)];
   }
   const closed = closeSpareStatements(server, maxStatements);
   const entry = sendRead(server, read);
   entry.hidden += closed;
   server.sendSync('client');
-  return entry;
+  return [entry];
 }
 
 /**
@@ -84,15 +92,22 @@ function isJoinable({ bytes, at, textStart, textEnd }: Read): boolean {
   return true;
 }
 
-function sendJoined({ out, pending }: Server, reads: readonly Read[], entries: BatchEntry[]): void {
+function sendJoined({ out, pending, settings }: Server, reads: readonly Read[], entries: BatchEntry[]): void {
   const guard = new BatchEntry(undefined);
   guard.hidden = 1;
   guard.opensText = true;
   entries.push(guard);
   out.begin(Frontend.Query).raw(QUERY_GUARD);
+  let previous = settings as Settings;
   for (const read of reads) {
     const { bytes, at } = read;
+    const changes = changesBetween(previous, read.settings);
+    previous = read.settings;
     // The newline ends a comment.
+    for (let next = 0; next < changes.length; next += 2) {
+      out.raw(`\n;${setLocalStatement(changes[next] as string, changes[next + 1] as string)}`);
+      entries.push(new BatchEntry(undefined, read));
+    }
     out.raw('\n;').bytes(bytes, at + read.textStart, at + read.textEnd);
     entries.push(new BatchEntry(read));
   }
@@ -117,14 +132,22 @@ function byParse(reads: Read[]): Read[] {
 function sendSegment(
   server: Server,
   reads: readonly Read[],
+  guard: string,
   entries: BatchEntry[],
   maxStatements: number,
 ): void {
-  let entry = sendGuard(server, reads[0]?.builtin ? SHARED_GUARD : OWN_GUARD, maxStatements);
+  let entry = new BatchEntry(undefined);
+  entry.hidden = closeSpareStatements(server, maxStatements);
+  sendOwn(server, entry, guard);
+  let current = server.settings as Settings;
   let lastParsed: Read | undefined;
   let binds = 0;
   entries.push(entry);
   for (const read of reads) {
+    const changes = changesBetween(current, read.settings);
+    current = read.settings;
+    if (changes.length > 0)
+      entries.push(sendOwn(server, new BatchEntry(undefined, read), changeStatement(changes), changes));
     const usedUp = binds >= CUSTOM_PLANS && read.shape.computesWithParameters;
     entry = sendRead(server, read, usedUp ? undefined : lastParsed);
     entries.push(entry);
@@ -147,11 +170,13 @@ function closeSpareStatements({ out, statements }: Server, maxStatements: number
   return closed;
 }
 
-/** A guard is kept under its text, since no client's statement has a key without a zero byte. */
-function sendGuard(server: Server, sql: string, maxStatements: number): BatchEntry {
-  const { out, statements } = server;
-  const entry = new BatchEntry(undefined);
-  entry.hidden = closeSpareStatements(server, maxStatements);
+/** Such a statement is kept under its text, since no client's has a key without a zero byte. */
+function sendOwn(
+  { out, statements }: Server,
+  entry: BatchEntry,
+  sql: string,
+  values?: readonly string[],
+): BatchEntry {
   let shared = statements.use(sql);
   if (shared === undefined) {
     shared = statements.add(sql);
@@ -159,7 +184,7 @@ function sendGuard(server: Server, sql: string, maxStatements: number): BatchEnt
     entry.hidden++;
     writeParse(out, shared.name, sql, NO_PARAMETER_TYPES);
   }
-  writeBind(out, '', shared.name);
+  writeBind(out, '', shared.name, values);
   writeExecute(out, '');
   return entry;
 }

@@ -7,7 +7,7 @@
  */
 
 import type { Pool } from '../../pool/pool.js';
-import { tellReported } from '../../server/reported.js';
+import { tellSharedReported } from '../../server/reported.js';
 import type { Server } from '../../server/server.js';
 import { closeIfSilent } from '../../server/timeouts.js';
 import type { RerunCause } from '../../stats/counters.js';
@@ -76,7 +76,7 @@ export class Lane extends ReadPipeline {
     const entry = this.entries[this.cursor];
     if (type === Backend.NoticeResponse || type === Backend.NotificationResponse) {
       // A notice may be about the way that the read was sent.
-      if (entry?.read !== undefined || entry?.opensText) this.spoil(entry);
+      if (entry?.onBehalfOf !== undefined || entry?.opensText) this.spoil(entry);
       return true;
     }
     if (entry === undefined || this.cursor >= this.segmentEnd)
@@ -153,7 +153,7 @@ export class Lane extends ReadPipeline {
 
   private onErrorResponse(error: ErrorResponse): boolean {
     const entry = this.entries[this.cursor];
-    if (entry?.read !== undefined || entry?.opensText) {
+    if (entry?.onBehalfOf !== undefined || entry?.opensText) {
       this.spoil(entry);
       // Under SERIALIZABLE, what a transaction read is good only if it commits.
       if (error.code === SqlState.SerializationFailure) this.spoiledFrom = this.segmentStart;
@@ -168,7 +168,7 @@ export class Lane extends ReadPipeline {
     return true;
   }
 
-  private spoil({ read }: BatchEntry): void {
+  private spoil({ onBehalfOf: read }: BatchEntry): void {
     const nowMs = this.pool.runtime.now();
     this.blamed = true;
     this.spoiledFrom = Math.min(this.spoiledFrom, this.cursor);
@@ -197,9 +197,9 @@ export class Lane extends ReadPipeline {
       if (read === undefined || client === undefined) continue;
       const readyAt = replyEnd - PLAIN_READY_BYTES;
       client.out.forward(bytes, (entries[at - 1] as BatchEntry).replyEnd, readyAt);
-      tellReported(client.out, client.session, server);
+      tellSharedReported(client.out, client.session, server);
       client.out.forward(bytes, readyAt, replyEnd);
-      statementStats.of(read.shape).call(elapsedMs / entries.length, true, spec.standby);
+      statementStats.of(read.shape).call(elapsedMs / this.reads.length, true, spec.standby);
       delivered++;
       read.onAnswered();
     }

@@ -10,6 +10,7 @@ import { isDemoted } from '../../pool/login/earlier-clients.js';
 import type { Pool } from '../../pool/pool.js';
 import { applySettings, isSetUp } from '../../server/maintenance.js';
 import type { Server } from '../../server/server.js';
+import { canCarry, commonPart } from '../../session/carried-settings.js';
 import { libraryTraces } from '../../session/history.js';
 import type { Settings } from '../../session/settings.js';
 import type { Shape } from '../../sql/analysis.js';
@@ -46,6 +47,13 @@ function leavesTraceForNeighbours({ traces }: Read): boolean {
   return traces !== undefined && (traces.cachesValues || traces.definedNames.length > 0);
 }
 
+/** The server may keep the values that it has of what the reads carry. */
+function isSetUpFor({ session }: Batch, server: Server): boolean {
+  const { settings } = server;
+  if (settings === undefined || !canCarry(settings, session.settings)) return false;
+  return isSetUp(server, settings === session.settings ? session : { ...session, settings });
+}
+
 /** What the lanes of a pool on a replica ask of it. */
 export interface LaneReplica {
   readonly comparison: SettingsComparison;
@@ -57,7 +65,7 @@ export class Lanes implements Dispatcher {
   private readonly costs = new WeakMap<Shape, StatementCost>();
   private readonly roundTrip: RoundTrip;
   private readonly spreading = new Spreading();
-  /** The batches that take more reads. */
+  /** The batches that take more reads, by the common part of their settings. */
   private readonly open = new Map<Settings, Batch>();
   /** Those of this turn, which have yet to ask for a server. */
   private readonly formed: Batch[] = [];
@@ -85,7 +93,8 @@ export class Lanes implements Dispatcher {
 
   add(read: Read): void {
     const { formed } = this;
-    const { login, startup, settings, traces, generation, wholePacket } = read.session;
+    const { settings } = read;
+    const { login, startup, traces, generation, wholePacket } = read.session;
     if (formed.length === 0 && this.open.size === 0) this.turnStartMs = this.pool.runtime.now();
     let cost = this.costs.get(read.shape);
     if (cost === undefined) {
@@ -105,14 +114,14 @@ export class Lanes implements Dispatcher {
     const spread = this.spreading.on && this.pool.spare > formed.length;
     const costMs = spread ? cost.mostMs : cost.leastMs;
     const budgetMs = spread ? SPREADING_BUDGET_MS : FULL_BUDGET_MS;
-    let batch = fits ? this.open.get(settings) : undefined;
+    let batch = fits ? this.open.get(commonPart(settings)) : undefined;
     if (!batch?.matches(read) || !batch.hasRoomFor(costMs, cost.meanBytes, budgetMs)) {
       batch = new Batch(
         this,
         { login, startup, settings, traces, generation, wholePacket },
         fits ? this.pool.runtime.now() : undefined,
       );
-      if (fits) this.open.set(settings, batch);
+      if (fits) this.open.set(commonPart(settings), batch);
       formed.push(batch);
       this.pool.runtime.defer(this.onTurnEnd);
     }
@@ -121,7 +130,7 @@ export class Lanes implements Dispatcher {
   }
 
   close(batch: Batch): void {
-    const { settings } = batch.session;
+    const settings = commonPart(batch.session.settings);
     if (this.open.get(settings) === batch) this.open.delete(settings);
   }
 
@@ -158,7 +167,7 @@ export class Lanes implements Dispatcher {
     } else {
       server.disown(batch.session.settings);
       server.lastClientId = 0;
-      if (!isSetUp(server, batch.session)) this.prepare(batch, server);
+      if (!isSetUpFor(batch, server)) this.prepare(batch, server);
       else this.run(reads, batch, server);
     }
   }
@@ -216,7 +225,7 @@ export class Lanes implements Dispatcher {
   }
 
   private handOver(read: Read, batch: Batch, server: Server): void {
-    if (server.settings === batch.session.settings) this.time(read, batch, server);
+    if (canCarry(server.settings, read.settings)) this.time(read, batch, server);
     if (this.replica !== undefined) this.pool.meter.add(PoolCell.ReplicaReads);
     read.finish()?.onGranted(server);
   }

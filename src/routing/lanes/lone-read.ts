@@ -25,7 +25,8 @@ const MAX_KEPT_BYTES = 1024 * 1024;
 const MAX_STOPPING_MS = 5_000;
 
 export class LoneRead extends ReadPipeline implements Runner {
-  private readonly entry = this.entries[0] as BatchEntry;
+  /** The entry whose reply is arriving. Those before the last are the pooler's own. */
+  private cursor = 0;
   private readonly reply = new MessageWriter();
   private state: 'keeping' | 'streaming' | 'failed' = 'keeping';
   private withdrawnAtMs = Number.POSITIVE_INFINITY;
@@ -35,23 +36,26 @@ export class LoneRead extends ReadPipeline implements Runner {
     server: Server,
     private readonly read: Read,
   ) {
-    super(pool, server, [read], [sendAlone(server, read, pool.runtime.config.maxPreparedStatements)]);
+    super(pool, server, [read], sendAlone(server, read, pool.runtime.config.maxPreparedStatements));
     read.runner = this;
   }
 
   protected onReadReply(frame: Frame, error: ErrorResponse | undefined): boolean {
+    const entry = this.entries[this.cursor] as BatchEntry;
+    const hidden = entry.hidden > 0 || entry.read === undefined;
     if (error !== undefined) {
       // It may have been parsed, and not described.
-      this.inDoubt ||= this.entry.parsing !== undefined;
+      this.inDoubt ||= entry.parsing !== undefined;
       // A timeout is the client's own doing, and would only pass twice.
-      if (error.code !== SqlState.QueryCanceled || this.entry.hidden > 0) this.state = 'failed';
+      if (error.code !== SqlState.QueryCanceled || hidden) this.state = 'failed';
       else this.onError();
     } else if (frame.type === Backend.NoticeResponse) {
-      if (this.entry.hidden > 0) return true;
+      if (hidden) return true;
     } else {
-      const kind = this.entry.classify(frame);
+      const kind = entry.classify(frame);
       if (kind === 'altered') [this.state, this.inDoubt] = ['failed', true];
-      if (kind !== 'reply') return true;
+      if (entry.read === undefined && frame.type === Backend.CommandComplete) this.cursor++;
+      if (kind !== 'reply' || entry.read === undefined) return true;
     }
     const { client } = this.read;
     if (this.state === 'failed' || client === undefined) return true;

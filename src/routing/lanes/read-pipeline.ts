@@ -34,7 +34,7 @@ export abstract class ReadPipeline implements ServerUser {
   constructor(
     protected readonly pool: Pool,
     readonly server: Server,
-    private readonly reads: readonly Read[],
+    protected readonly reads: readonly Read[],
     readonly entries: readonly BatchEntry[],
   ) {
     this.startedAtMs = pool.runtime.now();

@@ -2,8 +2,9 @@
 
 import type { Pool } from '../../pool/pool.js';
 import { askPrepared } from '../../server/internal-query.js';
-import { asOnPrimary } from '../../server/reported.js';
+import { reportsAlike } from '../../server/reported.js';
 import type { Server } from '../../server/server.js';
+import { canCarry } from '../../session/carried-settings.js';
 import type { Session } from '../../session/session.js';
 import type { Read } from '../read.js';
 import type { HostDefaults } from './host-defaults.js';
@@ -52,9 +53,7 @@ export class SettingsComparison {
 
   /** Whether a read that has waited for this server may still run on it. */
   allows(read: Read, server: Server): boolean {
-    const { session } = read;
-    if (server.settings === session.settings && asOnPrimary(server, session).key !== session.reported.key)
-      return false;
+    if (canCarry(server.settings, read.settings) && !reportsAlike(server, read.session)) return false;
     return this.judge(read, this.pool.nowMs) === 'same';
   }
 
