@@ -64,6 +64,7 @@ export class TransactionEnd {
     const { dirty } = this.link.session;
     if (dirty.effects & Effect.Settings) dirty.failures = true;
     this.traces.onError();
+    this.pins.onError();
     // Nothing is sent behind that Query, so the error is its own when no other segment is left.
     const { pending } = this.link.server;
     if (pending.segment - pending.oldestSegment <= 1) this.resetting = undefined;

@@ -30,3 +30,8 @@ const REASONS: readonly (readonly [Effects, PinReason])[] = [
 export function pinReasons(held: Effects): PinReason[] {
   return REASONS.filter(([kind]) => held & kind).map(([, reason]) => reason);
 }
+
+/** Gives no kind for a reason that is not state of the session. */
+export function kindOfPin(reason: PinReason): Effects {
+  return REASONS.find(([, each]) => each === reason)?.[0] ?? 0;
+}

@@ -1,8 +1,10 @@
-import { pinReasons } from '../../session/session-state.js';
-import { ANY_EFFECT, Effect, type Effects } from '../../sql/analysis.js';
+import { kindOfPin } from '../../session/session-state.js';
+import { Effect, type Effects } from '../../sql/analysis.js';
+import { endsInRollback } from '../../sql/state-changes.js';
 import type { PinReason } from '../../stats/counters.js';
 import type { StatementMeter } from '../../stats/statement-stats.js';
 import type { Link } from '../link.js';
+import { PinCause, type Suspect } from './pin-cause.js';
 
 const MAY_PIN =
   Effect.TempObjects |
@@ -13,6 +15,9 @@ const MAY_PIN =
   Effect.Settings |
   Effect.Indelible;
 
+/** What a rollback undoes. */
+const TRANSACTIONAL = MAY_PIN & ~(Effect.SqlPrepared | Effect.AdvisoryLocks | Effect.Indelible);
+
 /** Of the statements of a longer transaction, only the last are thought of as the cause of a pin. */
 const MAX_SUSPECTS = 32;
 
@@ -22,20 +27,21 @@ export interface Pin {
   readonly reason: PinReason;
   /** On the runtime's clock. */
   readonly sinceMs: number;
-  /** The statement that is most likely to have caused it, without its literals. */
+  /** The oldest statement whose state still exists, as far as the texts show. It is without its literals. */
   readonly statement: string | undefined;
 }
 
-interface Suspect {
-  readonly meter: StatementMeter;
-  readonly effects: Effects;
+interface FollowedPin extends Pin {
+  readonly cause: PinCause;
+  statement: string | undefined;
 }
 
 /** Why a client keeps its server, since when, and through which statement. */
 export class PinRecord {
-  pins: readonly Pin[] = NONE;
+  pins: readonly FollowedPin[] = NONE;
   private suspects: Suspect[] | undefined;
   private last: StatementMeter | undefined;
+  private failed = false;
 
   constructor(private readonly link: Link) {}
 
@@ -46,9 +52,20 @@ export class PinRecord {
     if (this.suspects.push({ meter, effects }) > MAX_SUSPECTS) this.suspects.shift();
   }
 
+  onError(): void {
+    this.failed = true;
+    if (this.suspects?.at(-1)?.meter === this.last) this.suspects?.pop();
+  }
+
   /** To be called between transactions, and with no reasons when the client gives up its server. */
   update(reasons: readonly PinReason[] = NONE): void {
     const { pins } = this;
+    if (this.suspects !== undefined) {
+      for (const pin of pins) {
+        pin.cause.follow(this.lasting(pin.reason));
+        pin.statement = pin.cause.culprit?.text || undefined;
+      }
+    }
     if (reasons.length !== pins.length || pins.some(({ reason }, at) => reason !== reasons[at])) {
       this.link.server.home.notePins(
         pins.map(({ reason }) => reason),
@@ -57,17 +74,21 @@ export class PinRecord {
       this.pins = reasons.map((reason) => pins.find((pin) => pin.reason === reason) ?? this.begin(reason));
     }
     this.suspects = this.last = undefined;
+    this.failed = false;
   }
 
-  private begin(reason: PinReason): Pin {
+  /** The suspects that can have changed this kind of state for good. */
+  private lasting(reason: PinReason): readonly Suspect[] {
+    const undone = this.failed || endsInRollback(this.last?.text ?? '');
+    return undone && kindOfPin(reason) & TRANSACTIONAL ? NONE : (this.suspects ?? NONE);
+  }
+
+  /** The state is new, so some statement made it, whatever was rolled back. */
+  private begin(reason: PinReason): FollowedPin {
     const { meter, runtime } = this.link.pool;
-    const able = this.suspects?.filter(({ effects }) => pinReasons(effects).includes(reason)) ?? [];
-    // One that is seen to do it is more likely than one that might do anything.
-    const culprit =
-      (able.findLast(({ effects }) => (effects & ANY_EFFECT) !== ANY_EFFECT) ?? able.at(-1))?.meter ??
-      this.last;
+    const cause = new PinCause(kindOfPin(reason), this.suspects ?? NONE, this.last);
     meter.pin(reason);
-    culprit?.pin(reason);
-    return { reason, sinceMs: runtime.now(), statement: culprit?.text || undefined };
+    cause.culprit?.pin(reason);
+    return { reason, sinceMs: runtime.now(), statement: cause.culprit?.text || undefined, cause };
   }
 }
