@@ -27,6 +27,9 @@ test('shows sharing, pinning and a replica, gives a psql line and a dashboard th
   const psqlLine = /^ +(.*psql'? postgres:.*)$/m.exec(output)?.[1];
   expect(execSync(`${psqlLine} -XAt -c 'select count(*) from orders'`, { encoding: 'utf8' })).toBe('2000\n');
 
+  const consoleLine = /^ +(.*'SHOW POOLS')$/m.exec(output)?.[1];
+  expect(execSync(`${consoleLine} -XAt`, { encoding: 'utf8' })).toMatch(/^shop\|postgres\|/m);
+
   const [, dashboard, query] = /^ +(http:\/\/127\.0\.0\.1:\d+\/)(\?token=\S+)$/m.exec(output) ?? [];
   expect(await (await fetch(`${dashboard}state.json${query}`)).text()).toMatch(/insert into orders/i);
   expect((await fetch(`${dashboard}state.json`)).status).toBe(401);

@@ -21,8 +21,10 @@ export interface Result {
 /** Plain data, since it goes from the supervisor to a worker. */
 export type Outcome = Result | { readonly error: string };
 
-export function rightsOf(config: Config, user: string): 'admin' | 'stats' | undefined {
+/** An operator may give any order but SET, with which an application's password would reach the pooler's files. */
+export function rightsOf(config: Config, user: string): 'admin' | 'operator' | 'stats' | undefined {
   if (config.authType === 'any' || config.adminUsers.includes(user)) return 'admin';
+  if (user === config.urlLogin?.user) return 'operator';
   return config.statsUsers.includes(user) ? 'stats' : undefined;
 }
 
@@ -58,8 +60,9 @@ export class Console {
     const rights = rightsOf(this.controls.config, user);
     if (rights === undefined) throw new Error('not allowed');
     if (command.kind !== 'order' || rights === 'admin') return;
+    if (rights === 'operator' && command.order.verb !== 'SET') return;
     this.log.warn({ user, ...logFieldsOf(command.order) }, 'console command refused');
-    throw new Error('admin access needed');
+    throw new Error(`admin access needed${rights === 'operator' ? ': SET is for admin_users' : ''}`);
   }
 
   private async answer(command: Command, user: string): Promise<Result> {

@@ -12,6 +12,7 @@ import { createShop, DATABASE } from './shop.js';
 import { giveTour } from './tour.js';
 
 const POOL_SIZE = 5;
+const CONSOLE = 'pgbouncer';
 /** Longer than the default, so that the replica serves the tour's read on a busy machine too. */
 const REPLICA_WAIT_MS = 2_000;
 
@@ -45,10 +46,13 @@ async function runUntilInterrupted(signal: AbortSignal): Promise<void> {
     replica = await Cluster.startStandby(cluster, { signal });
     const pooler = await startPooler(shopConfig(cluster, replica));
     try {
-      const url = shopUrl(pooler.port);
+      const url = urlOf(pooler.port, DATABASE);
       await giveTour({ cluster, pooler, url });
       console.log('\nTry it from another terminal (tables: products, orders):');
-      console.log(`\n  ${shellWord(join(cluster.bin, 'psql'))} ${url}\n`);
+      const psql = shellWord(join(cluster.bin, 'psql'));
+      console.log(`\n  ${psql} ${url}\n`);
+      console.log("Ask the pooler's console, which lists its commands at SHOW HELP:");
+      console.log(`\n  ${psql} ${urlOf(pooler.port, CONSOLE)} -c 'SHOW POOLS'\n`);
       console.log(`Watch it on the dashboard:\n\n  ${pooler.dashboardUrl}\n`);
       console.log('Ctrl-C stops the demo and removes everything.');
       await interrupted;
@@ -61,15 +65,20 @@ async function runUntilInterrupted(signal: AbortSignal): Promise<void> {
 }
 
 function shopConfig(primary: Cluster, replica: Cluster): Config {
-  const config = configFromUrl(shopUrl(primary.port), { listenPort: 0, httpPort: 0, poolSize: POOL_SIZE });
+  const config = configFromUrl(urlOf(primary.port, DATABASE), {
+    listenPort: 0,
+    httpPort: 0,
+    poolSize: POOL_SIZE,
+  });
   const replicas = [{ host: LOOPBACK, port: replica.port }];
   return {
     ...config,
+    adminUsers: [SUPERUSER],
     replicaPolicy: { ...config.replicaPolicy, waitTimeoutMs: REPLICA_WAIT_MS },
     databases: new Map([...config.databases].map(([name, database]) => [name, { ...database, replicas }])),
   };
 }
 
-function shopUrl(port: number): string {
-  return `postgres://${SUPERUSER}@${LOOPBACK}:${port}/${DATABASE}`;
+function urlOf(port: number, database: string): string {
+  return `postgres://${SUPERUSER}@${LOOPBACK}:${port}/${database}`;
 }
