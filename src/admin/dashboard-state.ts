@@ -4,17 +4,19 @@ import { formatAddress } from '../config/config.js';
 import type { HostStatus, PoolStatus } from '../pool/pool-status.js';
 import { PoolCell } from '../stats/counters.js';
 import type { StatementCounts } from '../stats/snapshot.js';
+import type { Controls } from './controls.js';
+import { type Excerpt, excerpt } from './excerpt.js';
 import type { PinnedClient, StatusSource } from './status-source.js';
+import { findTroubles, type Trouble } from './troubles.js';
 
 const MAX_STATEMENTS = 25;
+const MAX_TROUBLES = 10;
+/** Of the clients that hold a server, and of those that wait, troubles name some of the longest so many. */
+const MAX_INVOLVED = 1_000;
 /** Of each other table. */
 const MAX_ROWS = 100;
 
-/** The first rows of a table, and how many there are in all. */
-export interface Excerpt<Row> {
-  readonly rows: readonly Row[];
-  readonly total: number;
-}
+export type DashboardSource = StatusSource & Pick<Controls, 'adminState'>;
 
 export interface PoolHost extends HostStatus {
   readonly database: string;
@@ -36,14 +38,16 @@ export interface DashboardState {
   /** The buckets of `TIMES`. */
   readonly queryTimes: readonly number[];
   readonly waitTimes: readonly number[];
+  readonly troubles: Excerpt<Trouble>;
   readonly pools: Excerpt<PoolStatus>;
   readonly hosts: Excerpt<PoolHost>;
   readonly statements: Excerpt<StatementCounts>;
   readonly pinned: Excerpt<PinnedClient>;
 }
 
-export async function dashboardState(source: StatusSource): Promise<DashboardState> {
-  const { workers, workersAnswering, pools, pinned } = await source.overview();
+export async function dashboardState(source: DashboardSource): Promise<DashboardState> {
+  const [overview, activity] = await Promise.all([source.overview(), source.activity(MAX_INVOLVED)]);
+  const { workers, workersAnswering, pools, pinned } = overview;
   const { total } = source.statistics.snapshot();
   const busiest = pools.toSorted((one, other) => other.waiting - one.waiting || other.clients - one.clients);
   const hosts = busiest.flatMap(({ database, user, hosts }) =>
@@ -61,15 +65,18 @@ export async function dashboardState(source: StatusSource): Promise<DashboardSta
     errors: total.get(PoolCell.Errors),
     queryTimes: [...total.queries.buckets],
     waitTimes: [...total.waits.buckets],
-    pools: excerpt(busiest),
-    hosts: excerpt(hosts),
+    troubles: excerpt(
+      findTroubles(source.adminState, { ...overview, pools: busiest }, activity.rows),
+      MAX_TROUBLES,
+    ),
+    pools: excerpt(busiest, MAX_ROWS),
+    hosts: excerpt(hosts, MAX_ROWS),
     statements: excerpt(source.statistics.statements(), MAX_STATEMENTS),
-    pinned: excerpt(pinned.toSorted((one, other) => pinnedForMs(other) - pinnedForMs(one))),
+    pinned: excerpt(
+      pinned.toSorted((one, other) => pinnedForMs(other) - pinnedForMs(one)),
+      MAX_ROWS,
+    ),
   };
-}
-
-function excerpt<Row>(rows: readonly Row[], limit = MAX_ROWS): Excerpt<Row> {
-  return { rows: rows.slice(0, limit), total: rows.length };
 }
 
 function pinnedForMs({ pins }: PinnedClient): number {

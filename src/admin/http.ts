@@ -8,10 +8,9 @@ import type { Log } from '../io/log.js';
 import { Gate } from './access.js';
 import { listenOnEach, reachableAt } from './addresses.js';
 import { dashboardFiles } from './dashboard.js';
-import { dashboardState } from './dashboard-state.js';
+import { type DashboardSource, dashboardState } from './dashboard-state.js';
 import { METRICS_TYPE } from './exposition.js';
 import { renderMetrics } from './metrics.js';
-import type { StatusSource } from './status-source.js';
 
 /** On each address. */
 export const MAX_CONNECTIONS = 64;
@@ -68,7 +67,7 @@ const REFUSALS = {
   busy: { status: 429, headers: { 'Retry-After': '1' }, body: 'too many passwords are being checked\n' },
 } satisfies Record<string, Reply>;
 
-export async function serveHttp(source: StatusSource, log: Log): Promise<HttpServer> {
+export async function serveHttp(source: DashboardSource, log: Log): Promise<HttpServer> {
   const site = new Site(source, log);
   const servers: Server[] = [];
   const close = async (): Promise<void> => void (await Promise.all(servers.splice(0).map(closeServer)));
@@ -127,7 +126,7 @@ class Site {
   private readonly routes: ReadonlyMap<string, Route>;
 
   constructor(
-    private readonly source: StatusSource,
+    private readonly source: DashboardSource,
     private readonly log: Log,
   ) {
     const { page, scripts } = dashboardFiles();

@@ -1,6 +1,7 @@
 /** What admin/ can see of a running pooler. */
 
 import type { Config } from '../config/config.js';
+import type { OutageStatus } from '../io/outage-log.js';
 import type { PoolStatus } from '../pool/pool-status.js';
 import type { ActivityState, PinReason } from '../stats/counters.js';
 import type { StatisticsReader } from '../stats/snapshot.js';
@@ -59,6 +60,8 @@ export interface Overview {
   readonly workersAnswering: number;
   readonly pools: readonly PoolStatus[];
   readonly pinned: readonly PinnedClient[];
+  /** Each worker has its own. */
+  readonly outages: readonly OutageStatus[];
 }
 
 export interface StatusSource {

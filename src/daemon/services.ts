@@ -6,6 +6,7 @@ import type { ActivityReport, PinnedClient } from '../admin/status-source.js';
 import type { Config } from '../config/config.js';
 import type { Plan, Preparation } from '../io/coordinator.js';
 import type { Log } from '../io/log.js';
+import type { OutageStatus } from '../io/outage-log.js';
 import type { PoolState } from '../pool/pool-status.js';
 import type { SharedCounterMemory } from '../stats/shared-counters.js';
 import type { StatisticsMemory } from '../stats/statistics.js';
@@ -37,6 +38,7 @@ export interface WorkerInit {
 export interface WorkerReport {
   readonly pools: readonly PoolState[];
   readonly pinned: readonly PinnedClient[];
+  readonly outages: readonly OutageStatus[];
 }
 
 export interface WorkerService {

@@ -113,6 +113,7 @@ export class Supervisor implements Controls {
       workersAnswering: reports.length,
       pools: this.statusesOf(reports),
       pinned: reports.flatMap(({ pinned }) => pinned),
+      outages: reports.flatMap(({ outages }) => outages),
     };
   }
 

@@ -142,6 +142,7 @@ export class PoolWorker implements WorkerService {
     return {
       pools: this.pools.primaries().map((pool) => stateOf(pool, work.get(pool))),
       pinned: listPinned(this.runtime, this.loginHandler.registry),
+      outages: this.runtime.outages.list(),
     };
   }
 

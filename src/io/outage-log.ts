@@ -7,12 +7,29 @@ const REPORT_INTERVAL_MS = 10_000;
 const MAX_OUTAGES = 256;
 const MAX_CAUSES = 8;
 
+/** A host, or with a database and a user, one kind of login on it. */
+export interface OutageSubject {
+  readonly server: string;
+  readonly database?: string;
+  readonly user?: string;
+}
+
+export interface OutageStatus extends OutageSubject {
+  /** That of the last attempt. */
+  readonly cause: string;
+  readonly ageMs: number;
+  readonly lastAttemptAgoMs: number;
+  /** The clients that were turned away. */
+  readonly refused: number;
+}
+
 interface Outage {
-  readonly fields: object;
+  readonly fields: OutageSubject;
   readonly sinceMs: number;
   /** Those that have been logged. */
   readonly causes: string[];
   reportedAtMs: number;
+  last: { readonly cause: string; readonly atMs: number };
   attempts: number;
   clients: number;
 }
@@ -32,8 +49,10 @@ export class OutageLog {
   ) {}
 
   /** `subject` names what is out, and `fields` the attempt. */
-  onFailure(key: string, subject: object, cause: string, fields = subject): void {
-    const outage = this.outages.get(key) ?? this.begin(key, subject);
+  onFailure(key: string, subject: OutageSubject, cause: string, fields = subject): void {
+    const last = { cause, atMs: this.now() };
+    const outage = this.outages.get(key) ?? this.begin(key, subject, last);
+    outage.last = last;
     outage.attempts++;
     if (outage.causes.includes(cause)) {
       this.report(outage, cause);
@@ -61,9 +80,21 @@ export class OutageLog {
     return false;
   }
 
-  private begin(key: string, fields: object): Outage {
+  /** An outage lasts until an attempt succeeds, so one for a database that nobody asks for again never ends. */
+  list(): OutageStatus[] {
     const nowMs = this.now();
-    const outage = { fields, sinceMs: nowMs, causes: [], reportedAtMs: nowMs, attempts: 0, clients: 0 };
+    return Array.from(this.outages.values(), ({ fields, sinceMs, last, clients }) => ({
+      ...fields,
+      cause: last.cause,
+      ageMs: nowMs - sinceMs,
+      lastAttemptAgoMs: nowMs - last.atMs,
+      refused: clients,
+    }));
+  }
+
+  private begin(key: string, fields: OutageSubject, last: Outage['last']): Outage {
+    const nowMs = this.now();
+    const outage = { fields, sinceMs: nowMs, causes: [], reportedAtMs: nowMs, last, attempts: 0, clients: 0 };
     const [oldest = ''] = this.outages.keys();
     if (this.outages.size >= MAX_OUTAGES) this.outages.delete(oldest);
     this.outages.set(key, outage);

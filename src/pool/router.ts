@@ -67,6 +67,8 @@ export interface HostState {
   readonly lagMs: number | undefined;
   /** Whether it has answered or failed yet. */
   readonly heard: boolean;
+  /** Why it is down, where that is known. */
+  readonly cause: string | undefined;
   /** The pool's servers there, those of them that are free, and the clients that wait for one. */
   readonly servers: number;
   readonly idle: number;

@@ -256,7 +256,7 @@ export class ServerSet implements LoginListener, ServerOwner {
     this.listener.onRoom?.();
   }
 
-  logFields(server?: Server): object {
+  logFields(server?: Server): { database: string; user: string; server: string } {
     const { address, database, user } = this.destination;
     return { database, user, server: formatAddress(server?.loginResult.route ?? address) };
   }

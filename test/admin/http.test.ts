@@ -14,13 +14,15 @@ import { allocateStatistics, Statistics } from '../../src/stats/statistics.js';
 
 async function start(httpPort = 0) {
   const memory = allocateStatistics(1);
-  const overview = { workers: 2, workersAnswering: 2, pools: [], pinned: [] };
+  const overview = { workers: 2, workersAnswering: 2, pools: [], pinned: [], outages: [] };
   const source = {
     config: { ...defaultConfig(), httpPort, statsUsers: ['ann'], secrets: new Map([['ann', 'secret']]) },
     startedAt: new Date(),
     accepting: true,
     statistics: new StatisticsReader(memory),
+    adminState: { allPaused: false, paused: [], disabled: [], shutdown: undefined },
     overview: async () => overview,
+    activity: async () => ({ rows: [], total: 0 }),
   };
   const { port, dashboardUrl, close } = await serveHttp(source, pino({ level: 'silent' }));
   onTestFinished(close);

@@ -119,7 +119,7 @@ describe('the dashboard', () => {
     await expect
       .poll(textOf('#pinned'))
       .toMatch(
-        /127\.0\.0\.1:\d+\scheckout\spostgres\spostgres\stemp objects\sCREATE TEMP TABLE basket.*\d:\d\d/i,
+        /checkout\s127\.0\.0\.1:\d+\spostgres\spostgres\stemp objects\sCREATE TEMP TABLE basket.*\d:\d\d/i,
       );
     expect(await textOf('#hosts')()).toContain(`${set.standby().address}\treplica`);
     expect(await textOf('#statements')()).toMatch(/basket.*temp objects/);
@@ -149,8 +149,14 @@ describe('the dashboard', () => {
     expect(await page.locator('img').count()).toBe(0);
     expect(problems).toEqual([]);
 
+    await page.setViewportSize({ width: 800, height: 300 });
+    await page.evaluate('scrollTo(0, document.body.scrollHeight)');
     await pooler.close();
-    await expect.poll(() => page.locator('#trouble').innerText()).toContain('cannot be reached');
+    const notice = page.locator('#notice');
+    await expect
+      .poll(() => notice.innerText())
+      .toMatch(/cannot be reached.*out of date.*from \d\d:\d\d:\d\d/);
+    expect(await notice.boundingBox()).toMatchObject({ y: 0 });
   });
 
   test('works behind a password', async () => {

@@ -1,5 +1,5 @@
 import type UPlot from 'uplot';
-import { NOTHING } from './format.js';
+import { formatClock, NOTHING } from './format.js';
 import type { Rates } from './rates.js';
 
 declare const uPlot: typeof UPlot;
@@ -35,7 +35,7 @@ export class Chart {
       grid: { stroke: colour('--line'), width: 1 },
       ticks: { show: false },
     };
-    const clock = (seconds: number): string => new Date(1000 * seconds).toLocaleTimeString('en-GB');
+    const clock = (seconds: number): string => formatClock(1000 * seconds);
     const series = lines.map(
       (line): UPlot.Series => ({
         label: line.label,

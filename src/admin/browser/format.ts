@@ -31,3 +31,7 @@ export function formatShare(part: number, whole: number): string {
   const percent = (100 * part) / whole;
   return percent < 1 ? '<1%' : `${Math.min(Math.round(percent), 99)}%`;
 }
+
+export function formatClock(epochMs: number): string {
+  return new Date(epochMs).toLocaleTimeString('en-GB');
+}

@@ -2,10 +2,12 @@
 
 import type { DashboardState } from '../dashboard-state.js';
 import { Chart } from './chart.js';
-import { formatCount, formatDuration, NOTHING } from './format.js';
+import { formatClock, formatCount, formatDuration, NOTHING } from './format.js';
 import { type Rates, ratesBetween } from './rates.js';
-import { element, Table } from './table.js';
+import { element, Region } from './region.js';
+import { table } from './table.js';
 import { HOST_COLUMNS, PIN_COLUMNS, POOL_COLUMNS, STATEMENT_COLUMNS } from './tables.js';
+import { troubleCard } from './troubles.js';
 
 const POLL_INTERVAL_MS = 1_000;
 const POLL_TIMEOUT_MS = 5_000;
@@ -37,10 +39,18 @@ const charts = [
     formatDuration,
   ),
 ];
-const pools = new Table(part('pools'), POOL_COLUMNS, 'No client has connected lately.');
-const pinned = new Table(part('pinned'), PIN_COLUMNS, 'No client is pinned.');
-const hosts = new Table(part('hosts'), HOST_COLUMNS, 'No pool has replicas.');
-const statements = new Table(part('statements'), STATEMENT_COLUMNS, 'No statement has run.');
+const troubles = new Region(part('troubles'));
+const pools = new Region(part('pools'));
+const pinned = new Region(part('pinned'));
+const hosts = new Region(part('hosts'));
+const statements = new Region(part('statements'));
+
+function showTroubles({ nowMs, troubles: { rows, total } }: DashboardState): void {
+  const rest =
+    total > rows.length ? [element('p', `and ${formatCount(total - rows.length)} more`, 'muted')] : [];
+  troubles.show(nowMs, ...rows.map(troubleCard), ...rest);
+  document.title = total === 0 ? 'pgtether' : `(${total}) pgtether`;
+}
 
 function showFigures(state: DashboardState, rates: Rates | undefined): void {
   const figures = Object.entries({
@@ -65,15 +75,17 @@ function show(state: DashboardState, rates: Rates | undefined): void {
     workers === 1 ? '1 worker' : `${workers} workers`,
     `${formatCount(state.transactions)} transactions`,
   ].join(' · ');
+  showTroubles(state);
   showFigures(state, rates);
   for (const chart of charts) chart.add(nowMs, rates);
-  pools.show(state.pools);
-  hosts.show(state.hosts);
-  statements.show(state.statements);
+  pools.show(nowMs, ...table(POOL_COLUMNS, state.pools, 'No client has connected lately.'));
+  hosts.show(nowMs, ...table(HOST_COLUMNS, state.hosts, 'No pool has replicas.'));
+  statements.show(nowMs, ...table(STATEMENT_COLUMNS, state.statements, 'No statement has run.'));
   const pins = state.pinned.rows.flatMap((client) =>
     client.pins.map((pin) => ({ ...client, ...pin, sinceMs: nowMs - pin.ageMs })),
   );
-  pinned.show({ rows: pins, total: pins.length + state.pinned.total - state.pinned.rows.length });
+  const total = pins.length + state.pinned.total - state.pinned.rows.length;
+  pinned.show(nowMs, ...table(PIN_COLUMNS, { rows: pins, total }, 'No client is pinned.'));
   warn(
     workersAnswering < workers
       ? `Only ${workersAnswering} of ${workers} workers answer. The clients of the others are missing below.`
@@ -82,10 +94,10 @@ function show(state: DashboardState, rates: Rates | undefined): void {
 }
 
 function warn(text: string): void {
-  const trouble = part('trouble');
+  const notice = part('notice');
   // A screen reader announces each write.
-  if (trouble.textContent !== text) trouble.textContent = text;
-  trouble.hidden = text === '';
+  if (notice.textContent !== text) notice.textContent = text;
+  notice.hidden = text === '';
 }
 
 /** Gives the state, or why there is none. */
@@ -100,13 +112,15 @@ async function fetchState(): Promise<DashboardState | string> {
   }
 }
 
-async function poll(before?: DashboardState): Promise<void> {
+/** `shownAtMs` is when the figures on the page were taken. */
+async function poll(before?: DashboardState, shownAtMs?: number): Promise<void> {
   const state = await fetchState();
   const failed = typeof state === 'string';
-  setTimeout(poll, POLL_INTERVAL_MS, failed ? undefined : state);
+  setTimeout(() => (failed ? poll(undefined, shownAtMs) : poll(state, state.nowMs)), POLL_INTERVAL_MS);
   document.body.classList.toggle('stale', failed);
-  if (failed) warn(`${state} What follows is out of date; trying again.`);
-  else show(state, before && ratesBetween(before, state));
+  if (!failed) show(state, before && ratesBetween(before, state));
+  else if (shownAtMs === undefined) warn(`${state} Trying again.`);
+  else warn(`${state} This page is out of date: it is from ${formatClock(shownAtMs)}. Trying again.`);
 }
 
 void poll();

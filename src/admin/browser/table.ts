@@ -1,59 +1,46 @@
-/** Whatever is shown goes in through `textContent`, so nobody's text can become markup. */
-
-import type { Excerpt } from '../dashboard-state.js';
+import type { Excerpt } from '../excerpt.js';
 import { formatCount, NOTHING } from './format.js';
+import { element } from './region.js';
 
 export interface Column<Row> {
   readonly title: string;
-  readonly kind: 'text' | 'number' | 'sql';
+  /** An address is never broken across lines. */
+  readonly kind: 'text' | 'number' | 'sql' | 'address';
   text(row: Row): string;
   tone?(row: Row): 'good' | 'bad' | false;
+  /** From 0 to 1, for a bar behind the text. */
+  fraction?(row: Row): number;
+  /** Whether it is left out when no row has a value. */
+  readonly optional?: true;
 }
 
-export function element(tag: string, text = '', className = ''): HTMLElement {
-  return Object.assign(document.createElement(tag), { textContent: text, className });
+/** The table, and below it how many rows it lacks. With no rows, there is just `whenEmpty`. */
+export function table<Row>(
+  all: readonly Column<Row>[],
+  { rows, total }: Excerpt<Row>,
+  whenEmpty = '',
+): HTMLElement[] {
+  if (total === 0) return [element('p', whenEmpty, 'muted')];
+  const columns = all.filter(({ optional, text }) => !optional || rows.some((row) => text(row) !== NOTHING));
+  const grid = document.createElement('table');
+  const titles = columns.map(({ title, kind }) => element('th', title, kind === 'number' ? kind : ''));
+  grid
+    .createTHead()
+    .insertRow()
+    .append(...titles);
+  const body = grid.createTBody();
+  for (const row of rows) body.insertRow().append(...columns.map((column) => cell(column, row)));
+  const frame = element('div', '', 'table');
+  frame.append(grid);
+  if (rows.length === total) return [frame];
+  return [frame, element('p', `and ${formatCount(total - rows.length)} more`, 'muted')];
 }
 
-export class Table<Row> {
-  private readonly frame = element('div', '', 'table');
-  private readonly body = element('tbody');
-  private readonly note = element('p', '', 'muted');
-
-  constructor(
-    parent: HTMLElement,
-    private readonly columns: readonly Column<Row>[],
-    private readonly whenEmpty: string,
-  ) {
-    const titles = columns.map(({ title, kind }) => element('th', title, kind === 'number' ? kind : ''));
-    const table = document.createElement('table');
-    table
-      .createTHead()
-      .insertRow()
-      .append(...titles);
-    table.append(this.body);
-    this.frame.append(table);
-    parent.append(this.frame, this.note);
-  }
-
-  show({ rows, total }: Excerpt<Row>): void {
-    // New rows would take away what someone is about to copy.
-    const selection = getSelection();
-    if (selection?.isCollapsed === false && this.body.contains(selection.anchorNode)) return;
-    this.body.replaceChildren(...rows.map((row) => this.render(row)));
-    this.frame.hidden = total === 0;
-    this.note.hidden = total > 0 && rows.length === total;
-    this.note.textContent = total === 0 ? this.whenEmpty : `and ${formatCount(total - rows.length)} more`;
-  }
-
-  private render(row: Row): HTMLElement {
-    const line = element('tr');
-    for (const { title, kind, text, tone } of this.columns) {
-      const cell = element('td', text(row), `${kind} ${tone?.(row) || ''}`);
-      // On a narrow screen each cell carries its own title, and blank ones are left out.
-      cell.dataset.title = title;
-      cell.classList.toggle('blank', cell.textContent === NOTHING);
-      line.append(cell);
-    }
-    return line;
-  }
+function cell<Row>({ title, kind, text, tone, fraction }: Column<Row>, row: Row): HTMLElement {
+  const made = element('td', text(row), `${kind} ${tone?.(row) || ''}`);
+  made.dataset.title = title;
+  made.classList.toggle('blank', made.textContent === NOTHING);
+  made.classList.toggle('bar', fraction !== undefined);
+  if (fraction !== undefined) made.style.setProperty('--fraction', String(fraction(row)));
+  return made;
 }

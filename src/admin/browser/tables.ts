@@ -3,8 +3,8 @@
 import type { PoolStatus } from '../../pool/pool-status.js';
 import type { StatementCounts } from '../../stats/snapshot.js';
 import type { PoolHost } from '../dashboard-state.js';
-import type { PinnedClient } from '../status-source.js';
-import { formatCount, formatDuration, formatShare, NOTHING } from './format.js';
+import type { ClientActivity, PinnedClient } from '../status-source.js';
+import { formatClock, formatCount, formatDuration, formatShare, NOTHING } from './format.js';
 import type { Column } from './table.js';
 
 function text<Row>(title: string, read: (row: Row) => string | undefined): Column<Row> {
@@ -15,9 +15,61 @@ function figure<Row>(title: string, read: (row: Row) => string): Column<Row> {
   return { title, kind: 'number', text: read };
 }
 
-const NAMES: readonly Column<{ readonly database: string; readonly user: string }>[] = [
+function address<Row>(title: string, read: (row: Row) => string | undefined): Column<Row> {
+  return { ...text(title, read), kind: 'address' };
+}
+
+function duration<Row>(title: string, read: (row: Row) => number | undefined): Column<Row> {
+  return figure(title, (row) => {
+    const ms = read(row);
+    return ms === undefined ? NOTHING : formatDuration(ms);
+  });
+}
+
+function optional<Row>(column: Column<Row>): Column<Row> {
+  return { ...column, optional: true };
+}
+
+function sql<Row extends { readonly statement?: string }>(title: string): Column<Row> {
+  return { title, kind: 'sql', text: ({ statement }) => statement || NOTHING };
+}
+
+export const NAMES: readonly Column<{ readonly database: string; readonly user: string }>[] = [
   text('Database', ({ database }) => database),
   text('User', ({ user }) => user),
+];
+
+const CLIENT: readonly Column<Pick<ClientActivity, 'id' | 'applicationName' | 'from'>>[] = [
+  figure('Id', ({ id }) => String(id)),
+  text('Application', ({ applicationName }) => applicationName),
+  address('Client', ({ from }) => from),
+];
+
+const LONGEST_WAIT: Column<Pick<PoolStatus, 'waiting' | 'longestWaitMs'>> = {
+  ...duration('Longest wait', ({ waiting, longestWaitMs }) => (waiting > 0 ? longestWaitMs : undefined)),
+  tone: ({ longestWaitMs }) => longestWaitMs >= 1_000 && 'bad',
+};
+
+export const HOLDER_COLUMNS: readonly Column<ClientActivity>[] = [
+  ...CLIENT,
+  {
+    ...text('State', ({ state, pins }) =>
+      state === 'pinned' && pins.length > 0 ? `pinned by ${pins.join(', ')}` : state,
+    ),
+    tone: ({ state }) => state.startsWith('idle') && 'bad',
+  },
+  duration('For', ({ stateMs }) => stateMs),
+  optional(duration('Transaction', ({ transactionMs }) => transactionMs)),
+  optional(text('Waits for', ({ waitingFor }) => waitingFor)),
+  sql('Last statement'),
+  optional(address('Replica', ({ server }) => (server?.role === 'replica' ? server.host : undefined))),
+  figure('Backend', ({ server }) => String(server?.pid ?? NOTHING)),
+];
+
+export const WAITER_COLUMNS: readonly Column<ClientActivity>[] = [
+  ...CLIENT,
+  duration('For', ({ stateMs }) => stateMs),
+  optional(sql('Statement')),
 ];
 
 export const POOL_COLUMNS: readonly Column<PoolStatus>[] = [
@@ -26,10 +78,8 @@ export const POOL_COLUMNS: readonly Column<PoolStatus>[] = [
   text('Facts from', ({ facts }) => facts),
   figure('Clients', ({ clients }) => formatCount(clients)),
   figure('Waiting', ({ waiting }) => formatCount(waiting)),
-  {
-    ...figure('Longest wait', (pool) => (pool.waiting > 0 ? formatDuration(pool.longestWaitMs) : NOTHING)),
-    tone: ({ longestWaitMs }) => longestWaitMs >= 1_000 && 'bad',
-  },
+  LONGEST_WAIT,
+  duration('Oldest transaction', ({ oldestTransactionMs }) => oldestTransactionMs || undefined),
   figure('Servers', ({ servers, size }) => `${formatCount(servers)} of ${formatCount(size)}`),
   figure('Idle', ({ idle }) => formatCount(idle)),
   {
@@ -42,23 +92,25 @@ export const POOL_COLUMNS: readonly Column<PoolStatus>[] = [
 export type Pin = PinnedClient & PinnedClient['pins'][number] & { readonly sinceMs: number };
 
 export const PIN_COLUMNS: readonly Column<Pin>[] = [
-  text('Client', ({ from }) => from),
-  text('Application', ({ applicationName }) => applicationName),
+  ...CLIENT,
   ...NAMES,
   text('Pinned by', ({ reason }) => reason),
-  { title: 'Through', kind: 'sql', text: ({ statement }) => statement ?? NOTHING },
-  figure('Since', ({ sinceMs }) => new Date(sinceMs).toLocaleTimeString('en-GB')),
-  figure('For', ({ ageMs }) => formatDuration(ageMs)),
+  sql('Through'),
+  figure('Since', ({ sinceMs }) => formatClock(sinceMs)),
+  duration('For', ({ ageMs }) => ageMs),
 ];
 
 export const HOST_COLUMNS: readonly Column<PoolHost>[] = [
   ...NAMES,
-  text('Host', ({ address }) => address),
+  address('Host', (host) => host.address),
   {
     ...text('Role', describeRole),
     tone: ({ heard, role, serving }) => heard && (role === 'primary' || serving ? 'good' : 'bad'),
   },
-  figure('Lag', ({ lagMs }) => (typeof lagMs === 'number' ? formatDuration(lagMs) : NOTHING)),
+  duration('Lag', ({ lagMs }) => lagMs),
+  figure('Servers', ({ servers }) => formatCount(servers)),
+  figure('Idle', ({ idle }) => formatCount(idle)),
+  figure('Waiting', ({ waiting }) => formatCount(waiting)),
   figure('Replica reads', ({ reads }) => (reads > 0 ? formatCount(reads) : NOTHING)),
 ];
 
@@ -71,7 +123,7 @@ export const STATEMENT_COLUMNS: readonly Column<StatementCounts>[] = [
   figure('In lanes', ({ laneCalls, calls }) => formatShare(laneCalls, calls)),
   figure('On replicas', ({ replicaCalls, calls }) => formatShare(replicaCalls, calls)),
   text('Why not', ({ obstacles, calls }) => describeReasons(obstacles, calls)),
-  text('Pins by', ({ pins, calls }) => describeReasons(pins, calls)),
+  optional(text('Pins by', ({ pins, calls }) => describeReasons(pins, calls))),
 ];
 
 function describeRole({ heard, role, serving }: PoolHost): string {

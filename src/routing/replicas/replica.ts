@@ -163,6 +163,7 @@ export class Replica implements Gate, LaneReplica {
       serving: this.position(this.pool.runtime.now()) !== undefined,
       lagMs: role === 'replica' ? monitor.lag.ms : undefined,
       heard: monitor.heard,
+      cause: monitor.refusal?.error.message,
       servers: pool.servers.open.size,
       idle: pool.idle.size,
       waiting: pool.waitingClients,
