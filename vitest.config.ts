@@ -29,6 +29,10 @@ const patience = {
   expect: { poll: { timeout: 30_000, interval: 20 } },
 };
 
+/** The other projects use the addon. So the pooler's tests, which run twice anyway, meet both transports. */
+const NODE_SOCKETS = { PGTETHER_TRANSPORT: 'node' };
+const TRANSPORT = ['test/transport/{name-cache,sockets}.test.ts'];
+
 const WORKER_SETUP = 'test/support/worker-setup.ts';
 // Every one of these tests has a pooler of its own, so their files can share a process and load the code once.
 const poolerTests = { include: POOLER, exclude: UNIT, isolate: false };
@@ -42,8 +46,9 @@ export default defineConfig({
     projects: [
       { name: 'unit', include: UNIT, setupFiles: [WORKER_SETUP, 'test/fuzz/setup.ts'] },
       { name: 'server', include: ['test/**/*.test.ts'], exclude: [...UNIT, ...POOLER] },
-      { name: 'probe', ...poolerTests, provide: { facts: 'probe' as const } },
+      { name: 'probe', ...poolerTests, provide: { facts: 'probe' as const }, env: NODE_SOCKETS },
       { name: 'module', ...poolerTests, provide: { facts: 'module' as const } },
+      { name: 'node-sockets', include: TRANSPORT, env: NODE_SOCKETS },
       // A worker takes a while to start, so this one is left out unless it is asked for.
       ...(process.env.PGTETHER_WORKERS
         ? [{ name: 'workers', ...poolerTests, provide: { workers: Number(process.env.PGTETHER_WORKERS) } }]

@@ -4,5 +4,6 @@ set -eu
 cd "$(dirname "$0")/.."
 
 sh scripts/dependencies.sh
+sh scripts/build-addon.sh
 node_modules/.bin/tsc --build . src/admin/browser
 chmod +x dist/cli.js

@@ -107,9 +107,15 @@ export async function askForTls(socket: Socket, signal: AbortSignal, tracer?: Tr
       resolve(chunk);
     });
   });
+  const agreed = agreesToTls(answer);
+  tracer?.received(answer);
+  return agreed;
+}
+
+/** `answer` is all that has come, so that bytes behind the one that is due are refused. */
+export function agreesToTls(answer: Buffer): boolean {
   const text = answer.toString('latin1');
   if (text !== 'S' && text !== 'N') throw new Error(`invalid answer: ${faultOf(text)}`);
-  tracer?.received(answer);
   return text === 'S';
 }
 

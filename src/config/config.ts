@@ -149,12 +149,17 @@ export interface Config extends BasicConfig, Timeouts, UserLookup {
   readonly flavour: 'pgbouncer' | 'pgtether';
   /** The text of the settings that have no field: the names of files, and keys without effect. */
   readonly written: ReadonlyMap<string, string>;
+  readonly transport: 'auto' | 'native' | 'node';
   readonly listenBacklog: number;
   readonly reusePort: boolean;
   readonly unixSocketMode: number;
   readonly unixSocketGroup: string | undefined;
   readonly tcpKeepalive: boolean;
-  readonly tcpKeepidleMs: number;
+  /** Undefined leaves it to the transport. In these four, 0 is the system's setting. */
+  readonly tcpKeepidleMs: number | undefined;
+  readonly tcpKeepintvlMs: number;
+  readonly tcpKeepcnt: number;
+  readonly tcpUserTimeout: number;
   readonly clientTls: TlsConfig;
   readonly serverTls: TlsConfig;
   readonly dnsMaxTtlMs: number;

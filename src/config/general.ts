@@ -56,18 +56,9 @@ export function assign(config: Config, entry: Entry, findings: Findings): Config
     );
     return { ...next, maxPreparedStatements: DEFAULT_PREPARED_STATEMENTS };
   }
-  if (key === 'so_reuseport' && next.reusePort && !hasReusePort(process.versions.node)) {
-    findings.warn(place, `${key} has no effect before Node 22.12, and this is ${process.versions.node}`);
-    return { ...next, reusePort: false };
-  }
   return next;
 }
 
 function asksForNothing(value: string, initial: string): boolean {
   return value === initial || Number(value) === 0 || (initial !== '' && Number(value) === Number(initial));
-}
-
-function hasReusePort(version: string): boolean {
-  const [major = 0, minor = 0] = version.split('.').map(Number);
-  return major > 23 || (major === 23 && minor >= 1) || (major === 22 && minor >= 12);
 }

@@ -21,7 +21,8 @@ const LISTENING = {
   listen_addr: fixed(field('listenAddresses', values.addressList, ['127.0.0.1', ''], 'Addresses or names, separated by commas. `*` is all; empty is no TCP')),
   listen_port: fixed(field('listenPort', values.listenPort, '6432', 'The TCP port, which also names the Unix socket')),
   listen_backlog: fixed(field('listenBacklog', count, ['4096', '128'], 'How many new connections the system may queue')),
-  so_reuseport: fixed(field('reusePort', onOrOff, '0', 'Whether several poolers may share the port. Needs Node 22.12')),
+  so_reuseport: fixed(field('reusePort', onOrOff, '0', 'Whether several poolers may share the port. Needs the addon or Node 22.12')),
+  transport: fixed(field('transport', values.oneOf(['auto', 'native', 'node']), 'auto', 'What [moves the bytes](transport.md): `native` is the addon, `node` is Node\'s sockets, and `auto` is the addon if it was built')),
   unix_socket_dir: fixed(field('unixSocketDir', values.socketDirectory, '/tmp', 'Where the Unix socket goes. `@name` is abstract; empty is no socket')),
   unix_socket_mode: fixed(field('unixSocketMode', values.fileMode, '0777', "The socket's permissions, in octal after a 0")),
   unix_socket_group: fixed(field('unixSocketGroup', optionalText, '', "The socket's group")),
@@ -83,7 +84,10 @@ const CLIENTS = {
   disable_pqexec: field('disablePqexec', onOrOff, '0', 'Whether the simple query protocol is refused'),
   max_packet_size: field('maxPacketSize', values.packetSize, '2147483647', 'The largest message, in bytes, or 0 for any'),
   tcp_keepalive: field('tcpKeepalive', onOrOff, '1', 'Whether idle TCP connections are probed, those to servers too'),
-  tcp_keepidle: field('tcpKeepidleMs', seconds, ['60', '0'], "After how long. Here 0 is the system's setting"),
+  tcp_keepidle: field('tcpKeepidleMs', values.optionalSeconds, ['', '0'], "After how long. Here 0 is the system's setting. Empty is 60 with [the addon](transport.md#keepalive), and 0 without"),
+  tcp_keepintvl: field('tcpKeepintvlMs', seconds, '0', "The time between probes. Here 0 is the system's setting. Needs the addon"),
+  tcp_keepcnt: field('tcpKeepcnt', values.integer(0, 127), '0', "How many may go unanswered. 0 is the system's setting. Needs the addon"),
+  tcp_user_timeout: field('tcpUserTimeout', count, '0', "How many milliseconds data may go unacknowledged. 0 is the system's setting. Needs the addon and Linux"),
 };
 
 const checkQuery = field(
@@ -134,7 +138,7 @@ const WITHOUT_EFFECT = {
   server_reset_query_always: '0', autodb_idle_timeout: '3600', suspend_timeout: '10',
   syslog: '0', syslog_ident: 'pgbouncer', syslog_facility: 'daemon', service_name: 'pgbouncer', job_name: 'pgbouncer',
   dns_zone_check_period: '0', resolv_conf: '', pkt_buf: '4096', sbuf_loopcnt: '5',
-  tcp_defer_accept: '1', tcp_socket_buffer: '0', tcp_keepcnt: '0', tcp_keepintvl: '0', tcp_user_timeout: '0',
+  tcp_defer_accept: '1', tcp_socket_buffer: '0',
 };
 
 const UNUSED: Record<string, Setting<never>> = {

@@ -21,6 +21,7 @@ import { StatisticsReader } from '../stats/snapshot.js';
 import { mergeActivity } from './activity.js';
 import { drainDelayMs } from './drain.js';
 import { Listeners } from './net/listeners.js';
+import { announceTransport } from './net/transports.js';
 import type { ConnectionCounts, WorkerConfig, WorkerReport } from './services.js';
 import { WorkerPool } from './worker-pool.js';
 
@@ -222,11 +223,8 @@ export class Supervisor implements Controls {
 
   private async open(): Promise<void> {
     const { config, workerPool, log } = this;
-    const listeners = new Listeners(
-      config,
-      log,
-      config.workers === 1 ? await workerPool.startHere() : undefined,
-    );
+    announceTransport(config, log);
+    const listeners = new Listeners(config, config.workers === 1 ? await workerPool.startHere() : undefined);
     this.listeners = listeners;
     await listeners.open();
     if (config.workers > 1) await workerPool.startThreads();

@@ -1,8 +1,8 @@
 import { OutageLog } from '../io/outage-log.js';
 import type { Runtime } from '../io/runtime.js';
 import { beginTurn, endTurn } from '../io/send-buffer.js';
-import { dial } from './net/dialer.js';
 import type { NameCache } from './net/name-cache.js';
+import { transportOf } from './net/transports.js';
 import { writeBatch } from './net/write-batch.js';
 
 /** Real sockets and the real clock. */
@@ -27,7 +27,7 @@ export function systemRuntime(
     outages: new OutageLog(log, () => runtime.now()),
     nextId: () => (Atomics.add(ids, 0, 1) >>> 0) + 1,
     now: () => performance.now(),
-    connect: (route) => dial(route, runtime.config, names),
+    connect: (route) => transportOf(runtime.config).dial(route, runtime.config, names),
     defer,
     hurry: () => writeBatch.hurry(),
     schedule: (delayMs, callback) => void setTimeout(defer, delayMs, callback).unref(),

@@ -1,11 +1,11 @@
 /** Starts the workers, replaces one that dies, and carries what they ask of each other. */
 
-import type { Socket } from 'node:net';
 import { setTimeout as delay } from 'node:timers/promises';
 import type { Log } from '../io/log.js';
 import { breakLock } from '../stats/directory.js';
 import { allocateSharedCounters, type SharedCounterMemory } from '../stats/shared-counters.js';
 import { allocateStatistics, type StatisticsMemory } from '../stats/statistics.js';
+import type { Reception } from './net/transport.js';
 import type { SupervisorService, WorkerConfig, WorkerInit, WorkerReport, WorkerService } from './services.js';
 import { ANSWER_MS, Thread } from './thread.js';
 import { PoolWorker } from './worker.js';
@@ -49,10 +49,10 @@ export class WorkerPool {
   }
 
   /** Starts the only worker in this thread, and returns what takes its connections. */
-  async startHere(): Promise<(socket: Socket) => void> {
+  async startHere(): Promise<Reception> {
     const worker = await PoolWorker.start(this.initOf(0), this.log, this.service);
     this.handles.set(0, { service: worker, reportNow: () => worker.reportNow(), stop: async () => {} });
-    return worker.receive;
+    return worker.reception;
   }
 
   async startThreads(): Promise<void> {

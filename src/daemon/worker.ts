@@ -1,4 +1,3 @@
-import type { Socket } from 'node:net';
 import { setTimeout as delay } from 'node:timers/promises';
 import { isDeepStrictEqual } from 'node:util';
 import type { AdminState, ClientStatus, Clients, ServerStatus, Usage } from '../admin/controls.js';
@@ -24,7 +23,7 @@ import { LoginHandler } from './login/login-handler.js';
 import type { SentLoginStatus } from './login/login-status.js';
 import { Acceptor } from './net/acceptor.js';
 import { NameCache } from './net/name-cache.js';
-import { SocketChannel } from './net/socket-channel.js';
+import type { Reception } from './net/transport.js';
 import type {
   ConnectionCounts,
   SupervisorService,
@@ -109,12 +108,13 @@ export class PoolWorker implements WorkerService {
     return worker;
   }
 
-  readonly receive = (socket: Socket): void => {
-    void this.loginHandler.receive(SocketChannel.adopt(socket));
-  };
+  get reception(): Reception {
+    const { runtime, log, loginHandler } = this;
+    return { config: () => runtime.config, log, receive: (channel) => void loginHandler.receive(channel) };
+  }
 
   listen(descriptors: readonly number[]): Promise<void> {
-    return this.acceptor.open(descriptors, this.receive);
+    return this.acceptor.open(descriptors, this.reception);
   }
 
   async configure(workerConfig: WorkerConfig): Promise<void> {

@@ -8,6 +8,7 @@ import { join } from 'node:path';
 import { promisify } from 'node:util';
 import { expect, onTestFinished, test } from 'vitest';
 import { descriptorOf } from '../../src/daemon/net/descriptors.js';
+import { transportOf } from '../../src/daemon/net/transports.js';
 import { query, terminate } from '../support/messages.js';
 import { needProgram } from '../support/outside-programs.js';
 import { startPoolerProcess } from '../support/pooler-process.js';
@@ -20,7 +21,9 @@ import { until } from '../support/until.js';
 const postgres = usePostgres('CREATE TABLE ledger (tag text)');
 
 const [major = 0, minor = 0] = process.versions.node.split('.').map(Number);
-const HAS_REUSEPORT = process.platform === 'linux' && (major > 23 || (major === 22 && minor >= 12));
+const HAS_REUSEPORT =
+  process.platform === 'linux' &&
+  (transportOf({ transport: 'auto' }).name === 'native' || major > 23 || (major === 22 && minor >= 12));
 
 async function entries(tag: string): Promise<number> {
   return Number(await postgres.admin.value(`SELECT count(*) FROM ledger WHERE tag = '${tag}'`));

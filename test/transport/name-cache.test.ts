@@ -2,8 +2,8 @@ import { once } from 'node:events';
 import { type AddressInfo, createServer } from 'node:net';
 import { expect, onTestFinished, test, vi } from 'vitest';
 import { parseConfig } from '../../src/config/load.js';
-import { dial } from '../../src/daemon/net/dialer.js';
 import { MAX_NAMES, NameCache, type Resolver } from '../../src/daemon/net/name-cache.js';
+import { transportOf } from '../../src/daemon/net/transports.js';
 import { until } from '../support/until.js';
 
 const { config } = parseConfig('[databases]\n* = host=127.0.0.1\n[pgtether]\nauth_type = trust\n');
@@ -22,7 +22,7 @@ function setUp(...addresses: string[]) {
 }
 
 function connect(names: NameCache, port: number) {
-  const channel = dial({ host: 'db.test', port, peer: true }, config, names);
+  const channel = transportOf(config).dial({ host: 'db.test', port, peer: true }, config, names);
   const listener = { onData: vi.fn(), onDrain: vi.fn(), onEnd: vi.fn(), onClose: vi.fn() };
   channel.listener = listener;
   onTestFinished(() => channel.destroy());

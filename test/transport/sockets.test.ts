@@ -6,6 +6,7 @@ import { connect } from 'node:tls';
 import { describe, expect, onTestFinished, test } from 'vitest';
 import { serverAccount } from '../../src/cli/postgres/account.js';
 import { checkHostName } from '../../src/client/certificate.js';
+import { transportOf } from '../../src/daemon/net/transports.js';
 import { useCertificates } from '../support/certificates.js';
 import { cancelRequest, query, sslRequest, startup, terminate } from '../support/messages.js';
 import { type PoolerOptions, startTestPooler } from '../support/pooler.js';
@@ -15,7 +16,8 @@ import { RawClient } from '../support/raw-client.js';
 import { errorsOf } from '../support/transcript.js';
 import { until } from '../support/until.js';
 
-const NODE_22 = Number.parseInt(process.versions.node, 10) >= 22;
+const NATIVE = transportOf({ transport: 'auto' }).name === 'native';
+const FULL_SOCKETS = NATIVE || Number.parseInt(process.versions.node, 10) >= 22;
 const ABSTRACT = `@pgtether-test-${process.pid}`;
 const LOGIN = startup({ user: 'postgres', database: 'postgres' });
 const ENCRYPTED = 'SELECT ssl FROM pg_stat_ssl WHERE pid = pg_backend_pid()';
@@ -116,10 +118,13 @@ describe('clients', () => {
     expect(logged.filter((line) => line.includes('TLS handshake failed'))).toHaveLength(1);
   });
 
-  test('direct TLS needs ALPN, and takes no second request', async () => {
+  test('direct TLS needs ALPN, and a request for TLS inside it is declined', async () => {
     const { port } = await start(offering('require'));
     expect(await allOf(direct(port, []).end(LOGIN))).toContain('needs the ALPN protocol');
-    expect(await allOf(direct(port).end(sslRequest))).toContain('asked for twice');
+    expect(await allOf(direct(port).end(Buffer.concat([sslRequest, LOGIN, terminate])))).toMatch(/^NR/);
+    expect(await allOf(direct(port).end(Buffer.concat([sslRequest, sslRequest])))).toMatch(
+      /^NE.*asked for twice/s,
+    );
     await expect(allOf(direct(port, ['h2']))).rejects.toThrow();
   });
 
@@ -265,14 +270,14 @@ describe.each([1, 2])('listeners, with %i workers', (workers) => {
     );
   });
 
-  test.runIf(NODE_22)('abstract sockets, both ways', async () => {
+  test.runIf(FULL_SOCKETS)('abstract sockets, both ways', async () => {
     const { port } = await start({ workers, unix_socket_dir: ABSTRACT });
     expect(await psql(port, `host=${ABSTRACT}`)).toBe('1');
     const front = await start({}, { serverHost: ABSTRACT, databases: { postgres: `port=${port}` } });
     expect(await psql(front.port, '')).toBe('1');
   });
 
-  test.runIf(NODE_22)('so_reuseport lets two poolers have one port', async () => {
+  test.runIf(FULL_SOCKETS)('so_reuseport lets two poolers have one port', async () => {
     const { port } = await start({ workers, so_reuseport: 1 });
     await expect(start({ listen_port: port })).rejects.toThrow('EADDRINUSE');
     await start({ workers, so_reuseport: 1, listen_port: port });
@@ -280,6 +285,6 @@ describe.each([1, 2])('listeners, with %i workers', (workers) => {
   });
 });
 
-test.skipIf(NODE_22)('abstract sockets are refused where Node would misname them', async () => {
+test.skipIf(FULL_SOCKETS)('abstract sockets are refused where Node would misname them', async () => {
   await expect(start({ unix_socket_dir: ABSTRACT })).rejects.toThrow('needs Node 22');
 });

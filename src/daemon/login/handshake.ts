@@ -21,8 +21,7 @@ import {
   TLS_HANDSHAKE,
 } from '../../wire/startup.js';
 import { MessageWriter } from '../../wire/writer.js';
-import { acceptTls } from '../net/client-tls.js';
-import type { SocketChannel } from '../net/socket-channel.js';
+import type { NetChannel } from '../net/net-channel.js';
 import { isTlsFault, requiresTls, verifies } from '../net/tls-session.js';
 
 /** A server's own limit, with the header. Only a password that was asked for as it is may be longer than a start-up packet. */
@@ -60,7 +59,7 @@ export class Handshake implements ChannelListener {
   private wake: (() => void) | undefined;
 
   constructor(
-    readonly channel: SocketChannel,
+    readonly channel: NetChannel,
     readonly config: Config,
     readonly startedAtMs: number,
   ) {
@@ -79,7 +78,8 @@ export class Handshake implements ChannelListener {
     const offered = remote !== undefined && this.config.clientTls.mode !== 'disable';
     const asked = new Set<string>();
     await this.take((bytes) => (bytes.length > 0 ? 0 : undefined));
-    if (this.unread[0] === TLS_HANDSHAKE) {
+    const direct = this.unread[0] === TLS_HANDSHAKE;
+    if (direct) {
       if (!offered) throw new HungUp('it began a TLS handshake, and TLS is not offered');
       await this.startTls(true);
     }
@@ -93,9 +93,11 @@ export class Handshake implements ChannelListener {
           throw new Refusal(SqlState.InvalidAuthorization, 'SSL required');
         return this.readLogin(packet);
       }
-      if (encrypted || asked.has(packet.kind)) throw new ProtocolError('encryption was asked for twice');
+      // As in PostgreSQL, TLS that was asked for settles both requests, and under direct TLS each is declined.
+      if (asked.has(packet.kind) || (encrypted && !direct))
+        throw new ProtocolError('encryption was asked for twice');
       asked.add(packet.kind);
-      const agreed = offered && packet.kind === 'ssl';
+      const agreed = offered && !encrypted && packet.kind === 'ssl';
       // Someone on the way could have put them there, to be taken for the client's.
       if (agreed && this.unread.length > 0)
         throw new ProtocolError('received unencrypted data after SSL request');
@@ -157,29 +159,19 @@ export class Handshake implements ChannelListener {
     this.departure.abort(new HungUp(this.failure?.message ?? 'it closed the connection'));
   }
 
-  /** If the client merely hangs up, the next read says so. */
   private async startTls(direct: boolean): Promise<void> {
     const { clientTls } = this.config;
     const read = this.unread;
-    let refusal: Error | undefined;
     this.unread = NO_BYTES;
     this.channel.resume();
-    await this.channel.secure(read, async (plain) => {
-      const accepted = await acceptTls(plain, clientTls).catch((error: Error) => {
-        if (isTlsFault(error)) refusal = new ProtocolError(error.message);
-        throw error;
-      });
-      const { alpnProtocol, authorized, authorizationError } = accepted.socket;
-      if (direct && !alpnProtocol) {
-        refusal = new ProtocolError('direct TLS needs the ALPN protocol "postgresql"');
-      } else if (verifies(clientTls) && !authorized) {
-        const cause = accepted.socket.getPeerCertificate().raw ? authorizationError : 'none was sent';
-        const message = `connection requires a valid client certificate: ${cause}`;
-        refusal = new Refusal(SqlState.InvalidAuthorization, message);
-      }
-      return accepted;
+    const { alpn, doubt } = await this.channel.acceptTls(read, clientTls).catch((error: Error) => {
+      throw isTlsFault(error) ? new ProtocolError(error.message) : new HungUp(error.message);
     });
-    if (refusal !== undefined) throw refusal;
+    if (direct && !alpn) throw new ProtocolError('direct TLS needs the ALPN protocol "postgresql"');
+    if (verifies(clientTls) && doubt !== undefined) {
+      const message = `connection requires a valid client certificate: ${doubt}`;
+      throw new Refusal(SqlState.InvalidAuthorization, message);
+    }
   }
 
   private readLogin(startup: StartupMessage): Login {

@@ -14,7 +14,7 @@ import { Settings } from '../../session/settings.js';
 import { startupSettings } from '../../session/startup-settings.js';
 import { Refusal, SqlState } from '../../wire/error-response.js';
 import { toText } from '../../wire/protocol.js';
-import type { SocketChannel } from '../net/socket-channel.js';
+import type { NetChannel } from '../net/net-channel.js';
 import type { SupervisorService } from '../services.js';
 import { authenticate, CountedRefusal } from './authentication.js';
 import { asIssued, peerOf, workerOf } from './cancel-key.js';
@@ -44,7 +44,7 @@ export class LoginHandler {
     this.peers = new Peers(runtime);
   }
 
-  async receive(channel: SocketChannel): Promise<void> {
+  async receive(channel: NetChannel): Promise<void> {
     const { config } = this.runtime;
     const { remote, local } = channel.describe();
     const from = remote ? formatAddress(remote) : local ? 'unknown' : 'unix';

@@ -1,9 +1,7 @@
-import { once } from 'node:events';
-import type { Server, Socket } from 'node:net';
 import type { Runtime } from '../../io/runtime.js';
 import type { SharedCounters } from '../../stats/shared-counters.js';
-import { duplicate, type Handle, listenOn, setAccepting } from './descriptors.js';
-import { createListener, isTcp } from './listeners.js';
+import type { Listener, Reception } from './transport.js';
+import { transportOf } from './transports.js';
 
 /** Of each worker's own. */
 const Cell = { Connections: 0, Heartbeat: 1 } as const;
@@ -19,7 +17,7 @@ const LEEWAY = 1 / 8;
  */
 export class Acceptor {
   private readonly counters: SharedCounters;
-  private readonly servers = new Map<Handle, Server>();
+  private readonly listeners = new Set<Listener>();
   private readonly others: { readonly worker: number; heartbeat: number; silentTicks: number }[];
   private accepting = true;
 
@@ -34,12 +32,10 @@ export class Acceptor {
     this.others.splice(counterTable.worker, 1);
   }
 
-  async open(descriptors: readonly number[], onSocket: (socket: Socket) => void): Promise<void> {
-    for (const handle of await duplicate(descriptors)) {
-      const server = createListener(this.runtime.config, this.runtime.log, onSocket);
-      await once(listenOn(server, handle, this.runtime.config.listenBacklog), 'listening');
-      this.servers.set(handle, server);
-      setAccepting(handle, this.accepting);
+  async open(descriptors: readonly number[], reception: Reception): Promise<void> {
+    for (const listener of await transportOf(this.runtime.config).share(descriptors, reception)) {
+      this.listeners.add(listener);
+      listener.setAccepting(this.accepting);
     }
   }
 
@@ -58,8 +54,8 @@ export class Acceptor {
     );
     if (accepting === this.accepting) return;
     this.accepting = accepting;
-    for (const handle of this.servers.keys()) setAccepting(handle, accepting);
-    // The one with the fewest may be adminState back still.
+    for (const listener of this.listeners) listener.setAccepting(accepting);
+    // The one with the fewest may be standing back still.
     if (!accepting) this.runtime.wakeWorkers();
   }
 
@@ -75,15 +71,12 @@ export class Acceptor {
 
   /** The Unix socket stays, for the console and for cancel requests. */
   closeTcp(): void {
-    for (const [handle, server] of this.servers) {
-      if (!isTcp(server)) continue;
-      server.close();
-      this.servers.delete(handle);
-    }
+    for (const listener of this.listeners)
+      if (listener.port !== undefined && this.listeners.delete(listener)) listener.close();
   }
 
   close(): void {
-    for (const server of this.servers.values()) server.close();
-    this.servers.clear();
+    for (const listener of this.listeners) listener.close();
+    this.listeners.clear();
   }
 }

@@ -1,4 +1,4 @@
-/** The accepting side of TLS. */
+/** The accepting side of TLS, on Node's sockets. */
 
 import { constants, X509Certificate } from 'node:crypto';
 import type { Socket } from 'node:net';
@@ -6,12 +6,17 @@ import { createServer, type Server, type TLSSocket } from 'node:tls';
 import { certificateHash } from '../../client/certificate.js';
 import { ALPN_PROTOCOL } from '../../client/tls.js';
 import type { TlsConfig } from '../../config/config.js';
-import type { Transport } from './socket-channel.js';
-import { contextOptions, describeTls, handshakeFailure, verifies } from './tls-session.js';
+import type { Opened } from './net-channel.js';
+import {
+  contextOptions,
+  describeTls,
+  handshakeFailure,
+  NO_CERTIFICATE,
+  requestsCertificate,
+  type TlsClient,
+} from './tls-session.js';
 
-export interface Accepted extends Transport {
-  readonly socket: TLSSocket;
-}
+type Accepted = Opened<Socket> & TlsClient;
 
 /** A reload makes a new TlsConfig, and so a new acceptor. Connections keep the context that they began with. */
 const acceptors = new WeakMap<TlsConfig, TlsAcceptor>();
@@ -35,7 +40,7 @@ class TlsAcceptor {
       ALPNProtocols: [ALPN_PROTOCOL],
       // As in PostgreSQL, no session is resumed or renegotiated, so a certificate is checked once and always.
       secureOptions: constants.SSL_OP_NO_TICKET | constants.SSL_OP_NO_RENEGOTIATION,
-      requestCert: verifies(config) || config.ca !== undefined,
+      requestCert: requestsCertificate(config),
       // The handshake refuses such a client, with an error that it can show.
       rejectUnauthorized: false,
     });
@@ -52,11 +57,17 @@ class TlsAcceptor {
         if (error !== undefined) return reject(handshakeFailure(error));
         socket.allowHalfOpen = true;
         socket.on('error', reject);
-        resolve({ socket, tls: describeTls(socket, this.binding) });
+        const tls = describeTls(socket, this.binding);
+        resolve({ socket, tls, alpn: Boolean(socket.alpnProtocol), doubt: doubtOf(socket) });
       });
       // A client that stops sending in mid-handshake is not waited for.
       plain.allowHalfOpen = false;
       this.server.emit('connection', plain);
     });
   }
+}
+
+function doubtOf(socket: TLSSocket): string | undefined {
+  if (socket.authorized) return undefined;
+  return socket.getPeerCertificate().raw ? String(socket.authorizationError) : NO_CERTIFICATE;
 }

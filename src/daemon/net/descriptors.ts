@@ -1,5 +1,5 @@
 /**
- * Lets several threads accept on one listening socket.
+ * Lets several threads use one socket, without the addon.
  *
  * Each needs a descriptor of its own, because a thread closes its descriptors when it ends. Node has no dup(), but a
  * handle that comes from another process is a duplicate. So a short-lived child inherits ours, and sends them back.
@@ -25,6 +25,7 @@ export interface Handle {
 
 /** The child has the descriptors by the time that this returns its promise, so they may be closed at once. */
 export async function duplicate(descriptors: readonly number[]): Promise<Handle[]> {
+  if (descriptors.length === 0) return [];
   const child = spawn(process.execPath, ['-e', SENDER, String(FIRST_INHERITED + descriptors.length)], {
     stdio: ['ignore', 'ignore', 'ignore', 'ipc', ...descriptors],
     env: { ...process.env, NODE_OPTIONS: '' },
@@ -38,7 +39,7 @@ export async function duplicate(descriptors: readonly number[]): Promise<Handle[
     }
     return handles;
   } catch (cause) {
-    throw new Error('could not share the listening sockets among the workers', { cause });
+    throw new Error('could not share sockets among the workers', { cause });
   } finally {
     child.kill('SIGKILL');
   }

@@ -1,55 +1,36 @@
-import { once } from 'node:events';
 import { rmSync } from 'node:fs';
-import { type AddressInfo, createServer, type ListenOptions, type Server, type Socket } from 'node:net';
 import { listenOnEach } from '../../admin/addresses.js';
 import type { Config } from '../../config/config.js';
-import type { Log } from '../../io/log.js';
-import { descriptorOf, duplicate, type Handle } from './descriptors.js';
 import { createSocketFile } from './socket-file.js';
 import { socketPath } from './socket-path.js';
-
-export function isTcp(server: Server): boolean {
-  return typeof server.address() === 'object' && server.address() !== null;
-}
-
-export function createListener(config: Config, log: Log, onSocket: (socket: Socket) => void): Server {
-  const options = {
-    noDelay: true,
-    keepAlive: config.tcpKeepalive,
-    keepAliveInitialDelay: config.tcpKeepidleMs,
-  };
-  const server = createServer({ ...options, pauseOnConnect: true, allowHalfOpen: true }, onSocket);
-  return server.once('listening', () =>
-    server.on('error', (error) => log.error({ cause: error.message }, 'could not accept a connection')),
-  );
-}
+import type { Endpoint, ListeningSocket, Reception } from './transport.js';
+import { transportOf } from './transports.js';
 
 /** The sockets that clients connect to. */
 export class Listeners {
   port: number;
   /** What is to be logged once clients can be served. */
   readonly places: object[] = [];
-  private readonly sockets = new Set<{ readonly tcp: boolean; readonly listener: Server | Handle }>();
+  private readonly sockets = new Set<ListeningSocket>();
   private socketFile: string | undefined;
 
-  /** Without `onSocket`, this thread accepts nothing, and only keeps the sockets for the workers. */
+  /** Without a reception, this thread accepts nothing, and only keeps the sockets for the workers. */
   constructor(
     private readonly config: Config,
-    private readonly log: Log,
-    private readonly onSocket: ((socket: Socket) => void) | undefined,
+    private readonly reception: Reception | undefined,
   ) {
     this.port = config.listenPort;
   }
 
   get descriptors(): number[] {
-    return [...this.sockets].flatMap(({ listener }) => ('fd' in listener ? [listener.fd] : []));
+    return Array.from(this.sockets, ({ descriptor }) => descriptor);
   }
 
   async open(): Promise<void> {
-    const { listenAddresses, unixSocketDir, reusePort } = this.config;
+    const { listenAddresses, unixSocketDir } = this.config;
     try {
       await listenOnEach(listenAddresses, async (host) => {
-        await this.listen({ host, port: this.port, ipv6Only: true, ...(reusePort && { reusePort }) });
+        await this.listen({ host, port: this.port });
         this.places.push({ address: host, port: this.port });
       });
       if (unixSocketDir !== undefined) await this.listenOnPath(socketPath(unixSocketDir, this.port));
@@ -61,11 +42,12 @@ export class Listeners {
   }
 
   closeTcp(): void {
-    for (const socket of this.sockets) if (socket.tcp && this.sockets.delete(socket)) socket.listener.close();
+    for (const socket of this.sockets)
+      if (socket.port !== undefined && this.sockets.delete(socket)) socket.close();
   }
 
   close(): void {
-    for (const { listener } of this.sockets) listener.close();
+    for (const socket of this.sockets) socket.close();
     this.sockets.clear();
     if (this.socketFile !== undefined) rmSync(this.socketFile, { force: true });
     this.socketFile = undefined;
@@ -84,19 +66,10 @@ export class Listeners {
     this.places.push({ path: path.replace('\0', '@') });
   }
 
-  private async listen(options: ListenOptions, onBound?: () => void): Promise<void> {
-    const tcp = options.path === undefined;
-    const server = createListener(this.config, this.log, this.onSocket ?? (() => {}));
-    await once(server.listen({ ...options, backlog: this.config.listenBacklog }), 'listening');
-    if (tcp) this.port = (server.address() as AddressInfo).port;
-    const own = { tcp, listener: server };
-    this.sockets.add(own);
-    onBound?.();
-    if (this.onSocket !== undefined) return;
-    // The server is given up for a bare duplicate, before the event loop can have accepted anything on it.
-    const handles = duplicate([descriptorOf(server)]);
-    this.sockets.delete(own);
-    server.close();
-    for (const listener of await handles) this.sockets.add({ tcp, listener });
+  private async listen(endpoint: Endpoint, onBound?: () => void): Promise<void> {
+    const { config, reception } = this;
+    const socket = await transportOf(config).listen(endpoint, config, reception, onBound);
+    this.sockets.add(socket);
+    this.port = socket.port ?? this.port;
   }
 }

@@ -1,4 +1,4 @@
-/** The connecting side of TLS. */
+/** The connecting side of TLS, on Node's sockets. */
 
 import { once } from 'node:events';
 import { isIP, type Socket } from 'node:net';
@@ -6,13 +6,13 @@ import { connect, createSecureContext, type SecureContext } from 'node:tls';
 import { channelBindingData, checkHostName } from '../../client/certificate.js';
 import { ALPN_PROTOCOL } from '../../client/tls.js';
 import type { TlsConfig } from '../../config/config.js';
-import type { Transport } from './socket-channel.js';
+import type { Opened } from './net-channel.js';
 import { contextOptions, describeTls, handshakeFailure, verifies } from './tls-session.js';
 
 const contexts = new WeakMap<TlsConfig, SecureContext>();
 
 /** `host` is the name that the certificate must bear under verify-full. */
-export async function connectTls(plain: Socket, host: string, config: TlsConfig): Promise<Transport> {
+export async function connectTls(plain: Socket, host: string, config: TlsConfig): Promise<Opened<Socket>> {
   const secureContext = contexts.get(config) ?? createSecureContext(contextOptions(config));
   contexts.set(config, secureContext);
   const socket = connect({

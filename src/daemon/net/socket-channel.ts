@@ -1,5 +1,5 @@
 /**
- * Sockets as channels. What this file knows of Node's internals has a fallback.
+ * Node's sockets as channels. What this file knows of Node's internals has a fallback.
  *
  * The relay's cost is its system calls and what Node does around them. So every socket reads into one shared
  * buffer, and a write goes straight to the descriptor; the stream's queue is used only when the kernel's is full.
@@ -8,54 +8,37 @@
 import { writeSync } from 'node:fs';
 import { Socket } from 'node:net';
 import { TLSSocket } from 'node:tls';
-import type { Channel, ChannelListener, ConnectionInfo } from '../../io/channel.js';
-import { type BatchedWriter, writeBatch } from './write-batch.js';
+import type { TlsConfig } from '../../config/config.js';
+import { CHUNK_BYTES, returnChunk, takeChunk } from './chunks.js';
+import { acceptTls } from './client-tls.js';
+import type { Handle } from './descriptors.js';
+import { type Ends, LINGER_MS, NetChannel, type Opened } from './net-channel.js';
+import type { TlsClient } from './tls-session.js';
+import { writeBatch } from './write-batch.js';
 
-const CHUNK_BYTES = 64 * 1024;
-const MAX_SPARE_CHUNKS = 64;
-/** A peer that has not closed its side this long after ours is cut off. */
-const LINGER_MS = 5_000;
 /** Under TLS every write is queued, so the writer is held back only beyond this. */
 const MAX_TLS_QUEUED_BYTES = CHUNK_BYTES;
-const UNCONNECTED: ConnectionInfo = { remote: undefined, local: undefined, tls: undefined };
 
 const readBuffer = Buffer.allocUnsafeSlow(CHUNK_BYTES);
-/** Reused for queued writes. As garbage, they would pile up by the tens of megabytes between collections. */
-const spareChunks: Buffer[] = [];
 
 interface WithHandle {
-  _handle?: { readonly fd?: number } | null;
+  _handle?: Handle | null;
 }
 
-/** A connected socket that is not flowing. Without TLS, it has nothing unread. */
-export interface Transport {
-  readonly socket: Socket;
-  readonly tls?: ConnectionInfo['tls'];
-}
-
-export class SocketChannel implements Channel, BatchedWriter {
-  listener: ChannelListener | undefined;
-  outdated = false;
+export class SocketChannel extends NetChannel {
   /** Undefined while the connection, or its TLS, is being set up. */
   private socket: Socket | undefined;
-  private setup: AbortController | undefined;
   /** What was written meanwhile. */
   private readonly early: Buffer[] = [];
-  private connection = UNCONNECTED;
   /** Negative while the socket cannot be written to directly. */
   private fd = -1;
-  private writable = true;
   private paused = false;
   private queuedChunks = 0;
-  private failure: Error | undefined;
-  private unwatch: (() => void) | undefined;
 
-  private constructor() {}
-
-  /** `open` must close what it has opened when the signal is given, which it also is if `open` fails. */
-  static opening(open: (signal: AbortSignal) => Promise<Transport>): SocketChannel {
+  /** `open` gives a socket that is not flowing, and without TLS has nothing unread. */
+  static opening(open: (signal: AbortSignal) => Promise<Opened<Socket>>): SocketChannel {
     const channel = new SocketChannel();
-    void channel.setUp(open);
+    channel.setUp(open, (opened, signal) => channel.attachIfOpen(opened, signal)).catch(() => {});
     return channel;
   }
 
@@ -66,31 +49,27 @@ export class SocketChannel implements Channel, BatchedWriter {
     return channel;
   }
 
-  /** Lends the socket to a TLS handshake, of which `read` has been read. If that fails, the channel closes. */
-  secure(read: Buffer, handshake: (socket: Socket) => Promise<Transport>): Promise<void> {
+  acceptTls(read: Buffer, config: TlsConfig): Promise<TlsClient> {
     writeBatch.send();
     const socket = this.socket as Socket;
     this.socket = undefined;
     this.fd = -1;
     socket.off('end', this.onEnd).off('close', this.onClose).pause();
     if (read.length > 0) socket.unshift(read);
-    return this.setUp((signal) => {
-      signal.addEventListener('abort', () => socket.destroy());
-      return handshake(socket);
-    });
+    return this.setUp(
+      (signal) => {
+        signal.addEventListener('abort', () => socket.destroy());
+        return acceptTls(socket, config);
+      },
+      (opened, signal) => this.attachIfOpen(opened, signal),
+    );
   }
 
-  /** `watch` is given what outdates the channel. What it returns is called when the channel closes. */
-  follow(watch: (outdate: () => void) => () => void): void {
-    this.unwatch = watch(() => {
-      this.outdated = true;
-    });
-  }
-
-  write(bytes: Buffer, start: number, end: number): boolean {
-    // Should a held write have to be queued, the next one will say so.
-    if (this.queuedChunks === 0 && writeBatch.add(this, bytes, start, end)) return true;
-    return this.writeNow(bytes, start, end);
+  lend(): number | undefined {
+    writeBatch.send();
+    if (this.fd < 0 || !this.writable || this.sending || !this.socket?.readable) return undefined;
+    this.pause();
+    return this.fd;
   }
 
   writeNow(bytes: Buffer, start: number, end: number): boolean {
@@ -119,10 +98,6 @@ export class SocketChannel implements Channel, BatchedWriter {
     return this.queuedChunks > 0;
   }
 
-  describe(): ConnectionInfo {
-    return this.connection;
-  }
-
   pause(): void {
     this.paused = true;
     this.socket?.pause();
@@ -133,7 +108,6 @@ export class SocketChannel implements Channel, BatchedWriter {
     this.socket?.resume();
   }
 
-  /** A connection that is still being set up is given up. */
   end(patient = false): void {
     const { socket } = this;
     writeBatch.send();
@@ -150,33 +124,17 @@ export class SocketChannel implements Channel, BatchedWriter {
     this.socket?.destroy();
   }
 
-  private async setUp(open: (signal: AbortSignal) => Promise<Transport>): Promise<void> {
-    const setup = new AbortController();
-    this.setup = setup;
-    // A look-up cannot be interrupted, and is not waited for.
-    setup.signal.addEventListener('abort', () => {
-      this.writable = false;
-      setImmediate(this.onClose);
-    });
-    try {
-      const transport = await open(setup.signal);
-      const { socket } = transport;
-      if (setup.signal.aborted || !socket.readable) {
-        socket.destroy();
-        throw socket.errored ?? new Error('it closed the connection');
-      }
-      this.setup = undefined;
-      this.attach(transport);
-    } catch (error) {
-      if (!setup.signal.aborted) this.failure ??= error as Error;
-      setup.abort();
+  private attachIfOpen(opened: Opened<Socket>, signal: AbortSignal): void {
+    const { socket } = opened;
+    if (signal.aborted || !socket.readable) {
+      socket.destroy();
+      throw socket.errored ?? new Error('it closed the connection');
     }
+    this.attach(opened);
   }
 
-  private attach({ socket: given, tls }: Transport): void {
-    // Kept, because a socket forgets its ends when it closes, and would then pass for a Unix socket.
-    const { remote, local } = this.connection === UNCONNECTED ? endsOf(given) : this.connection;
-    this.connection = { remote, local, tls };
+  private attach({ socket: given, tls }: Opened<Socket>): void {
+    this.onConnected(() => endsOf(given), tls);
     const socket = this.readFrom(given);
     this.socket = socket;
     // Node closes the descriptor here, and emits its events only later.
@@ -218,16 +176,11 @@ export class SocketChannel implements Channel, BatchedWriter {
     const socket = new Socket(options);
     owner._handle = null;
     given.destroy();
-    this.fd = handle.fd ?? -1;
+    this.fd = handle.fd;
     return socket;
   }
 
   private readonly onEnd = (): void => this.listener?.onEnd();
-
-  private readonly onClose = (): void => {
-    this.unwatch?.();
-    this.listener?.onClose(this.failure);
-  };
 
   private onWritten(): void {
     if (--this.queuedChunks === 0) this.listener?.onDrain();
@@ -235,23 +188,16 @@ export class SocketChannel implements Channel, BatchedWriter {
 
   private enqueue(socket: Socket, bytes: Buffer, start: number, end: number): void {
     const large = end - start > Buffer.poolSize >>> 1;
-    const chunk = large
-      ? (spareChunks.pop() ?? Buffer.allocUnsafeSlow(CHUNK_BYTES))
-      : Buffer.allocUnsafe(end - start);
+    const chunk = large ? takeChunk() : Buffer.allocUnsafe(end - start);
     this.queuedChunks++;
     socket.write(chunk.subarray(0, bytes.copy(chunk, 0, start, end)), () => {
-      if (large && spareChunks.length < MAX_SPARE_CHUNKS) spareChunks.push(chunk);
+      if (large) returnChunk(chunk);
       this.onWritten();
     });
   }
 }
 
-function endsOf({
-  remoteAddress,
-  remotePort = 0,
-  localAddress,
-  localPort = 0,
-}: Socket): Omit<ConnectionInfo, 'tls'> {
+function endsOf({ remoteAddress, remotePort = 0, localAddress, localPort = 0 }: Socket): Ends {
   return {
     remote: remoteAddress === undefined ? undefined : { host: remoteAddress, port: remotePort },
     local: localAddress === undefined ? undefined : { host: localAddress, port: localPort },

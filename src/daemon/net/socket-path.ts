@@ -15,8 +15,5 @@ export function socketPath(directory: string, port: number): string {
   const path = abstract ? `\0${directory.slice(1)}/${file}` : join(directory, file);
   if (Buffer.byteLength(path) > MAX_PATH_BYTES)
     throw new Error(`the path of the Unix socket in ${directory} is longer than ${MAX_PATH_BYTES} bytes`);
-  // Node 20 pads the name with zero bytes, which makes it another name than PostgreSQL's programs use.
-  if (abstract && Number.parseInt(process.versions.node, 10) < 22)
-    throw new Error(`the abstract socket ${directory} needs Node 22 or later`);
   return path;
 }

@@ -1,8 +1,18 @@
 /** What TLS with clients and TLS with servers have in common. */
 
-import type { SecureContextOptions, TLSSocket } from 'node:tls';
+import type { PeerCertificate, SecureContextOptions, TLSSocket } from 'node:tls';
 import type { TlsConfig } from '../../config/config.js';
 import type { ConnectionInfo } from '../../io/channel.js';
+
+export const NO_CERTIFICATE = 'none was sent';
+
+/** What a client has shown in its handshake. */
+export interface TlsClient {
+  /** Whether it named the protocol. */
+  readonly alpn: boolean;
+  /** Why its certificate cannot be trusted. Undefined only if it has one that was verified. */
+  readonly doubt: string | undefined;
+}
 
 export function verifies({ mode }: TlsConfig): boolean {
   return mode === 'verify-ca' || mode === 'verify-full';
@@ -10,6 +20,16 @@ export function verifies({ mode }: TlsConfig): boolean {
 
 export function requiresTls(config: TlsConfig): boolean {
   return config.mode === 'require' || verifies(config);
+}
+
+export function requestsCertificate(config: TlsConfig): boolean {
+  return verifies(config) || config.ca !== undefined;
+}
+
+/** A subject with several common names gives an array, and names no one. */
+export function commonNameOf({ subject }: PeerCertificate): string | undefined {
+  const name: unknown = subject?.CN;
+  return typeof name === 'string' ? name : undefined;
 }
 
 export function contextOptions({ mode: _, ...options }: TlsConfig): SecureContextOptions {
@@ -20,12 +40,10 @@ export function describeTls(
   socket: TLSSocket,
   binding: Buffer | undefined,
 ): NonNullable<ConnectionInfo['tls']> {
-  // A subject with several common names gives an array, and names no one.
-  const name: unknown = socket.authorized ? socket.getPeerCertificate().subject?.CN : undefined;
   return {
     description: `${socket.getProtocol()}/${socket.getCipher().name}`,
     binding,
-    commonName: typeof name === 'string' ? name : undefined,
+    commonName: socket.authorized ? commonNameOf(socket.getPeerCertificate()) : undefined,
   };
 }
 

@@ -23,6 +23,7 @@ class WriteBatch {
   private readonly ends: number[] = [];
   private readonly deferred: (() => void)[] = [];
   private scheduled = false;
+  private gathering = false;
   private hurried = false;
   private count = 0;
   private length = 0;
@@ -54,6 +55,16 @@ class WriteBatch {
     this.schedule();
   }
 
+  /** For a transport that knows where a turn's input ends, and so needs no setImmediate. `endInput` must follow. */
+  beginInput(): void {
+    this.gathering = true;
+  }
+
+  endInput(): void {
+    this.gathering = false;
+    this.onTurnEnd();
+  }
+
   hurry(): void {
     this.hurried = true;
   }
@@ -79,10 +90,11 @@ class WriteBatch {
   private schedule(): void {
     if (this.scheduled) return;
     this.scheduled = true;
-    setImmediate(this.onTurnEnd);
+    if (!this.gathering) setImmediate(this.onTurnEnd);
   }
 
   private readonly onTurnEnd = (): void => {
+    if (!this.scheduled) return;
     for (let callback = this.deferred.shift(); callback !== undefined; callback = this.deferred.shift())
       callback();
     this.scheduled = false;

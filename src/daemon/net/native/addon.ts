@@ -1,0 +1,108 @@
+/** What native/*.c offers. A function that fails throws an error with a `code`, as Node's own do. */
+
+import { existsSync } from 'node:fs';
+import { fileURLToPath } from 'node:url';
+import type { Address } from '../../../config/config.js';
+import type { SystemUser } from '../net-channel.js';
+
+/** The same from src/ and from dist/. The variable is for a build with a sanitizer. */
+const FILE =
+  process.env.PGTETHER_TEST_ADDON ??
+  fileURLToPath(new URL('../../../../build/native/transport.node', import.meta.url));
+
+export const READABLE = 1;
+export const WRITABLE = 2;
+/** The call would have had to wait. */
+export const AGAIN = -1;
+
+/** Undefined keeps OpenSSL's default. Keys and certificates are in PEM. */
+export interface ContextOptions {
+  readonly key: string | undefined;
+  readonly cert: string | undefined;
+  readonly ca: string | undefined;
+  readonly systemAuthorities: boolean;
+  readonly requestCert: boolean;
+  /** As on the wire. */
+  readonly minVersion: number;
+  readonly maxVersion: number;
+  readonly ciphers: string | undefined;
+  /** Those of TLS 1.3. */
+  readonly suites: string | undefined;
+  readonly groups: string | undefined;
+  readonly dhe: boolean;
+}
+
+export interface Context {
+  readonly opaque: unique symbol;
+}
+
+export interface Session {
+  readonly version: string;
+  readonly cipher: string;
+  readonly alpn: boolean;
+  /** The peer's, in DER. */
+  readonly certificate?: Buffer;
+  /** Why OpenSSL could not verify it. */
+  readonly doubt?: string;
+}
+
+interface Addon {
+  /** Once in each turn, `onReady` is told how many pairs of a descriptor and its events `events` holds. */
+  start(input: Buffer, events: Int32Array, onReady: (count: number) => void): void;
+  /** These three make a descriptor. With a negative port, the address is a path. */
+  listen(address: string, port: number, backlog: number, reusePort: boolean): number;
+  connect(address: string, port: number): number;
+  duplicate(fd: number): number;
+  /** Makes the descriptor this thread's, as the functions below need. It is closed if that fails. */
+  open(fd: number): void;
+  close(fd: number): void;
+  /** An event may be reported in vain, and once more after it has ceased to be watched. */
+  watch(fd: number, events: number): void;
+  /** A new descriptor, or AGAIN. */
+  accept(fd: number): number;
+  connected(fd: number): boolean;
+  /** For TCP. The times are in seconds but for the last, and 0 keeps the system's setting. */
+  tune(
+    fd: number,
+    keepalive: boolean,
+    idle: number,
+    interval: number,
+    count: number,
+    timeoutMs: number,
+  ): void;
+  /** Undefined for a Unix socket, and for the remote end of a connection that has been reset. */
+  address(fd: number, remote: boolean): Address | undefined;
+  peerUser(fd: number): SystemUser | undefined;
+  /** How many bytes it has put into `input`. 0 is the end. May be AGAIN. */
+  read(fd: number): number;
+  /** How many bytes were taken. Under TLS, the next write must begin with the rest. */
+  write(fd: number, bytes: Buffer, start: number, end: number): number;
+  shutdown(fd: number): void;
+  createContext(options: ContextOptions): Context;
+  /** A Buffer makes it the accepting side, and is what has been read already. A string is the name to send. */
+  startTls(fd: number, context: Context, opening: Buffer | string | undefined): void;
+  /** Whether it is complete. If not, it goes on when the descriptor is reported readable. */
+  handshake(fd: number): boolean;
+  session(fd: number): Session;
+}
+
+/** Empty until `addonFault` has returned undefined. */
+export const addon = {} as Addon;
+
+let loaded: { readonly fault?: string } | undefined;
+
+/** Loads the addon the first time, and says why it cannot be used. */
+export function addonFault(): string | undefined {
+  loaded ??= load();
+  return loaded.fault;
+}
+
+function load(): { fault?: string } {
+  if (!existsSync(FILE)) return { fault: 'the addon has not been built' };
+  try {
+    process.dlopen({ exports: addon }, FILE);
+    return {};
+  } catch (error) {
+    return { fault: `the addon could not be loaded: ${(error as Error).message}` };
+  }
+}
