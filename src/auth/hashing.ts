@@ -5,24 +5,16 @@
  */
 
 import { deriveKeys, hasKeys, type ScramKeys } from './scram.js';
+import { Turns } from './turns.js';
 
 /** Half of Node's threads. */
 export const MAX_RUNNING = 2;
 
-let running = 0;
-const waiting = new Set<() => void>();
+const turns = new Turns(MAX_RUNNING);
 
 /** Runs `hash` when its turn comes, unless `gone` is given first. */
-export async function inTurn<T>(hash: () => Promise<T>, gone: AbortSignal | undefined): Promise<T> {
-  if (running < MAX_RUNNING) running++;
-  else await turn(gone);
-  try {
-    return await hash();
-  } finally {
-    const [next] = waiting;
-    if (next === undefined) running--;
-    else next();
-  }
+export function inTurn<T>(hash: () => Promise<T>, gone: AbortSignal | undefined): Promise<T> {
+  return turns.take(hash, gone);
 }
 
 /** Keys that are cached need no turn. */
@@ -34,16 +26,4 @@ export function deriveInTurn(
 ): Promise<ScramKeys> {
   const derive = (): Promise<ScramKeys> => deriveKeys(password, salt, iterations);
   return hasKeys(password, salt, iterations) ? derive() : inTurn(derive, gone);
-}
-
-function turn(gone: AbortSignal | undefined): Promise<void> {
-  return new Promise((resolve, reject) => {
-    const begin = (): void => {
-      waiting.delete(begin);
-      resolve();
-    };
-    gone?.throwIfAborted();
-    gone?.addEventListener('abort', () => waiting.delete(begin) && reject(gone.reason));
-    waiting.add(begin);
-  });
 }

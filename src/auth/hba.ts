@@ -1,9 +1,10 @@
 /** Host-based authentication: the first rule that fits a connection says how it must log in. */
 
+import type { LdapOptions } from './ldap.js';
 import { contains, type Network } from './network.js';
 
 export const CONNECTION_TYPES = ['local', 'host', 'hostssl', 'hostnossl'] as const;
-export type RuleMethod = 'trust' | 'reject' | 'plain' | 'md5' | 'scram-sha-256' | 'cert' | 'peer';
+export type RuleMethod = 'trust' | 'reject' | 'plain' | 'md5' | 'scram-sha-256' | 'cert' | 'peer' | 'ldap';
 
 export interface NameSet {
   readonly names: readonly string[];
@@ -24,6 +25,8 @@ export interface AccessRule {
   readonly network: Network | undefined;
   readonly method: RuleMethod;
   readonly map: readonly Mapping[] | undefined;
+  /** Present if that is the method. */
+  readonly ldap?: LdapOptions;
 }
 
 /** Plain data, so that it can be sent to workers. */

@@ -61,19 +61,22 @@ export class Prover {
   /** The GS2 header, with the binding data behind it. */
   private channel = '';
   private readonly user: string;
-  private readonly credentials: Credentials;
+  private credentials: Credentials;
+  private readonly fetchPassword: (() => Promise<string>) | undefined;
   private readonly nonce: string;
   private readonly clientFirstBare: string;
   private state: State = { kind: 'method' };
 
   // The name is left empty because PostgreSQL takes it from the start-up message.
+  /** A function is called only if the server asks for a password. */
   constructor(
     user: string,
-    credentials: Credentials,
+    credentials: Credentials | (() => Promise<string>),
     opening: ScramOpening = { name: '', nonce: randomNonce() },
   ) {
     this.user = user;
-    this.credentials = credentials;
+    this.credentials = typeof credentials === 'function' ? { kind: 'none' } : credentials;
+    this.fetchPassword = typeof credentials === 'function' ? credentials : undefined;
     this.nonce = opening.nonce;
     this.clientFirstBare = `n=${opening.name},r=${opening.nonce}`;
   }
@@ -96,7 +99,7 @@ export class Prover {
       if (state.kind === 'method' || state.kind === 'ok') return undefined;
       throw protocolViolation('the server accepted the login before the exchange was complete');
     }
-    if (state.kind === 'method') return this.begin(code, data);
+    if (state.kind === 'method') return this.begin(code, Buffer.from(data));
     if (state.kind === 'server-first' && code === AuthCode.SaslContinue)
       return this.prove(parseServerFirst(data));
     if (state.kind === 'server-final' && code === AuthCode.SaslFinal) {
@@ -109,7 +112,8 @@ export class Prover {
     throw protocolViolation(`unexpected authentication request ${code} from the server`);
   }
 
-  private begin(code: number, data: Buffer): Buffer {
+  private async begin(code: number, data: Buffer): Promise<Buffer> {
+    if (this.fetchPassword) this.credentials = { kind: 'password', password: await this.fetchPassword() };
     switch (code) {
       case AuthCode.Cleartext:
         return this.answerCleartext();

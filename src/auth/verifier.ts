@@ -148,9 +148,7 @@ export class Verifier {
   }
 
   private async checkPassword(body: Buffer): Promise<Step> {
-    checkTerminated(body);
-    // Bytes that are no UTF-8 would all read as one character.
-    const password = isUtf8(body) ? body.toString('utf8', 0, body.length - 1) : '';
+    const password = passwordIn(body);
     if (!(await isPasswordOf(this.user, password, this.secret, this.iterations, this.options.gone)))
       throw this.refusal();
     return { kind: 'accept', request: undefined, credentials: { kind: 'password', password } };
@@ -224,6 +222,12 @@ export class Verifier {
   private refusal(): AuthError {
     return new AuthError('28P01', `password authentication failed for user "${this.user}"`);
   }
+}
+
+/** Empty for bytes that are no UTF-8, which would all read as one character. */
+export function passwordIn(body: Buffer): string {
+  checkTerminated(body);
+  return isUtf8(body) ? body.toString('utf8', 0, body.length - 1) : '';
 }
 
 function checkTerminated(body: Buffer): void {

@@ -20,11 +20,11 @@ export interface ListedSetting {
 /** The rows of SHOW CONFIG, in alphabetical order. None holds a secret. */
 export function listSettings(config: Config): ListedSetting[] {
   const defaults = defaultConfig(config.flavour);
-  return Array.from(SETTINGS, ([key, { show, fixed }]) => ({
+  return Array.from(SETTINGS, ([key, { show, fixed, notForSet }]) => ({
     key,
     value: show(config),
     default: show(defaults),
-    changeable: !fixed,
+    changeable: !fixed && !notForSet,
   })).sort((one, other) => (one.key < other.key ? -1 : 1));
 }
 
@@ -44,6 +44,7 @@ export function changeSetting(current: Config, key: string, value: string): Load
   const place: Place = { file: 'SET' };
   const entry = { key: key.toLowerCase(), value: value.trim(), place };
   if (settingOf(entry).fixed) throw new ConfigError(place, `${entry.key} cannot change without a restart`);
+  if (settingOf(entry).notForSet) throw new ConfigError(place, `${entry.key} can change only by a reload`);
   if (value.includes('\0')) throw new ConfigError(place, `${entry.key} may not contain a NUL`);
   const findings = new Findings();
   const assigned = { places: new Map([[entry.key, place]]), whole: place };

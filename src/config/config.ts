@@ -2,13 +2,15 @@
 
 import type { SecureVersion } from 'node:tls';
 import type { AccessRules } from '../auth/hba.js';
+import type { LdapOptions } from '../auth/ldap.js';
+import type { Network } from '../auth/network.js';
 import type { Entry } from './ini.js';
 
 export type PoolMode = 'session' | 'transaction' | 'statement';
 export type FactsSource = 'auto' | 'module' | 'probe';
 export const READ_CONSISTENCIES = ['session', 'pool', 'cluster', 'eventual', 'primary'] as const;
 export type ReadConsistency = (typeof READ_CONSISTENCIES)[number];
-export type AuthType = 'trust' | 'any' | 'plain' | 'md5' | 'scram-sha-256' | 'cert' | 'hba';
+export type AuthType = 'trust' | 'any' | 'plain' | 'md5' | 'scram-sha-256' | 'cert' | 'ldap' | 'hba';
 export type SslMode = 'disable' | 'allow' | 'prefer' | 'require' | 'verify-ca' | 'verify-full';
 
 export interface Address {
@@ -70,6 +72,10 @@ export interface DatabaseConfig extends Partial<UserLookup> {
   /** The user that all clients become on the server. Undefined means each client's own. */
   readonly user: string | undefined;
   readonly password: string | undefined;
+  /** A line has at most one of these two and `password`. */
+  readonly passwordCommand?: readonly string[] | undefined;
+  readonly passwordFile?: string | undefined;
+  readonly serverPasswordRefreshMs?: number | undefined;
   readonly poolSize: number | undefined;
   readonly poolMode: PoolMode | undefined;
   readonly sharedPipelines?: boolean | undefined;
@@ -167,6 +173,16 @@ export interface Config extends BasicConfig, Timeouts, UserLookup {
   /** Used when authType is 'hba'. */
   readonly accessRules: AccessRules;
   readonly scramIterations: number;
+  /** Used when authType is 'ldap'. */
+  readonly ldap: LdapOptions | undefined;
+  /** PEM text. */
+  readonly ldapCa?: string | undefined;
+  /** Those whose connections begin with a PROXY header. */
+  readonly proxyNetworks: readonly Network[];
+  /** The program and its arguments. */
+  readonly serverPasswordCommand: readonly string[] | undefined;
+  readonly serverPasswordFile: string | undefined;
+  readonly serverPasswordRefreshMs: number;
 
   readonly minPoolSize: number;
   readonly reservePoolSize: number;

@@ -13,6 +13,8 @@ const DEFAULT_PEER_PORT = 6432;
 /** Spelled as the server reports them. */
 const STARTUP_PARAMETERS = ['client_encoding', 'DateStyle', 'TimeZone', 'application_name'] as const;
 
+const PASSWORD_KEYS = ['password', 'password_command', 'password_file'] as const;
+
 /** An unquoted list of replicas, and after it a word that begins neither a pair nor a comment. */
 const SPACED_REPLICAS = /(?:^|\s)replicas\s*=\s*[^\s'"]\S*\s+(?![\w.-]+\s*=)[^\s#;=]/i;
 
@@ -47,6 +49,8 @@ export function parseDatabase(entry: Entry, defaultHost: string): DatabaseConfig
       entry.place,
       `replicas lists ${twice}${twice === names[0] ? ', which is the host itself' : ' twice'}`,
     );
+  if (PASSWORD_KEYS.filter((key) => given.get(key) !== undefined).length > 1)
+    throw new ConfigError(entry.place, `"${entry.key}" may have only one of ${PASSWORD_KEYS.join(', ')}`);
   const policy = {
     readConsistency: given.get('read_consistency'),
     waitTimeoutMs: given.get('replica_wait_timeout'),
@@ -73,6 +77,9 @@ export function parseDatabase(entry: Entry, defaultHost: string): DatabaseConfig
       maxConnections: given.get('max_db_connections'),
       maxClientConnections: given.get('max_db_client_connections'),
       serverLifetimeMs: given.get('server_lifetime'),
+      passwordCommand: given.get('password_command'),
+      passwordFile: given.get('password_file'),
+      serverPasswordRefreshMs: given.get('server_password_refresh'),
       connectQuery: given.get('connect_query'),
       authUser: given.get('auth_user'),
       authQuery: given.get('auth_query'),

@@ -15,6 +15,7 @@ import {
 } from '../auth/hba.js';
 import { type Network, networkOf } from '../auth/network.js';
 import { ConfigError, located, type Place } from './config-error.js';
+import { readLdapOptions } from './ldap-options.js';
 import { curlyQuoteHint } from './quoted.js';
 import { didYouMean } from './suggestion.js';
 import { type Line, readTextFile, significantLines } from './text-file.js';
@@ -31,8 +32,9 @@ const METHODS: ReadonlyMap<string, RuleMethod> = new Map([
   ['scram-sha-256', 'scram-sha-256'],
   ['cert', 'cert'],
   ['peer', 'peer'],
+  ['ldap', 'ldap'],
 ]);
-const UNSUPPORTED_METHODS = ['ldap', 'pam', 'gss', 'sspi', 'ident', 'radius', 'bsd', 'oauth'];
+const UNSUPPORTED_METHODS = ['pam', 'gss', 'sspi', 'ident', 'radius', 'bsd', 'oauth'];
 
 /** A name, which may be quoted in parts, and the comma that joins it to the next. */
 const TOKEN = /^((?:"[^"]*"|[^\s",#])+)(,?)\s*/;
@@ -119,6 +121,18 @@ function readRule(fields: Fields, maps: Maps, warnings: string[]): AccessRule {
     const cause =
       "peer cannot work, as Node cannot tell who is on a Unix socket; this rule's clients are refused";
     warnings.push(located(fields.place, cause));
+  }
+  if (method === 'ldap') {
+    const options = fields.rest.flat().map(({ text }) => text);
+    return {
+      type,
+      databases,
+      users,
+      network,
+      method,
+      map: undefined,
+      ldap: readLdapOptions(options, fields.place),
+    };
   }
   return { type, databases, users, network, method, map: readOptions(fields, method, maps) };
 }

@@ -1,5 +1,6 @@
 /** The keys of a line in [databases], [users] and [peers]. These tables drive docs/settings.md too. */
 
+import { passwordCommand, passwordFile } from './password-sources.js';
 import * as values from './values.js';
 
 const { count, optionalText, secondsAsMs: seconds } = values;
@@ -38,6 +39,8 @@ export const DATABASE_SETTINGS = {
   dbname: key(optionalText, 'The database on the server. By default the name that the client gave'),
   user: key(optionalText, 'The user that all clients become on the server. By default each is itself'),
   password: key(optionalText, 'The password or MD5 hash for the server. By default from `auth_file`'),
+  password_command: key(passwordCommand, 'In place of `password`: [prints it](server-passwords.md)'),
+  password_file: key(passwordFile, 'In place of `password`: holds it'),
   connect_query: key(optionalText, 'Run on each new server connection'),
   replicas: key(
     values.hostList,
@@ -55,6 +58,7 @@ export const DATABASE_SETTINGS = {
   max_db_connections: unlessZero(count),
   max_db_client_connections: unlessZero(count),
   server_lifetime: unlessZero(seconds),
+  server_password_refresh: key(seconds),
   auth_user: key(optionalText),
   auth_query: key(optionalText),
   auth_dbname: key(values.authDbname),

@@ -151,7 +151,13 @@ function reviewWhole(config: Config, whole: Place, findings: Findings): void {
   }
   if (config.databases.size === 0) findings.warn(whole, 'no client can connect: [databases] lists none');
   const lookups = [config, ...config.databases.values()];
-  if (config.secrets.size === 0 && config.authType !== 'any' && !lookups.some(({ authUser }) => authUser)) {
+  const byLdap = config.authType === 'ldap' || config.accessRules.some(({ method }) => method === 'ldap');
+  if (
+    config.secrets.size === 0 &&
+    config.authType !== 'any' &&
+    !byLdap &&
+    !lookups.some(({ authUser }) => authUser)
+  ) {
     findings.warn(whole, 'no client can log in until an auth_file lists its user');
   }
   for (const name of new Set(lookups.map(({ authDbname }) => authDbname))) {

@@ -7,7 +7,7 @@ import type { Place } from './config-error.js';
 import type { Findings } from './findings.js';
 import { loadAccessRules } from './hba-file.js';
 import { readTextFile } from './text-file.js';
-import { loadTls } from './tls-files.js';
+import { loadTls, readPem } from './tls-files.js';
 
 /** The keys that were just assigned, and where. `whole` takes the blame for the rest. */
 export interface Assigned {
@@ -20,7 +20,7 @@ export function withFiles(config: Config, { places, whole }: Assigned, findings:
   const placeOf = (key: string): Place => places.get(key) ?? whole;
   const touched = (pattern: RegExp): boolean => [...places.keys()].some((key) => pattern.test(key));
   const path = (key: string): string | undefined => config.written.get(key) || undefined;
-  let { secrets, accessRules, clientTls, serverTls } = config;
+  let { secrets, accessRules, clientTls, serverTls, ldapCa } = config;
 
   if (places.has('auth_file')) {
     const file = path('auth_file');
@@ -36,6 +36,12 @@ export function withFiles(config: Config, { places, whole }: Assigned, findings:
       loadAccessRules(name, path('auth_ident_file'), findings.warnings);
     if (file === undefined) findings.fault(placeOf('auth_type'), 'auth_type = hba needs auth_hba_file');
     else accessRules = findings.attempt(() => load(file)) ?? NO_ACCESS_RULES;
+  }
+  if (config.authType === 'ldap' && config.ldap === undefined && findings.faults.length === 0)
+    findings.fault(placeOf('auth_type'), 'auth_type = ldap needs auth_ldap_options');
+  if (places.has('auth_ldap_ca_file')) {
+    const file = path('auth_ldap_ca_file');
+    ldapCa = file && findings.attempt(() => readPem(file, 'ca', placeOf('auth_ldap_ca_file')));
   }
   if (touched(/^client_tls/)) clientTls = loadTls(config, 'client', placeOf, findings);
   if (touched(/^server_tls/)) serverTls = loadTls(config, 'server', placeOf, findings);
@@ -57,7 +63,7 @@ export function withFiles(config: Config, { places, whole }: Assigned, findings:
       'no one can open the dashboard until a user in stats_users or admin_users has a password in auth_file; metrics and health checks need none',
     );
   }
-  return { ...config, secrets, accessRules, clientTls, serverTls };
+  return { ...config, secrets, accessRules, clientTls, serverTls, ldapCa };
 }
 
 /** The URL's user stays. If the URL has no password for it, that comes from auth_file or auth_query. */

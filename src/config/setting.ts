@@ -15,6 +15,8 @@ export interface Setting<Field extends keyof Config = keyof Config> {
   readonly field?: Field;
   /** Whether it keeps its value until a restart. */
   readonly fixed?: boolean;
+  /** Whether the console may not change it, since it would give an admin the run of the machine. */
+  readonly notForSet?: boolean;
   /** Checks the value and stores it. It reads no file. */
   apply(config: Config, entry: Entry): Config;
   /** Spelled as PgBouncer shows it, which `apply` takes back. */

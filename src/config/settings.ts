@@ -4,6 +4,9 @@
  */
 
 import type { Config } from './config.js';
+import { LDAP_OPTIONS } from './ldap-options.js';
+import { PROXY_NETWORKS } from './networks.js';
+import { PASSWORD_SETTINGS } from './password-sources.js';
 import { field, fixed, member, type Setting, text } from './setting.js';
 import { TLS_SETTINGS } from './tls-settings.js';
 import * as values from './values.js';
@@ -29,18 +32,21 @@ const LISTENING = {
   workers: fixed(field('workers', values.workers, '1', 'How many [threads](workers.md) serve clients, or `auto`')),
   http_port: fixed(field('httpPort', values.optionalPort, '', 'The port of [metrics and the dashboard](monitoring.md). Empty is off; 0 lets the system choose')),
   http_addr: fixed(field('httpAddresses', values.addressList, '127.0.0.1', 'Its addresses or names, separated by commas. `*` is all')),
+  proxy_protocol_networks: PROXY_NETWORKS,
   peer_id: fixed(field('peerId', values.peerId(0), '0', "This pooler's number in [peers]. 0 is none")),
 };
 
 // biome-ignore format: a row a line
 const LOGINS = {
-  auth_type: field('authType', values.authType, 'md5', '`scram-sha-256`, `md5`, `plain`, `cert`, `hba`, `trust` or `any`. See [Authentication](authentication.md)'),
+  auth_type: field('authType', values.authType, 'md5', '`scram-sha-256`, `md5`, `plain`, `cert`, `ldap`, `hba`, `trust` or `any`. See [Authentication](authentication.md)'),
   auth_file: text('auth_file', '', 'The users and their secrets'),
   auth_hba_file: text('auth_hba_file', '', 'The rules for `auth_type = hba`'),
   auth_ident_file: text('auth_ident_file', '', 'The maps that those rules name'),
   auth_user: field('authUser', optionalText, '', 'Who runs `auth_query` for users that `auth_file` lacks'),
   auth_query: field('authQuery', anyText, AUTH_QUERY, 'Returns the name and secret of user `$1`. By default from `pg_authid`, if the role may log in and its password has not expired'),
   auth_dbname: field('authDbname', values.authDbname, '', "The entry of [databases] to run it in. Empty is the client's own"),
+  auth_ldap_options: LDAP_OPTIONS,
+  auth_ldap_ca_file: text('auth_ldap_ca_file', '', "The authorities for the directory's certificate. Empty is those that Node trusts"),
   scram_iterations: field('scramIterations', values.integer(1), '4096', 'For the verifiers that are made from plain passwords'),
   admin_users: field('adminUsers', nameList, '', 'Who may use the whole [console](console.md), and the [dashboard](monitoring.md#who-may-see-what). Separated by commas'),
   stats_users: field('statsUsers', nameList, '', 'The same, but they can change nothing'),
@@ -100,6 +106,7 @@ const checkQuery = field(
 // biome-ignore format: a row a line
 const SERVERS = {
   server_connect_timeout: field('serverConnectTimeoutMs', seconds, '15', 'How long opening a server connection may take'),
+  ...PASSWORD_SETTINGS,
   server_login_retry: field('serverLoginRetryMs', seconds, ['0', '15'], 'How long after a failure the next attempt comes. Here 0 is with the next client'),
   server_lifetime: field('serverLifetimeMs', seconds, '3600', 'The age at which a free server is closed. Here 0 closes it after its first use'),
   server_idle_timeout: field('serverIdleTimeoutMs', seconds, '600', 'How long an unused server stays open'),
@@ -141,11 +148,9 @@ const WITHOUT_EFFECT = {
   tcp_defer_accept: '1', tcp_socket_buffer: '0',
 };
 
-const UNUSED: Record<string, Setting<never>> = {
-  ...Object.fromEntries(Object.entries(WITHOUT_EFFECT).map(([key, value]) => [key, text(key, value)])),
-  // It may hold a password, so it is not kept.
-  auth_ldap_options: { default: '', meaning: undefined, apply: (config) => config, show: () => '' },
-};
+const UNUSED: Record<string, Setting<never>> = Object.fromEntries(
+  Object.entries(WITHOUT_EFFECT).map(([key, value]) => [key, text(key, value)]),
+);
 
 export const SUBJECTS = {
   Listening: LISTENING,

@@ -25,9 +25,12 @@ export function reviewUrlConfig(config: Config, place: Place, findings: Findings
   if (exposed !== undefined && (trustsAll || trusting.some(reachesOtherMachines)))
     findings.fault(place, `with listen_addr ${exposed}, other machines could log in unchecked; ${advice}`);
 
+  const source =
+    (config.serverPasswordCommand && 'server_password_command') ??
+    (config.serverPasswordFile && 'server_password_file');
   for (const { host, port } of config.databases.values()) {
     // A server may know the pooler by its system account or its key, which the other users of this machine do not have.
-    const identity = /^[/@]/.test(host) ? 'a Unix socket' : serverTls.cert && 'sslcert';
+    const identity = /^[/@]/.test(host) ? 'a Unix socket' : serverTls.cert ? 'sslcert' : source;
     if (identity && trustsAll)
       findings.fault(
         place,

@@ -7,6 +7,7 @@ import type { Config } from '../config/config.js';
 import type { Plan, Preparation } from '../io/coordinator.js';
 import type { Log } from '../io/log.js';
 import type { OutageStatus } from '../io/outage-log.js';
+import type { Runtime } from '../io/runtime.js';
 import type { PoolState } from '../pool/pool-status.js';
 import type { SharedCounterMemory } from '../stats/shared-counters.js';
 import type { StatisticsMemory } from '../stats/statistics.js';
@@ -82,6 +83,7 @@ export interface SupervisorService {
   conclude(id: number, succeeded: boolean): Promise<void>;
   onTerminateAll(mention: string): Promise<void>;
   command(text: string, user: string): Promise<Outcome>;
+  fetchPassword: Runtime['fetchPassword'];
   wake(sender: number): void;
   log(level: keyof Log, fields: object, message: string): void;
 }

@@ -22,6 +22,7 @@ import { mergeActivity } from './activity.js';
 import { drainDelayMs } from './drain.js';
 import { Listeners } from './net/listeners.js';
 import { announceTransport } from './net/transports.js';
+import { PasswordCache } from './passwords/password-cache.js';
 import type { ConnectionCounts, WorkerConfig, WorkerReport } from './services.js';
 import { WorkerPool } from './worker-pool.js';
 
@@ -52,6 +53,7 @@ export class Supervisor implements Controls {
   adminState: AdminState = { allPaused: false, paused: [], disabled: [], shutdown: undefined };
   private readonly workerPool: WorkerPool;
   private readonly console: Console;
+  private readonly passwords: PasswordCache;
   private listeners: Listeners | undefined;
   private http: HttpServer | undefined;
   private closing: Promise<void> | undefined;
@@ -63,7 +65,9 @@ export class Supervisor implements Controls {
     private readonly log: SupervisedLog,
     private readonly lifecycle: Lifecycle,
   ) {
+    this.passwords = new PasswordCache(log);
     this.workerPool = new WorkerPool(log, {
+      fetchPassword: (source, refused) => this.passwords.get(source, refused),
       workerConfig: () => this.workerConfig,
       descriptors: () => this.listeners?.descriptors ?? [],
       command: (text, user) => this.console.run(text, user),
@@ -142,6 +146,7 @@ export class Supervisor implements Controls {
 
   reload(): Promise<readonly string[]> {
     const done = this.accepting ? this.lifecycle.onReloading?.() : undefined;
+    this.passwords.clear();
     return this.configure(() => reloadConfig(this.config)).finally(done);
   }
 
@@ -205,6 +210,7 @@ export class Supervisor implements Controls {
   close(failure?: Error): Promise<void> {
     this.closing ??= (async () => {
       this.console.close();
+      this.passwords.close();
       this.listeners?.close();
       await this.workerPool.close();
       await this.http?.close();

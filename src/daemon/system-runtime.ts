@@ -7,7 +7,10 @@ import { writeBatch } from './net/write-batch.js';
 
 /** Real sockets and the real clock. */
 export function systemRuntime(
-  given: Pick<Runtime, 'config' | 'log' | 'counterTable' | 'statistics' | 'wakeWorkers' | 'coordinator'>,
+  given: Pick<
+    Runtime,
+    'config' | 'log' | 'counterTable' | 'statistics' | 'wakeWorkers' | 'fetchPassword' | 'coordinator'
+  >,
   names: NameCache,
 ): Runtime {
   const { log, counterTable } = given;

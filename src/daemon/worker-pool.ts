@@ -22,7 +22,7 @@ interface WorkerHandle {
   stop(): Promise<void>;
 }
 
-export interface WorkerPoolOwner extends Pick<SupervisorService, 'command'> {
+export interface WorkerPoolOwner extends Pick<SupervisorService, 'command' | 'fetchPassword'> {
   workerConfig(): WorkerConfig;
   /** Those of the listening sockets that are open now. */
   descriptors(): readonly number[];
@@ -97,6 +97,7 @@ export class WorkerPool {
     conclude: async (id, succeeded) => void (await this.tell((service) => service.conclude(id, succeeded))),
     onTerminateAll: async (mention) => void (await this.tell((service) => service.onTerminateAll(mention))),
     command: (text, user) => this.owner.command(text, user),
+    fetchPassword: (source, refused) => this.owner.fetchPassword(source, refused),
     wake: (sender) => {
       for (const [worker, { service }] of this.handles) if (worker !== sender) service.wake();
     },

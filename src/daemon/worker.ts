@@ -84,6 +84,7 @@ export class PoolWorker implements WorkerService {
           conclude: (id, succeeded) => supervisor.conclude(id, succeeded),
           onTerminateAll: (mention) => void supervisor.onTerminateAll(mention),
         },
+        fetchPassword: (source, refused) => supervisor.fetchPassword(source, refused),
         wakeWorkers: () => {
           this.runtime.defer(() => this.pools.onWake());
           supervisor.wake(worker);

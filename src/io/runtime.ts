@@ -1,5 +1,6 @@
 /** What the pool needs of the world around it. The daemon gives it sockets and a clock; a test need not. */
 
+import type { PasswordSource } from '../auth/password-source.js';
 import type { Config } from '../config/config.js';
 import type { SharedCounterTable } from '../stats/shared-counters.js';
 import type { Statistics } from '../stats/statistics.js';
@@ -31,4 +32,6 @@ export interface Runtime {
   schedule(delayMs: number, callback: () => void): void;
   /** What is written before the connection is made is sent once it is. */
   connect(route: Route): Channel;
+  /** `refused` is one that a server has just turned down. Undefined if there is none to be had, and the log says why. */
+  fetchPassword(source: PasswordSource, refused: string | undefined): Promise<string | undefined>;
 }

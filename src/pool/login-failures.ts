@@ -7,7 +7,8 @@
  */
 
 import { isDeepStrictEqual } from 'node:util';
-import { type Credentials, credentialsFromSecret } from '../auth/credentials.js';
+import { credentialsFromSecret } from '../auth/credentials.js';
+import { isSource, type ServerCredentials } from '../auth/password-source.js';
 import { formatAddress } from '../config/config.js';
 import { cachedMessage } from '../io/outage-log.js';
 import { packetFor } from '../server/history.js';
@@ -44,7 +45,7 @@ interface Failure {
   /** Whether clients wait, and so only a delay keeps the next attempt from following at once. */
   delayed: boolean;
   /** If either changes, the next attempt may succeed. */
-  readonly credentials: Credentials;
+  readonly credentials: ServerCredentials;
   readonly changes: number;
 }
 
@@ -162,7 +163,10 @@ export class LoginFailures {
   }
 
   private isCached(failure: Failure): boolean {
-    return failure.cached !== undefined && this.ageOf(failure) < this.pool.runtime.config.serverLoginRetryMs;
+    const { serverLoginRetryMs } = this.pool.runtime.config;
+    // Nothing would tell that a command or a file has a new password.
+    const limitMs = isSource(failure.credentials) && failure.cause !== 'host' ? RETRY_DELAY_MS : Infinity;
+    return failure.cached !== undefined && this.ageOf(failure) < Math.min(serverLoginRetryMs, limitMs);
   }
 
   /** Whether an open server, on any worker, shows that such a failure is likely to pass. */
@@ -187,7 +191,7 @@ export class LoginFailures {
     // A reload brings a password of the configuration. One that came from a client comes only when clients connect again.
     const { config } = runtime;
     const secret = entryOf(config, spec.database)?.password ?? config.secrets.get(spec.destination.user);
-    return credentialsFromSecret(secret).kind !== 'none';
+    return isSource(this.pool.servers.credentials) || credentialsFromSecret(secret).kind !== 'none';
   }
 
   /** PostgreSQL has no room for one more. Returns whether other workers have servers, whose places must then do. */

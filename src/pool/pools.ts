@@ -1,7 +1,9 @@
 import { isDeepStrictEqual } from 'node:util';
 import { type Credentials, credentialsFromSecret } from '../auth/credentials.js';
 import { md5Hash } from '../auth/md5.js';
+import { isSource, type ServerCredentials } from '../auth/password-source.js';
 import type { DatabaseConfig } from '../config/config.js';
+import { passwordSourceOf } from '../config/password-sources.js';
 import type { Runtime } from '../io/runtime.js';
 import { Refusal, SqlState } from '../wire/error-response.js';
 import { Catalog } from './catalog.js';
@@ -77,7 +79,13 @@ export class Pools {
     const own =
       entry.user === undefined || entry.user === user
         ? entry
-        : { ...entry, user: undefined, password: undefined };
+        : {
+            ...entry,
+            user: undefined,
+            password: undefined,
+            passwordCommand: undefined,
+            passwordFile: undefined,
+          };
     return (
       this.current.get(keyOf(database, user)) ??
       this.create(specOf(this.runtime.config, own, database, user), own)
@@ -185,10 +193,14 @@ export class Pools {
   }
 
   /** Keeps what was learned from a client's login, where the configuration has nothing better. */
-  private giveCredentials({ servers, spec }: Pool, { password }: DatabaseConfig): void {
-    const known = credentialsFromSecret(password ?? this.runtime.config.secrets.get(spec.destination.user));
+  private giveCredentials({ servers, spec }: Pool, entry: DatabaseConfig): void {
+    const { config } = this.runtime;
+    const { password } = entry;
+    const known =
+      passwordSourceOf(config, entry) ??
+      credentialsFromSecret(password ?? config.secrets.get(spec.destination.user));
     const weaker = known.kind === 'none' || (known.kind === 'md5' && servers.credentials.kind === 'password');
-    if (password !== undefined || !weaker) servers.credentials = known;
+    if (password !== undefined || !weaker || isSource(servers.credentials)) servers.credentials = known;
   }
 
   private dropUnusedCatalogs(): void {
@@ -206,9 +218,9 @@ function keyOf(database: string, serverUser: string): string {
 }
 
 /** The hash of a password that is known adds nothing, and would not do for a server that asks for SCRAM. */
-function addsTo(known: Credentials, given: Credentials, user: string): boolean {
+function addsTo(known: ServerCredentials, given: Credentials, user: string): boolean {
   if (given.kind === 'md5' && known.kind === 'password') return given.hash !== md5Hash(user, known.password);
-  return given.kind !== 'none';
+  return given.kind !== 'none' && !isSource(known);
 }
 
 function isNeeded(pool: Pool): boolean {

@@ -1,4 +1,4 @@
-import type { Credentials } from '../auth/credentials.js';
+import { isSource, type PasswordSource, type ServerCredentials, sourceFor } from '../auth/password-source.js';
 import { Prover } from '../auth/prover.js';
 import { AuthError } from '../auth/request.js';
 import { StartupFlow } from '../auth/startup-flow.js';
@@ -32,6 +32,10 @@ export class ServerLogin extends Connection {
   encrypted = false;
   /** Whether its server is not wanted any more. */
   stale = false;
+  /** What a command or a file gave, once the server has asked. */
+  fetched: string | undefined;
+  /** What that gave for an earlier attempt, and the server refused. */
+  refused: string | undefined;
   private readonly prover: Prover;
   private readonly flow: StartupFlow;
   /** Empty for a Unix socket. */
@@ -43,14 +47,17 @@ export class ServerLogin extends Connection {
     runtime: Runtime,
     destination: Destination,
     readonly route: Route,
-    readonly credentials: Credentials,
+    readonly credentials: ServerCredentials,
     readonly login: Settings,
     readonly source: FactsSource,
     private readonly listener: LoginListener,
   ) {
     super(runtime.connect(route));
     this.startedAtMs = runtime.now();
-    this.prover = new Prover(destination.user, credentials);
+    this.prover = new Prover(
+      destination.user,
+      isSource(credentials) ? () => this.fetch(runtime, credentials, destination.user) : credentials,
+    );
     this.flow = new StartupFlow(this.prover);
     const own = [...destination.parameters];
     if (source !== 'probe') own.push([RICH_PARAMETER, 'rich']);
@@ -103,6 +110,14 @@ export class ServerLogin extends Connection {
     this.ip = remote?.host ?? '';
     this.encrypted = tls !== undefined;
     if (tls?.binding !== undefined) this.prover.binding = { data: Buffer.from(tls.binding), required: false };
+  }
+
+  private async fetch(runtime: Runtime, source: PasswordSource, user: string): Promise<string> {
+    const { host, port } = this.route;
+    this.fetched = await runtime.fetchPassword(sourceFor(source, host, port, user), this.refused);
+    if (this.fetched !== undefined) return this.fetched;
+    const message = `the password ${source.kind} for user "${user}" has failed; the pooler's log says why`;
+    throw new AuthError(SqlState.InvalidPassword, message);
   }
 
   private respond(pending: Promise<Buffer | undefined>): void {

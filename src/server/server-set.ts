@@ -1,5 +1,5 @@
 import { isDeepStrictEqual } from 'node:util';
-import type { Credentials } from '../auth/credentials.js';
+import type { ServerCredentials } from '../auth/password-source.js';
 import { type Config, formatAddress } from '../config/config.js';
 import type { Channel, Route } from '../io/channel.js';
 import type { Runtime } from '../io/runtime.js';
@@ -53,7 +53,7 @@ export class ServerSet implements LoginListener, ServerOwner {
   readonly open = new Set<Server>();
   /** Those that are logging in, or have yet to tell their origin. */
   readonly opening = new Set<ServerLogin | Server>();
-  credentials: Credentials = { kind: 'none' };
+  credentials: ServerCredentials = { kind: 'none' };
   /** With the time at which each began to close. */
   private readonly closing = new Map<Server, number>();
   /** With the time after which each is given up, whatever the settings allow. */
@@ -220,8 +220,11 @@ export class ServerSet implements LoginListener, ServerOwner {
     const richRefused = attempt.source === 'auto' && refusesRich(error);
     const outdated =
       error.code === SqlState.InvalidPassword && !isDeepStrictEqual(attempt.credentials, this.credentials);
+    // A token that is checked by PAM or LDAP is refused with 28000.
+    const expired =
+      error.code.startsWith('28') && attempt.fetched !== undefined && attempt.refused === undefined;
     let route: Route | undefined;
-    if (!attempt.stale && (richRefused || outdated)) route = attempt.route;
+    if (!attempt.stale && (richRefused || outdated || expired)) route = attempt.route;
     else if (!attempt.stale)
       route = this.rotation.after(attempt, error, errors.length, this.destination, mode);
     this.opening.delete(attempt);
@@ -230,7 +233,9 @@ export class ServerSet implements LoginListener, ServerOwner {
         { server: formatAddress(attempt.route), cause: error.message },
         'trying another way',
       );
-      this.failures.set(this.add(attempt.login, route, richRefused || attempt.source === 'probe'), errors);
+      const next = this.add(attempt.login, route, richRefused || attempt.source === 'probe');
+      next.refused = expired ? attempt.fetched : attempt.refused;
+      this.failures.set(next, errors);
       return;
     }
     // What a server said tells more than that another could not be reached.

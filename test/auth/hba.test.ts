@@ -51,7 +51,7 @@ test.each([
 });
 
 test.each([
-  ['host all all all ldap ldapserver=x', 'ldap authentication is not supported'],
+  ['host all all all ldap ldapserver=x', 'LDAP needs ldapbasedn'],
   ['local all all pam', 'pam authentication is not supported'],
   ['host all +staff all reject', '+staff is not supported'],
   ['host samerole all all reject', 'samerole is not supported'],

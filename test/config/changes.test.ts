@@ -39,7 +39,9 @@ test('a configuration that a program altered lists its real values, and no secre
       { key: 'tcp_keepalive', value: '1', default: '1', changeable: true },
     ]),
   );
-  const ldap = listSettings(parseConfig('[pgbouncer]\nauth_ldap_options = ldapbindpasswd=hunter2').config);
+  const ldap = listSettings(
+    parseConfig('[pgbouncer]\nauth_ldap_options = ldapurl=ldap://a/o=b ldapbindpasswd=hunter2').config,
+  );
   expect(JSON.stringify([listed, ldap])).not.toContain('hunter2');
 });
 

@@ -136,7 +136,7 @@ describe('an ini file', () => {
       max_prepared_statements = 0
       logfile = log # why
       pidfile = "pid"
-      auth_ldap_options = ldapbindpasswd=hunter2
+      resolv_conf = /etc/other.conf
       server_reset_query = RESET ALL ; UNLISTEN *
       auth_user = u
       auth_dbname = e
@@ -152,7 +152,7 @@ describe('an ini file', () => {
       'f.ini:5: prepared statements are always tracked; max_prepared_statements is 200, not 0',
       'f.ini:6: logfile seems to end in a comment, which needs a line of its own',
       'f.ini:7: the quotes are read as part of pidfile',
-      'f.ini:8: auth_ldap_options has no effect in pgtether',
+      'f.ini:8: resolv_conf has no effect in pgtether',
       'f.ini: auth_dbname names "e", which [databases] does not list',
       'f.ini: [peers] has no effect until peer_id is set',
     ]);
@@ -183,8 +183,8 @@ describe('an ini file', () => {
     ['pgbouncer', 'listen_port = 65536', 'from 0 to 65535'],
     ['pgbouncer', 'server_lifetime = 5min', 'seconds'],
     ['pgbouncer', 'auth_type = hba', 'needs auth_hba_file'],
-    ['pgbouncer', 'auth_type = PAM', 'pam or ldap'],
-    ['pgbouncer', 'auth_type = ldap', 'pam or ldap'],
+    ['pgbouncer', 'auth_type = PAM', 'cannot be pam'],
+    ['pgbouncer', 'auth_type = ldap', 'needs auth_ldap_options'],
     ['pgbouncer', 'auth_type = cert', 'verify-ca or verify-full'],
     ['pgbouncer', 'auth_dbname = pgbouncer', 'cannot be the console'],
     ['pgbouncer', 'client_tls_sslmode = REQUIRE', 'needs client_tls_key_file'],

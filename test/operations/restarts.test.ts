@@ -1,14 +1,14 @@
 /** What an operator does to a pooler that is in use. */
 
-import { execFile, spawn } from 'node:child_process';
+import { execFile } from 'node:child_process';
 import { once } from 'node:events';
 import { writeFileSync } from 'node:fs';
 import { type AddressInfo, createServer, type Socket } from 'node:net';
 import { join } from 'node:path';
 import { promisify } from 'node:util';
 import { expect, onTestFinished, test } from 'vitest';
-import { descriptorOf } from '../../src/daemon/net/descriptors.js';
 import { transportOf } from '../../src/daemon/net/transports.js';
+import { startHaproxy } from '../support/haproxy.js';
 import { query, terminate } from '../support/messages.js';
 import { needProgram } from '../support/outside-programs.js';
 import { startPoolerProcess } from '../support/pooler-process.js';
@@ -57,29 +57,6 @@ function startLoad(port: number, tag: string): () => Promise<void> {
     expect(stderr).toBe('');
     expect(stdout).toContain(`actually processed: ${await entries(tag)}\n`);
   };
-}
-
-/** Sends connections to these ports in turn. Resolves to its own. */
-async function startHaproxy(program: string, ports: readonly number[]): Promise<number> {
-  const file = join(createSandbox(), 'haproxy.cfg');
-  const lines = [
-    'global\n maxconn 100\n nbthread 1',
-    'listen poolers\n bind fd@3\n balance roundrobin\n retries 3\n option redispatch 1',
-    ' timeout connect 30s\n timeout client 100s\n timeout server 100s',
-    ...ports.map((port) => ` server s${port} 127.0.0.1:${port}`),
-  ];
-  writeFileSync(file, `${lines.join('\n')}\n`);
-  // It inherits a socket, so that no one can take the port first.
-  const listener = createServer().listen(0, '127.0.0.1');
-  await once(listener, 'listening');
-  const { port } = listener.address() as AddressInfo;
-  const haproxy = spawn(program, ['-db', '-f', file], {
-    stdio: ['ignore', 'ignore', 'inherit', descriptorOf(listener)],
-  });
-  listener.close();
-  onTestFinished(() => void haproxy.kill('SIGKILL'));
-  await once(haproxy, 'spawn');
-  return port;
 }
 
 async function expectCancelToLand(client: RawClient): Promise<void> {

@@ -153,6 +153,7 @@ export class Pooler {
       hurry: () => {},
       schedule: (delayMs, callback) => world.after(delayMs, () => defer(callback)),
       connect: this.connect,
+      fetchPassword: async () => undefined,
     };
   }
 

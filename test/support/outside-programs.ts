@@ -17,6 +17,7 @@ const OPTIONAL = {
   'prometheus-pgbouncer-exporter': 'prometheus-pgbouncer-exporter',
   promtool: 'prometheus',
   runuser: 'util-linux',
+  slapd: 'slapd',
 };
 
 type Optional = keyof typeof OPTIONAL;

@@ -6,9 +6,10 @@
 
 import { type Credentials, credentialsFromSecret } from '../../auth/credentials.js';
 import { type AccessRule, certifies, findRule } from '../../auth/hba.js';
+import type { LdapOptions } from '../../auth/ldap.js';
 import { AuthCode, AuthError } from '../../auth/request.js';
 import { parseSecret } from '../../auth/secret.js';
-import { Verifier } from '../../auth/verifier.js';
+import { passwordIn, Verifier } from '../../auth/verifier.js';
 import type { Config } from '../../config/config.js';
 import type { ConnectionInfo } from '../../io/channel.js';
 import type { Runtime } from '../../io/runtime.js';
@@ -19,6 +20,7 @@ import { Refusal, SqlState } from '../../wire/error-response.js';
 import { NO_BYTES } from '../../wire/frame.js';
 import { MAX_NAME_BYTES } from '../../wire/protocol.js';
 import type { Handshake, Login } from './handshake.js';
+import { objectionTo } from './ldap-directory.js';
 
 /** The class of what PL/pgSQL raises, as a function may for a name that it will not answer for. */
 const RAISED = 'P0';
@@ -51,10 +53,12 @@ async function prove(handshake: Handshake, login: Login, context: Context): Prom
   const { user } = login;
   const { gone } = handshake;
   const connection = handshake.channel.describe();
-  const { method, map } = methodFor(config, login, connection);
+  const { method, map, ldap } = methodFor(config, login, connection);
   if (method === 'any') return { kind: 'none' };
   if (method === 'reject') throw refusal('login rejected');
   if (method === 'peer') throw refusal('peer authentication is not supported');
+
+  if (method === 'ldap') return proveToDirectory(handshake, user, ldap as LdapOptions, config.ldapCa);
 
   if (method === 'cert') {
     const commonName = connection.tls?.commonName;
@@ -74,6 +78,29 @@ async function prove(handshake: Handshake, login: Login, context: Context): Prom
   return step.credentials;
 }
 
+/** As in PgBouncer, the password is then the one for the server too. */
+async function proveToDirectory(
+  handshake: Handshake,
+  user: string,
+  options: LdapOptions,
+  ca: string | undefined,
+): Promise<Credentials> {
+  const password = passwordIn(await handshake.ask({ code: AuthCode.Cleartext, data: NO_BYTES }));
+  const cause = await objectionTo(user, password, { ...options, ca }, handshake.gone).catch(
+    (error: Error) => {
+      handshake.gone.throwIfAborted();
+      handshake.cause = error.message;
+      throw new Refusal(
+        SqlState.ConnectionFailure,
+        "could not ask the LDAP server; the pooler's log says why",
+      );
+    },
+  );
+  if (cause === undefined) return { kind: 'password', password };
+  handshake.cause = cause;
+  throw refusal(`LDAP authentication failed for user "${user}"`);
+}
+
 /**
  * Under md5, a user with a verifier is asked for SCRAM. Where that is usual, an MD5 challenge would mark a name as
  * unknown. It is usual among users who are looked up, since PostgreSQL stores verifiers by default.
@@ -90,11 +117,15 @@ function mostHaveVerifiers(config: Config): boolean {
 }
 
 function methodFor(
-  { authType, accessRules }: Config,
+  { authType, accessRules, ldap }: Config,
   { database, user, replication }: Login,
   { remote, tls }: ConnectionInfo,
-): { readonly method: AccessRule['method'] | 'any'; readonly map?: AccessRule['map'] } {
-  if (authType !== 'hba') return { method: authType };
+): {
+  readonly method: AccessRule['method'] | 'any';
+  readonly map?: AccessRule['map'];
+  readonly ldap?: LdapOptions | undefined;
+} {
+  if (authType !== 'hba') return { method: authType, ldap };
   const applicant = {
     address: remote?.host,
     encrypted: tls !== undefined,

@@ -1,5 +1,6 @@
+import { contains } from '../../auth/network.js';
 import { AuthCode, AuthError, type AuthRequest } from '../../auth/request.js';
-import type { Config } from '../../config/config.js';
+import { type Config, formatAddress } from '../../config/config.js';
 import type { Replication } from '../../frontend/client-connection.js';
 import type { ChannelListener } from '../../io/channel.js';
 import { writeAuthentication, writeNegotiateProtocolVersion } from '../../wire/backend.js';
@@ -23,6 +24,7 @@ import {
 import { MessageWriter } from '../../wire/writer.js';
 import type { NetChannel } from '../net/net-channel.js';
 import { isTlsFault, requiresTls, verifies } from '../net/tls-session.js';
+import { beginsProxyHeader, proxyHeaderSize, readProxyHeader } from './proxy-header.js';
 
 /** A server's own limit, with the header. Only a password that was asked for as it is may be longer than a start-up packet. */
 const MAX_PASSWORD_BYTES = 65_536;
@@ -50,8 +52,10 @@ export class HungUp extends Error {
 
 /** A new connection, from its first byte until it has proved who it is. */
 export class Handshake implements ChannelListener {
-  /** What the log says of it, as far as that is known. */
-  who: object = {};
+  /** What it has asked for, once that is known. */
+  login: Login | undefined;
+  /** Why it is refused, where that is for the log alone. */
+  cause: string | undefined;
   private readonly departure = new AbortController();
   private unread: Buffer = NO_BYTES;
   private ended = false;
@@ -71,13 +75,33 @@ export class Handshake implements ChannelListener {
     return this.departure.signal;
   }
 
+  /** The client's address and port, for the log. */
+  get from(): string {
+    const { remote, local } = this.channel.describe();
+    return remote ? formatAddress(remote) : local ? 'unknown' : 'unix';
+  }
+
   async open(): Promise<StartupRequest> {
     const { remote, local } = this.channel.describe();
     // A connection that has been reset has no address, and must not pass for one over a Unix socket.
     if (local !== undefined && remote === undefined) throw new HungUp('it closed the connection');
     const offered = remote !== undefined && this.config.clientTls.mode !== 'disable';
     const asked = new Set<string>();
-    await this.take((bytes) => (bytes.length > 0 ? 0 : undefined));
+    await this.take(anyByte);
+    const listed = remote && this.config.proxyNetworks.some((network) => contains(network, remote.host));
+    if (beginsProxyHeader(this.unread[0])) {
+      const header = await this.take(proxyHeaderSize);
+      if (!listed)
+        throw new ProtocolError('a PROXY header came from an address that is not in proxy_protocol_networks');
+      this.channel.setEnds(readProxyHeader(header) ?? { remote, local });
+      await this.take(anyByte);
+    } else if (listed) {
+      // A peer passes on cancel requests without one, and may share the balancer's network.
+      const packet =
+        this.unread[0] === TLS_HANDSHAKE ? undefined : readStartupPacket(await this.take(startupPacketSize));
+      if (packet?.kind === 'cancel') return packet;
+      throw new ProtocolError('an address in proxy_protocol_networks must send a PROXY header');
+    }
     const direct = this.unread[0] === TLS_HANDSHAKE;
     if (direct) {
       if (!offered) throw new HungUp('it began a TLS handshake, and TLS is not offered');
@@ -91,7 +115,8 @@ export class Handshake implements ChannelListener {
       if (packet.kind === 'startup') {
         if (offered && !encrypted && requiresTls(this.config.clientTls))
           throw new Refusal(SqlState.InvalidAuthorization, 'SSL required');
-        return this.readLogin(packet);
+        this.login = this.readLogin(packet);
+        return this.login;
       }
       // As in PostgreSQL, TLS that was asked for settles both requests, and under direct TLS each is declined.
       if (asked.has(packet.kind) || (encrypted && !direct))
@@ -218,6 +243,10 @@ export class Handshake implements ChannelListener {
     const bytes = out.toBuffer();
     this.channel.write(bytes, 0, bytes.length);
   }
+}
+
+function anyByte(bytes: Buffer): number | undefined {
+  return bytes.length > 0 ? 0 : undefined;
 }
 
 function replicationOf(value: string): Replication {

@@ -2,7 +2,6 @@ import { type Outcome, rightsOf } from '../../admin/console/console.js';
 import { ConsoleSession } from '../../admin/console/session.js';
 import type { AdminState } from '../../admin/controls.js';
 import type { Credentials } from '../../auth/credentials.js';
-import { formatAddress } from '../../config/config.js';
 import { Client } from '../../frontend/client.js';
 import { ReplicationProxy } from '../../frontend/replication-proxy.js';
 import type { Channel } from '../../io/channel.js';
@@ -46,8 +45,6 @@ export class LoginHandler {
 
   async receive(channel: NetChannel): Promise<void> {
     const { config } = this.runtime;
-    const { remote, local } = channel.describe();
-    const from = remote ? formatAddress(remote) : local ? 'unknown' : 'unix';
     const handshake = new Handshake(channel, config, this.runtime.now());
     const [oldest] = this.handshakes;
     if (oldest !== undefined && this.handshakes.size >= config.maxClientConn + SPARE_HANDSHAKES) {
@@ -55,15 +52,13 @@ export class LoginHandler {
     }
     this.handshakes.add(handshake);
     this.recount();
-    handshake.who = { from };
     try {
       const request = await handshake.open();
       if (request.kind === 'cancel') {
         this.handshakes.delete(handshake);
         this.cancel(request.key, () => channel.destroy());
       } else {
-        handshake.who = { from, database: request.database, user: request.user };
-        await this.logIn(handshake, request, from);
+        await this.logIn(handshake, request);
       }
       this.recount();
     } catch (error) {
@@ -109,9 +104,9 @@ export class LoginHandler {
     this.peers.closeAll();
   }
 
-  private async logIn(handshake: Handshake, login: Login, from: string): Promise<void> {
+  private async logIn(handshake: Handshake, login: Login): Promise<void> {
     const { runtime, pools } = this;
-    const { channel } = handshake;
+    const { channel, from } = handshake;
     const toConsole = this.isConsole(login);
     if (!toConsole) this.registry.checkRoom();
     const credentials = await authenticate(handshake, login, { runtime, pools, toConsole });
@@ -190,9 +185,11 @@ export class LoginHandler {
     const { log, config } = this.runtime;
     this.recount();
     const reason = handshake.refuse(error);
+    const { from, login, cause } = handshake;
+    const who = { from, ...(login && { database: login.database, user: login.user }) };
     log[
       error instanceof HungUp || error instanceof CountedRefusal || !config.logPoolerErrors ? 'debug' : 'warn'
-    ]({ ...handshake.who, reason }, 'login failed');
+    ]({ ...who, reason, ...(cause && { cause }) }, 'login failed');
   }
 
   private recount(): void {

@@ -1,4 +1,4 @@
-import type { Credentials } from '../../auth/credentials.js';
+import type { ServerCredentials } from '../../auth/password-source.js';
 import { type Address, formatAddress } from '../../config/config.js';
 import type { Runtime } from '../../io/runtime.js';
 import type { Destination } from '../../server/destination.js';
@@ -35,7 +35,7 @@ const PARAMETERS = Settings.of([
 
 export interface MonitorListener {
   /** Who the monitor is to log in as. */
-  login(): { readonly destination: Destination; readonly credentials: Credentials };
+  login(): { readonly destination: Destination; readonly credentials: ServerCredentials };
   /** Returns what is to be called once `status` has the answer. */
   onAsking(monitor: Monitor): () => void;
   onDown(monitor: Monitor, cause: string): void;
