@@ -1,7 +1,7 @@
 /** Host-based authentication: the first rule that fits a connection says how it must log in. */
 
 import type { LdapOptions } from './ldap.js';
-import { contains, type Network } from './network.js';
+import { contains, type Network, onlyAddress } from './network.js';
 
 export const CONNECTION_TYPES = ['local', 'host', 'hostssl', 'hostnossl'] as const;
 export type RuleMethod = 'trust' | 'reject' | 'plain' | 'md5' | 'scram-sha-256' | 'cert' | 'peer' | 'ldap';
@@ -17,16 +17,22 @@ export interface Mapping {
   readonly users: NameSet;
 }
 
-export interface AccessRule {
+/** What a client must show. */
+export interface Demand {
+  readonly method: RuleMethod;
+  readonly map: readonly Mapping[] | undefined;
+  /** Present if that is the method. */
+  readonly ldap?: LdapOptions | undefined;
+  /** A certificate as well: any that the authorities vouch for, or one in the user's name. */
+  readonly clientCert?: 'verify-ca' | 'verify-full' | undefined;
+}
+
+export interface AccessRule extends Demand {
   readonly type: (typeof CONNECTION_TYPES)[number];
   readonly databases: NameSet;
   readonly users: NameSet;
   /** Undefined for any address. */
-  readonly network: Network | undefined;
-  readonly method: RuleMethod;
-  readonly map: readonly Mapping[] | undefined;
-  /** Present if that is the method. */
-  readonly ldap?: LdapOptions;
+  readonly network: Network | 'samehost' | 'samenet' | undefined;
 }
 
 /** Plain data, so that it can be sent to workers. */
@@ -42,6 +48,8 @@ export interface Applicant {
   readonly user: string;
   /** Physical replication is to no database. Logical replication is matched like any other connection. */
   readonly physical: boolean;
+  /** This machine's addresses as they are now, each with the prefix of its network. */
+  interfaces(): readonly Network[];
 }
 
 export function findRule(rules: AccessRules, applicant: Applicant): AccessRule | undefined {
@@ -59,12 +67,14 @@ export function certifies(commonName: string, user: string, map: AccessRule['map
   return map.some((mapping) => mapping.commonName === commonName && includes(mapping.users, user));
 }
 
-function fitsTransport({ type, network }: AccessRule, { address, encrypted }: Applicant): boolean {
+function fitsTransport(
+  { type, network }: AccessRule,
+  { address, encrypted, interfaces }: Applicant,
+): boolean {
   if (address === undefined) return type === 'local';
-  return (
-    (type === 'host' || type === (encrypted ? 'hostssl' : 'hostnossl')) &&
-    (network === undefined || contains(network, address))
-  );
+  if (type !== 'host' && type !== (encrypted ? 'hostssl' : 'hostnossl')) return false;
+  if (typeof network !== 'string') return network === undefined || contains(network, address);
+  return interfaces().some((own) => contains(network === 'samenet' ? own : onlyAddress(own), address));
 }
 
 function fitsDatabase(databases: NameSet, { database, user, physical }: Applicant): boolean {

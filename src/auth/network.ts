@@ -24,6 +24,10 @@ export function networkOf(address: string, mask: string): Network | undefined {
   return prefix === null || prefix > (isIPv6(address) ? 128 : 32) ? undefined : { address, prefix };
 }
 
+export function onlyAddress({ address }: Network): Network {
+  return { address, prefix: isIPv6(address) ? 128 : 32 };
+}
+
 export function contains(network: Network, address: string): boolean {
   // To BlockList, ::/0 holds every IPv4 address. To PostgreSQL it holds none.
   const isWiderThanIPv4 = isIPv6(network.address) && network.prefix < MAPPED.prefix;

@@ -197,8 +197,8 @@ export class Prover {
     }
     throw new AuthError(
       '28P01',
-      `the SCRAM verifier of user "${this.user}" in auth_file has another salt or iteration count than the ` +
-        "server's; copy it again from pg_authid",
+      `the SCRAM verifier that the pooler has for user "${this.user}" has another salt or iteration count than the ` +
+        "server's; it must be the one in this server's pg_authid",
     );
   }
 

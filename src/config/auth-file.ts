@@ -14,7 +14,14 @@ export function parseAuthFile(
   findings: Findings,
 ): Map<string, string> {
   const secrets = new Map<string, string>();
-  for (const { text, place } of significantLines(content, file)) {
+  const lines = [...significantLines(content, file)];
+  const last = lines.at(-1);
+  // A file that psql has written may end in its count of rows. The text is not quoted, since it may be a password.
+  if (last && !/["“”„]/.test(last.text) && (lines.length > 1 || last.text.startsWith('('))) {
+    findings.warn(last.place, 'the last line is passed over, since it is not "user" "password"');
+    lines.pop();
+  }
+  for (const { text, place } of lines) {
     const user = readQuoted(text, '"');
     const secret = user && readQuoted(user.rest.trimStart(), '"');
     if (!user || !secret) {

@@ -8,6 +8,7 @@ import { assign, defaultConfig, settingOf } from './general.js';
 import { type LoadedConfig, loadConfig, loadConfigFile } from './load.js';
 import { withFiles } from './named-files.js';
 import { SETTINGS } from './settings.js';
+import { Unpaired } from './tls-files.js';
 import { reviewUrlConfig } from './url-review.js';
 
 export interface ListedSetting {
@@ -50,6 +51,11 @@ export function changeSetting(current: Config, key: string, value: string): Load
   const assigned = { places: new Map([[entry.key, place]]), whole: place };
   const config = withFiles(assign(current, entry, findings), assigned, findings);
   if (config.source && config.urlLogin) reviewUrlConfig(config, place, findings);
+  if (findings.faults.length === 1 && findings.faults[0] instanceof Unpaired) {
+    // SET takes one key at a time. The name is kept, and read again when the other of the two is set.
+    const warning = `${findings.faults[0].message}; TLS stays as it was until both are set`;
+    return { config: { ...current, written: config.written }, warnings: [warning] };
+  }
   findings.throwFirstFault();
   if (config.authType === 'any') {
     for (const [name, database] of config.databases) requireUser(name, database, place);

@@ -13,6 +13,9 @@ export type ReadConsistency = (typeof READ_CONSISTENCIES)[number];
 export type AuthType = 'trust' | 'any' | 'plain' | 'md5' | 'scram-sha-256' | 'cert' | 'ldap' | 'hba';
 export type SslMode = 'disable' | 'allow' | 'prefer' | 'require' | 'verify-ca' | 'verify-full';
 
+/** The name under which a pooler serves its console. */
+export const CONSOLE_DATABASE = 'pgbouncer';
+
 export interface Address {
   /** A host name, an address, or the directory of a Unix socket. */
   readonly host: string;
@@ -76,6 +79,8 @@ export interface DatabaseConfig extends Partial<UserLookup> {
   readonly passwordCommand?: readonly string[] | undefined;
   readonly passwordFile?: string | undefined;
   readonly serverPasswordRefreshMs?: number | undefined;
+  /** In place of a password. It is of use once a client has logged in against the same. */
+  readonly verifier?: string | undefined;
   readonly poolSize: number | undefined;
   readonly poolMode: PoolMode | undefined;
   readonly sharedPipelines?: boolean | undefined;
@@ -89,12 +94,14 @@ export interface DatabaseConfig extends Partial<UserLookup> {
   readonly maxConnections?: number | undefined;
   readonly maxClientConnections?: number | undefined;
   readonly serverLifetimeMs?: number | undefined;
+  readonly queryWaitTimeoutMs?: number | undefined;
   readonly connectQuery?: string | undefined;
   /** Start-up parameters for its server connections, such as client_encoding and timezone. */
   readonly parameters: ReadonlyMap<string, string>;
 }
 
 export interface UserConfig extends Partial<Timeouts> {
+  readonly queryWaitTimeoutMs?: number | undefined;
   readonly reservePoolSize?: number | undefined;
   readonly maxConnections?: number | undefined;
   readonly maxClientConnections?: number | undefined;
@@ -207,6 +214,11 @@ export interface Config extends BasicConfig, Timeouts, UserLookup {
   readonly serverFastClose: boolean;
   /** Here 0 means that the next client tries again. */
   readonly serverLoginRetryMs: number;
+  /** Here 0 means that clients do not wait. */
+  readonly serverRestartWaitMs: number;
+  /** Here 0 means that an empty pool goes at once. */
+  readonly poolIdleTimeoutMs: number;
+  readonly loginNotifyMessage: string | undefined;
   readonly queryWaitNotifyMs: number;
   readonly cancelWaitTimeoutMs: number;
 
@@ -251,6 +263,10 @@ export type GivenConfig = BasicConfig & Partial<Config>;
 
 export function formatAddress({ host, port }: Address): string {
   return host.includes(':') ? `[${host}]:${port}` : `${host}:${port}`;
+}
+
+export function looksUpUsers(config: Config): boolean {
+  return [config, ...config.databases.values()].some(({ authUser }) => authUser !== undefined);
 }
 
 /** Whether any password opens the dashboard. */

@@ -1,7 +1,14 @@
 /** The lines of [databases], [users] and [peers]. */
 
+import { parseSecret } from '../auth/secret.js';
 import { Assignments } from './assignments.js';
-import { type DatabaseConfig, formatAddress, type PeerConfig, type UserConfig } from './config.js';
+import {
+  CONSOLE_DATABASE,
+  type DatabaseConfig,
+  formatAddress,
+  type PeerConfig,
+  type UserConfig,
+} from './config.js';
 import { ConfigError, type Place } from './config-error.js';
 import type { Entry } from './ini.js';
 import { DATABASE_SETTINGS, PEER_SETTINGS, USER_SETTINGS } from './line-settings.js';
@@ -19,7 +26,7 @@ const PASSWORD_KEYS = ['password', 'password_command', 'password_file'] as const
 const SPACED_REPLICAS = /(?:^|\s)replicas\s*=\s*[^\s'"]\S*\s+(?![\w.-]+\s*=)[^\s#;=]/i;
 
 export function parseDatabase(entry: Entry, defaultHost: string): DatabaseConfig {
-  if (entry.key === 'pgbouncer') {
+  if (entry.key === CONSOLE_DATABASE) {
     throw new ConfigError(entry.place, 'the database name "pgbouncer" is reserved for the console');
   }
   if (SPACED_REPLICAS.test(entry.value.replace(/'[^']*'/g, "''"))) {
@@ -51,6 +58,13 @@ export function parseDatabase(entry: Entry, defaultHost: string): DatabaseConfig
     );
   if (PASSWORD_KEYS.filter((key) => given.get(key) !== undefined).length > 1)
     throw new ConfigError(entry.place, `"${entry.key}" may have only one of ${PASSWORD_KEYS.join(', ')}`);
+  const secret = given.get('password');
+  const isVerifier = parseSecret(secret).kind === 'verifier';
+  if (!isVerifier && secret?.startsWith('SCRAM-SHA-256$'))
+    throw new ConfigError(
+      entry.place,
+      `the SCRAM verifier of "${entry.key}" is damaged; copy it again from pg_authid`,
+    );
   const policy = {
     readConsistency: given.get('read_consistency'),
     waitTimeoutMs: given.get('replica_wait_timeout'),
@@ -62,7 +76,7 @@ export function parseDatabase(entry: Entry, defaultHost: string): DatabaseConfig
     port,
     dbname: given.get('dbname'),
     user: given.get('user'),
-    password: given.get('password'),
+    password: isVerifier ? undefined : secret,
     poolSize: given.get('pool_size'),
     poolMode: given.get('pool_mode'),
     sharedPipelines: given.get('shared_pipelines'),
@@ -72,7 +86,9 @@ export function parseDatabase(entry: Entry, defaultHost: string): DatabaseConfig
     ...defined({
       hosts: hosts.length > 1 ? hosts : undefined,
       loadBalanceHosts: given.get('load_balance_hosts'),
-      minPoolSize: given.get('min_pool_size'),
+      verifier: isVerifier ? secret : undefined,
+      // A connection to a console serves one client, so none can be kept ready.
+      minPoolSize: given.get('dbname') === CONSOLE_DATABASE ? 0 : given.get('min_pool_size'),
       reservePoolSize: given.get('reserve_pool_size') ?? given.get('reserve_pool'),
       maxConnections: given.get('max_db_connections'),
       maxClientConnections: given.get('max_db_client_connections'),
@@ -80,6 +96,7 @@ export function parseDatabase(entry: Entry, defaultHost: string): DatabaseConfig
       passwordCommand: given.get('password_command'),
       passwordFile: given.get('password_file'),
       serverPasswordRefreshMs: given.get('server_password_refresh'),
+      queryWaitTimeoutMs: given.get('query_wait_timeout'),
       connectQuery: given.get('connect_query'),
       authUser: given.get('auth_user'),
       authQuery: given.get('auth_query'),
@@ -102,6 +119,7 @@ export function parseUser(entry: Entry): UserConfig {
       reservePoolSize: given.get('reserve_pool_size'),
       maxConnections: given.get('max_user_connections'),
       maxClientConnections: given.get('max_user_client_connections'),
+      queryWaitTimeoutMs: given.get('query_wait_timeout'),
       queryTimeoutMs: given.get('query_timeout'),
       idleTransactionTimeoutMs: given.get('idle_transaction_timeout'),
       transactionTimeoutMs: given.get('transaction_timeout'),

@@ -13,7 +13,11 @@ export class Findings {
   }
 
   fault(place: Place, cause: string): void {
-    if (this.faults.length < MAX_FAULTS) this.faults.push(new ConfigError(place, cause));
+    this.add(new ConfigError(place, cause));
+  }
+
+  add(fault: ConfigError): void {
+    if (this.faults.length < MAX_FAULTS) this.faults.push(fault);
   }
 
   /** Undefined if the step found a fault. */
@@ -22,7 +26,7 @@ export class Findings {
       return step();
     } catch (error) {
       if (!(error instanceof ConfigError)) throw error;
-      if (this.faults.length < MAX_FAULTS) this.faults.push(error);
+      this.add(error);
       return undefined;
     }
   }

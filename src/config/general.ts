@@ -44,7 +44,7 @@ export function assign(config: Config, entry: Entry, findings: Findings): Config
   if (setting.meaning === undefined && !asksForNothing(value, defaultOf(setting, config.flavour))) {
     findings.warn(place, `${key} has no effect in pgtether`);
   }
-  if (setting.meaning !== undefined && !key.endsWith('_query')) {
+  if (setting.meaning !== undefined && !/_(query|message)$/.test(key)) {
     if (/(^|\s)[#;]/.test(value))
       findings.warn(place, `${key} seems to end in a comment, which needs a line of its own`);
     else if (/^["'‘“]/.test(value)) findings.warn(place, `the quotes are read as part of ${key}`);

@@ -3,7 +3,9 @@
 import { passwordCommand, passwordFile } from './password-sources.js';
 import * as values from './values.js';
 
-const { count, optionalText, secondsAsMs: seconds } = values;
+const { optionalText } = values;
+const count = values.unlessNegative(values.count);
+const seconds = values.unlessNegative(values.secondsAsMs);
 
 export interface LineSetting<T> {
   readonly type: values.ValueType<T>;
@@ -19,7 +21,7 @@ function key<T>(type: values.ValueType<T>, meaning?: string): LineSetting<T> {
   return { type, meaning };
 }
 
-function unlessZero(type: values.ValueType<number>): LineSetting<number> {
+function unlessZero<T>(type: values.ValueType<T>): LineSetting<T> {
   return { type, meaning: undefined, zeroIsGeneral: true };
 }
 
@@ -36,9 +38,15 @@ export const DATABASE_SETTINGS = {
     values.oneOf(['round-robin', 'disable']),
     '`round-robin` (the default) takes the hosts in turn; `disable` stays with one until it fails',
   ),
-  dbname: key(optionalText, 'The database on the server. By default the name that the client gave'),
+  dbname: key(
+    optionalText,
+    "The database on the server. By default the name that the client gave. `pgbouncer` is [another pooler's console](console.md#another-poolers-console)",
+  ),
   user: key(optionalText, 'The user that all clients become on the server. By default each is itself'),
-  password: key(optionalText, 'The password or MD5 hash for the server. By default from `auth_file`'),
+  password: key(
+    optionalText,
+    'The password, MD5 hash or [SCRAM verifier](authentication.md#the-auth_file) for the server. By default from `auth_file`',
+  ),
   password_command: key(passwordCommand, 'In place of `password`: [prints it](server-passwords.md)'),
   password_file: key(passwordFile, 'In place of `password`: holds it'),
   connect_query: key(optionalText, 'Run on each new server connection'),
@@ -59,6 +67,7 @@ export const DATABASE_SETTINGS = {
   max_db_client_connections: unlessZero(count),
   server_lifetime: unlessZero(seconds),
   server_password_refresh: key(seconds),
+  query_wait_timeout: key(seconds),
   auth_user: key(optionalText),
   auth_query: key(optionalText),
   auth_dbname: key(values.authDbname),
@@ -73,6 +82,7 @@ export const USER_SETTINGS = {
   pool_size: poolSize,
   pool_mode: key(values.poolMode),
   reserve_pool_size: key(count),
+  query_wait_timeout: key(seconds),
   max_user_connections: unlessZero(count),
   max_user_client_connections: unlessZero(count),
   query_timeout: unlessZero(seconds),

@@ -8,7 +8,7 @@ import { secretIn, settingsIn } from './environment.js';
 import { Findings } from './findings.js';
 import { assign, defaultConfig } from './general.js';
 import { type Entry, type Ini, parseIni, type Section } from './ini.js';
-import { withFiles } from './named-files.js';
+import { type Assigned, withFiles } from './named-files.js';
 import { SETTINGS } from './settings.js';
 import { readTextFile } from './text-file.js';
 import { readUrl } from './url.js';
@@ -70,7 +70,8 @@ function readSource(source: Source, findings: Findings, running?: Config): Confi
   // Whoever names more users than the URL's does not mean to trust them.
   const hasUsers = overrides.some(({ key, value }) => value && (key === 'auth_file' || key === 'auth_user'));
   const base: Config = hasUsers ? { ...given, authType: 'scram-sha-256' } : given;
-  const config = readGeneral(base, overrides, URL_PLACE, findings, running);
+  const [general, assigned] = readGeneral(base, overrides, URL_PLACE, findings, running);
+  const config = withFiles(general, assigned, findings);
   if (findings.faults.length > 0) return config;
   if (config.authType === 'any') findings.fault(URL_PLACE, 'auth_type = any needs an ini file');
   reviewUrlConfig(config, URL_PLACE, findings);
@@ -92,17 +93,18 @@ function readIni(
   }
   const base = defaultConfig(ini.sections.has('pgbouncer') ? 'pgbouncer' : 'pgtether');
   const lines = [...entriesOf(ini, 'pgbouncer', 'pgtether'), ...overrides];
-  const general = readGeneral(base, lines, whole, findings, running);
+  const [general, assigned] = readGeneral(base, lines, whole, findings, running);
   const each = <Name, T>(section: Section, parse: (entry: Entry) => [Name, T]): Map<Name, T> => {
     const parsed = latest(entriesOf(ini, section)).map((entry) => findings.attempt(() => parse(entry)));
     return new Map(parsed.filter((pair) => pair !== undefined));
   };
-  const config: Config = {
+  const written: Config = {
     ...general,
     databases: each('databases', (entry) => [entry.key, readDatabase(entry, general, ini, findings)]),
     users: each('users', (entry) => [entry.key, parseUser(entry)]),
     peers: each('peers', parsePeer),
   };
+  const config = withFiles(written, assigned, findings);
   // After a fault, these would only be its echoes.
   if (findings.faults.length === 0) reviewWhole(config, whole, findings);
   return config;
@@ -114,7 +116,7 @@ function readGeneral(
   whole: Place,
   findings: Findings,
   running: Config | undefined,
-): Config {
+): [Config, Assigned] {
   const entries = latest(lines.map((entry) => ({ ...entry, key: entry.key.toLowerCase() })));
   const places = new Map(entries.map(({ key, place }) => [key, place]));
   let config = base;
@@ -126,7 +128,7 @@ function readGeneral(
     findings.warn(places.get(key) ?? whole, `${key} cannot change without a restart, and stays ${kept}`);
     config = { ...config, [field]: running[field] };
   }
-  return withFiles(config, { places, whole }, findings);
+  return [config, { places, whole, mayLackAuthFile: !running?.secrets.size }];
 }
 
 function readDatabase(

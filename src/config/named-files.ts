@@ -1,8 +1,9 @@
 /** The files that general settings name: users, rules, keys and certificates. */
 
+import { accessSync } from 'node:fs';
 import { NO_ACCESS_RULES } from '../auth/hba.js';
 import { parseAuthFile } from './auth-file.js';
-import { type Config, hasDashboardUser } from './config.js';
+import { type Config, hasDashboardUser, looksUpUsers } from './config.js';
 import type { Place } from './config-error.js';
 import type { Findings } from './findings.js';
 import { loadAccessRules } from './hba-file.js';
@@ -13,10 +14,16 @@ import { loadTls, readPem } from './tls-files.js';
 export interface Assigned {
   readonly places: ReadonlyMap<string, Place>;
   readonly whole: Place;
+  /** Whether no user would be lost with an auth_file that does not exist. */
+  readonly mayLackAuthFile?: boolean;
 }
 
 /** Reads the files that the assigned keys bear on, and no others. */
-export function withFiles(config: Config, { places, whole }: Assigned, findings: Findings): Config {
+export function withFiles(
+  config: Config,
+  { places, whole, mayLackAuthFile }: Assigned,
+  findings: Findings,
+): Config {
   const placeOf = (key: string): Place => places.get(key) ?? whole;
   const touched = (pattern: RegExp): boolean => [...places.keys()].some((key) => pattern.test(key));
   const path = (key: string): string | undefined => config.written.get(key) || undefined;
@@ -26,7 +33,10 @@ export function withFiles(config: Config, { places, whole }: Assigned, findings:
     const file = path('auth_file');
     const load = (name: string): Config['secrets'] =>
       parseAuthFile(readTextFile(name, placeOf('auth_file')), name, config.authType, findings);
-    secrets = (file === undefined ? undefined : findings.attempt(() => load(file))) ?? new Map();
+    const lacks = file !== undefined && mayLackAuthFile && looksUpUsers(config) && isAbsent(file);
+    if (lacks)
+      findings.warn(placeOf('auth_file'), `${file} does not exist, so all users come from auth_query`);
+    secrets = (file === undefined || lacks ? undefined : findings.attempt(() => load(file))) ?? new Map();
   }
   if (config.urlLogin && touched(/^auth_(file|user)$/))
     secrets = withUrlLogin(secrets, config.urlLogin, config);
@@ -46,6 +56,15 @@ export function withFiles(config: Config, { places, whole }: Assigned, findings:
   if (touched(/^client_tls/)) clientTls = loadTls(config, 'client', placeOf, findings);
   if (touched(/^server_tls/)) serverTls = loadTls(config, 'server', placeOf, findings);
 
+  if (
+    touched(/^auth_(type|hba_file)$/) &&
+    clientTls.ca === undefined &&
+    accessRules.some(({ clientCert }) => clientCert)
+  )
+    findings.warn(
+      placeOf('auth_hba_file'),
+      'a rule with clientcert= refuses everyone until clients have TLS and client_tls_ca_file',
+    );
   if (config.authType === 'cert' && !clientTls.mode.startsWith('verify')) {
     findings.fault(
       placeOf('auth_type'),
@@ -76,4 +95,14 @@ function withUrlLogin(
   if (password || !all.get(user)) all.set(user, password);
   if (authUser !== undefined && all.get(user) === '') all.delete(user);
   return all;
+}
+
+/** One that is only out of reach is not absent. */
+function isAbsent(path: string): boolean {
+  try {
+    accessSync(path);
+    return false;
+  } catch (error) {
+    return (error as NodeJS.ErrnoException).code === 'ENOENT';
+  }
 }

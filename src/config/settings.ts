@@ -59,11 +59,12 @@ const POOLS = {
   min_pool_size: field('minPoolSize', count, '0', 'How many servers a pool in use keeps open'),
   reserve_pool_size: field('reservePoolSize', count, '0', 'How many more it may open for clients that wait'),
   reserve_pool_timeout: field('reservePoolTimeoutMs', seconds, '5', 'How long they must have waited. Here 0 turns the reserve off'),
-  max_client_conn: field('maxClientConn', values.integer(1), ['10000', '100'], 'The most clients in all'),
-  max_db_connections: field('maxDbConnections', count, '0', 'The most servers for one database. 0 is no limit, as in the next three'),
-  max_db_client_connections: field('maxDbClientConnections', count, '0', 'The most clients of one database'),
-  max_user_connections: field('maxUserConnections', count, '0', 'The most servers for one user'),
-  max_user_client_connections: field('maxUserClientConnections', count, '0', 'The most clients of one user'),
+  pool_idle_timeout: field('poolIdleTimeoutMs', seconds, '0', "How long a pool with no clients and no servers stays in `SHOW POOLS`. Here 0 is not at all. Its database's totals are kept"),
+  max_client_conn: field('maxClientConn', values.integer(1), ['10000', '100'], 'The most clients in all. Consoles count, but are not refused'),
+  max_db_connections: field('maxDbConnections', values.cap, '0', 'The most servers for one database. 0 is no limit, as in the next three'),
+  max_db_client_connections: field('maxDbClientConnections', values.cap, '0', 'The most clients of one database'),
+  max_user_connections: field('maxUserConnections', values.cap, '0', 'The most servers for one user'),
+  max_user_client_connections: field('maxUserClientConnections', values.cap, '0', 'The most clients of one user'),
   max_prepared_statements: field('maxPreparedStatements', count, String(DEFAULT_PREPARED_STATEMENTS), 'Statements kept prepared on each server. They are always tracked, so 0 gives the default and a warning'),
   session_facts: field('sessionFacts', values.oneOf(['auto', 'module', 'probe']), 'auto', '`module`, `probe`, or `auto` for [the module](module.md) where a server has it'),
   sequence_linger: field('sequenceLingerMs', values.optionalSeconds, '', 'How long a writer keeps its server for [`lastval`](session-state.md#sequences) inside another statement. Empty is 0.25, for a client that has used it so'),
@@ -77,6 +78,7 @@ const POOLS = {
 // biome-ignore format: a row a line
 const CLIENTS = {
   client_login_timeout: field('clientLoginTimeoutMs', seconds, '60', 'How long a client may take to log in'),
+  login_notify_message: field('loginNotifyMessage', optionalText, '', 'A notice that each client gets as it logs in'),
   client_idle_timeout: field('clientIdleTimeoutMs', seconds, '0', 'How long it may be idle outside a transaction, unless it listens, or has its server in session mode'),
   idle_transaction_timeout: field('idleTransactionTimeoutMs', seconds, '0', 'How long it may be idle inside one'),
   transaction_timeout: field('transactionTimeoutMs', seconds, '0', 'How long a transaction may take'),
@@ -107,6 +109,7 @@ const checkQuery = field(
 const SERVERS = {
   server_connect_timeout: field('serverConnectTimeoutMs', seconds, '15', 'How long opening a server connection may take'),
   ...PASSWORD_SETTINGS,
+  server_restart_wait: field('serverRestartWaitMs', seconds, '15', 'How long clients wait for a server that [has gone down](operations.md#when-a-server-cannot-be-opened). Here 0 is not at all'),
   server_login_retry: field('serverLoginRetryMs', seconds, ['0', '15'], 'How long after a failure the next attempt comes. Here 0 is with the next client'),
   server_lifetime: field('serverLifetimeMs', seconds, '3600', 'The age at which a free server is closed. Here 0 closes it after its first use'),
   server_idle_timeout: field('serverIdleTimeoutMs', seconds, '600', 'How long an unused server stays open'),

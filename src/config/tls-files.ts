@@ -14,6 +14,9 @@ const NO_PASSPHRASE: readonly unknown[] = [
   'ERR_OSSL_CRYPTO_INTERRUPTED_OR_CANCELLED',
 ];
 
+/** A key or a certificate that is sound, but lacks the other. */
+export class Unpaired extends ConfigError {}
+
 /** Reads the files that are named and not yet read. A side that is disabled needs none. */
 export function loadTls(
   config: Config,
@@ -51,7 +54,7 @@ export function loadTls(
   } else if (tls.key !== undefined || tls.cert !== undefined) {
     const [has, lacks] = tls.key === undefined ? ['cert', 'key'] : ['key', 'cert'];
     const key = `${side}_tls_${has}_file`;
-    findings.fault(placeOf(key), `${key} needs ${side}_tls_${lacks}_file too`);
+    findings.add(new Unpaired(placeOf(key), `${key} needs ${side}_tls_${lacks}_file too`));
   } else if (side === 'client') {
     const cause = `${needs} client_tls_key_file and client_tls_cert_file`;
     if (tls.mode === 'allow' || tls.mode === 'prefer') {
@@ -100,10 +103,7 @@ function holdsCertificates(pem: string): boolean {
 
 export function checkPair({ key = '', cert = '' }: TlsConfig, place: Place): void {
   if (!new X509Certificate(cert).checkPrivateKey(createPrivateKey(key))) {
-    throw new ConfigError(
-      place,
-      'the key does not match the certificate, which must be the first in its file',
-    );
+    throw new Unpaired(place, 'the key does not match the certificate, which must be the first in its file');
   }
   const refusal = refusalOf({ key, cert });
   if (refusal) throw new ConfigError(place, `OpenSSL refuses the key and certificate (${refusal})`);

@@ -94,12 +94,13 @@ function option<T>(
   };
 }
 
-/** Naming a file forgets the text of the one before, which is what has it read. */
+/** Naming a file forgets the text of the one before, which is what has it read. A key and its certificate are read together. */
 function pemFile(side: Side, part: PemPart, meaning: string): Setting<never> {
   const path = text(`${side}_tls_${part}_file`, '', meaning);
+  const forgotten = part === 'ca' ? { ca: undefined } : { key: undefined, cert: undefined };
   return {
     ...path,
-    apply: (config, entry) => changed(path.apply(config, entry), side, { [part]: undefined }),
+    apply: (config, entry) => changed(path.apply(config, entry), side, forgotten),
   };
 }
 

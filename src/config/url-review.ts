@@ -48,8 +48,9 @@ function isLoopback(host: string): boolean {
   return isIP(host) ? LOOPBACK.some((network) => contains(network, host)) : host === 'localhost';
 }
 
-function reachesOtherMachines({ type, network }: AccessRule): boolean {
-  if (type === 'local') return false;
+function reachesOtherMachines({ type, network, clientCert }: AccessRule): boolean {
+  if (type === 'local' || clientCert !== undefined || network === 'samehost') return false;
+  if (network === 'samenet') return true;
   return !LOOPBACK.some((own) => network && contains(own, network.address) && network.prefix >= own.prefix);
 }
 

@@ -11,13 +11,14 @@ export type ValueType<T> = z.ZodType<T, string>;
 /** The longest delay that a timer can hold, a little under 25 days. */
 const MAX_DELAY_MS = 2 ** 31 - 1;
 
+/** Helm writes a large number as 1e+06. Otherwise a point is refused, since 1.000 may mean a thousand. */
 export function integer(min: number, max = 2 ** 31 - 1): ValueType<number> {
   const message = `must be a whole number from ${min} to ${max}`;
   return z
     .string()
-    .regex(/^\+?\d{1,15}$/, message)
+    .regex(/^\+?(\d{1,15}|\d(\.\d+)?e\+?\d+|0x[\da-f]+)$/i, message)
     .transform(Number)
-    .refine((value) => value >= min && value <= max, message);
+    .refine((value) => Number.isInteger(value) && value >= min && value <= max, message);
 }
 
 export function oneOf<const T extends string>(words: readonly T[], note = ''): ValueType<T> {
@@ -25,6 +26,14 @@ export function oneOf<const T extends string>(words: readonly T[], note = ''): V
     .string()
     .toLowerCase()
     .pipe(z.enum(words, `must be one of ${words.join(', ')}${note}`));
+}
+
+/** To PgBouncer, a negative number is one that has not been given. */
+export function unlessNegative(type: ValueType<number>): ValueType<number | undefined> {
+  return z
+    .string()
+    .transform((value) => (/^-[1-9]\d*$/.test(value) ? undefined : value))
+    .pipe(type.optional());
 }
 
 export const anyText: ValueType<string> = z.string();
@@ -36,7 +45,10 @@ export const optionalText: ValueType<string | undefined> = z
 /** A time under a millisecond becomes one, because 0 means no limit. */
 export const secondsAsMs: ValueType<number> = z
   .string()
-  .regex(/^\+?(\d+(\.\d*)?|\.\d+)$/, 'must be a number of seconds without a unit, such as 30 or 0.5')
+  .regex(
+    /^\+?(\d+(\.\d*)?|\.\d+)(e[+-]?\d+)?$/i,
+    'must be a number of seconds without a unit, such as 30 or 0.5',
+  )
   .transform(Number)
   .transform((seconds) =>
     seconds === 0 ? 0 : Math.min(MAX_DELAY_MS, Math.max(1, Math.round(seconds * 1000))),
@@ -58,6 +70,7 @@ export const poolMode = oneOf(['session', 'transaction', 'statement']);
 export const readConsistency = oneOf(READ_CONSISTENCIES);
 export const sslMode = oneOf(['disable', 'allow', 'prefer', 'require', 'verify-ca', 'verify-full']);
 export const count = integer(0);
+export const cap: ValueType<number> = unlessNegative(count).transform((most) => most ?? 0);
 export const poolSize = integer(1);
 export const listenPort = integer(0, 65535);
 export const serverPort = integer(1, 65535);

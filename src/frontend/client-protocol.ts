@@ -69,9 +69,13 @@ export abstract class ClientProtocol<Info extends ClientInfo> extends Connection
 
   /** `reported` is what a server says to a client with these settings. */
   greet(reported: Settings): void {
+    const { loginNotifyMessage } = this.pool.runtime.config;
     this.greeted = true;
+    this.pool.meter.add(PoolCell.Logins);
     this.session.report(reported);
     for (const [name, value] of reported) writeParameterStatus(this.out, name, value);
+    if (loginNotifyMessage !== undefined)
+      ErrorResponse.of('NOTICE', SqlState.Success, loginNotifyMessage).write(this.out);
     writeBackendKeyData(this.out, this.info.cancelKey);
     this.sendReady(Status.Idle);
   }

@@ -14,7 +14,7 @@ import type { Frame } from '../wire/frame.js';
 import { HEADER_BYTES, Status, toText } from '../wire/protocol.js';
 import type { Activity, ClientConnection, ClientInfo, ClientWork } from './client-connection.js';
 
-/** A replication connection. It has a server of its own, which counts toward the pool, and nothing it says is read. */
+/** A replication connection, or one to another pooler's console. It has a server of its own, which counts toward the pool, and nothing it says is read. */
 export class ReplicationProxy extends Connection implements Waiter, ServerUser, ClientConnection {
   readonly transparent = true;
   readonly id: number;
@@ -100,6 +100,7 @@ export class ReplicationProxy extends Connection implements Waiter, ServerUser, 
 
   onGranted(server: Server): void {
     this.server = server;
+    this.pool.meter.add(PoolCell.Logins);
     server.attach(this, this);
     for (const [name, value] of server.reported) writeParameterStatus(this.out, name, value);
     writeBackendKeyData(this.out, this.info.cancelKey);

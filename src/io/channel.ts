@@ -33,6 +33,8 @@ export interface ConnectionInfo {
         readonly binding: Uint8Array | undefined;
         /** That of the other side's certificate, if it had one that was verified. */
         readonly commonName: string | undefined;
+        /** Whether the authorities vouch for the other side's certificate. */
+        readonly verified?: boolean;
       }
     | undefined;
 }

@@ -42,6 +42,8 @@ export function cachedMessage(cause: string): string {
 /** Each worker has one. A key stands for what is out: a host, or one kind of login on it. */
 export class OutageLog {
   private readonly outages = new Map<string, Outage>();
+  /** The hosts on which a server has ever been opened. Only the configuration names hosts. */
+  readonly reached = new Set<string>();
 
   constructor(
     private readonly log: Log,
@@ -66,6 +68,11 @@ export class OutageLog {
     const outage = this.outages.get(key);
     this.outages.delete(key);
     if (outage !== undefined) this.log.info(this.countsOf(outage), 'servers can be opened again');
+  }
+
+  /** For how long it has been out. */
+  ageOf(key: string): number {
+    return this.now() - (this.outages.get(key)?.sinceMs ?? this.now());
   }
 
   /** Counts a client that is turned away with this message, if an outage is the cause. It then needs no line of its own. */

@@ -3,6 +3,7 @@
  *
  * A failure counts against one start-up packet, so that a client's bad parameter is its own affair. Only a wrong password
  * counts against all. While any worker has servers, PostgreSQL is up: clients wait, and an attempt comes every second.
+ * So they do for server_restart_wait after a host has gone down.
  * Otherwise they get the error, and for server_login_retry they get it with no attempt, unless what failed has changed.
  */
 
@@ -13,6 +14,7 @@ import { formatAddress } from '../config/config.js';
 import { cachedMessage } from '../io/outage-log.js';
 import { packetFor } from '../server/history.js';
 import { isReplication } from '../server/server-set.js';
+import { ANY_GENERATION } from '../session/generation.js';
 import type { Settings } from '../session/settings.js';
 import { type ErrorResponse, SqlState } from '../wire/error-response.js';
 import { toBytes } from '../wire/protocol.js';
@@ -113,7 +115,7 @@ export class LoginFailures {
 
     if (pool.pendingLogins.onRefused(login, error)) return;
     if (error.code === SqlState.TooManyConnections && this.lowerCeiling()) return;
-    if (this.isWorthWaiting(login, cause)) {
+    if (this.isWorthWaiting(login, cause) || (cause === 'host' && this.mayBeRestarting(host))) {
       failure.delayed = true;
     } else if (gate?.isPassing(error, login)) {
       pool.connector.holdOff();
@@ -131,6 +133,7 @@ export class LoginFailures {
     const { failures } = this;
     const before = failures.size;
     for (const key of Object.values(this.outageKeys(login))) this.pool.runtime.outages.onSuccess(key);
+    this.pool.runtime.outages.reached.add(this.outageKeys(login).host);
     this.latest = undefined;
     this.openAtCeiling = this.vainAttempts = 0;
     failures.delete(login.key);
@@ -181,6 +184,20 @@ export class LoginFailures {
     const open = [...servers.open].filter(({ generation }) => !logins.isOutdated(generation));
     const packets = [...open.map((server) => server.login), ...servers.expected()];
     return this.isServedElsewhere(cause) || packets.some(({ key }) => key === login.key);
+  }
+
+  /** A host that has never answered is more likely a mistake, of which the client is told at once. Replicas have their own rules. */
+  private mayBeRestarting(host: string): boolean {
+    const { runtime, waiters, gate, spec } = this.pool;
+    const { outages, config } = runtime;
+    if (gate !== undefined || spec.standby || outages.ageOf(host) >= config.serverRestartWaitMs) return false;
+    // A client may have been let in by another worker's server.
+    return (
+      outages.reached.has(host) ||
+      [...waiters].some(
+        ({ session }) => session.generation !== undefined && session.generation !== ANY_GENERATION,
+      )
+    );
   }
 
   /** Whether another worker has servers, and clients here have something to wait for. */

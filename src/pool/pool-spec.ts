@@ -68,3 +68,16 @@ export function specOf(config: Config, entry: DatabaseConfig, database: string, 
     },
   };
 }
+
+/** `user` is the client's, if a client is waiting. 0 is no limit. */
+export function waitTimeoutOf(
+  config: Config,
+  { database, destination }: PoolSpec,
+  user = destination.user,
+): number {
+  return (
+    config.users.get(user)?.queryWaitTimeoutMs ??
+    entryOf(config, database)?.queryWaitTimeoutMs ??
+    config.queryWaitTimeoutMs
+  );
+}

@@ -16,7 +16,7 @@ import { Logins } from './login/logins.js';
 import { PendingLogins } from './login/pending-logins.js';
 import { LoginFailures } from './login-failures.js';
 import { PoolCore } from './pool-core.js';
-import type { PoolSpec } from './pool-spec.js';
+import { type PoolSpec, waitTimeoutOf } from './pool-spec.js';
 import { Replacements } from './replacements.js';
 import type { Router } from './router.js';
 import type { SharedLimits } from './shared-limit.js';
@@ -53,6 +53,8 @@ export class Pool extends PoolCore implements ServerSetListener {
   idleSessionTimeout: string | undefined;
   /** Whether one of its clients has been seen to have an idle_session_timeout. */
   timesIdleSessions = false;
+  /** The last tick at which it had a client or a server. */
+  neededAtMs: number = this.nowMs;
   /** Whether it may have something under way. This spares each tick a look at the parts of a pool that is not used. */
   private stirred = true;
   /** The catalog's count at the last tick. */
@@ -271,9 +273,18 @@ export class Pool extends PoolCore implements ServerSetListener {
   }
 
   private expireWaiters(nowMs: number): void {
-    const { queryWaitTimeoutMs, queryWaitNotifyMs } = this.runtime.config;
-    for (let waitNode = this.waiters.first; waitNode !== undefined; waitNode = this.waiters.first) {
-      if (queryWaitTimeoutMs === 0 || nowMs - waitNode.sinceMs < queryWaitTimeoutMs) break;
+    const { config } = this.runtime;
+    const { queryWaitNotifyMs } = config;
+    // Users who share a pool can each have a timeout of their own, so one further back may be due first.
+    const mixed = this.spec.forcedUser && config.users.size > 0;
+    const due: Waiter[] = [];
+    for (const waiter of this.waiters) {
+      const timeoutMs = waitTimeoutOf(config, this.spec, waiter.user);
+      if (timeoutMs > 0 && nowMs - waiter.waitNode.sinceMs >= timeoutMs) due.push(waiter);
+      else if (!mixed) break;
+    }
+    for (const { waitNode } of due) {
+      if (!waitNode.queued) continue;
       this.waiters.remove(waitNode);
       this.meter.waits(waitNode.item.clients ?? 1, nowMs - waitNode.sinceMs);
       waitNode.item.onRefused(this.timeoutError());

@@ -2,6 +2,8 @@ import { isDeepStrictEqual } from 'node:util';
 import { type Credentials, credentialsFromSecret } from '../auth/credentials.js';
 import { md5Hash } from '../auth/md5.js';
 import { isSource, type ServerCredentials } from '../auth/password-source.js';
+import { sameBytes } from '../auth/scram.js';
+import { parseSecret } from '../auth/secret.js';
 import type { DatabaseConfig } from '../config/config.js';
 import { passwordSourceOf } from '../config/password-sources.js';
 import type { Runtime } from '../io/runtime.js';
@@ -68,7 +70,8 @@ export class Pools {
     const pool =
       this.find(database, user) ?? this.create(specOf(this.runtime.config, entry, database, user), entry);
     const own = entry.password === undefined && pool.spec.destination.user === user;
-    if (own && addsTo(pool.servers.credentials, credentials, user)) pool.servers.credentials = credentials;
+    if ((own || opens(entry.verifier, credentials)) && addsTo(pool.servers.credentials, credentials, user))
+      pool.servers.credentials = credentials;
     return pool;
   }
 
@@ -144,7 +147,9 @@ export class Pools {
       }
       pool.tick(nowMs);
       pool.router.tick(nowMs);
-      if (isNeeded(pool)) continue;
+      const needed = isNeeded(pool);
+      if (needed) pool.neededAtMs = nowMs;
+      if (needed || this.mayLinger(pool, nowMs)) continue;
       this.retire(pool);
       pool.router.close('its pool is no longer used');
       if (pool.router.connections > 0) continue;
@@ -172,6 +177,14 @@ export class Pools {
       each.listenConnections.dropAll('its database has been reconfigured');
       each.reconnect();
     }
+  }
+
+  /** Empty pools must not keep a new one from being made. */
+  private mayLinger({ retired, neededAtMs }: Pool, nowMs: number): boolean {
+    const { config, counterTable } = this.runtime;
+    return (
+      !retired && nowMs - neededAtMs < config.poolIdleTimeoutMs && counterTable.free >= 2 * SPARE_COUNTERS
+    );
   }
 
   private create(spec: PoolSpec, entry: DatabaseConfig): Pool {
@@ -215,6 +228,16 @@ export class Pools {
 
 function keyOf(database: string, serverUser: string): string {
   return `${database}\0${serverUser}`;
+}
+
+/** Whoever has logged in against the same verifier, under any name, has shown the key that it lacks. */
+function opens(verifier: string | undefined, credentials: Credentials): boolean {
+  const secret = parseSecret(verifier);
+  return (
+    secret.kind === 'verifier' &&
+    credentials.kind === 'scram' &&
+    sameBytes(secret.serverKey, credentials.serverKey)
+  );
 }
 
 /** The hash of a password that is known adds nothing, and would not do for a server that asks for SCRAM. */

@@ -6,6 +6,8 @@ export interface Waiter extends Candidate {
   readonly waitNode: WaitNode<Waiter>;
   /** How many clients it stands for, if not one. */
   readonly clients?: number;
+  /** As whom it has logged in to the pooler. */
+  readonly user?: string;
   onGranted(server: Server): void;
   onRefused(error: ErrorResponse): void;
   /** It has waited for query_wait_notify. */

@@ -2,6 +2,7 @@
 
 import { formatAddress } from '../config/config.js';
 import type { Pool, PoolRouter } from '../pool/pool.js';
+import { waitTimeoutOf } from '../pool/pool-spec.js';
 import type {
   ClassifiedRequest,
   CommandOutcome,
@@ -136,7 +137,7 @@ class ReadRouter implements Router, Chooser, TopologyListener {
     topology.clock.absorb(required, session.requiredLsns.written);
     const patienceMs = this.outage?.includes(session)
       ? NEW_CLIENT_WAIT_MS
-      : this.pool.runtime.config.queryWaitTimeoutMs;
+      : waitTimeoutOf(this.pool.runtime.config, this.pool.spec);
     let stopped = false;
     const stop = runCommand(command, { topology, session, consistency, required, patienceMs }, (outcome) =>
       this.pool.runtime.defer(() => stopped || done(outcome)),

@@ -19,6 +19,12 @@ import { checkReported, type LoginResult } from './server.js';
 
 const MAX_LOGIN_MESSAGE_BYTES = 64 * 1024;
 
+/**
+ * A server whose packet has `replication` is asked nothing and belongs to one client. With this value the parameter is not sent,
+ * which is for another pooler's console: that knows no SQL.
+ */
+export const NOT_A_WALSENDER = 'off';
+
 export interface LoginListener {
   /** The channel is the listener's from now on. */
   onLoggedIn(attempt: ServerLogin, channel: Channel, result: LoginResult): void;
@@ -66,6 +72,7 @@ export class ServerLogin extends Connection {
     const parameters = new Map([...encoded, ...login])
       .set('user', toBytes(destination.user))
       .set('database', toBytes(destination.database));
+    if (login.get('replication') === NOT_A_WALSENDER) parameters.delete('replication');
     writeStartupMessage(this.out, parameters);
   }
 

@@ -121,6 +121,7 @@ export const PoolCell = layOut({
   ClientParses: 1,
   ServerParses: 1,
   Binds: 1,
+  Logins: 1,
   ReplicaReads: 1,
   LaneReads: 1,
   LaneSizes: LANE_SIZES,

@@ -19,7 +19,7 @@ function write(name, content) {
 
 const load = (hba, ident = '', warnings = []) =>
   loadAccessRules(write('hba', hba), write('ident', ident), warnings);
-const USUAL = { address: '10.1.2.3', encrypted: false, database: 'shop', user: 'ann', physical: false };
+const USUAL = { address: '10.1.2.3', encrypted: false, database: 'shop', user: 'ann', physical: false, interfaces: () => [{ address: '10.1.2.3', prefix: 24 }, { address: 'fd00::1', prefix: 64 }] };
 const fits = (rule, applicant) => findRule(load(rule), { ...USUAL, ...applicant }) !== undefined;
 write('staff', 'bob, "c d" # the day shift\n@night\n');
 write('night', 'eve');
@@ -35,6 +35,10 @@ test.each([
   ['host all all all', {}, { physical: true }],
   ['host "all" all all', { database: 'all' }, {}],
   ['host a, shop,b all all', {}, { database: 'Shop' }],
+  ['host a , shop ,b all all', {}, { database: 'all' }],
+  ['host all all samehost', { address: '::ffff:10.1.2.3' }, { address: '10.1.2.4' }],
+  ['host all all samenet', { address: '10.1.2.4' }, { address: '10.1.3.3' }],
+  ['hostnogssenc all all samenet', { address: 'fd00::2' }, { address: 'fd01::1' }],
   ['host all @staff all', { user: 'c d' }, { user: 'shift' }],
   ['host all @staff all', { user: 'eve' }, { user: '@night' }],
   ['host all "@staff" all', { user: '@staff' }, { user: 'bob' }],
@@ -52,11 +56,8 @@ test.each([
 
 test.each([
   ['host all all all ldap ldapserver=x', 'LDAP needs ldapbasedn'],
-  ['local all all pam', 'pam authentication is not supported'],
-  ['host all +staff all reject', '+staff is not supported'],
-  ['host samerole all all reject', 'samerole is not supported'],
-  ['host all "/^a" all reject', 'regular expressions'],
-  ['host all all samenet reject', 'not "samenet"'],
+  ['host all all 10.0.0.300/8 reject', 'not "10.0.0.300/8"'],
+  ['host all all all md4', 'did you mean md5?'],
   ['host all all 10.0.0.1 reject', 'needs a valid prefix length'],
   ['host all all 10.0.0.1/33 reject', 'needs a valid prefix length'],
   ['host all all 10.0.0.0 255.0.255.0 reject', 'needs a valid prefix length'],
@@ -67,7 +68,8 @@ test.each([
   ['host all all \\', 'backslash'],
   ['host all all all', 'ends before the method'],
   ['hostsl all all all md5', 'did you mean host'],
-  ['hostssl all all all md5 clientcert=verify-full', '"clientcert" is not supported'],
+  ['hostssl all all all md5 clientcert=yes', 'must be verify-ca or verify-full'],
+  ['hostssl all all all md5 clientcrt=verify-full', 'did you mean clientcert?'],
   ['hostssl all all all cert map=none', 'no map "none"'],
   ['local all all cert', 'needs TLS'],
   ['host all @missing all reject', 'cannot read'],
@@ -75,6 +77,32 @@ test.each([
   const attempt = () => load(`# rules\n${rule}\nhost all all all trust`);
   expect(attempt).toThrow('hba:2: ');
   expect(attempt).toThrow(cause);
+});
+
+test.each([
+  ['host shop all all ident map=any', 'ident authentication', {}, { database: 'other' }],
+  ['host all ann all pam', 'pam authentication', {}, { user: 'bob' }],
+  ['host shop +staff all md5', '+staff', {}, { database: 'other' }],
+  ['host samerole ann all md5', 'samerole', {}, { user: 'bob' }],
+  ['host all "/^b" 10.0.0.0/8 md5', 'regular expressions', {}, { address: '11.0.0.1' }],
+  ['host all ann .example.com md5', 'host names', {}, { user: 'bob' }],
+  ['host all ann all cert clientname=DN', 'clientname', {}, { user: 'bob' }],
+])('%s warns, and refuses whoever it might fit', (rule, cause, might, cannot) => {
+  const warnings = [];
+  const rules = load(`${rule}\nhost all all all trust`, '', warnings);
+  expect(warnings).toEqual([expect.stringContaining(`hba:1: ${cause}`)]);
+  expect([might, cannot].map((who) => findRule(rules, { ...USUAL, ...who }).method)).toEqual(['reject', 'trust']);
+});
+
+test('a name beside a group keeps its rule', () => {
+  const rules = load('host all ann,+staff all md5');
+  expect(['ann', 'bob'].map((user) => findRule(rules, { ...USUAL, user }).method)).toEqual(['md5', 'reject']);
+});
+
+test('a line of a map that cannot be honoured lets no one in', () => {
+  const warnings = [];
+  expect(load('hostssl all all all cert map=m', 'm /^(.*)$ all\nm ann +staff', warnings)).toMatchObject([{ map: [] }]);
+  expect(warnings).toHaveLength(2);
 });
 
 test('a file of names cannot include itself', () => {
@@ -123,7 +151,7 @@ test('any line gives a rule or a ConfigError', () => {
       } catch (error) {
         outcome = error;
       }
-      expect(outcome === 1 || outcome instanceof ConfigError).toBe(true);
+      expect(outcome === 1 || outcome === 2 || outcome instanceof ConfigError).toBe(true);
     }),
   );
 });

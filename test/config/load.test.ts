@@ -116,6 +116,10 @@ describe('an ini file', () => {
   test.each([
     ['unix_socket_mode = 0660', { unixSocketMode: 0o660 }],
     ['unix_socket_mode = 511', { unixSocketMode: 0o777 }],
+    ['server_lifetime = 1e+06', { serverLifetimeMs: 1e9 }],
+    ['max_client_conn = 1.5e+06', { maxClientConn: 1_500_000 }],
+    ['max_client_conn = 0x10', { maxClientConn: 16 }],
+    ['max_db_connections = -1', { maxDbConnections: 0 }],
     ['log_stats = 2', { logStats: true }],
     ['server_check_query =', { serverCheckQuery: undefined }],
     ['server_check_query = <empty>', { serverCheckQuery: '' }],
@@ -125,6 +129,11 @@ describe('an ini file', () => {
     ['auth_hba_file = unused\nclient_tls_key_file = unused', { authType: 'md5' }],
   ])('reads %j', (line, expected) => {
     expect(parseConfig(`[pgtether]\n${line}`).config).toMatchObject(expected);
+  });
+
+  test('leaves the general setting in force where a line has a negative number', () => {
+    const read = (pairs) => parseConfig(`[databases]\nd = ${pairs}\n[users]\nu = ${pairs}`).config;
+    expect(read('pool_size=-1 reserve_pool_size=-1 query_wait_timeout=-1')).toEqual(read(''));
   });
 
   test('has a warning for each key that does not do what it seems to', () => {
@@ -181,6 +190,8 @@ describe('an ini file', () => {
     ['pgbouncer', 'pool_mode = session ; why', 'a comment needs a line of its own'],
     ['pgbouncer', 'listen_addr = * # all', 'a comment needs a line of its own'],
     ['pgbouncer', 'listen_port = 65536', 'from 0 to 65535'],
+    ['pgbouncer', 'max_client_conn = 1.000', 'whole number'],
+    ['databases', 'd = password=SCRAM-SHA-256$hunter2', 'damaged'],
     ['pgbouncer', 'server_lifetime = 5min', 'seconds'],
     ['pgbouncer', 'auth_type = hba', 'needs auth_hba_file'],
     ['pgbouncer', 'auth_type = PAM', 'cannot be pam'],
@@ -255,6 +266,23 @@ describe('auth_file', () => {
       ['__proto__', 'é'],
     ]);
     expect(warnings).toEqual([]);
+  });
+
+  test("may end in psql's count of rows", () => {
+    const { config, warnings } = withUsers('"a" "b"\n(1 row)\n\n');
+    expect([...config.secrets]).toEqual([['a', 'b']]);
+    expect(warnings).toEqual([expect.stringContaining('users.txt:2: the last line is passed over')]);
+    expect(() => withUsers('(1 row)\n"a" "b"')).toThrow('users.txt:1:');
+  });
+
+  test('may be absent if users are looked up, but may not vanish with its users', () => {
+    const ini = save('absent.ini', `[databases]\nd = auth_user=u\n[pgbouncer]\nauth_file = ${folder}/absent`);
+    const { config, warnings } = loadConfigFile(ini);
+    expect(warnings).toEqual([expect.stringContaining('does not exist, so all users come from auth_query')]);
+    const users = save('absent', '"u" "p"');
+    const running = loadConfigFile(ini, config).config;
+    rmSync(users);
+    expect(() => loadConfigFile(ini, running)).toThrow('no such file');
   });
 
   test('warns of users who cannot log in', () => {

@@ -94,6 +94,16 @@ test('SET reads the file that it names, and keeps the text of the others', () =>
   expect(caAfter('client_tls_ca_file', path('changing.crt'))).toBe(textOf(own.cert));
 });
 
+test.each(['client', 'server'])('SET changes the %s key, and then its certificate', (side) => {
+  const started = parse(`server_tls_key_file = ${own.key}\nserver_tls_cert_file = ${own.cert}`);
+  const half = changeSetting(started, `${side}_tls_key_file`, ca.key);
+  expect(half.warnings).toEqual([expect.stringContaining('TLS stays as it was')]);
+  expect(half.config[`${side}Tls`]).toBe(started[`${side}Tls`]);
+  const whole = changeSetting(half.config, `${side}_tls_cert_file`, ca.cert);
+  expect(whole).toMatchObject({ warnings: [], config: { [`${side}Tls`]: { key: textOf(ca.key), cert: textOf(ca.cert) } } });
+  expect(() => changeSetting(started, `${side}_tls_key_file`, path('missing'))).toThrow('no such file');
+});
+
 test('a URL names its files as in libpq', () => {
   const tls = (query: string) => configFromUrl(`postgres://u@h/d?${query}`).serverTls;
   expect(tls(`sslmode=require&sslrootcert=${ca.cert}&sslcert=${own.cert}&sslkey=${own.key}`)).toMatchObject({

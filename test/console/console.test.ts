@@ -59,7 +59,9 @@ describe('tables', () => {
       );
       expect(theirs, name).not.toEqual([]);
       if (recent) {
-        expect(ours.slice(0, theirs.length), name).toEqual(theirs);
+        // PgBouncer 1.26 has put these in between.
+        const known = ours.filter((one) => !one.name.endsWith('login_count') || theirs.some((other) => other.name === one.name));
+        expect(known.slice(0, theirs.length), name).toEqual(theirs);
       } else {
         // PgBouncer has since put columns in between, and renamed this one.
         const renamed = theirs.map((one) =>

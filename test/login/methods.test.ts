@@ -165,6 +165,20 @@ test('hba goes by the first rule that fits, and an ident map by its lines', asyn
   });
 });
 
+test('clientcert= asks for a certificate as well, and samehost and samenet know this machine', async () => {
+  const rules = 'hostssl all ann samehost md5 clientcert=verify-full\nhostssl all bob samenet md5 clientcert=verify-ca';
+  writeFileSync(files.path('both'), rules);
+  const { check } = await start({ auth_type: 'hba', auth_hba_file: files.path('both'), ...tls });
+  await check({
+    [`user=ann password=sesame ${holding('ann')}`]: 'ann',
+    [`user=ann password=wrong ${holding('ann')}`]: REFUSED,
+    [`user=ann password=sesame ${holding('robot')}`]: REFUSED,
+    [`user=bob password=pässword ${holding('robot')}`]: 'bob',
+    [`user=bob password=pässword ${holding('proxy')}`]: REFUSED,
+    'user=bob password=pässword sslmode=require': REFUSED,
+  });
+});
+
 test('a connection that was reset before it was accepted has no address, and is not taken for a local one', async () => {
   writeFileSync(files.path('local-only'), 'local all all trust');
   const { pooler, check } = await start({ auth_type: 'hba', auth_hba_file: files.path('local-only') });

@@ -101,7 +101,7 @@ describe('with two workers, of which one has all the servers', () => {
   });
 
   test('clients get the error once no worker has a server', async () => {
-    const { cable, pooler } = await start({ settings: { workers: 2 } });
+    const { cable, pooler } = await start({ settings: { workers: 2, server_restart_wait: 0 } });
     const clients = await loginOnEach(pooler, 2);
     cable.refusing = true;
     await postgres.terminateBackends();

@@ -2,11 +2,14 @@ import type { Config } from '../../config/config.js';
 import type { Log } from '../../io/log.js';
 import type { Controls } from '../controls.js';
 import { type Command, HELP, type Order, parseCommands, waits } from './command.js';
+import { CommandError } from './lexer.js';
 import type { Value } from './table.js';
 import { Averages } from './traffic.js';
 
 /** A PAUSE or WAIT_CLOSE goes on polling the workers after its user has given up. */
 const MAX_WAITS = 100;
+
+const CONFIG_FILE_ERROR = 'F0000';
 
 export interface Notice {
   readonly message: string;
@@ -19,7 +22,7 @@ export interface Result {
 }
 
 /** Plain data, since it goes from the supervisor to a worker. */
-export type Outcome = Result | { readonly error: string };
+export type Outcome = Result | { readonly error: string; readonly code?: string | undefined };
 
 /** An operator may give any order but SET, with which an application's password would reach the pooler's files. */
 export function rightsOf(config: Config, user: string): 'admin' | 'operator' | 'stats' | undefined {
@@ -47,7 +50,10 @@ export class Console {
       this.checkRights(command, user);
       return await this.answer(command, user);
     } catch (error) {
-      return { error: (error as Error).message };
+      return {
+        error: (error as Error).message,
+        code: error instanceof CommandError ? error.code : undefined,
+      };
     }
   }
 
@@ -106,7 +112,9 @@ function logFieldsOf(order: Order): object {
 async function carryOut(order: Order, controls: Controls): Promise<readonly string[]> {
   switch (order.verb) {
     case 'RELOAD':
-      return controls.reload();
+      return controls.reload().catch((error: Error) => {
+        throw new CommandError(error.message, CONFIG_FILE_ERROR);
+      });
     case 'SET':
       return controls.set(order.key, order.value);
     case 'PAUSE':

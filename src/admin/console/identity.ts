@@ -3,7 +3,7 @@
 import { readFileSync } from 'node:fs';
 
 /** Monitors choose their queries by the first version that they find, so this one comes before ours. */
-const PGBOUNCER_VERSION = '1.25.0';
+const PGBOUNCER_VERSION = '1.26.0';
 
 /** Sent at login. No SET changes them. */
 export const PARAMETERS: Readonly<Record<string, string>> = {

@@ -6,7 +6,7 @@ import { readQuoted } from '../../config/quoted.js';
 export class CommandError extends Error {
   override readonly name = 'CommandError';
 
-  /** PgBouncer gives the code of a protocol violation to every error of its console. */
+  /** PgBouncer gives the code of a protocol violation to nearly every error of its console. */
   constructor(
     message: string,
     readonly code: string = '08P01',

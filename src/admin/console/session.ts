@@ -217,7 +217,7 @@ export class ConsoleSession extends Connection implements ClientConnection {
     }).finally(() => {
       this.stopWaiting = undefined;
     });
-    if ('error' in outcome) throw new CommandError(outcome.error);
+    if ('error' in outcome) throw new CommandError(outcome.error, outcome.code);
     for (const { message, detail } of outcome.notices)
       ErrorResponse.of('NOTICE', SqlState.Success, message, detail).write(this.out);
     if (command.kind === 'courtesy' && command.key === 'application_name')

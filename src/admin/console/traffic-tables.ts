@@ -47,6 +47,7 @@ export const STATS_AVERAGES = table(traffic, [
     ps_client_parse_count: 'avg_client_parse_count',
     ps_server_parse_count: 'avg_server_parse_count',
     ps_bind_count: 'avg_bind_count',
+    client_login_count: 'avg_client_login_count',
   }),
 ]);
 

@@ -18,6 +18,7 @@ export const MEASURES = [
   'ps_client_parse_count',
   'ps_server_parse_count',
   'ps_bind_count',
+  'client_login_count',
 ] as const;
 
 export type Measure = (typeof MEASURES)[number];
@@ -59,6 +60,7 @@ function trafficOf(counts: Counts): Traffic {
     ps_client_parse_count: counts.get(PoolCell.ClientParses),
     ps_server_parse_count: counts.get(PoolCell.ServerParses),
     ps_bind_count: counts.get(PoolCell.Binds),
+    client_login_count: counts.get(PoolCell.Logins),
   };
 }
 

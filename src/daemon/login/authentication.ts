@@ -4,13 +4,15 @@
  * Until it has, a user or database that is missing looks to it like a wrong password.
  */
 
+import { networkInterfaces } from 'node:os';
 import { type Credentials, credentialsFromSecret } from '../../auth/credentials.js';
-import { type AccessRule, certifies, findRule } from '../../auth/hba.js';
 import type { LdapOptions } from '../../auth/ldap.js';
+import { passwordIn, Verifier } from '../../auth/verifier.js';
+import { certifies, type Demand, findRule } from '../../auth/hba.js';
+import { type Network, networkOf } from '../../auth/network.js';
 import { AuthCode, AuthError } from '../../auth/request.js';
 import { parseSecret } from '../../auth/secret.js';
-import { passwordIn, Verifier } from '../../auth/verifier.js';
-import type { Config } from '../../config/config.js';
+import { type Config, looksUpUsers } from '../../config/config.js';
 import type { ConnectionInfo } from '../../io/channel.js';
 import type { Runtime } from '../../io/runtime.js';
 import { lookUpSecret, UnfitRows } from '../../pool/login/user-lookup.js';
@@ -35,6 +37,8 @@ interface Context {
   readonly runtime: Runtime;
   readonly pools: Pools;
   readonly toConsole: boolean;
+  /** The databases that the console has disabled. */
+  readonly disabled: readonly string[];
 }
 
 /** Ends with AuthenticationOk, and gives what can be shown to a server for this user. Throws what the client is to be told. */
@@ -53,9 +57,10 @@ async function prove(handshake: Handshake, login: Login, context: Context): Prom
   const { user } = login;
   const { gone } = handshake;
   const connection = handshake.channel.describe();
-  const { method, map, ldap } = methodFor(config, login, connection);
+  const { method, map, ldap, clientCert } = methodFor(config, login, connection);
   if (method === 'any') return { kind: 'none' };
   if (method === 'reject') throw refusal('login rejected');
+  if (clientCert !== undefined) checkCertificate(clientCert, user, map, connection);
   if (method === 'peer') throw refusal('peer authentication is not supported');
 
   if (method === 'ldap') return proveToDirectory(handshake, user, ldap as LdapOptions, config.ldapCa);
@@ -108,9 +113,8 @@ async function proveToDirectory(
 function mostHaveVerifiers(config: Config): boolean {
   let most = verifiersPrevail.get(config);
   if (most === undefined) {
-    const looksUp = [config, ...config.databases.values()].some(({ authUser }) => authUser !== undefined);
     const verifiers = [...config.secrets.values()].filter((text) => parseSecret(text).kind === 'verifier');
-    most = looksUp || 2 * verifiers.length > config.secrets.size;
+    most = looksUpUsers(config) || 2 * verifiers.length > config.secrets.size;
     verifiersPrevail.set(config, most);
   }
   return most;
@@ -120,11 +124,7 @@ function methodFor(
   { authType, accessRules, ldap }: Config,
   { database, user, replication }: Login,
   { remote, tls }: ConnectionInfo,
-): {
-  readonly method: AccessRule['method'] | 'any';
-  readonly map?: AccessRule['map'];
-  readonly ldap?: LdapOptions | undefined;
-} {
+): Partial<Omit<Demand, 'method'>> & { readonly method: Demand['method'] | 'any' } {
   if (authType !== 'hba') return { method: authType, ldap };
   const applicant = {
     address: remote?.host,
@@ -132,16 +132,34 @@ function methodFor(
     database,
     user,
     physical: replication === 'physical',
+    interfaces,
   };
   const rule = findRule(accessRules, applicant);
   if (rule === undefined) throw refusal('no authentication method is found');
   return rule;
 }
 
+function interfaces(): Network[] {
+  return Object.values(networkInterfaces())
+    .flatMap((each) => each ?? [])
+    .flatMap(({ address, netmask }) => networkOf(address, netmask) ?? []);
+}
+
+function checkCertificate(
+  level: Demand['clientCert'],
+  user: string,
+  map: Demand['map'],
+  { tls }: ConnectionInfo,
+): void {
+  if (!tls?.verified) throw refusal('connection requires a valid client certificate');
+  if (level === 'verify-full' && (tls.commonName === undefined || !certifies(tls.commonName, user, map)))
+    throw refusal(`certificate authentication failed for user "${user}"`);
+}
+
 /** Undefined for a user who is not known. */
 async function secretOf(
   { user, database }: Login,
-  { runtime, pools, toConsole }: Context,
+  { runtime, pools, toConsole, disabled }: Context,
   gone: AbortSignal,
 ): Promise<string | undefined> {
   const { config, log } = runtime;
@@ -155,6 +173,8 @@ async function secretOf(
   // A server would cut a longer name, and answer for another user.
   const askable = authUser !== undefined && home !== undefined && Buffer.byteLength(user) <= MAX_NAME_BYTES;
   if (config.secrets.has(user) || !askable) return config.secrets.get(user);
+  if (authDbname !== undefined && disabled.includes(authDbname))
+    throw new Refusal(SqlState.ProtocolViolation, `authentication database "${authDbname}" is disabled`);
   try {
     const pool = pools.ofUser(home, authUser);
     if (pool === undefined) throw new Error(`auth_dbname names no database: ${home}`);

@@ -1,5 +1,7 @@
 import { timingSafeEqual } from 'node:crypto';
+import { rightsOf } from '../../admin/console/console.js';
 import type { Clients } from '../../admin/controls.js';
+import { CONSOLE_DATABASE } from '../../config/config.js';
 import type { ClientConnection, ClientInfo } from '../../frontend/client-connection.js';
 import type { Runtime } from '../../io/runtime.js';
 import { entryOf } from '../../pool/pool-spec.js';
@@ -9,7 +11,7 @@ import { type ErrorResponse, Refusal, SqlState } from '../../wire/error-response
 import { newCancelKey } from './cancel-key.js';
 import type { Login } from './handshake.js';
 
-/** Consoles do not count toward max_client_conn, so that a full pooler can be looked at. This is for each worker. */
+/** max_client_conn refuses no console, so that a full pooler can be looked at. This is for each worker. */
 const MAX_CONSOLES = 100;
 
 export interface Entry extends ClientInfo {
@@ -58,7 +60,7 @@ export class ClientRegistry implements Iterable<Entry> {
     const { runtime } = this;
     const { database, user, replication, toConsole, from } = login;
     if (toConsole && this.consoles >= MAX_CONSOLES) throw tooMany('too many console connections');
-    const places = toConsole ? [] : this.takePlaces(database, user);
+    const places = this.takePlaces(login);
     const cancelKey = this.unusedCancelKey(login.longKey);
     // Spread from the login, each would get a hidden class of its own, of several hundred bytes.
     const info: ClientInfo = {
@@ -111,13 +113,16 @@ export class ClientRegistry implements Iterable<Entry> {
     for (const connection of [...waiting, ...connections]) connection.close(error.message, error);
   }
 
-  private takePlaces(database: string, user: string): SharedLimit[] {
+  private takePlaces({ database, user, toConsole }: Authenticated): SharedLimit[] {
     const { config } = this.runtime;
+    // Every console counts, but an admin is always let in.
+    const isExempt = toConsole && rightsOf(config, user) === 'admin';
+    const entry = toConsole ? undefined : entryOf(config, database);
     const caps: [name: string[], limit: number, phrase: string][] = [
-      [['clients'], config.maxClientConn, TOO_MANY_CLIENTS],
+      [['clients'], toConsole ? 0 : config.maxClientConn, TOO_MANY_CLIENTS],
       [
-        ['database clients', database],
-        entryOf(config, database)?.maxClientConnections ?? config.maxDbClientConnections,
+        ['database clients', toConsole ? CONSOLE_DATABASE : database],
+        entry?.maxClientConnections ?? config.maxDbClientConnections,
         'client connections exceeded (max_db_client_connections)',
       ],
       [
@@ -131,7 +136,8 @@ export class ClientRegistry implements Iterable<Entry> {
       for (const [name, limit, phrase] of caps) {
         const sharedLimit = this.sharedLimits.open(...name);
         // `push` would leave room for 17, in every client.
-        if (sharedLimit.take(limit || Number.POSITIVE_INFINITY)) places = places.concat(sharedLimit);
+        if (sharedLimit.take(isExempt || limit === 0 ? Number.POSITIVE_INFINITY : limit))
+          places = places.concat(sharedLimit);
         else {
           sharedLimit.close();
           throw tooMany(phrase);

@@ -2,12 +2,14 @@ import { type Outcome, rightsOf } from '../../admin/console/console.js';
 import { ConsoleSession } from '../../admin/console/session.js';
 import type { AdminState } from '../../admin/controls.js';
 import type { Credentials } from '../../auth/credentials.js';
+import { CONSOLE_DATABASE } from '../../config/config.js';
 import { Client } from '../../frontend/client.js';
 import { ReplicationProxy } from '../../frontend/replication-proxy.js';
 import type { Channel } from '../../io/channel.js';
 import type { Runtime } from '../../io/runtime.js';
 import type { LoginStatus } from '../../pool/login/pending-logins.js';
 import type { Pools } from '../../pool/pools.js';
+import { NOT_A_WALSENDER } from '../../server/login.js';
 import { Session } from '../../session/session.js';
 import { Settings } from '../../session/settings.js';
 import { startupSettings } from '../../session/startup-settings.js';
@@ -25,6 +27,8 @@ import { adjustParameters } from './startup-parameters.js';
 
 /** Beyond max_client_conn, so that cancel requests and refusals get through. The oldest makes way. */
 const SPARE_HANDSHAKES = 1_000;
+
+const REPLICATION_VALUES = { logical: 'database', physical: 'true', none: NOT_A_WALSENDER };
 
 /** Takes in one worker's new connections, and makes each a client, a console, a replication connection or a cancel. */
 export class LoginHandler {
@@ -109,7 +113,8 @@ export class LoginHandler {
     const { channel, from } = handshake;
     const toConsole = this.isConsole(login);
     if (!toConsole) this.registry.checkRoom();
-    const credentials = await authenticate(handshake, login, { runtime, pools, toConsole });
+    const { disabled } = this.adminState();
+    const credentials = await authenticate(handshake, login, { runtime, pools, toConsole, disabled });
     const parameters = adjustParameters(login.parameters, runtime.config, () => channel.describe());
     const client = { ...login, parameters, toConsole, from };
     const status = !toConsole && login.replication === 'none' ? await this.askWorkers(client) : undefined;
@@ -128,7 +133,7 @@ export class LoginHandler {
   /** The name `pgtether` gives way to a database that a client may have meant. */
   private isConsole({ database, user }: Login): boolean {
     const { config } = this.runtime;
-    if (database !== 'pgtether') return database === 'pgbouncer';
+    if (database !== 'pgtether') return database === CONSOLE_DATABASE;
     return (
       !config.databases.has(database) && (!config.databases.has('*') || rightsOf(config, user) !== undefined)
     );
@@ -156,11 +161,8 @@ export class LoginHandler {
     if (disabled.includes(database))
       throw new Refusal(SqlState.ProtocolViolation, `database "${database}" is disabled`);
     const pool = pools.get(database, user, credentials);
-    if (replication !== 'none') {
-      const packet = Settings.of([
-        ...parameters,
-        ['replication', replication === 'logical' ? 'database' : 'true'],
-      ]);
+    if (replication !== 'none' || pool.spec.destination.database === CONSOLE_DATABASE) {
+      const packet = Settings.of([...parameters, ['replication', REPLICATION_VALUES[replication]]]);
       return registry.admit(login, (info) => new ReplicationProxy(channel, info, pool, packet));
     }
     const session = new Session(startupSettings(parameters));

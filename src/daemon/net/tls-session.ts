@@ -44,6 +44,7 @@ export function describeTls(
     description: `${socket.getProtocol()}/${socket.getCipher().name}`,
     binding,
     commonName: socket.authorized ? commonNameOf(socket.getPeerCertificate()) : undefined,
+    verified: socket.authorized,
   };
 }
 

@@ -71,7 +71,7 @@ class UserLookup implements Waiter, ServerUser {
   constructor(
     private readonly pool: Pool,
     private readonly sql: string,
-    private readonly user: string,
+    private readonly wanted: string,
     private readonly onAnswer: (answer: Answer) => void,
   ) {}
 
@@ -105,7 +105,7 @@ class UserLookup implements Waiter, ServerUser {
   }
 
   private run(server: Server): void {
-    askWith(server, this.sql, this.user, (answer) => this.finish(server, answer));
+    askWith(server, this.sql, this.wanted, (answer) => this.finish(server, answer));
   }
 
   private finish(server: Server, answer: Answer): void {
