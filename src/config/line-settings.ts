@@ -73,8 +73,8 @@ export const DATABASE_SETTINGS = {
   auth_dbname: key(values.authDbname),
   shared_pipelines: key(values.onOrOff),
   read_consistency: key(values.readConsistency),
-  replica_wait_timeout: key(seconds),
-  replica_max_lag: key(seconds),
+  replica_wait_timeout: key(values.secondsAsMs),
+  replica_max_lag: key(values.secondsAsMs),
   replica_transactions: key(values.onOrOff),
 } satisfies Table;
 

@@ -19,7 +19,17 @@ function write(name, content) {
 
 const load = (hba, ident = '', warnings = []) =>
   loadAccessRules(write('hba', hba), write('ident', ident), warnings);
-const USUAL = { address: '10.1.2.3', encrypted: false, database: 'shop', user: 'ann', physical: false, interfaces: () => [{ address: '10.1.2.3', prefix: 24 }, { address: 'fd00::1', prefix: 64 }] };
+const USUAL = {
+  address: '10.1.2.3',
+  encrypted: false,
+  database: 'shop',
+  user: 'ann',
+  physical: false,
+  interfaces: () => [
+    { address: '10.1.2.3', prefix: 24 },
+    { address: 'fd00::1', prefix: 64 },
+  ],
+};
 const fits = (rule, applicant) => findRule(load(rule), { ...USUAL, ...applicant }) !== undefined;
 write('staff', 'bob, "c d" # the day shift\n@night\n');
 write('night', 'eve');
@@ -91,7 +101,10 @@ test.each([
   const warnings = [];
   const rules = load(`${rule}\nhost all all all trust`, '', warnings);
   expect(warnings).toEqual([expect.stringContaining(`hba:1: ${cause}`)]);
-  expect([might, cannot].map((who) => findRule(rules, { ...USUAL, ...who }).method)).toEqual(['reject', 'trust']);
+  expect([might, cannot].map((who) => findRule(rules, { ...USUAL, ...who }).method)).toEqual([
+    'reject',
+    'trust',
+  ]);
 });
 
 test('a name beside a group keeps its rule', () => {
@@ -101,7 +114,9 @@ test('a name beside a group keeps its rule', () => {
 
 test('a line of a map that cannot be honoured lets no one in', () => {
   const warnings = [];
-  expect(load('hostssl all all all cert map=m', 'm /^(.*)$ all\nm ann +staff', warnings)).toMatchObject([{ map: [] }]);
+  expect(load('hostssl all all all cert map=m', 'm /^(.*)$ all\nm ann +staff', warnings)).toMatchObject([
+    { map: [] },
+  ]);
   expect(warnings).toHaveLength(2);
 });
 

@@ -100,7 +100,10 @@ test.each(['client', 'server'])('SET changes the %s key, and then its certificat
   expect(half.warnings).toEqual([expect.stringContaining('TLS stays as it was')]);
   expect(half.config[`${side}Tls`]).toBe(started[`${side}Tls`]);
   const whole = changeSetting(half.config, `${side}_tls_cert_file`, ca.cert);
-  expect(whole).toMatchObject({ warnings: [], config: { [`${side}Tls`]: { key: textOf(ca.key), cert: textOf(ca.cert) } } });
+  expect(whole).toMatchObject({
+    warnings: [],
+    config: { [`${side}Tls`]: { key: textOf(ca.key), cert: textOf(ca.cert) } },
+  });
   expect(() => changeSetting(started, `${side}_tls_key_file`, path('missing'))).toThrow('no such file');
 });
 

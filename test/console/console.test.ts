@@ -60,7 +60,9 @@ describe('tables', () => {
       expect(theirs, name).not.toEqual([]);
       if (recent) {
         // PgBouncer 1.26 has put these in between.
-        const known = ours.filter((one) => !one.name.endsWith('login_count') || theirs.some((other) => other.name === one.name));
+        const known = ours.filter(
+          (one) => !one.name.endsWith('login_count') || theirs.some((other) => other.name === one.name),
+        );
         expect(known.slice(0, theirs.length), name).toEqual(theirs);
       } else {
         // PgBouncer has since put columns in between, and renamed this one.
@@ -239,7 +241,7 @@ describe('protocol', () => {
     const url = `postgres://postgres@127.0.0.1:${port}/pgbouncer?sslmode=disable`;
     const row = expect.objectContaining({ list: 'databases', items: 2 });
     expect((await psql(postgres, { port }, '\\c pgtether\nSHOW VERSION;')).stdout).toMatch(
-      /^PgBouncer 1\.25.*pgtether \d/,
+      /^PgBouncer 1\.26.*pgtether \d/,
     );
     const [theirs, js, ours] = [
       new pg.Client(url),

@@ -166,7 +166,8 @@ test('hba goes by the first rule that fits, and an ident map by its lines', asyn
 });
 
 test('clientcert= asks for a certificate as well, and samehost and samenet know this machine', async () => {
-  const rules = 'hostssl all ann samehost md5 clientcert=verify-full\nhostssl all bob samenet md5 clientcert=verify-ca';
+  const rules =
+    'hostssl all ann samehost md5 clientcert=verify-full\nhostssl all bob samenet md5 clientcert=verify-ca';
   writeFileSync(files.path('both'), rules);
   const { check } = await start({ auth_type: 'hba', auth_hba_file: files.path('both'), ...tls });
   await check({

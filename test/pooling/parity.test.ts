@@ -34,7 +34,11 @@ test("query_wait_timeout is the user's, or else the database's, and there 0 is n
     databases: { postgres: 'user=postgres query_wait_timeout=0' },
     users: { hasty: 'query_wait_timeout=0.3', postgres: 'query_wait_timeout=-1' },
   });
-  const [holder, patient, hasty] = [await pooler.login(), await pooler.login(), await pooler.login({ user: 'hasty' })];
+  const [holder, patient, hasty] = [
+    await pooler.login(),
+    await pooler.login(),
+    await pooler.login({ user: 'hasty' }),
+  ];
   await holder.rows('BEGIN; SELECT 1');
   patient.send(query('VACUUM pg_am'));
   await until(() => pooler.pool().waiting === 1);
@@ -49,7 +53,9 @@ test('each login gets login_notify_message, and is counted', async () => {
   for (let count = 0; count < 2; count++)
     expect((await psql(postgres, pooler, 'SELECT 1')).stderr).toBe('NOTICE:  "Grüße" # 1\n');
   const admin = await openConsole(pooler);
-  expect(await show(admin, 'STATS')).toMatchObject([{ total_client_login_count: '2', avg_client_login_count: '0' }]);
+  expect(await show(admin, 'STATS')).toMatchObject([
+    { total_client_login_count: '2', avg_client_login_count: '0' },
+  ]);
   expect(await show(admin, 'STATS_TOTALS')).toMatchObject([{ client_login_count: '2' }]);
   expect(await show(admin, 'TOTALS')).toContainEqual({ name: 'total_client_login_count', value: '2' });
 });
@@ -73,7 +79,8 @@ test('a verifier in password= serves once a client has logged in against the sam
     databases: { postgres: `user=app password=${verifier}` },
     secrets: { alias: verifier, other: 'own' },
   });
-  const who = (user, password) => psql(postgres, { port: pooler.port, user, password }, 'SELECT current_user');
+  const who = (user, password) =>
+    psql(postgres, { port: pooler.port, user, password }, 'SELECT current_user');
   expect((await who('other', 'own')).stderr).toContain('no password is known');
   expect((await who('alias', 'sesame')).stdout).toBe('app\n');
   await pooler.reload({});
@@ -122,14 +129,18 @@ test("a database line can lead to another pooler's console", async () => {
     databases: { far: `port=${far.port} dbname=pgbouncer user=postgres min_pool_size=1` },
   });
   const admin = await pooler.login({ database: 'far', user: 'hasty' });
-  expect(await show(admin, 'CONFIG')).toContainEqual(expect.objectContaining({ key: 'default_pool_size', value: '77' }));
+  expect(await show(admin, 'CONFIG')).toContainEqual(
+    expect.objectContaining({ key: 'default_pool_size', value: '77' }),
+  );
   await admin.rows('SET default_pool_size = 78');
   expect(far.controls.config.defaultPoolSize).toBe(78);
   expect(pooler.logged.filter((line) => line.startsWith('could not'))).toEqual([]);
 });
 
 test('clients wait out a restart of the server, for server_restart_wait', async () => {
-  const { pooler, refusal } = await start({ settings: { server_login_retry: 600, server_restart_wait: 600 } });
+  const { pooler, refusal } = await start({
+    settings: { server_login_retry: 600, server_restart_wait: 600 },
+  });
   const [client, later] = [await pooler.login(), await pooler.login()];
   await postgres.cluster.halt();
   await until(() => pooler.pool().servers === 0);
