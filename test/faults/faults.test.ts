@@ -111,7 +111,13 @@ async function survive(settings: Settings, faults: Readonly<Record<string, Fault
   const cable = await layCable(cluster.port);
   const serverPort = Object.values(faults).includes(cutNetwork) ? cable.port : cluster.port;
   const pooler = await startPoolerProcess(
-    { default_pool_size: POOL_SIZE, server_login_retry: 0, log_connections: 0, ...settings },
+    {
+      default_pool_size: POOL_SIZE,
+      server_login_retry: 0,
+      server_restart_wait: 0.5,
+      log_connections: 0,
+      ...settings,
+    },
     serverPort,
   );
   const bank = new Bank(pooler.port, TELLERS);

@@ -197,6 +197,7 @@ describe('a backend that is killed', () => {
 
 test('a server that is down gives the real error, and is used again when it is back', async () => {
   const { pooler, client, next } = await startSingle();
+  await pooler.controls.set('server_restart_wait', '0.1');
   await next.rows(`SET lock_timeout = '4s'`);
   await postgres.cluster.halt();
   try {
