@@ -101,7 +101,7 @@ function describe(
 ): ConnectionInfo['tls'] {
   const verified = doubt === undefined ? certificate : undefined;
   const commonName = verified && commonNameOf(new X509Certificate(verified).toLegacyObject());
-  return { description: `${version}/${cipher}`, binding, commonName };
+  return { description: `${version}/${cipher}`, binding, commonName, verified: verified !== undefined };
 }
 
 function optionsOf({
