@@ -37,7 +37,7 @@ export const PASSWORD_SETTINGS = {
 
 /** Undefined where the password is the line's own, that of auth_file or a client's. */
 export function passwordSourceOf(config: Config, entry: DatabaseConfig): PasswordSource | undefined {
-  const own = (entry.password ?? entry.passwordCommand ?? entry.passwordFile) !== undefined;
+  const own = (entry.password ?? entry.verifier ?? entry.passwordCommand ?? entry.passwordFile) !== undefined;
   const command = own ? entry.passwordCommand : config.serverPasswordCommand;
   const file = own ? entry.passwordFile : config.serverPasswordFile;
   const refreshMs = entry.serverPasswordRefreshMs ?? config.serverPasswordRefreshMs;

@@ -88,6 +88,7 @@ export class Pools {
             password: undefined,
             passwordCommand: undefined,
             passwordFile: undefined,
+            verifier: undefined,
           };
     return (
       this.current.get(keyOf(database, user)) ??

@@ -6,12 +6,12 @@
 
 import { networkInterfaces } from 'node:os';
 import { type Credentials, credentialsFromSecret } from '../../auth/credentials.js';
-import type { LdapOptions } from '../../auth/ldap.js';
-import { passwordIn, Verifier } from '../../auth/verifier.js';
 import { certifies, type Demand, findRule } from '../../auth/hba.js';
+import type { LdapOptions } from '../../auth/ldap.js';
 import { type Network, networkOf } from '../../auth/network.js';
 import { AuthCode, AuthError } from '../../auth/request.js';
 import { parseSecret } from '../../auth/secret.js';
+import { passwordIn, Verifier } from '../../auth/verifier.js';
 import { type Config, looksUpUsers } from '../../config/config.js';
 import type { ConnectionInfo } from '../../io/channel.js';
 import type { Runtime } from '../../io/runtime.js';
