@@ -30,7 +30,7 @@ export abstract class ClientProtocol<Info extends ClientInfo> extends Connection
   readonly user: string;
   readonly reporter: RichReporter | undefined;
   protected greeted = false;
-  /** What it was last told while it had no server. That is Idle unless its BEGIN was answered early. */
+  /** What it was last told while it had no server. That is Idle unless its block has yet to reach one. */
   protected status: number = Status.Idle;
   /** How a cancel that found no statement on a server is carried out: the next one fails, and its segment. */
   protected cancellation: 'none' | 'due' | 'skipping' = 'none';

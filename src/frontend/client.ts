@@ -10,7 +10,6 @@ import type { UnnamedStatement } from '../server/unnamed-statement.js';
 import { restingState, workOn } from '../server/work.js';
 import { NO_NEED } from '../session/history.js';
 import type { Session } from '../session/session.js';
-import { hinders } from '../session/timeouts.js';
 import type { Shape } from '../sql/analysis.js';
 import { PoolCell } from '../stats/counters.js';
 import type { ErrorResponse } from '../wire/error-response.js';
@@ -228,12 +227,13 @@ export class Client extends PoolClient implements LinkedClient, RoutedClient, Cl
         if (this.state !== 'declined') {
           if (this.state !== 'ready' || this.out.backedUp) return false;
           if (this.answerAlone(frame)) return true;
-          // One whose BEGIN was answered early is here again if its pool has been replaced.
+          // One whose BEGIN was deferred is here again if its pool has been replaced.
           if (this.status === Status.Idle && this.need === NO_NEED) request = relay.classify(frame);
           if (request !== undefined && this.route(request)) return false;
+          if (request?.shape.begin !== undefined && this.deferBegin(request)) return true;
         }
         this.acquire();
-        if (!relay.active) return request?.shape.begin !== undefined && this.beginEarly(request);
+        if (!relay.active) return false;
       }
       if (this.unsure && relay.server && !this.confirmGreeting(relay.server, frame)) return true;
       this.wait = relay.request(frame.rewind());
@@ -252,21 +252,11 @@ export class Client extends PoolClient implements LinkedClient, RoutedClient, Cl
     return true;
   }
 
-  private beginEarly(request: ClassifiedRequest): boolean {
-    const { pool, waitNode } = this;
-    if (
-      !waitNode.queued ||
-      pool.mode !== 'transaction' ||
-      this.session.rich ||
-      this.listening ||
-      // A timeout could hit the BEGIN after it has been answered.
-      pool.hindered ||
-      hinders(this.session.settings) ||
-      !pool.checkIn.isBrisk(waitNode) ||
-      !this.relay.answerBegin(request)
-    )
-      return false;
+  /** It takes its place in the queue at once, so that its statement need not wait longer for having been awaited. */
+  private deferBegin(request: ClassifiedRequest): boolean {
+    if (this.unsure || !this.relay.deferBegin(request)) return false;
     this.status = Status.InTransaction;
+    this.acquire();
     return true;
   }
 }

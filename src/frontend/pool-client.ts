@@ -6,6 +6,7 @@ import type { Waiter } from '../pool/wait-queue.js';
 import { WaitNode } from '../pool/wait-queue.js';
 import type { Relay } from '../relay/relay.js';
 import { applySettings, isSetUp } from '../server/maintenance.js';
+import { planSetup, type QuickSetup } from '../server/quick-setup.js';
 import { tellReported } from '../server/reported.js';
 import type { Server } from '../server/server.js';
 import { type Need, NO_NEED, SOME_LIBRARY, TEMP_SCHEMA } from '../session/history.js';
@@ -14,7 +15,6 @@ import { Effect } from '../sql/analysis.js';
 import { isCustomName } from '../sql/setting-names.js';
 import { type ErrorResponse, SqlState } from '../wire/error-response.js';
 import type { Frame } from '../wire/frame.js';
-import { beginsStatement } from '../wire/frontend.js';
 import { Status } from '../wire/protocol.js';
 import type { ClientInfo } from './client-connection.js';
 import { ClientProtocol } from './client-protocol.js';
@@ -45,6 +45,8 @@ export abstract class PoolClient extends ClientProtocol<PooledClientInfo> implem
   protected unsure = false;
   private lastServer: Server | undefined;
   private setupAttempts = 0;
+  /** Whether the opening of its last server has failed. */
+  private retrying = false;
 
   /** Completes the start-up. `early` is what the client has sent without waiting, and `status` is what another worker knows of logins. */
   start(early: Buffer, status?: LoginStatus): void {
@@ -94,6 +96,19 @@ export abstract class PoolClient extends ClientProtocol<PooledClientInfo> implem
     this.need = need;
     this.status = status;
     this.state = 'declined';
+  }
+
+  giveBack(messages: string, status: number, cancelled: boolean): void {
+    this.framer.unshift(messages);
+    this.status = status;
+    this.retrying = true;
+    if (cancelled && this.framer.held) this.cancellation = 'due';
+  }
+
+  retry(): void {
+    this.resume();
+    // A block has a server, or waits for one, so that its timeouts apply.
+    if (this.state === 'ready' && this.status !== Status.Idle && !this.relay.active) this.acquire();
   }
 
   onRefused(error: ErrorResponse): void {
@@ -158,7 +173,7 @@ export abstract class PoolClient extends ClientProtocol<PooledClientInfo> implem
   protected acquire(): void {
     if (!this.catchUp()) return;
     this.state = 'waiting';
-    const server = this.pool.acquire(this, this.need !== NO_NEED);
+    const server = this.pool.acquire(this, this.need !== NO_NEED || this.retrying);
     if (server !== undefined) this.take(server);
   }
 
@@ -185,6 +200,11 @@ export abstract class PoolClient extends ClientProtocol<PooledClientInfo> implem
       this.use(server);
       return;
     }
+    const setup = this.mayLead ? planSetup(server, this.session) : undefined;
+    if (setup !== undefined) {
+      this.use(server, setup);
+      return;
+    }
     // The client's statement is not sent until this has succeeded, so it can never run under other settings.
     this.state = 'setting up';
     applySettings(server, this.session, ({ error }) => {
@@ -195,8 +215,15 @@ export abstract class PoolClient extends ClientProtocol<PooledClientInfo> implem
     });
   }
 
-  private use(server: Server): void {
+  /** Whether its set-up may go with its first statement. It must need nothing of the server's before that. */
+  private get mayLead(): boolean {
+    const { greeted, unsure, retrying, session, relay } = this;
+    return greeted && !unsure && !retrying && !session.rich && !relay.subscription?.listening;
+  }
+
+  private use(server: Server, setup?: QuickSetup): void {
     this.state = 'ready';
+    this.retrying = false;
     this.setupAttempts = 0;
     this.need = NO_NEED;
     const { status, framer, session } = this;
@@ -211,7 +238,7 @@ export abstract class PoolClient extends ClientProtocol<PooledClientInfo> implem
       framer.held || framer.scanning || status !== Status.Idle || session.held & Effect.Indelible;
     if (this.greeted && needed) {
       this.status = Status.Idle;
-      this.relay.begin(server, status, beginsStatement(framer.heldType));
+      this.relay.begin(server, status, setup, framer.held || framer.scanning);
       return;
     }
     if (this.greeted) server.home.release(server);

@@ -12,7 +12,7 @@ import type { PendingLogins } from './login/pending-logins.js';
 import type { PoolCore } from './pool-core.js';
 import type { Replacements } from './replacements.js';
 import type { VersionChecks } from './version-checks.js';
-import type { Waiter, WaitNode } from './wait-queue.js';
+import type { Waiter } from './wait-queue.js';
 
 interface Pool extends PoolCore {
   readonly connector: Connector;
@@ -22,25 +22,12 @@ interface Pool extends PoolCore {
   countGrant(waiter: Waiter): void;
 }
 
-/** A queue is brisk while no one has waited this long, and a waiter was served this recently. */
-const BRISK_WAIT_MS = 50;
-const BRISK_GAP_MS = 2;
-
 /** What becomes of a server that no one is using: it is tidied, read for the catalog, given to a waiter, or closed. */
 export class CheckIn {
   /** The servers that are being handed on. */
   private readonly freed: Server[] = [];
-  private lastGrantAtMs = Number.NEGATIVE_INFINITY;
 
   constructor(private readonly pool: Pool) {}
-
-  /** Whether a client that has just joined the queue can expect a server within moments. */
-  isBrisk(waitNode: WaitNode<Waiter>): boolean {
-    const head = this.pool.waiters.first ?? waitNode;
-    return (
-      waitNode.sinceMs - head.sinceMs < BRISK_WAIT_MS && waitNode.sinceMs - this.lastGrantAtMs < BRISK_GAP_MS
-    );
-  }
 
   reviewIdle(): void {
     const { idle } = this.pool;
@@ -141,8 +128,7 @@ export class CheckIn {
       this.pool.connector.offerIdle();
     } else {
       this.pool.waiters.remove(waitNode);
-      this.lastGrantAtMs = this.pool.runtime.now();
-      this.pool.meter.waits(waitNode.item.clients ?? 1, this.lastGrantAtMs - waitNode.sinceMs);
+      this.pool.meter.waits(waitNode.item.clients ?? 1, this.pool.runtime.now() - waitNode.sinceMs);
       this.pool.countGrant(waitNode.item);
       waitNode.item.onGranted(server);
     }

@@ -47,8 +47,6 @@ export class Pool extends PoolCore implements ServerSetListener {
   readonly versionChecks: VersionChecks = new VersionChecks(this);
   /** Where its newest server's facts come from. */
   source: 'module' | 'probe' | undefined;
-  /** Whether that server began with settings that could make the pooler's own statements fail. */
-  hindered = false;
   /** Its newest server's default. */
   idleSessionTimeout: string | undefined;
   /** Whether one of its clients has been seen to have an idle_session_timeout. */
@@ -200,7 +198,6 @@ export class Pool extends PoolCore implements ServerSetListener {
     if (plain && source !== this.source)
       this.runtime.log.info({ ...this.servers.logFields(), source }, 'session facts');
     if (plain) this.source = source;
-    if (plain) this.hindered = server.hindered;
     if (plain && !server.login.has('idle_session_timeout'))
       this.idleSessionTimeout = server.origin.idleSessionTimeout;
     if (this.failures.onOpened(server.login)) this.runtime.defer(() => this.connector.provide());

@@ -43,6 +43,10 @@ export interface LinkedClient extends Connection {
   sendReady(status: number, server?: Server): void;
   /** It has given up its server for one that meets this need. `status` is that of its transaction. */
   requeue(need: Need, status: number): void;
+  /** It has given up a server that skipped these messages. If it has `cancelled`, the first of them is to fail. */
+  giveBack(messages: string, status: number, cancelled: boolean): void;
+  /** Goes on from there. */
+  retry(): void;
   close(reason: string, error?: ErrorResponse): void;
 }
 

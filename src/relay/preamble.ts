@@ -1,13 +1,13 @@
-/** Sends all that precedes a client's statement on a server which has its settings. See state.ts for `Wait`. */
+/** Sends all that precedes a client's statement on a server that has had its opening. See state.ts for `Wait`. */
 
-import { failQuietly, injectStatement } from '../server/internal-query.js';
+import { injectStatement } from '../server/internal-query.js';
+import { OWN_NAME } from '../server/statements.js';
 import type { Analysis, Shape } from '../sql/analysis.js';
-import { Status } from '../wire/protocol.js';
-import { discard, discardBeforeBegin, discardsBefore } from './history/discards.js';
+import { Status, Target } from '../wire/protocol.js';
+import { discard, discardsBefore } from './history/discards.js';
 import type { Link } from './link.js';
 import {
   closePoolersStatements,
-  closeStrangersStatements,
   prepareNamespace,
   publishStatements,
   touchesNamespace,
@@ -19,41 +19,30 @@ export class Preamble {
   syncOwedOnError = false;
   /** The last open segment in which they did, with all of the client's requests before them answered. */
   private preparedSegment = -1;
+  /** Whether they have failed in a block of their own. */
+  private stranded = false;
 
   constructor(private readonly link: Link) {}
 
-  /**
-   * Brings a server that was just granted to where the client has been told that it is: in the transaction whose BEGIN was
-   * answered early, or that has moved here. `followed` says that a statement of the client's is waiting.
-   */
-  onAttached(status: number, followed: boolean): void {
-    const { link } = this;
-    const { server, prologue } = link;
+  onAttached(): void {
     this.preparedSegment = -1;
-    if (server.statements.clientNamedForeign) closeStrangersStatements(server);
-    prologue.restart(server.pending.segment);
-    if (prologue.empty) return;
+    this.syncOwedOnError = this.stranded = false;
+  }
 
-    // A lone BEGIN shares the statement's segment. The server skips the statement if it fails.
-    const { answeredEarly } = prologue;
-    const sharesSegment = answeredEarly && followed && status !== Status.Failed;
-    discardBeforeBegin(link);
-    if (!answeredEarly && !server.pending.empty) server.sendSync('pooler');
-    link.subscription?.lend();
-    prologue.send(server, (cause) =>
-      server.close('error', 'could not begin the transaction', answeredEarly ? undefined : cause?.asFatal()),
-    );
-    server.status = status;
-    server.stopwatch.beginTransaction();
-    if (sharesSegment) return;
-
-    link.waitFor('BEGIN');
-    if (status === Status.Failed) {
-      failQuietly(server);
-      link.closeSegment();
-    }
-    if (link.segmentOpen) server.sendFlush();
-    else server.sendSync('pooler');
+  /**
+   * At a ReadyForQuery that the client is owed. If an error has left the server in a block of the pooler's, this rolls that
+   * back, asks for another ReadyForQuery in its place, and returns true.
+   */
+  rollsBack(): boolean {
+    const { server } = this.link;
+    this.syncOwedOnError = false;
+    this.stranded &&= server.status !== Status.Idle;
+    if (!this.stranded) return false;
+    // A statement that failed has left its portal.
+    server.sendClose(Target.Portal, OWN_NAME, 'pooler');
+    injectStatement(server, 'ROLLBACK', undefined, 'pooler');
+    server.sendSync('client');
+    return true;
   }
 
   beforeParse(analysis: Analysis): Wait | undefined {
@@ -124,13 +113,21 @@ export class Preamble {
     if (pending.awaitsReady && (discarding || beforeLoneQuery)) return 'earlier replies';
     // An error of the client's has the Query skipped, and one of the pooler's must answer it.
     if (beforeQuery && link.segmentOpen && !pending.empty) return link.drain('earlier replies');
-    if (discarding) discard(link, discards, shape.plannable && !beforeQuery);
+    if (discarding) discard(link, discards, shape.plannable && !beforeQuery, () => this.onStranded());
     if (namespace) prepareNamespace(link, analysis);
     if (beforeQuery && analysis.listsPrepared) closePoolersStatements(link.server);
     if (!beforeQuery || pending.empty) return undefined;
     if (beforeLoneQuery) this.oweSyncOnError();
     else this.preparedSegment = pending.segment;
     return undefined;
+  }
+
+  /** Nothing more is sent until the block has been rolled back. */
+  private onStranded(): void {
+    const { link } = this;
+    this.stranded = true;
+    if (link.segmentOpen) link.waitAfterSegmentFor('earlier replies');
+    else link.waitFor('earlier replies');
   }
 
   private oweSyncOnError(): void {

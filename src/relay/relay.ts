@@ -3,6 +3,7 @@
 import type { ClassifiedRequest } from '../pool/router.js';
 import { cleanUp, resetServer } from '../server/maintenance.js';
 import { pidOf } from '../server/pid.js';
+import type { QuickSetup } from '../server/quick-setup.js';
 import type { Server, ServerUser } from '../server/server.js';
 import { overdueOn } from '../server/timeouts.js';
 import type { UnnamedStatement } from '../server/unnamed-statement.js';
@@ -14,9 +15,10 @@ import type { Frame } from '../wire/frame.js';
 import { beginsStatement, isCopyMessage } from '../wire/frontend.js';
 import { Frontend, HEADER_BYTES, Status } from '../wire/protocol.js';
 import { CopyIn } from './copy-in.js';
-import { answerBegin } from './early-begin.js';
+import { answerBegin } from './deferred-begin.js';
 import type { Pin } from './facts/pin-record.js';
 import { Link, type LinkedClient } from './link.js';
+import { Opening } from './opening.js';
 import { Preamble } from './preamble.js';
 import { forgetDeallocated } from './prepared/namespace.js';
 import { StatementRelay } from './prepared/statement-relay.js';
@@ -43,17 +45,14 @@ const NO_TRANSACTION_BLOCKS = ErrorResponse.of(
 export class Relay implements ServerUser {
   private readonly link: Link;
   private readonly copy: CopyIn;
-
   private readonly transactionEnd: TransactionEnd;
-
+  private readonly opening: Opening;
   private readonly preamble: Preamble;
   private readonly requests: Requests;
   /** The first segment since the server last owed nothing. */
   private turnSegment = 0;
   /** Whether a cancel came for a request that was being held back. */
   private cancelDue = false;
-  /** The segment in which the pooler alone begins the client's transaction. */
-  private beginSegment = -1;
 
   constructor(private readonly client: LinkedClient) {
     const link = new Link(client);
@@ -61,8 +60,16 @@ export class Relay implements ServerUser {
     this.link = link;
     this.copy = new CopyIn(link);
     this.transactionEnd = new TransactionEnd(link, statements);
+    this.opening = new Opening(link, this.transactionEnd);
     this.preamble = new Preamble(link);
-    this.requests = new Requests(link, statements, this.copy, this.transactionEnd, this.preamble);
+    this.requests = new Requests(
+      link,
+      statements,
+      this.copy,
+      this.transactionEnd,
+      this.opening,
+      this.preamble,
+    );
   }
 
   /** Whether the client has a server. */
@@ -80,7 +87,8 @@ export class Relay implements ServerUser {
   get dormant(): boolean {
     const { link } = this;
     const listens = (link.session.held & Effect.Listen) !== 0;
-    return link.active && link.idle && link.pool.mode !== 'session' && !link.settling && !listens;
+    const unused = link.active && link.idle && !link.settling && !this.opening.unsent;
+    return unused && link.pool.mode !== 'session' && !listens;
   }
 
   /** Whether no transaction or segment is open, on a server or on its way to one. */
@@ -124,9 +132,11 @@ export class Relay implements ServerUser {
     this.requests.lookup.onConsumed();
   }
 
-  /** Answers a BEGIN for a client that is waiting for a server. Returns whether the request was one. */
-  answerBegin(request: ClassifiedRequest): boolean {
-    return answerBegin(this.link, request);
+  /** Answers a BEGIN for a client that has no server. Returns whether the request was one that can be deferred. */
+  deferBegin(request: ClassifiedRequest): boolean {
+    const answered = answerBegin(this.link, request);
+    if (answered) this.opening.defer();
+    return answered;
   }
 
   /** The transaction that was moving to another server has ended on the way. */
@@ -144,10 +154,10 @@ export class Relay implements ServerUser {
   }
 
   /**
-   * Takes a server that has the client's settings. `status` is the one that the client was last told, and
-   * `followed` says that a statement of the client's is waiting.
+   * Takes a server that has the client's settings, or will have after `setup`. `status` is the one that the client was last
+   * told, and `followed` says that a message of the client's is waiting.
    */
-  begin(server: Server, status: number, followed: boolean): void {
+  begin(server: Server, status: number, setup: QuickSetup | undefined, followed: boolean): void {
     const { link } = this;
     link.server = server;
     link.enter('relaying');
@@ -159,15 +169,18 @@ export class Relay implements ServerUser {
     server.attach(this, this.client);
 
     link.catalogEpoch = link.pool.catalog.epoch;
-    this.preamble.onAttached(status, followed);
-    this.beginSegment = link.waitingFor === 'BEGIN' ? server.pending.segment - 1 : -1;
+    this.preamble.onAttached();
+    this.opening.onAttached(status, setup, followed);
   }
 
   /** Passes a message on, or returns what it must be held for. */
   request(frame: Frame): Wait | undefined {
-    const { link } = this;
+    const { link, opening } = this;
     link.forwardingRest = false;
-    const wait = link.settling ?? this.pass(frame);
+    const held = link.settling ?? opening.admit(frame);
+    if (held !== undefined) return held;
+    const wait = this.pass(frame);
+    if (opening.leading) opening.onPassed(wait === undefined ? frame.end - frame.start : 0);
     if (link.kept && !link.idle) link.enter('relaying');
     return wait;
   }
@@ -181,7 +194,8 @@ export class Relay implements ServerUser {
   /** Cancels the client's running statement, if it has one. */
   cancel(done: () => void): void {
     const { server, subscription } = this.link;
-    const beginning = this.beginSegment >= server.pending.oldestSegment;
+    const beginning = this.opening.holding;
+    this.opening.onCancel();
     this.cancelDue =
       subscription?.lending === true || (beginning && beginsStatement(this.client.input.heldType));
     const running = !this.cancelDue && !beginning && !this.link.settling && !server.pending.empty;
@@ -195,6 +209,7 @@ export class Relay implements ServerUser {
   leave(): void {
     const { link } = this;
     link.subscription?.close();
+    this.opening.end();
     this.requests.backends?.close();
     link.session.usedSequences?.forget();
     if (!link.active) return;
@@ -231,13 +246,13 @@ export class Relay implements ServerUser {
       if (facts.deallocations !== undefined) forgetDeallocated(link, facts.deallocations);
       this.client.reporter?.onReady(facts);
     }
+    if (link.phase === 'backing out' || this.preamble.rollsBack()) return;
     link.server.stopwatch.onReady();
     link.ddl?.onReady(!link.server.pending.empty || link.segmentOpen, link.server.status === Status.Idle);
     if (link.effects & Effect.Logins || (link.effects & Effect.Ddl && link.mayHaveCommitted))
       link.pool.logins.announce(link.effects);
     link.pool.router.onReady(link.session, link.server, link);
     link.server.statements.onSegmentEnd(link.server.pending.oldestSegment);
-    this.preamble.syncOwedOnError = false;
     if (link.server.status === Status.Idle)
       link.prologue.onIdle(link.server.pending.oldestSegment, link.pool.mode === 'session');
     if (link.idle) this.requests.onIdle();
@@ -281,13 +296,15 @@ export class Relay implements ServerUser {
   }
 
   onProgress(): void {
-    this.transactionEnd.onProgress();
+    if (this.link.phase !== 'backing out') this.transactionEnd.onProgress();
+    else if (this.opening.backOut(this.cancelDue)) this.onBackedOut();
     this.client.resume();
   }
 
   onTick(nowMs: number): void {
     const { link, client } = this;
     const { server } = link;
+    if (this.opening.unsent) return;
     const error = overdueOn(server, client.user, nowMs);
     const outdated =
       link.pool.runtime.config.serverFastClose && server.closeNeeded && link.idle && !link.settling;
@@ -341,6 +358,12 @@ export class Relay implements ServerUser {
     if (link.effects === 0 && !pending.awaitsReady && server.status === Status.Idle)
       link.catalogEpoch = link.pool.catalog.epoch;
     return this.requests.request(frame);
+  }
+
+  private onBackedOut(): void {
+    this.requests.onIdle();
+    this.onConsumed();
+    this.client.retry();
   }
 
   private commitSent(): boolean {

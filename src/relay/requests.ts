@@ -19,6 +19,7 @@ import { Placement } from './history/placement.js';
 import { tracesOf } from './history/trace-recorder.js';
 import type { Link } from './link.js';
 import { standInFor } from './local-reply.js';
+import type { Opening } from './opening.js';
 import type { Preamble } from './preamble.js';
 import { closePoolersStatements, onlyDeallocates } from './prepared/namespace.js';
 import { needsFollowing, Portals, reportsOn, watchTags } from './prepared/portals.js';
@@ -45,6 +46,7 @@ export class Requests {
     private readonly statements: StatementRelay,
     private readonly copy: CopyIn,
     private readonly transactionEnd: TransactionEnd,
+    private readonly opening: Opening,
     private readonly preamble: Preamble,
   ) {
     this.lookup = new CatalogLookup(link, transactionEnd);
@@ -90,7 +92,8 @@ export class Requests {
     const { link } = this;
     const shape = link.readShape(frame);
     if (frame.remaining === 0) frame.expectEnd();
-    if (shape.backends !== undefined) return this.queryOnBackends(frame, shape, shape.backends);
+    if (shape.backends !== undefined)
+      return this.awaitOpening() ?? this.queryOnBackends(frame, shape, shape.backends);
     const command = shape.command ? this.commandIn(frame, frame.start + HEADER_BYTES) : undefined;
     if (command === undefined) return this.call(frame, shape);
 
@@ -215,6 +218,7 @@ export class Requests {
     if (misplaced !== undefined)
       return misplaced instanceof ErrorResponse ? link.refuse(frame, misplaced) : misplaced;
     const use = shape.backends;
+    if (use !== undefined && this.opening.leading) return this.awaitOpening();
     const other = saved
       ? statement?.withText(saved.text)
       : use && statement && this.backendRelay().prepareBind(use, statement, frame);
@@ -302,6 +306,11 @@ export class Requests {
     this.statements.close(frame.rewind());
     link.session.dirty.effects |= link.session.held & (Effect.SqlPrepared | Effect.HeldCursors);
     return undefined;
+  }
+
+  /** What a statement does to other sessions could not be taken back. */
+  private awaitOpening(): Wait | undefined {
+    return this.opening.leading ? this.link.drain('earlier replies') : undefined;
   }
 
   private readSequences(text: string | undefined, analysis: Analysis): Replacement | Wait | undefined {

@@ -14,7 +14,8 @@
  *        └───── pinned, lingering            (any phase ends in `detached` when the client or the server goes)
  *
  * Before a statement that names what the catalog cache lacks, the pooler has the floor too. It is then `looking up`, and
- * afterwards goes back to the phase that it was in.
+ * afterwards goes back to the phase that it was in. If what it sends a new server first should fail, it is `backing out` until it
+ * is detached: see opening.ts.
  *
  * Its segment says what has been sent since the last Sync or Query: nothing, some extended-protocol request (`open`), or one
  * that made a portal (`bound`). After an error the server passes over the rest of a segment, which `Server.skipping` says.
@@ -33,6 +34,7 @@ const SETTLING = [
   'probing',
   'reading sequences',
   'looking up',
+  'backing out',
 ] as const;
 
 type SettlingPhase = (typeof SETTLING)[number];
@@ -46,6 +48,7 @@ export type Wait =
   | 'another server'
   | 'its turn'
   | 'BEGIN'
+  | 'its settings'
   | 'COPY'
   | 'LISTEN'
   | 'RESET'
@@ -65,6 +68,7 @@ const TRANSITIONS: Readonly<Record<Phase, readonly Phase[]>> = {
   pinned: ['relaying', 'detached', 'unlistening', 'looking up'],
   lingering: [...SETTLED, 'looking up'],
   'looking up': [...SETTLED, 'pinned', 'lingering'],
+  'backing out': ['detached'],
   'awaiting cancel': SETTLED,
   restoring: SETTLED,
   'checking code': SETTLED,

@@ -70,6 +70,13 @@ export class TransactionEnd {
     if (pending.segment - pending.oldestSegment <= 1) this.resetting = undefined;
   }
 
+  /** The server has skipped all that the client has sent it. */
+  forgetSkipped(): void {
+    this.resetting = undefined;
+    this.traces.forget();
+    this.code.forget();
+  }
+
   /** `frame` is the server's message, which is passed on as it is where that can be done at once. */
   onReady(frame: Frame | undefined): void {
     const { link } = this;

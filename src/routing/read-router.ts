@@ -15,6 +15,7 @@ import type {
 import type { Server } from '../server/server.js';
 import { RequiredLsn } from '../session/required-lsn.js';
 import type { Session } from '../session/session.js';
+import { needsPrimary } from '../sql/begin.js';
 import type { Command } from '../sql/command.js';
 import type { FallbackCause } from '../stats/counters.js';
 import { runCommand } from './commands.js';
@@ -117,7 +118,7 @@ class ReadRouter implements Router, Chooser, TopologyListener {
     const transactions =
       !lone && spec.replicaPolicy.readOnlyTransactions && !client.listening && spec.mode === 'transaction';
     const read =
-      transactions && request.shape.begin?.mode === 'read only'
+      transactions && request.shape.begin?.readOnly && !needsPrimary(request.shape.begin)
         ? Read.ofTransaction(client, request)
         : Read.of(client, request, catalog);
     if (read === undefined) return this.lookUpOnReplica(client, request);

@@ -1,5 +1,6 @@
 /** The pooler's own statements. */
 
+import type { OwnStatement } from '../session/apply.js';
 import { type Row, readDataRow } from '../wire/backend.js';
 import { ErrorResponse, SqlState } from '../wire/error-response.js';
 import type { Frame } from '../wire/frame.js';
@@ -93,31 +94,34 @@ export function askPrepared(server: Server, name: string, sql: string | undefine
 }
 
 /**
- * Runs statements that are kept among the server's shared ones. Each is kept under its text, since no client's statement
- * has a key without a zero byte.
+ * Binds and executes a statement that is kept among the server's shared ones, and parses it first if need be. It is kept
+ * under its text, since no client's statement has a key without a zero byte. `last` is the handler of the Execute.
  */
-export function askShared(
+export function sendOwn(
   server: Server,
-  queries: readonly { readonly sql: string; readonly values: readonly string[] }[],
-  onAnswer: OnAnswer,
+  sql: string,
+  values: OwnStatement['values'],
+  replyTo: ReplyTarget,
+  last?: ReplyHandler,
+  others?: ReplyHandler,
+  portal = '',
 ): void {
-  const { statements } = server;
-  const collector = new Collector();
-  for (const { sql, values } of queries) {
-    let shared = statements.use(sql);
-    if (shared === undefined) {
-      shared = statements.add(sql);
-      server.sendParse(shared.name, sql, 'pooler', collector);
-    }
-    server.sendBind('', shared.name, 'pooler', collector, values);
-    server.sendExecute('', 'pooler', collector);
+  const { statements, journal } = server;
+  let shared = statements.use(sql);
+  if (shared === undefined) {
+    shared = statements.add(sql);
+    const handler = journal.record(() => statements.shared.delete(sql), others);
+    server.sendParse(shared.name, sql, replyTo, handler);
   }
-  const onAnswered: OnAnswer = (answer) => {
-    // They may not have been parsed.
-    if (answer.error !== undefined) for (const { sql } of queries) statements.abandon(sql);
-    onAnswer(answer);
-  };
-  server.sendSync('pooler', collector.last(server, onAnswered));
+  server.sendBind(portal, shared.name, replyTo, others, values).bindsOwn = true;
+  server.sendExecute(portal, replyTo, last);
+}
+
+/** Runs such statements in a segment of their own. */
+export function askShared(server: Server, queries: readonly OwnStatement[], onAnswer: OnAnswer): void {
+  const collector = new Collector();
+  for (const { sql, values } of queries) sendOwn(server, sql, values, 'pooler', collector, collector);
+  server.sendSync('pooler', collector.last(server, onAnswer));
 }
 
 /**
@@ -132,6 +136,13 @@ export function injectStatement(
 ): void {
   server.injectedSegment = server.pending.segment;
   run(server, sql, replyTo, handler, undefined);
+}
+
+/** As `injectStatement`, for one of a few texts that are worth keeping prepared. */
+export function injectPrepared(server: Server, sql: string, handler?: ReplyHandler): void {
+  server.injectedSegment = server.pending.segment;
+  sendOwn(server, sql, [], 'errors', handler, undefined, OWN_NAME);
+  server.sendClose(Target.Portal, OWN_NAME, 'errors');
 }
 
 function run(

@@ -18,11 +18,15 @@ export class Journal implements ReplyHandler {
     return this.undos.length > 0 && this.segment !== this.owed.segment;
   }
 
-  /** Returns the handler to give the request that makes the change. */
-  record(undo: () => void): ReplyHandler {
+  /** Returns the handler to give the request that makes the change. `errors` sees its error. */
+  record(undo: () => void, errors?: ReplyHandler): ReplyHandler {
     this.undos.push(undo);
     this.segment = this.owed.segment;
-    return this;
+    if (errors === undefined) return this;
+    return {
+      onError: (error) => errors.onError?.(error) ?? error,
+      onSettled: (outcome) => this.onSettled(outcome),
+    };
   }
 
   onSettled(outcome: Outcome): void {

@@ -31,6 +31,8 @@ export class PendingRequest {
   handler: ReplyHandler | undefined = undefined;
   /** The client's name for the shared statement that the request refers to. */
   statementName: string | undefined = undefined;
+  /** Whether it binds a statement that the pooler keeps prepared for itself. */
+  bindsOwn = false;
 }
 
 /** Whether the request is answered by ReadyForQuery. Such a request ends a segment. */
@@ -101,6 +103,7 @@ export class ReplyQueue {
     entry.replyTo = replyTo;
     entry.handler = handler;
     entry.statementName = undefined;
+    entry.bindsOwn = false;
     if (endsSegment(request)) this.segment++;
     return entry;
   }

@@ -13,7 +13,7 @@ import {
 } from '../wire/frontend.js';
 import { Frontend, HEADER_BYTES, Target } from '../wire/protocol.js';
 import { Journal } from './journal.js';
-import { type ReplyHandler, ReplyQueue, type ReplyTarget } from './reply-queue.js';
+import { type PendingRequest, type ReplyHandler, ReplyQueue, type ReplyTarget } from './reply-queue.js';
 import { ServerStatements } from './statements.js';
 
 /** The sending half of a server. Each method writes a message and records what is owed for it, so the two cannot disagree. */
@@ -48,12 +48,12 @@ export abstract class RequestSender extends Connection {
     statement: string,
     replyTo: ReplyTarget,
     handler?: ReplyHandler,
-    values?: readonly string[] | string,
-  ): void {
+    values?: readonly (string | null)[] | string,
+  ): PendingRequest {
     if (typeof values === 'string')
       this.out.begin(Frontend.Bind).string(portal).string(statement).raw(values).end();
     else writeBind(this.out, portal, statement, values);
-    this.pending.push(Frontend.Bind, replyTo, handler);
+    return this.pending.push(Frontend.Bind, replyTo, handler);
   }
 
   sendDescribe(statement: string, replyTo: ReplyTarget, handler: ReplyHandler): void {

@@ -369,6 +369,8 @@ export class Server extends RequestSender {
       this.close('lost', `server said: ${sent.message}`, sent.asFatal());
       return;
     }
+    // Code that was not known to deallocate has done so.
+    if (due.bindsOwn && sent.code === SqlState.InvalidStatementName) this.statements.forgetOwn();
     let error = due.handler?.onError?.(sent) ?? sent;
     const sharedName = SHARED_NAME.exec(error.field('M') ?? '')?.[0];
     if (sharedName !== undefined && due.statementName !== undefined) {

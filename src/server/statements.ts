@@ -80,6 +80,12 @@ export class ServerStatements {
     statement.lastUse = 0;
   }
 
+  /** The pooler's own are parsed again when they are next needed. */
+  forgetOwn(): void {
+    for (const [key, { name }] of [...this.shared])
+      if (key !== name && !key.includes('\0')) this.abandon(key);
+  }
+
   abandonNamed(name: string): void {
     const [key] = [...this.shared].findLast(([, statement]) => statement.name === name) ?? [];
     if (key !== undefined) this.abandon(key);

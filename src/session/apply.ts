@@ -7,6 +7,7 @@
 
 import type { Resets } from '../sql/analysis.js';
 import { foldName } from '../sql/setting-names.js';
+import { isAscii } from '../wire/protocol.js';
 import { IDENTITY_SETTINGS, type Settings } from './settings.js';
 import { lift } from './timeouts.js';
 
@@ -52,6 +53,44 @@ export function applyStatements(settings: Settings, asRole: boolean, lifted: rea
     if (lifted.includes(name)) statements.push(lift(name));
   }
   return statements;
+}
+
+/** A statement of the pooler's that is worth keeping prepared, and its parameters. */
+export interface OwnStatement {
+  readonly sql: string;
+  readonly values: readonly (string | null)[];
+}
+
+const MAX_CHANGES = 16;
+
+const CHANGES = Array.from(
+  { length: MAX_CHANGES },
+  (_, at) => `pg_catalog.set_config($${2 * at + 1}, $${2 * at + 2}, false)`,
+);
+const CHANGE_TEXTS = CHANGES.map((_, at) => `SELECT ${CHANGES.slice(0, at + 1).join(', ')}`);
+
+/**
+ * One statement that takes a server from some settings to others, by setting only those that differ. Undefined where it
+ * takes `applyStatements`. Parameters are read in whatever client_encoding the server has, so they must be ASCII.
+ */
+export function changeStatement(from: Settings, to: Settings): OwnStatement | undefined {
+  if (from.has('session_authorization') || to.has('session_authorization') || mayNeedRole(to))
+    return undefined;
+  // The others are set with the rights of the user who logged in.
+  const values: (string | null)[] = from.has('role') ? ['role', null] : [];
+  for (const name of from.names()) if (name !== 'role' && !to.has(name)) values.push(name, null);
+  for (const [name, value] of to) {
+    if (name === 'role' || from.get(name) === value) continue;
+    // A value may give only half of it, and the other half must not be the last client's.
+    if (name === 'datestyle' && from.has(name)) values.push(name, null);
+    values.push(name, value);
+  }
+  const role = to.get('role');
+  if (role !== undefined) values.push('role', role);
+  const sql = CHANGE_TEXTS[values.length / 2 - 1];
+  return sql !== undefined && values.every((value) => value === null || isAscii(value))
+    ? { sql, values }
+    : undefined;
 }
 
 /** Gives a custom setting that does not exist the empty value that it has once a session has set and reset it. */

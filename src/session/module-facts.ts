@@ -2,7 +2,7 @@ import { Effect, type Effects } from '../sql/analysis.js';
 import { foldName } from '../sql/setting-names.js';
 import type { Frame } from '../wire/frame.js';
 import { type Lsn, parseLsn } from '../wire/lsn.js';
-import { ProtocolError } from '../wire/protocol.js';
+import { ProtocolError, Status } from '../wire/protocol.js';
 import {
   type Deallocations,
   parseDeallocations,
@@ -81,6 +81,7 @@ export class ModuleFacts {
   readonly commit = new PositionText();
   private flags = 0;
   private settings: readonly SettingEntry[] = [];
+  private expected: Settings | undefined = undefined;
 
   /** The kinds of state that were on the server at its last idle moment, settings aside. */
   get held(): Effects {
@@ -99,6 +100,11 @@ export class ModuleFacts {
   /** Whether statements that began on a free server have made any state there, or removed some of the pooler's. */
   get leftSomething(): boolean {
     return this.held !== 0 || this.settingsChanged || this.deallocations !== undefined;
+  }
+
+  /** The pooler is making these the settings. At the next idle moment, only a difference from them is a change. */
+  expect(settings: Settings): void {
+    this.expected = settings;
   }
 
   /** Reads a ReadyForQuery from behind its status byte. */
@@ -122,9 +128,9 @@ export class ModuleFacts {
     this.flags = flags;
     this.deallocations = undefined;
     this.others = NO_PAIRS;
-    if (!unusual) return;
     frame.position = first;
-    this.readUnusual(readRichPairs(frame));
+    if (unusual) this.readUnusual(readRichPairs(frame));
+    if (this.expected !== undefined && bytes[first - 1] === Status.Idle) this.compare(this.expected);
   }
 
   /** The facts of the session that has the server, which began with `startup`. */
@@ -147,11 +153,19 @@ export class ModuleFacts {
     };
   }
 
+  /** If the client has changed them back, the module has seen no change, and its last list holds. */
+  private compare(expected: Settings): void {
+    this.expected = undefined;
+    this.settingsChanged ||=
+      this.settings.length !== expected.size ||
+      this.settings.some(({ name, value }) => value === undefined || expected.get(foldName(name)) !== value);
+  }
+
   private readUnusual(pairs: ReadonlyMap<string, string>): void {
     const [settings, deallocations] = [pairs.get('G'), pairs.get('D')];
     if (settings !== undefined) {
       this.settings = parseSettingEntries(settings);
-      this.settingsChanged = true;
+      this.settingsChanged ||= this.expected === undefined;
     }
     if (deallocations !== undefined) this.deallocations = parseDeallocations(deallocations);
     this.others = new Map([...pairs].filter(([key]) => !/^[A-Z]$/.test(key)));

@@ -37,12 +37,13 @@ export function lift(timeout: string): string {
 export function hinders(settings: Settings): boolean {
   if (settings.size === 0) return false;
   return (
-    TIMEOUTS.some((name) => isShort(settings.get(name) ?? '0')) ||
+    TIMEOUTS.some((name) => isShort(settings.get(name))) ||
     settings.get(DEFAULT_ISOLATION)?.toLowerCase() === 'serializable'
   );
 }
 
-function isShort(value: string): boolean {
+function isShort(value: string | undefined): boolean {
+  if (value === undefined) return false;
   const [, amount, unit = ''] = /^\s*([\d.]+)\s*(\w*)\s*$/.exec(value) ?? [];
   const ms = Number(amount) * (UNITS_MS.get(unit) ?? Number.NaN);
   return !(ms === 0 || ms >= LONG_ENOUGH_MS);

@@ -5,6 +5,7 @@
  * client sent, so they compare equal to names read from protocol messages.
  */
 
+import type { Begin } from './begin.js';
 import type { Key, Tag } from './catalog-keys.js';
 import type { Dependencies } from './versions.js';
 
@@ -135,8 +136,7 @@ export interface Shape {
   readonly precedesSnapshot: boolean;
   /** May be one of the statements that the pooler answers itself. */
   readonly command: boolean;
-  /** Present for a lone BEGIN that has no options, or that has READ ONLY and none which a standby refuses. */
-  readonly begin: { readonly tag: string; readonly mode: 'plain' | 'read only' } | undefined;
+  readonly begin: Begin | undefined;
   /** Undefined unless it shows a process id, signals a backend, or needs a database to itself. */
   readonly backends: BackendUse | undefined;
   /** The text without its literals and comments, for people to read. */

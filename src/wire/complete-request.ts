@@ -1,6 +1,6 @@
 import { int32At } from './bytes.js';
 import { Frame, NO_BYTES } from './frame.js';
-import { readName } from './frontend.js';
+import { beginsStatement, readName } from './frontend.js';
 import { Frontend, HEADER_BYTES, Target } from './protocol.js';
 
 const cursor = new Frame();
@@ -14,6 +14,22 @@ export function isLastStatement({ type, bytes, end, limit }: Frame): boolean {
     if (bytes[at] === Frontend.Query || (bytes[at] === Frontend.Bind && ++binds > 1)) break;
   }
   return false;
+}
+
+/**
+ * Where the flight ends that begins with this message: behind the first that asks for replies. Undefined if it begins no
+ * statement, or has not arrived whole within the limit.
+ */
+export function endOfFlight({ type, bytes, start, limit }: Frame, maxBytes: number): number | undefined {
+  if (!beginsStatement(type)) return undefined;
+  const last = Math.min(limit, start + maxBytes);
+  for (let at = start; at + HEADER_BYTES <= last; ) {
+    const found = bytes[at];
+    at += 1 + Math.max(4, int32At(bytes, at + 1));
+    if (found === Frontend.Sync || found === Frontend.Query || found === Frontend.Flush)
+      return at <= last ? at : undefined;
+  }
+  return undefined;
 }
 
 /**

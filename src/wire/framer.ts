@@ -93,6 +93,16 @@ export class Framer implements HeldInput {
     this.backlogStart += count;
   }
 
+  /** Holds whole messages that were delivered, ahead of all that has not been. Not for use while one is being delivered. */
+  unshift(messages: string): void {
+    if (messages === '' || this.state === 'stopped') return;
+    const rest = this.backlog.subarray(this.backlogStart, this.backlogEnd);
+    this.backlog = Buffer.concat([Buffer.from(messages, 'latin1'), rest]);
+    this.backlogStart = 0;
+    this.backlogEnd = this.backlogLimit = this.backlog.length;
+    this.state = 'held';
+  }
+
   /** Delivers nothing more. */
   stop(): void {
     this.state = 'stopped';

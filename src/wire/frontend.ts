@@ -83,10 +83,10 @@ export function writeBind(
   out: MessageWriter,
   portal: string,
   statement: string,
-  values: readonly string[] = NO_VALUES,
+  values: readonly (string | null)[] = NO_VALUES,
 ): void {
   out.begin(Frontend.Bind).string(portal).string(statement).uint16(0).uint16(values.length);
-  for (const value of values) out.int32(value.length).raw(value);
+  for (const value of values) out.int32(value?.length ?? -1).raw(value ?? '');
   out.uint16(0).end();
 }
 

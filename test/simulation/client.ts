@@ -9,8 +9,6 @@ import { describe, type World } from './world.js';
 
 /** The codes with which the loss of a server may end a client's connection. */
 const SERVER_LOST = ['08006', '57P01'];
-/** A known limit: a client's cancel can hit a BEGIN or COMMIT that the pooler has sent ahead of its statement. */
-const FAILED_CLOSED = /^could not (begin the transaction|discard what another client left)/;
 
 /** What all the clients of a run share. */
 export interface Crowd {
@@ -53,7 +51,6 @@ export class ModelClient implements ChannelListener {
   private cancelsUnderWay = 0;
   /** How many of its cancels could still hit this flight. */
   private cancelsAtLarge = 0;
-  private cancelsLanded = 0;
   /** The oldest version that a read of this flight may show. */
   private floor = 0;
 
@@ -112,9 +109,7 @@ export class ModelClient implements ChannelListener {
     if (type === 'S') {
       if (reply.startsWith('STimeZone\0')) this.zone = reply.split('\0')[1];
     } else if (type === 'E' && errorField(reply, 'S') === 'FATAL') {
-      if (this.cancelsAtLarge + this.cancelsLanded > 0 && FAILED_CLOSED.test(errorField(reply, 'M') ?? ''))
-        this.world.count('clients disconnected by their own cancel');
-      else if (this.crowd.serverLost && SERVER_LOST.includes(errorField(reply, 'C') ?? ''))
+      if (this.crowd.serverLost && SERVER_LOST.includes(errorField(reply, 'C') ?? ''))
         this.world.count('clients that lost their server');
       else this.fail(`was disconnected: ${describe(reply, false)}`);
       this.depart();
@@ -136,7 +131,6 @@ export class ModelClient implements ChannelListener {
     this.floor = version;
     if (type === 'E' && errorField(reply, 'C') === '57014') {
       if (this.cancelsAtLarge-- <= 0) this.fail('was hit by a cancel that it had not asked for');
-      this.cancelsLanded++;
       world.count('cancels landed');
     }
     if (
@@ -175,7 +169,6 @@ export class ModelClient implements ChannelListener {
     const owed = { session: this.oracle.written, pool: crowd.acknowledged, cluster: crowd.ledger.version };
     this.floor = Math.max(this.floor, owed[crowd.consistency]);
     this.cancelsAtLarge = this.cancelsUnderWay;
-    this.cancelsLanded = 0;
     this.unanswered = this.workload.flight();
     const requests = this.unanswered.flatMap(({ requests }) => requests);
     if (this.unanswered.length > 1) {

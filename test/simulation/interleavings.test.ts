@@ -69,7 +69,7 @@ function stage({ replica = false, defaultPoolSize = 1 }) {
   return { world, cluster, pooler, until, untilWaiting, login, replacePool };
 }
 
-test('a BEGIN that was answered early holds when the pool is replaced', async () => {
+test('a deferred BEGIN holds when the pool is replaced', async () => {
   const { login, untilWaiting, replacePool } = stage({ replica: true });
   const [client, other] = [await login(), await login()];
   await client.ask('QBEGIN; select 1\0');
@@ -96,7 +96,7 @@ test.each(['BEGIN\xa0', 'BEGIN\v', 'BEGIN /* \xff */'])('%j is left for a server
   expect(await world.runUntil(() => client.statuses.length > 0, 100)).toBe(false);
 });
 
-test('a cancel is not sent to a server that is only catching up with an early BEGIN', async () => {
+test('a cancel is not sent to a server that is only catching up with a deferred BEGIN', async () => {
   const { login, untilWaiting } = stage({});
   const [client, other] = [await login(), await login()];
   await client.ask('QBEGIN; select 1\0');

@@ -47,9 +47,12 @@ export class Cursor {
     return text;
   }
 
-  values(): string[] {
-    const list: string[] = [];
-    for (let left = this.int16(); left > 0; left--) list.push(this.take(Math.max(0, this.int32())));
+  values(): (string | null)[] {
+    const list: (string | null)[] = [];
+    for (let left = this.int16(); left > 0; left--) {
+      const size = this.int32();
+      list.push(size < 0 ? null : this.take(size));
+    }
     return list;
   }
 }

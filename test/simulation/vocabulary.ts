@@ -73,6 +73,13 @@ function setConfigs({ state, args: [list] }: Call): Rows {
   return [['']];
 }
 
+/** A list of set_config calls whose names and values are parameters. */
+function changeSettings({ state, args: [local], values = [] }: Call): Rows {
+  for (let at = 0; at < values.length; at += 2)
+    state.set(values[at], values[at + 1] ?? undefined, local === 'true');
+  return [['']];
+}
+
 const VERBS: readonly Verb[] = [
   {
     pattern: /^SELECT (\d+) AS reading, (\S+), 1 \/ (\S+), repeat\('x', (\S+)\), ('2000-01-01'|)/,
@@ -83,7 +90,7 @@ const VERBS: readonly Verb[] = [
   { pattern: /^INSERT INTO ledger \(token\) VALUES \((\S+)\)$/, tag: 'INSERT 0 1', run: write },
   { pattern: /^SELECT post\((\S+)\)$/, tag: 'SELECT 1', column: 'post', run: write },
   {
-    pattern: /^BEGIN(?: ISOLATION LEVEL READ COMMITTED)?$/,
+    pattern: /^BEGIN(?: ISOLATION LEVEL READ COMMITTED)?(?: READ WRITE)?$/,
     tag: 'BEGIN',
     run({ state }) {
       state.status = 'T';
@@ -119,13 +126,10 @@ const VERBS: readonly Verb[] = [
     },
   },
   {
-    pattern: /^SELECT pg_catalog\.set_config\(\$1, \$2, true\)/,
+    pattern: /^SELECT pg_catalog\.set_config\(\$1, \$2, (\w+)\)/,
     tag: 'SELECT 1',
     column: 'set_config',
-    run({ state, values }) {
-      for (let at = 0; at < values.length; at += 2) state.set(values[at], values[at + 1], true);
-      return [['']];
-    },
+    run: changeSettings,
   },
   {
     pattern: /^SELECT (pg_catalog\.set_config\(.*)$/,

@@ -150,7 +150,9 @@ export class Workload {
           : { text: 'SELECT post($1)', args: [token], name: 'post' };
       case 'begin':
         this.inTransaction = true;
-        return { text: 'BEGIN', name: 'begin' };
+        return dice.chance(0.8)
+          ? { text: 'BEGIN', name: 'begin' }
+          : { text: 'BEGIN ISOLATION LEVEL READ COMMITTED READ WRITE', name: 'begin_writing' };
       case 'set': {
         const name = dice.pick(Object.keys(SETTINGS));
         const value = dice.pick(SETTINGS[name]);

@@ -35,6 +35,12 @@ export class ReachedCode {
     else this.unconfirmed = true;
   }
 
+  /** None of it has run. */
+  forget(): void {
+    this.reached.clear();
+    this.unconfirmed = false;
+  }
+
   /** Returns true if the session's dirty flags cover all that ran. Otherwise it calls `onConfirmed` when it does. */
   confirm(): boolean {
     const { link, reached } = this;

@@ -10,13 +10,11 @@
  */
 
 import { ServerHistory } from '../../server/history.js';
-import { injectStatement } from '../../server/internal-query.js';
+import { injectPrepared, injectStatement } from '../../server/internal-query.js';
 import { onPlansDiscarded } from '../../server/maintenance.js';
-import type { ReplyHandler } from '../../server/reply-queue.js';
-import type { Server } from '../../server/server.js';
+import { forgetSequences } from '../../server/quick-setup.js';
 import { TEMP_SCHEMA } from '../../session/history.js';
 import { type Analysis, Effect, type Shape } from '../../sql/analysis.js';
-import { ErrorResponse, SqlState } from '../../wire/error-response.js';
 import { Status } from '../../wire/protocol.js';
 import type { Link } from '../link.js';
 import { drawsOf } from '../sequence-relay.js';
@@ -39,44 +37,28 @@ export function discardsBefore(link: Link, shape: Shape, analysis: Analysis): re
   return plansInTheWay(link, analysis) ? [...discards, 'PLANS'] : discards;
 }
 
-/** For a BEGIN that the pooler sends. */
-export function discardBeforeBegin(link: Link): void {
-  if (link.server.history.sequences === 'foreign' && discardsEagerly(link)) send(link, ['SEQUENCES'], true);
-}
-
 /**
  * Goes in the client's segment, so that if it fails the client's statement does not run. `joinable` says that the
- * statement need not be the first of its transaction, as a Query and some utility statements must.
+ * statement need not be the first of its transaction, as a Query and some utility statements must. Otherwise they get a
+ * block of their own, and `onStranded` is called if an error leaves the server in that.
  */
-export function discard(link: Link, discards: readonly Discard[], joinable: boolean): void {
-  send(link, discards, !joinable && betweenTransactions(link));
-}
-
-/** With `apart`, they get a transaction of their own. */
-function send(link: Link, discards: readonly Discard[], apart: boolean): void {
+export function discard(
+  link: Link,
+  discards: readonly Discard[],
+  joinable: boolean,
+  onStranded: () => void,
+): void {
   const { server } = link;
-  let begun = false;
-  if (apart) {
-    injectStatement(server, 'BEGIN', {
-      onSettled: (outcome) => {
-        begun = outcome === 'done';
-      },
-    });
+  const apart = !joinable && betweenTransactions(link);
+  // What has run in this transaction may have deallocated the pooler's statements.
+  const inject = link.effects & Effect.SqlPrepared ? injectStatement : injectPrepared;
+  if (apart) inject(server, 'BEGIN');
+  for (const what of discards) {
+    const undo = what === 'PLANS' ? forgetPlans(link) : forgetSequences(server);
+    inject(server, `DISCARD ${what}`, server.journal.record(undo));
   }
-  for (const what of discards)
-    injectStatement(
-      server,
-      `DISCARD ${what}`,
-      what === 'PLANS' ? forgetPlans(link) : forgetSequences(server),
-    );
   if (!apart) return;
-  injectStatement(server, 'COMMIT', {
-    onSettled: (outcome) => {
-      if (outcome === 'done' || server.failure !== undefined || !begun) return;
-      const reason = 'could not discard what another client left';
-      server.close('error', reason, ErrorResponse.of('FATAL', SqlState.InternalError, reason));
-    },
-  });
+  inject(server, 'COMMIT', server.journal.record(onStranded));
   server.injectedSegment = -1;
 }
 
@@ -95,7 +77,7 @@ export function noteDraw({ server: { history }, session }: Link, sets: boolean):
   history.drawnAt = ServerHistory.nextDraw();
 }
 
-function discardsEagerly({ pool, session }: Link): boolean {
+export function discardsEagerly({ pool, session }: Link): boolean {
   return !pool.catalog.sparesSequences || session.usedSequences?.needsServer === true;
 }
 
@@ -127,16 +109,9 @@ function plansInTheWay({ server: { history }, session, plansInDoubt }: Link, ana
   return changing || !history.plansSuit(session.settings);
 }
 
-function forgetSequences({ history, journal, draws }: Server): ReplyHandler {
-  const { sequences, drawnAt } = history;
-  draws?.onDiscarded();
-  history.lastRead = undefined;
-  history.sequences = 'none';
-  return journal.record(() => Object.assign(history, { sequences, drawnAt }));
-}
-
-function forgetPlans({ server, session }: Link): ReplyHandler {
-  const { history, statements, journal } = server;
+/** Records a DISCARD PLANS that is about to be sent, and returns what undoes that. */
+function forgetPlans({ server, session }: Link): () => void {
+  const { history, statements } = server;
   onPlansDiscarded(server);
   // The client's own statements would change their meaning too, so from now on it uses copies.
   for (const [name, held] of statements.clientNamed) {
@@ -144,9 +119,9 @@ function forgetPlans({ server, session }: Link): ReplyHandler {
     if (held === 'original' && statement?.repeatable && statement.rowType !== undefined)
       statements.clientNamed.set(name, 'copy');
   }
-  return journal.record(() => {
+  return () => {
     history.plans = 'inherited';
-  });
+  };
 }
 
 function betweenTransactions({ server, segmentBound }: Link): boolean {

@@ -1,25 +1,30 @@
-import type { Outcome } from '../../server/reply-queue.js';
+import { sendOwn } from '../../server/internal-query.js';
+import type { ReplyHandler } from '../../server/reply-queue.js';
 import type { Server } from '../../server/server.js';
 import type { Statement } from '../../session/statement.js';
 import type { Shape } from '../../sql/analysis.js';
-import type { ErrorResponse } from '../../wire/error-response.js';
+import type { Begin } from '../../sql/begin.js';
 import type { Frame } from '../../wire/frame.js';
 import { NO_PARAMETER_TYPES } from '../../wire/frontend.js';
-import { Frontend, HEADER_BYTES } from '../../wire/protocol.js';
+import { Frontend, HEADER_BYTES, Target } from '../../wire/protocol.js';
 
 /** A transaction with more than this before its first real statement cannot move. */
 const MAX_STEPS = 64;
 const MAX_STEP_BYTES = 16 * 1024;
 
 interface Step {
-  readonly segment: number;
+  segment: number;
   readonly text: string;
   readonly begins: boolean;
   /** For a Bind: its statement's parameter types, and all that follows its two names. */
   readonly bind: { readonly types: string; readonly rest: string } | undefined;
 }
 
-const NO_PARAMETERS: Step['bind'] = { types: NO_PARAMETER_TYPES, rest: '\0'.repeat(6) };
+const NO_PARAMETERS = { types: NO_PARAMETER_TYPES, rest: '\0'.repeat(6) };
+/** These two stand for a statement that the pooler keeps prepared. */
+const OWN_BIND: Step['bind'] = { ...NO_PARAMETERS };
+const OWN_QUERY: Step['bind'] = { ...NO_PARAMETERS };
+const NO_VALUES: readonly string[] = [];
 
 /** What a transaction has done while that is only to begin and to set local values, so that it can begin again elsewhere. */
 export class Prologue {
@@ -29,7 +34,9 @@ export class Prologue {
   private firstSegment = 0;
   /** Whether the last step has been bound, and has yet to be executed. */
   private awaitsExecute = false;
-  private early = false;
+  /** How many of the steps the pooler has answered, and how many there were when its server was granted. */
+  private deferredSteps = 0;
+  private restartedSteps = 0;
 
   get empty(): boolean {
     return this.steps.length === 0;
@@ -40,9 +47,13 @@ export class Prologue {
     return this.boundSegment < this.firstSegment && !this.awaitsExecute;
   }
 
-  /** Whether it is only a BEGIN that no server has seen. */
-  get answeredEarly(): boolean {
-    return this.steps.length === 1 && this.early;
+  get length(): number {
+    return this.steps.length;
+  }
+
+  /** Whether the pooler has answered all of it. Each step is then one statement, and none needs a Query. */
+  get deferred(): boolean {
+    return this.deferredSteps > 0 && this.deferredSteps === this.steps.length;
   }
 
   get opensBlock(): boolean {
@@ -51,7 +62,8 @@ export class Prologue {
 
   /** Segments are numbered for each server. The steps count as run in this one. */
   restart(segment: number): void {
-    if (!this.empty) this.steps = this.steps.map((step) => ({ ...step, segment }));
+    for (const step of this.steps) step.segment = segment;
+    this.restartedSteps = this.steps.length;
     this.boundSegment = -1;
     this.firstSegment = 0;
     this.awaitsExecute = false;
@@ -59,6 +71,7 @@ export class Prologue {
 
   clear(): void {
     if (!this.empty) this.steps = [];
+    this.deferredSteps = 0;
   }
 
   /** The server has ended a transaction, and all segments before this one. What is `lasting` ties the next to it as well. */
@@ -66,12 +79,25 @@ export class Prologue {
     if (!lasting) this.firstSegment = segment;
     if (!this.empty) this.steps = this.steps.filter((step) => step.segment >= segment);
     this.awaitsExecute &&= !this.empty;
+    this.deferredSteps = 0;
   }
 
-  /** The pooler has answered a BEGIN for a client that has no server yet. */
-  noteEarlyBegin(): void {
-    this.steps = [{ segment: 0, text: 'BEGIN', begins: true, bind: NO_PARAMETERS }];
-    this.early = true;
+  /** The pooler has answered a BEGIN for a client that has no server. `simple` says that it was a Query. */
+  deferBegin({ text }: Begin, simple: boolean): void {
+    this.steps = [{ segment: 0, text, begins: true, bind: simple ? OWN_QUERY : OWN_BIND }];
+    this.deferredSteps = 1;
+  }
+
+  /** The same for one statement that follows it. */
+  defer(text: string, bind: Step['bind'] = NO_PARAMETERS): void {
+    this.steps.push({ segment: 0, text, begins: false, bind });
+    this.deferredSteps++;
+  }
+
+  /** Forgets what has been noted since `restart`, which the server has skipped. */
+  rewind(): void {
+    this.steps.length = this.restartedSteps;
+    this.awaitsExecute = false;
   }
 
   /** Takes a Query or FunctionCall, or a Bind with its statement. */
@@ -96,24 +122,19 @@ export class Prologue {
     this.awaitsExecute = false;
   }
 
-  /** Sends the steps, with no Sync. The client has had their replies. Later segments wait until the last has succeeded. */
-  send(server: Server, onFailed: (cause: ErrorResponse | undefined) => void): void {
-    let cause: ErrorResponse | undefined;
-    const onError = (error: ErrorResponse): ErrorResponse => {
-      cause ??= error;
-      return error;
-    };
-    this.early = false;
+  /** Sends the steps, with no Sync. The client has had their replies. `last` is the handler of each one's last request. */
+  send(server: Server, last: ReplyHandler, others: ReplyHandler): void {
     for (const { text, bind } of this.steps) {
-      const confirmation = server.journal.record(() => onFailed(cause));
-      // A Query that has failed is settled as done.
-      const onSettled = (outcome: Outcome): void => confirmation.onSettled?.(cause ? 'failed' : outcome);
       if (bind === undefined) {
-        server.sendQuery(text, 'pooler', { onError, onSettled });
+        server.sendQuery(text, 'pooler', last);
+      } else if (bind === OWN_BIND || bind === OWN_QUERY) {
+        sendOwn(server, text, NO_VALUES, 'pooler', last, others);
+        // A Query leaves no portal.
+        if (bind === OWN_QUERY) server.sendClose(Target.Portal, '', 'pooler');
       } else {
-        server.sendParse('', text, 'pooler', { onError }, bind.types);
-        server.sendBind('', '', 'pooler', { onError }, bind.rest);
-        server.sendExecute('', 'pooler', { onError, onSettled });
+        server.sendParse('', text, 'pooler', others, bind.types);
+        server.sendBind('', '', 'pooler', others, bind.rest);
+        server.sendExecute('', 'pooler', last);
       }
     }
   }

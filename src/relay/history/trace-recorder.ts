@@ -93,6 +93,13 @@ export class TraceRecorder {
     for (const name of this.fresh ?? []) this.link.session.history.unconfirmed?.set(name, false);
   }
 
+  /** None of the statements has run. */
+  forget(): void {
+    const { server, session } = this.link;
+    for (const name of this.fresh ?? []) server.history.retract(name);
+    session.history.unconfirmed = this.fresh = undefined;
+  }
+
   /** Settles which names the session has defined. Returns true if that is known, and else calls `onConfirmed` later. */
   confirm(): boolean {
     const { link } = this;

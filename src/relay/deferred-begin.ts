@@ -1,0 +1,109 @@
+/**
+ * A BEGIN is answered at once, and reaches a server with the statement after it. That saves each block a round trip.
+ *
+ * Until then the block is its client's prologue, which opening.ts sends. So that now() stays true, it is sent by itself if
+ * no statement has come in time.
+ */
+
+import type { Runtime } from '../io/runtime.js';
+import type { ClassifiedRequest } from '../pool/router.js';
+import { type WaitNode, WaitQueue } from '../pool/wait-queue.js';
+import { UnnamedStatement } from '../server/unnamed-statement.js';
+import { Statement } from '../session/statement.js';
+import { type Begin, needsPrimary } from '../sql/begin.js';
+import { NO_PARAMETER_TYPES } from '../wire/frontend.js';
+import { Status } from '../wire/protocol.js';
+import type { Link } from './link.js';
+import { formOf, writeReply } from './local-reply.js';
+
+const MAX_DEFERRAL_MS = 10;
+
+/** A server may refuse any other byte, even in a comment or where it looks like white space. */
+const PLAIN_TEXT = /^[ -~\t\n\r]*$/;
+
+/**
+ * If the request is a whole BEGIN that cannot fail, answers it and extends its frame over it. One that has more behind it
+ * shares its round trip already.
+ */
+export function answerBegin(link: Link, { frame, shape, statement, complete }: ClassifiedRequest): boolean {
+  const { begin } = shape;
+  if (begin === undefined || complete?.end !== frame.limit || !mayDefer(link, begin)) return false;
+  const { client, session, pool } = link;
+  const { bytes } = frame;
+  const { textStart, textEnd } = complete;
+  const form = formOf(complete);
+  const typed = form?.parses
+    ? bytes.readUInt16BE(textEnd + 1) > 0
+    : statement !== undefined && statement.parameterTypes !== NO_PARAMETER_TYPES;
+  const text = statement === undefined ? bytes.toString('latin1', textStart, textEnd) : '';
+  if (form === undefined || typed || !PLAIN_TEXT.test(text)) return false;
+
+  if (form.simple) link.unnamed = undefined;
+  else if (form.parses)
+    link.unnamed = UnnamedStatement.usedElsewhere(new Statement(text, shape, session.context));
+  writeReply(client.out, form, begin, '', Status.InTransaction);
+  link.prologue.deferBegin(begin, form.simple);
+  const meter = pool.statementStats.of(shape);
+  meter.call(0, false, false);
+  meter.notBatched('not a single SELECT');
+  pool.meter.queries(1, 0);
+  frame.end = complete.end;
+  return true;
+}
+
+/** A rich client is owed its server's facts, and a listener's channels must be on the server first. */
+function mayDefer({ pool, session, subscription }: Link, begin: Begin): boolean {
+  if (pool.mode !== 'transaction' || session.rich || subscription?.listening) return false;
+  return !needsPrimary(begin) || session.reported.get('in_hot_standby') === 'off';
+}
+
+interface Deferred {
+  onOverdue(): void;
+}
+
+export type Deferral = WaitNode<Deferred>;
+
+const deadlinesByRuntime = new WeakMap<Runtime, Deadlines>();
+
+/** The BEGINs that wait for a statement. All wait equally long, so one timer does for them. */
+export class Deadlines {
+  private readonly queue = new WaitQueue<Deferred>();
+  private timed = false;
+
+  private constructor(private readonly runtime: Runtime) {}
+
+  static of(runtime: Runtime): Deadlines {
+    const deadlines = deadlinesByRuntime.get(runtime) ?? new Deadlines(runtime);
+    deadlinesByRuntime.set(runtime, deadlines);
+    return deadlines;
+  }
+
+  add(deferral: Deferral): void {
+    this.queue.push(deferral, this.runtime.now());
+    if (!this.timed) this.expireAfter(MAX_DEFERRAL_MS);
+  }
+
+  remove(deferral: Deferral): void {
+    this.queue.remove(deferral);
+  }
+
+  private expireAfter(delayMs: number): void {
+    this.timed = true;
+    this.runtime.schedule(delayMs, () => this.expire());
+  }
+
+  private expire(): void {
+    const { queue, runtime } = this;
+    for (let first = queue.first; first !== undefined; first = queue.first) {
+      // A timer counts whole milliseconds.
+      const leftMs = Math.floor(first.sinceMs + MAX_DEFERRAL_MS - runtime.now());
+      if (leftMs > 0) {
+        this.expireAfter(leftMs);
+        return;
+      }
+      queue.remove(first);
+      first.item.onOverdue();
+    }
+    this.timed = false;
+  }
+}
