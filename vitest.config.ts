@@ -1,5 +1,6 @@
 import { availableParallelism } from 'node:os';
 import { defineConfig } from 'vitest/config';
+import { sanitizerProjects } from './test/support/sanitizer.js';
 
 /** The pooler must behave alike whichever way it learns a session's state, so these run under both. */
 const POOLER = ['test/{daemon,drivers,fidelity,pool,routing}/**/*.test.ts', 'test/limits/session.test.ts'];
@@ -14,7 +15,7 @@ export const UNIT = [
   'test/bench/report/*.test.ts',
   'test/bench/script/{parse,random}.test.ts',
   'test/client/conninfo.test.ts',
-  'test/transport/name-cache.test.ts',
+  'test/transport/{channel,name-cache}.test.ts',
   'test/console/command.test.ts',
   'test/limits/{bounds,daemon,memory,servers,tables}.test.ts',
   'test/operations/{log,process}.test.ts',
@@ -31,7 +32,7 @@ const patience = {
 
 /** The other projects use the addon. So the pooler's tests, which run twice anyway, meet both transports. */
 const NODE_SOCKETS = { PGTETHER_TRANSPORT: 'node' };
-const TRANSPORT = ['test/transport/{name-cache,sockets}.test.ts'];
+const TRANSPORT = ['test/transport/{channel,name-cache,peer,sockets}.test.ts'];
 
 const WORKER_SETUP = 'test/support/worker-setup.ts';
 // Every one of these tests has a pooler of its own, so their files can share a process and load the code once.
@@ -49,6 +50,7 @@ export default defineConfig({
       { name: 'probe', ...poolerTests, provide: { facts: 'probe' as const }, env: NODE_SOCKETS },
       { name: 'module', ...poolerTests, provide: { facts: 'module' as const } },
       { name: 'node-sockets', include: TRANSPORT, env: NODE_SOCKETS },
+      ...sanitizerProjects(['test/transport/channel.test.ts']),
       // A worker takes a while to start, so this one is left out unless it is asked for.
       ...(process.env.PGTETHER_WORKERS
         ? [{ name: 'workers', ...poolerTests, provide: { workers: Number(process.env.PGTETHER_WORKERS) } }]

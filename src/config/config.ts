@@ -10,7 +10,7 @@ export type PoolMode = 'session' | 'transaction' | 'statement';
 export type FactsSource = 'auto' | 'module' | 'probe';
 export const READ_CONSISTENCIES = ['session', 'pool', 'cluster', 'eventual', 'primary'] as const;
 export type ReadConsistency = (typeof READ_CONSISTENCIES)[number];
-export type AuthType = 'trust' | 'any' | 'plain' | 'md5' | 'scram-sha-256' | 'cert' | 'ldap' | 'hba';
+export type AuthType = 'trust' | 'any' | 'plain' | 'md5' | 'scram-sha-256' | 'cert' | 'peer' | 'ldap' | 'hba';
 export type SslMode = 'disable' | 'allow' | 'prefer' | 'require' | 'verify-ca' | 'verify-full';
 
 /** The name under which a pooler serves its console. */

@@ -83,11 +83,6 @@ function readRules(fields: Fields, maps: Maps, warnings: string[]): AccessRule[]
   const demand = readDemand(fields, maps, obstacles);
   if (demand.method === 'cert' && (type === 'local' || type === 'hostnossl'))
     throw fields.fault(`cert needs TLS, which a ${type} connection does not have`);
-  if (demand.method === 'peer') {
-    const cause =
-      "peer cannot work, as Node cannot tell who is on a Unix socket; this rule's clients are refused";
-    warnings.push(located(fields.place, cause));
-  }
   const rule: AccessRule = { type, databases, users, network, ...demand };
   const cause = obstacles[0] ?? databaseDoubt ?? userDoubt;
   if (cause === undefined) return [rule];

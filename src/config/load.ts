@@ -46,9 +46,10 @@ export function parseConfig(text: string, path = '<config>'): LoadedConfig {
 }
 
 /** Goes on where loading would stop. */
-export function checkConfig(source: Source): Findings {
+export function checkConfig(source: Source, inspect?: (config: Config) => void): Findings {
   const findings = new Findings();
-  findings.attempt(() => readSource(source, findings));
+  const config = findings.attempt(() => readSource(source, findings));
+  if (config !== undefined && findings.faults.length === 0) inspect?.(config);
   return findings;
 }
 

@@ -38,7 +38,7 @@ const LISTENING = {
 
 // biome-ignore format: a row a line
 const LOGINS = {
-  auth_type: field('authType', values.authType, 'md5', '`scram-sha-256`, `md5`, `plain`, `cert`, `ldap`, `hba`, `trust` or `any`. See [Authentication](authentication.md)'),
+  auth_type: field('authType', values.authType, 'md5', '`scram-sha-256`, `md5`, `plain`, `cert`, `peer`, `ldap`, `hba`, `trust` or `any`. See [Authentication](authentication.md)'),
   auth_file: text('auth_file', '', 'The users and their secrets'),
   auth_hba_file: text('auth_hba_file', '', 'The rules for `auth_type = hba`'),
   auth_ident_file: text('auth_ident_file', '', 'The maps that those rules name'),

@@ -89,7 +89,7 @@ export function peerId(min: number): ValueType<number> {
 export const authType: ValueType<AuthType> = z
   .string()
   .refine((value) => !/^pam$/i.test(value), 'cannot be pam, which pgtether lacks; consider auth_query')
-  .pipe(oneOf(['scram-sha-256', 'md5', 'plain', 'cert', 'ldap', 'hba', 'trust', 'any']));
+  .pipe(oneOf(['scram-sha-256', 'md5', 'plain', 'cert', 'peer', 'ldap', 'hba', 'trust', 'any']));
 
 export const authDbname: ValueType<string | undefined> = optionalText.refine(
   (name) => name !== 'pgbouncer',

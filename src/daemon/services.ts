@@ -1,6 +1,6 @@
 /** What the supervisor and its workers ask of each other. It may cross threads, so all of it is plain data. */
 
-import type { Outcome } from '../admin/console/console.js';
+import type { Operator, Outcome } from '../admin/console/console.js';
 import type { AdminState, ClientStatus, Clients, ServerStatus, Usage } from '../admin/controls.js';
 import type { ActivityReport, PinnedClient } from '../admin/status-source.js';
 import type { Config } from '../config/config.js';
@@ -82,7 +82,7 @@ export interface SupervisorService {
   prepare(worker: number, id: number, plan: Plan): Promise<Preparation[]>;
   conclude(id: number, succeeded: boolean): Promise<void>;
   onTerminateAll(mention: string): Promise<void>;
-  command(text: string, user: string): Promise<Outcome>;
+  command(text: string, operator: Operator): Promise<Outcome>;
   fetchPassword: Runtime['fetchPassword'];
   wake(sender: number): void;
   log(level: keyof Log, fields: object, message: string): void;

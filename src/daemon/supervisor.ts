@@ -21,7 +21,7 @@ import { StatisticsReader } from '../stats/snapshot.js';
 import { mergeActivity } from './activity.js';
 import { drainDelayMs } from './drain.js';
 import { Listeners } from './net/listeners.js';
-import { announceTransport } from './net/transports.js';
+import { announceTransport, transportWarnings } from './net/transports.js';
 import { PasswordCache } from './passwords/password-cache.js';
 import type { ConnectionCounts, WorkerConfig, WorkerReport } from './services.js';
 import { WorkerPool } from './worker-pool.js';
@@ -70,7 +70,7 @@ export class Supervisor implements Controls {
       fetchPassword: (source, refused) => this.passwords.get(source, refused),
       workerConfig: () => this.workerConfig,
       descriptors: () => this.listeners?.descriptors ?? [],
-      command: (text, user) => this.console.run(text, user),
+      command: (text, operator) => this.console.run(text, operator),
       onFailure: (failure) => void this.close(failure),
     });
     this.statistics = new StatisticsReader(this.workerPool.statistics);
@@ -277,9 +277,10 @@ export class Supervisor implements Controls {
       throw error;
     }
     this.config = loaded.config;
-    for (const warning of loaded.warnings) this.log.warn({}, warning);
+    const warnings = [...loaded.warnings, ...transportWarnings(this.config)];
+    for (const warning of warnings) this.log.warn({}, warning);
     await this.setAdminState({});
-    return loaded.warnings;
+    return warnings;
   }
 
   private async setAdminState(change: Partial<AdminState>): Promise<void> {

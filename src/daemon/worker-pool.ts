@@ -96,7 +96,7 @@ export class WorkerPool {
     prepare: (worker, id, plan) => this.tell((service) => service.prepare(worker, id, plan)),
     conclude: async (id, succeeded) => void (await this.tell((service) => service.conclude(id, succeeded))),
     onTerminateAll: async (mention) => void (await this.tell((service) => service.onTerminateAll(mention))),
-    command: (text, user) => this.owner.command(text, user),
+    command: (text, operator) => this.owner.command(text, operator),
     fetchPassword: (source, refused) => this.owner.fetchPassword(source, refused),
     wake: (sender) => {
       for (const [worker, { service }] of this.handles) if (worker !== sender) service.wake();

@@ -124,10 +124,8 @@ test('a file of names cannot include itself', () => {
   expect(() => load('local all @loop md5')).toThrow('include itself');
 });
 
-test('peer loads with a warning', () => {
-  const warnings = [];
-  expect(load('local all all peer', '', warnings)).toMatchObject([{ method: 'peer' }]);
-  expect(warnings).toEqual([expect.stringContaining('hba:1: peer cannot work')]);
+test('peer loads', () => {
+  expect(load('local all all peer')).toMatchObject([{ method: 'peer' }]);
 });
 
 test('a map replaces the rule that a name stands for itself', () => {

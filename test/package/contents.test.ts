@@ -1,6 +1,6 @@
 /** What can be checked without a registry. install.check.ts does the real thing. */
 
-import { execFileSync } from 'node:child_process';
+import { execFileSync, spawnSync } from 'node:child_process';
 import { mkdirSync, readdirSync, readFileSync, symlinkSync } from 'node:fs';
 import { dirname, join } from 'node:path';
 import ts from 'typescript';
@@ -39,7 +39,7 @@ test('the packed package has its assets and no strays, and each entry point has 
   const installed = unpack(project);
   expectAssets(installed);
   const files = readdirSync(installed, { recursive: true, encoding: 'utf8' });
-  expect(files.filter((path) => /^(src|test)\/|\.(tsbuildinfo|o|so)$/.test(path))).toEqual([]);
+  expect(files.filter((path) => /^(src|test)\/|\.(tsbuildinfo|o|so|node)$/.test(path))).toEqual([]);
 
   const main = writeApplication(project);
   const { options } = ts.convertCompilerOptionsFromJson(COMPILER_OPTIONS, project);
@@ -56,4 +56,22 @@ test('the packed package has its assets and no strays, and each entry point has 
 
   program.emit(program.getSourceFile(main));
   expectApplicationRuns(project);
+});
+
+test('the packed package builds its addon, and installs all the same where it cannot', () => {
+  const installed = unpack(createSandbox());
+  const { scripts } = JSON.parse(readFileSync(join(installed, 'package.json'), 'utf8'));
+  const chosen = `import('./dist/daemon/net/transports.js').then((it) => console.log(it.transportOf({ transport: 'auto' }).name))`;
+  const install = (CC: string) => {
+    const options = { cwd: installed, encoding: 'utf8', env: { PATH: process.env.PATH, CC } } as const;
+    const { status, stderr } = spawnSync('sh', ['-c', scripts.install], options);
+    return [status, stderr, execFileSync(process.execPath, ['-e', chosen], options)];
+  };
+  expect(install('no-such-compiler')).toEqual([
+    0,
+    expect.stringContaining('there is no C compiler'),
+    'node\n',
+  ]);
+  expect(install('false')).toEqual([0, expect.stringContaining('did not compile'), 'node\n']);
+  expect(install('cc')).toEqual([0, '', 'native\n']);
 });

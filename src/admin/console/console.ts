@@ -25,8 +25,18 @@ export interface Result {
 export type Outcome = Result | { readonly error: string; readonly code?: string | undefined };
 
 /** An operator may give any order but SET, with which an application's password would reach the pooler's files. */
-export function rightsOf(config: Config, user: string): 'admin' | 'operator' | 'stats' | undefined {
-  if (config.authType === 'any' || config.adminUsers.includes(user)) return 'admin';
+/** Who is logged in to the console. */
+export interface Operator {
+  readonly user: string;
+  /** Whether it is the account that runs the pooler. */
+  readonly owner?: boolean | undefined;
+}
+
+export function rightsOf(
+  config: Config,
+  { user, owner }: Operator,
+): 'admin' | 'operator' | 'stats' | undefined {
+  if (owner || config.authType === 'any' || config.adminUsers.includes(user)) return 'admin';
   if (user === config.urlLogin?.user) return 'operator';
   return config.statsUsers.includes(user) ? 'stats' : undefined;
 }
@@ -44,11 +54,11 @@ export class Console {
   }
 
   /** `text` is one command. It never rejects. */
-  async run(text: string, user: string): Promise<Outcome> {
+  async run(text: string, operator: Operator): Promise<Outcome> {
     try {
       const [command] = parseCommands(text) as [Command];
-      this.checkRights(command, user);
-      return await this.answer(command, user);
+      this.checkRights(command, operator);
+      return await this.answer(command, operator.user);
     } catch (error) {
       return {
         error: (error as Error).message,
@@ -62,12 +72,12 @@ export class Console {
   }
 
   /** At every command, so that a reload takes rights from those who are connected. */
-  private checkRights(command: Command, user: string): void {
-    const rights = rightsOf(this.controls.config, user);
+  private checkRights(command: Command, operator: Operator): void {
+    const rights = rightsOf(this.controls.config, operator);
     if (rights === undefined) throw new Error('not allowed');
     if (command.kind !== 'order' || rights === 'admin') return;
     if (rights === 'operator' && command.order.verb !== 'SET') return;
-    this.log.warn({ user, ...logFieldsOf(command.order) }, 'console command refused');
+    this.log.warn({ user: operator.user, ...logFieldsOf(command.order) }, 'console command refused');
     throw new Error(`admin access needed${rights === 'operator' ? ': SET is for admin_users' : ''}`);
   }
 

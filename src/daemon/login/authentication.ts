@@ -21,6 +21,7 @@ import type { Pools } from '../../pool/pools.js';
 import { Refusal, SqlState } from '../../wire/error-response.js';
 import { NO_BYTES } from '../../wire/frame.js';
 import { MAX_NAME_BYTES } from '../../wire/protocol.js';
+import type { NetChannel } from '../net/net-channel.js';
 import type { Handshake, Login } from './handshake.js';
 import { objectionTo } from './ldap-directory.js';
 
@@ -37,6 +38,8 @@ interface Context {
   readonly runtime: Runtime;
   readonly pools: Pools;
   readonly toConsole: boolean;
+  /** Whether it needs no proof, by `isOwner`. */
+  readonly owner: boolean;
   /** The databases that the console has disabled. */
   readonly disabled: readonly string[];
 }
@@ -47,9 +50,15 @@ export async function authenticate(
   login: Login,
   context: Context,
 ): Promise<Credentials> {
-  const credentials = await prove(handshake, login, context);
+  const credentials: Credentials = context.owner ? { kind: 'none' } : await prove(handshake, login, context);
   handshake.tell({ code: AuthCode.Ok, data: NO_BYTES });
   return credentials;
+}
+
+/** As in PgBouncer: the account that runs the pooler is an admin of the console, on the Unix socket and by this name. */
+export function isOwner(channel: NetChannel, user: string): boolean {
+  const account = user === 'pgbouncer' ? channel.peerUser() : undefined;
+  return account !== undefined && account.id === process.getuid?.();
 }
 
 async function prove(handshake: Handshake, login: Login, context: Context): Promise<Credentials> {
@@ -61,7 +70,13 @@ async function prove(handshake: Handshake, login: Login, context: Context): Prom
   if (method === 'any') return { kind: 'none' };
   if (method === 'reject') throw refusal('login rejected');
   if (clientCert !== undefined) checkCertificate(clientCert, user, map, connection);
-  if (method === 'peer') throw refusal('peer authentication is not supported');
+  if (method === 'peer') {
+    const account = handshake.channel.peerUser()?.name;
+    const fits = account !== undefined && certifies(account, user, map);
+    const secret = fits ? await secretOf(login, context, gone) : undefined;
+    if (secret === undefined) throw refusal(`peer authentication failed for user "${user}"`);
+    return credentialsFromSecret(secret);
+  }
 
   if (method === 'ldap') return proveToDirectory(handshake, user, ldap as LdapOptions, config.ldapCa);
 

@@ -1,5 +1,5 @@
 import { timingSafeEqual } from 'node:crypto';
-import { rightsOf } from '../../admin/console/console.js';
+import { type Operator, rightsOf } from '../../admin/console/console.js';
 import type { Clients } from '../../admin/controls.js';
 import { CONSOLE_DATABASE } from '../../config/config.js';
 import type { ClientConnection, ClientInfo } from '../../frontend/client-connection.js';
@@ -20,7 +20,8 @@ export interface Entry extends ClientInfo {
 
 /** What the registry needs to know of a connection that has proved who it is. */
 export type Authenticated = Pick<ClientInfo, 'database' | 'user' | 'replication' | 'toConsole' | 'from'> &
-  Pick<Login, 'longKey'>;
+  Pick<Login, 'longKey'> &
+  Operator;
 
 /** Every connection of one worker that has logged in, and the caps on them. */
 export class ClientRegistry implements Iterable<Entry> {
@@ -113,10 +114,10 @@ export class ClientRegistry implements Iterable<Entry> {
     for (const connection of [...waiting, ...connections]) connection.close(error.message, error);
   }
 
-  private takePlaces({ database, user, toConsole }: Authenticated): SharedLimit[] {
+  private takePlaces({ database, user, owner, toConsole }: Authenticated): SharedLimit[] {
     const { config } = this.runtime;
     // Every console counts, but an admin is always let in.
-    const isExempt = toConsole && rightsOf(config, user) === 'admin';
+    const isExempt = toConsole && rightsOf(config, { user, owner }) === 'admin';
     const entry = toConsole ? undefined : entryOf(config, database);
     const caps: [name: string[], limit: number, phrase: string][] = [
       [['clients'], toConsole ? 0 : config.maxClientConn, TOO_MANY_CLIENTS],

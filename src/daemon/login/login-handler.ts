@@ -17,7 +17,7 @@ import { Refusal, SqlState } from '../../wire/error-response.js';
 import { toText } from '../../wire/protocol.js';
 import type { NetChannel } from '../net/net-channel.js';
 import type { SupervisorService } from '../services.js';
-import { authenticate, CountedRefusal } from './authentication.js';
+import { authenticate, CountedRefusal, isOwner } from './authentication.js';
 import { asIssued, peerOf, workerOf } from './cancel-key.js';
 import { type Authenticated, ClientRegistry } from './client-registry.js';
 import { Handshake, HungUp, type Login } from './handshake.js';
@@ -114,9 +114,10 @@ export class LoginHandler {
     const toConsole = this.isConsole(login);
     if (!toConsole) this.registry.checkRoom();
     const { disabled } = this.adminState();
-    const credentials = await authenticate(handshake, login, { runtime, pools, toConsole, disabled });
+    const owner = toConsole && isOwner(channel, login.user);
+    const credentials = await authenticate(handshake, login, { runtime, pools, toConsole, owner, disabled });
     const parameters = adjustParameters(login.parameters, runtime.config, () => channel.describe());
-    const client = { ...login, parameters, toConsole, from };
+    const client = { ...login, parameters, toConsole, owner, from };
     const status = !toConsole && login.replication === 'none' ? await this.askWorkers(client) : undefined;
     if (!this.handshakes.has(handshake)) return;
 
@@ -135,16 +136,18 @@ export class LoginHandler {
     const { config } = this.runtime;
     if (database !== 'pgtether') return database === CONSOLE_DATABASE;
     return (
-      !config.databases.has(database) && (!config.databases.has('*') || rightsOf(config, user) !== undefined)
+      !config.databases.has(database) &&
+      (!config.databases.has('*') || rightsOf(config, { user }) !== undefined)
     );
   }
 
   private admitConsole(channel: Channel, login: Login & Authenticated): ConsoleSession {
     const { runtime, supervisor } = this;
     const { user, replication, parameters } = login;
-    if (rightsOf(runtime.config, user) === undefined || replication !== 'none')
+    const operator = { user, owner: login.owner };
+    if (rightsOf(runtime.config, operator) === undefined || replication !== 'none')
       throw new Refusal(SqlState.ProtocolViolation, 'not allowed');
-    const run = (text: string): Promise<Outcome> => supervisor.command(text, user);
+    const run = (text: string): Promise<Outcome> => supervisor.command(text, operator);
     const name = toText(parameters.get('application_name') ?? '');
     return this.registry.admit(login, (info) => new ConsoleSession(channel, info, runtime.now, run, name));
   }

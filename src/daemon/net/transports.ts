@@ -20,8 +20,20 @@ export function announceTransport(config: Config, log: Log): void {
   const { name } = transportOf(config);
   const cause = wantedBy(config) === name ? undefined : addonFault();
   log.info({ transport: name, ...(cause && { cause }) }, 'transport chosen');
-  if (name === 'node')
-    for (const key of settingsWithoutEffect(config)) log.warn({}, `${key} has no effect without the addon`);
+  for (const warning of transportWarnings(config)) log.warn({}, warning);
+}
+
+/** What the config asks for and its transport cannot do. */
+export function transportWarnings(config: Config): string[] {
+  if (transportOf(config).name === 'native') return [];
+  const { authType, accessRules } = config;
+  const peer = authType === 'peer' || accessRules.some(({ method }) => method === 'peer');
+  return [
+    ...settingsWithoutEffect(config).map((key) => `${key} has no effect without the addon`),
+    ...(peer
+      ? ['peer logins are refused without the addon, as Node cannot tell who is on a Unix socket']
+      : []),
+  ];
 }
 
 /** The variable also reaches a pooler that a program has configured. */

@@ -60,7 +60,9 @@ export class NativeChannel extends NetChannel implements Watcher {
   }
 
   override peerUser(): SystemUser | undefined {
-    return this.socket && addon.peerUser(this.socket.fd);
+    // A connection that stands for one over TCP is not its peer's own.
+    const { remote, local } = this.describe();
+    return remote || local ? undefined : this.socket && addon.peerUser(this.socket.fd);
   }
 
   writeNow(bytes: Buffer, start: number, end: number): boolean {

@@ -75,10 +75,10 @@ class NativeListener implements Listener, Watcher {
     this.socket.watch(accepting ? READABLE : 0, this);
   }
 
-  close(): void {
+  readonly close = (): void => {
     this.accepting = false;
     this.socket.close();
-  }
+  };
 
   onReady(): void {
     for (let count = 0; count < MAX_ACCEPTS_PER_TURN && this.accepting; count++) {
