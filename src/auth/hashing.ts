@@ -4,6 +4,7 @@
  * is no longer than the number of connections that may be logging in.
  */
 
+import type { Gone } from './departure.js';
 import { deriveKeys, hasKeys, type ScramKeys } from './scram.js';
 import { Turns } from './turns.js';
 
@@ -13,7 +14,7 @@ export const MAX_RUNNING = 2;
 const turns = new Turns(MAX_RUNNING);
 
 /** Runs `hash` when its turn comes, unless `gone` is given first. */
-export function inTurn<T>(hash: () => Promise<T>, gone: AbortSignal | undefined): Promise<T> {
+export function inTurn<T>(hash: () => Promise<T>, gone: Gone | undefined): Promise<T> {
   return turns.take(hash, gone);
 }
 
@@ -22,7 +23,7 @@ export function deriveInTurn(
   password: string,
   salt: Buffer,
   iterations: number,
-  gone: AbortSignal | undefined,
+  gone: Gone | undefined,
 ): Promise<ScramKeys> {
   const derive = (): Promise<ScramKeys> => deriveKeys(password, salt, iterations);
   return hasKeys(password, salt, iterations) ? derive() : inTurn(derive, gone);

@@ -2,6 +2,7 @@
 
 import { randomBytes } from 'node:crypto';
 import { getEnvironmentData, setEnvironmentData } from 'node:worker_threads';
+import type { Gone } from './departure.js';
 import { deriveInTurn } from './hashing.js';
 import { md5Hash } from './md5.js';
 import { AuthError } from './request.js';
@@ -19,15 +20,14 @@ const SALT_KEY = Buffer.from(
 // Workers must give the same.
 setEnvironmentData('pgtether salt', new Uint8Array(SALT_KEY));
 
-/** A verifier's own, and otherwise made up. */
+/** A verifier's own, and otherwise made up. It takes as long either way. */
 export function hashingOf(
   user: string,
   secret: Secret,
   iterations: number,
 ): Pick<ScramSecret, 'salt' | 'iterations'> {
-  return secret.kind === 'verifier'
-    ? secret
-    : { salt: hmac(SALT_KEY, user).subarray(0, SALT_BYTES), iterations };
+  const madeUp = hmac(SALT_KEY, user);
+  return secret.kind === 'verifier' ? secret : { salt: madeUp.subarray(0, SALT_BYTES), iterations };
 }
 
 /** Derives keys whatever the secret is, so that the time taken does not tell which users exist. */
@@ -36,7 +36,7 @@ export async function isPasswordOf(
   password: string,
   secret: Secret,
   madeUpIterations: number,
-  gone?: AbortSignal,
+  gone?: Gone,
 ): Promise<boolean> {
   const { salt, iterations } = hashingOf(user, secret, madeUpIterations);
   // Where secrets come from auth_query, users choose their own.

@@ -1,8 +1,9 @@
 /** The arithmetic of SCRAM-SHA-256 (RFC 5802 and 7677), which both sides of an exchange share. */
 
-import { createHash, createHmac, pbkdf2, randomBytes, timingSafeEqual } from 'node:crypto';
+import { createHmac, hash, pbkdf2, timingSafeEqual } from 'node:crypto';
 import { promisify } from 'node:util';
 import saslprep from '@mongodb-js/saslprep';
+import { randomBuffer } from './random.js';
 
 export const MECHANISM = 'SCRAM-SHA-256';
 export const BOUND_MECHANISM = `${MECHANISM}-PLUS`;
@@ -67,13 +68,14 @@ export function hmac(key: Buffer, data: Buffer | string): Buffer {
 }
 
 export function sha256(data: Buffer): Buffer {
-  return createHash('sha256').update(data).digest();
+  return hash('sha256', data, 'buffer');
 }
 
 /** Turns a ClientKey into a ClientProof, and a ClientProof back into the ClientKey. */
 export function maskWithSignature(value: Buffer, storedKey: Buffer, transcript: Buffer): Buffer {
   const signature = hmac(storedKey, transcript);
-  return Buffer.from(value.map((byte, index) => byte ^ signature.readUInt8(index)));
+  for (let at = 0; at < KEY_BYTES; at++) signature[at] = (signature[at] as number) ^ (value[at] as number);
+  return signature;
 }
 
 /** RFC 5802's AuthMessage. Messages are held as latin1, so that any bytes are signed just as they came. */
@@ -82,7 +84,7 @@ export function transcriptOf(clientFirstBare: string, serverFirst: string, clien
 }
 
 export function randomNonce(): string {
-  return randomBytes(NONCE_BYTES).toString('base64');
+  return randomBuffer(NONCE_BYTES).toString('base64');
 }
 
 /** The time taken depends on the lengths alone, which are public. */

@@ -1,3 +1,5 @@
+import type { Gone } from './departure.js';
+
 /** Lets only so many tasks run at once. The rest wait in order, and one whose client leaves gives up its place. */
 export class Turns {
   private running = 0;
@@ -6,7 +8,7 @@ export class Turns {
   constructor(private readonly limit: number) {}
 
   /** Runs `task` when its turn comes, unless `gone` is given first. */
-  async take<T>(task: () => Promise<T>, gone?: AbortSignal): Promise<T> {
+  async take<T>(task: () => Promise<T>, gone?: Gone): Promise<T> {
     if (this.running < this.limit) this.running++;
     else await this.wait(gone);
     try {
@@ -18,7 +20,7 @@ export class Turns {
     }
   }
 
-  private wait(gone: AbortSignal | undefined): Promise<void> {
+  private wait(gone: Gone | undefined): Promise<void> {
     const { waiting } = this;
     return new Promise((resolve, reject) => {
       const begin = (): void => {

@@ -8,9 +8,11 @@
 import { isUtf8 } from 'node:buffer';
 import { randomBytes } from 'node:crypto';
 import type { Credentials } from './credentials.js';
+import type { Gone } from './departure.js';
 import { deriveInTurn, inTurn } from './hashing.js';
 import { MD5_SALT_BYTES, md5Answer, md5Hash } from './md5.js';
 import { DEFAULT_ITERATIONS, hashingOf, isPasswordOf } from './password.js';
+import { randomBuffer } from './random.js';
 import { AuthCode, AuthError, type AuthRequest, protocolViolation } from './request.js';
 import {
   BOUND_HEADER,
@@ -43,7 +45,7 @@ export interface VerifierOptions {
   /** For a user whose secret is no verifier. */
   readonly iterations?: number;
   /** Given when the client has left, so that nothing more is hashed for it. */
-  readonly gone?: AbortSignal;
+  readonly gone?: Gone;
 }
 
 export type Step =
@@ -56,6 +58,8 @@ interface AwaitingProof {
   readonly clientFirst: ClientFirst;
   readonly serverFirst: string;
   readonly nonce: string;
+  readonly salt: Buffer;
+  readonly iterations: number;
 }
 
 /** Named for the message that is awaited. */
@@ -66,6 +70,18 @@ type State =
   | AwaitingProof;
 
 type StoredKeys = Pick<ScramSecret, 'storedKey' | 'serverKey'>;
+
+interface Offer {
+  readonly mechanisms: readonly string[];
+  readonly bytes: Buffer;
+}
+
+const offerOf = (...mechanisms: string[]): Offer => ({
+  mechanisms,
+  bytes: Buffer.from(`${mechanisms.join('\0')}\0\0`),
+});
+const UNBOUND_OFFER = offerOf(MECHANISM);
+const BOUND_OFFER = offerOf(BOUND_MECHANISM, MECHANISM);
 
 const MOCK_PASSWORD = randomBytes(KEY_BYTES).toString('base64');
 const MOCK_KEYS: StoredKeys = { storedKey: randomBytes(KEY_BYTES), serverKey: randomBytes(KEY_BYTES) };
@@ -101,15 +117,11 @@ export class Verifier {
       case 'plain':
         return this.ask({ kind: 'password' }, AuthCode.Cleartext, Buffer.alloc(0));
       case 'md5': {
-        const salt = randomBytes(MD5_SALT_BYTES);
+        const salt = randomBuffer(MD5_SALT_BYTES);
         return this.ask({ kind: 'md5-answer', salt }, AuthCode.Md5, salt);
       }
       case 'scram-sha-256':
-        return this.ask(
-          { kind: 'initial-response' },
-          AuthCode.Sasl,
-          Buffer.from(`${this.mechanisms.join('\0')}\0\0`),
-        );
+        return this.ask({ kind: 'initial-response' }, AuthCode.Sasl, this.offer.bytes);
     }
   }
 
@@ -127,7 +139,7 @@ export class Verifier {
         return this.checkPassword(body);
       case 'initial-response': {
         const { mechanism, data } = parseInitialResponse(body);
-        if (!this.mechanisms.includes(mechanism))
+        if (!this.offer.mechanisms.includes(mechanism))
           throw protocolViolation('client selected an invalid SASL authentication mechanism');
         if (data) return this.challenge(mechanism, parseClientFirst(data));
         return this.ask({ kind: 'client-first', mechanism }, AuthCode.SaslContinue, Buffer.alloc(0));
@@ -139,8 +151,8 @@ export class Verifier {
     }
   }
 
-  private get mechanisms(): string[] {
-    return this.options.binding === undefined ? [MECHANISM] : [BOUND_MECHANISM, MECHANISM];
+  private get offer(): Offer {
+    return this.options.binding === undefined ? UNBOUND_OFFER : BOUND_OFFER;
   }
 
   private get iterations(): number {
@@ -173,7 +185,7 @@ export class Verifier {
     const { salt, iterations } = hashingOf(this.user, this.secret, this.iterations);
     const nonce = clientFirst.nonce + randomNonce();
     const serverFirst = `r=${nonce},s=${salt.toString('base64')},i=${iterations}`;
-    const state: State = { kind: 'client-final', clientFirst, serverFirst, nonce };
+    const state: State = { kind: 'client-final', clientFirst, serverFirst, nonce, salt, iterations };
     return this.ask(state, AuthCode.SaslContinue, Buffer.from(serverFirst, 'latin1'));
   }
 
@@ -185,7 +197,7 @@ export class Verifier {
     if (final.nonce !== state.nonce) throw protocolViolation('SCRAM nonce does not match');
 
     const { secret } = this;
-    const { salt, iterations } = hashingOf(this.user, secret, this.iterations);
+    const { salt, iterations } = state;
     const hashes = secret.kind === 'password' && !hasKeys(secret.password, salt, iterations);
     const { storedKey, serverKey } = await this.storedKeys(salt, iterations);
     const transcript = transcriptOf(state.clientFirst.bare, state.serverFirst, final.bare);

@@ -5,7 +5,8 @@ import { RichReporter } from '../relay/facts/rich-reporter.js';
 import { endsSegment } from '../server/reply-queue.js';
 import type { Server } from '../server/server.js';
 import type { Session } from '../session/session.js';
-import type { Settings } from '../session/settings.js';
+import { Settings } from '../session/settings.js';
+import { PairMemo } from '../session/settings-memo.js';
 import { PoolCell } from '../stats/counters.js';
 import { writeBackendKeyData, writeParameterStatus, writeReadyForQuery } from '../wire/backend.js';
 import { CANCELED, ErrorResponse, Refusal, SqlState } from '../wire/error-response.js';
@@ -13,6 +14,7 @@ import type { Frame } from '../wire/frame.js';
 import type { HeldInput } from '../wire/framer.js';
 import { checkFrontendHeader, isCopyMessage } from '../wire/frontend.js';
 import { Frontend, HEADER_BYTES, ProtocolError, Status } from '../wire/protocol.js';
+import { MessageWriter } from '../wire/writer.js';
 import type { ClientInfo } from './client-connection.js';
 
 /** A client that has closed its side may be gone, or may still read. Its answers get this long to come. */
@@ -23,6 +25,12 @@ const KEPT_WAITING = ErrorResponse.of(
   SqlState.Success,
   'No server connection available in postgres backend, client being queued',
 );
+
+const greetings = new PairMemo((reported) => {
+  const out = new MessageWriter();
+  for (const [name, value] of reported) writeParameterStatus(out, name, value);
+  return Buffer.alloc(out.size, out.toBuffer());
+});
 
 /** A client's end of the protocol: what the pooler says to it without a server, and how its connection ends. */
 export abstract class ClientProtocol<Info extends ClientInfo> extends Connection {
@@ -73,7 +81,7 @@ export abstract class ClientProtocol<Info extends ClientInfo> extends Connection
     this.greeted = true;
     this.pool.meter.add(PoolCell.Logins);
     this.session.report(reported);
-    for (const [name, value] of reported) writeParameterStatus(this.out, name, value);
+    this.out.bytes(greetings.get(reported, Settings.NONE));
     if (loginNotifyMessage !== undefined)
       ErrorResponse.of('NOTICE', SqlState.Success, loginNotifyMessage).write(this.out);
     writeBackendKeyData(this.out, this.info.cancelKey);

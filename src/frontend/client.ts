@@ -20,6 +20,8 @@ import { heldStatement } from './held-statement.js';
 import { IDLE_TOO_LONG, IdleSession } from './idle-session.js';
 import { PoolClient, type PooledClientInfo, type State } from './pool-client.js';
 
+const GOODBYE = 'it said goodbye';
+
 const WAITS: Partial<Record<State, string>> = {
   routed: 'a lane or replica',
   waiting: 'a server',
@@ -146,7 +148,8 @@ export class Client extends PoolClient implements LinkedClient, RoutedClient, Cl
     if (error !== undefined) this.pool.meter.add(PoolCell.Errors);
     if (!this.partner?.midMessage) error?.write(this.out);
     this.out.flush();
-    this.channel.end();
+    if (reason === GOODBYE && this.channel.hangUp) this.channel.hangUp();
+    else this.channel.end();
     this.withdraw();
     this.pool.pendingLogins.leave(this);
     this.pool.clients--;
@@ -208,7 +211,7 @@ export class Client extends PoolClient implements LinkedClient, RoutedClient, Cl
     const { relay } = this;
     if (frame.type === Frontend.Terminate) {
       if (relay.answering) return false;
-      this.close('it said goodbye');
+      this.close(GOODBYE);
       return true;
     }
     if (this.onBetweenTransactions !== undefined && this.betweenTransactions) {

@@ -53,5 +53,7 @@ export interface Channel {
   resume(): void;
   /** Sends what is queued, and closes the writing side. Unless it is `patient`, it waits only seconds for the other side. */
   end(patient?: boolean): void;
+  /** Like `end`, where the other side has said that it will send no more, and so need not be waited for. */
+  hangUp?(): void;
   destroy(): void;
 }

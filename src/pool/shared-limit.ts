@@ -124,7 +124,6 @@ export class SharedLimits {
   open(...name: string[]): SharedLimit {
     const key = name.join('\0');
     const entry = this.opened.get(key) ?? this.create(key, this.counterTable.open(name));
-    this.opened.set(key, entry);
     entry.users++;
     return entry.sharedLimit;
   }
@@ -141,6 +140,7 @@ export class SharedLimits {
         counters.close();
       }),
     };
+    this.opened.set(key, entry);
     return entry;
   }
 }

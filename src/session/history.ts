@@ -81,6 +81,7 @@ export class SessionHistory {
   }
 
   addNamesIn(settings: Settings): void {
+    if (!settings.key.includes('.')) return;
     const names = [...settings.names()].filter((name) => isName(name) && !this.traces.has(name));
     if (names.length > 0) this.addAll(names);
   }

@@ -2,6 +2,7 @@ import { PARSE_CONTEXT_SETTINGS } from '../sql/analysis.js';
 import { foldName } from '../sql/setting-names.js';
 import { literal } from './apply.js';
 import { IDENTITY_SETTINGS, Settings } from './settings.js';
+import { PairMemo } from './settings-memo.js';
 
 /** A server parses a statement again by itself when these change, so they need never be put back. */
 const NAME_RESOLUTION_SETTINGS: readonly string[] = ['search_path', ...IDENTITY_SETTINGS];
@@ -21,10 +22,14 @@ export const UNREPORTED_CONTEXT: readonly string[] = [
  * since that is current even inside a transaction. A setting that is absent has its default.
  */
 export function parseContext(settings: Settings, reported: Settings): Settings {
+  return contexts.get(settings, reported);
+}
+
+const contexts = new PairMemo((settings, reported) => {
   const all = [...settings, ...Array.from(reported, ([name, value]) => [foldName(name), value] as const)];
   const relevant = [...PARSE_CONTEXT_SETTINGS, ...NAME_RESOLUTION_SETTINGS];
   return Settings.of(all.filter(([name]) => relevant.includes(name)));
-}
+});
 
 export interface TemporarySettings {
   readonly enter: string;

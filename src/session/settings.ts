@@ -3,6 +3,7 @@ const interned = new Map<string, WeakRef<Settings>>();
 const unused = new FinalizationRegistry<string>((key) => {
   if (interned.get(key)?.deref() === undefined) interned.delete(key);
 });
+let made = 0;
 
 /**
  * An immutable set of settings, as byte strings. Equal sets are interned, so `===` says that a server is
@@ -10,6 +11,8 @@ const unused = new FinalizationRegistry<string>((key) => {
  */
 export class Settings implements Iterable<[string, string]> {
   static readonly NONE = new Settings(new Map(), '');
+  /** Small and seldom shared, for a table to hash by. */
+  readonly serial = made++ & 0xffff;
 
   private constructor(
     private readonly values: ReadonlyMap<string, string>,

@@ -1,4 +1,5 @@
 import { isUtf8 } from 'node:buffer';
+import { BoundedCache } from '../sql/bounded-cache.js';
 import { CONSISTENCY_SETTING, invalidConsistency, parseConsistency } from '../sql/command.js';
 import { foldName } from '../sql/setting-names.js';
 import { Refusal, SqlState } from '../wire/error-response.js';
@@ -48,8 +49,24 @@ export interface StartupSettings {
   readonly rich: boolean;
 }
 
+/** An application sends the same parameters with every connection. */
+const MAX_KNOWN_STARTUPS = 512;
+const MAX_KNOWN_STARTUP_BYTES = 256 * 1024;
+const known = new BoundedCache<StartupSettings>(MAX_KNOWN_STARTUPS, MAX_KNOWN_STARTUP_BYTES);
+
 /** `parameters` are those of the start-up message, less the ones that are not settings. */
 export function startupSettings(parameters: ReadonlyMap<string, string>): StartupSettings {
+  let key = '';
+  for (const [name, value] of parameters) key += `${name}\0${value}\0`;
+  let settings = known.get(key);
+  if (settings === undefined) {
+    settings = readSettings(parameters);
+    known.set(key, settings);
+  }
+  return settings;
+}
+
+function readSettings(parameters: ReadonlyMap<string, string>): StartupSettings {
   // A server reads `options` first, so a parameter of the same name wins.
   const options = parameters.get('options') ?? '';
   const assignments = parseOptions(options);

@@ -75,7 +75,7 @@ export function toBytes(text: string): string {
 }
 
 export function toText(bytes: string): string {
-  return Buffer.from(bytes, 'latin1').toString('utf8');
+  return isAscii(bytes) ? bytes : Buffer.from(bytes, 'latin1').toString('utf8');
 }
 
 /** Whether a byte string reads the same in every encoding. */

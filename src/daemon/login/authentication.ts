@@ -6,6 +6,7 @@
 
 import { networkInterfaces } from 'node:os';
 import { type Credentials, credentialsFromSecret } from '../../auth/credentials.js';
+import type { Gone } from '../../auth/departure.js';
 import { certifies, type Demand, findRule } from '../../auth/hba.js';
 import type { LdapOptions } from '../../auth/ldap.js';
 import { type Network, networkOf } from '../../auth/network.js';
@@ -175,7 +176,7 @@ function checkCertificate(
 async function secretOf(
   { user, database }: Login,
   { runtime, pools, toConsole, disabled }: Context,
-  gone: AbortSignal,
+  gone: Gone,
 ): Promise<string | undefined> {
   const { config, log } = runtime;
   const entry = toConsole ? undefined : entryOf(config, database);

@@ -3,7 +3,7 @@
  * Among peers, the secret begins with 14 bits that name the pooler, and 2 that count how often a request may be passed on.
  */
 
-import { randomBytes } from 'node:crypto';
+import { randomBuffer } from '../../auth/random.js';
 import { MAX_WORKERS } from '../../stats/directory.js';
 
 const SHORT_KEY_BYTES = 8;
@@ -13,7 +13,7 @@ const PEER_OFFSET = 4;
 const MAX_HOPS = 3;
 
 export function newCancelKey(worker: number, peerId: number, long: boolean): Buffer {
-  const key = randomBytes(long ? LONG_KEY_BYTES : SHORT_KEY_BYTES);
+  const key = randomBuffer(long ? LONG_KEY_BYTES : SHORT_KEY_BYTES);
   key.writeInt32BE((key.readInt32BE() & 0x3fffffff & -MAX_WORKERS) | 0x40000000 | worker);
   return peerId === 0 ? key : withHops(key, MAX_HOPS, peerId);
 }

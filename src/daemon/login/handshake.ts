@@ -1,9 +1,11 @@
+import { Departure } from '../../auth/departure.js';
 import { contains } from '../../auth/network.js';
 import { AuthCode, AuthError, type AuthRequest } from '../../auth/request.js';
 import { type Config, formatAddress } from '../../config/config.js';
 import type { Replication } from '../../frontend/client-connection.js';
 import type { ChannelListener } from '../../io/channel.js';
 import { writeAuthentication, writeNegotiateProtocolVersion } from '../../wire/backend.js';
+import { copyBytes } from '../../wire/bytes.js';
 import { ErrorResponse, Refusal, SqlState } from '../../wire/error-response.js';
 import { NO_BYTES } from '../../wire/frame.js';
 import {
@@ -56,7 +58,8 @@ export class Handshake implements ChannelListener {
   login: Login | undefined;
   /** Why it is refused, where that is for the log alone. */
   cause: string | undefined;
-  private readonly departure = new AbortController();
+  /** Given, with a HungUp, once nothing more need be done for this client. */
+  readonly gone = new Departure();
   private unread: Buffer = NO_BYTES;
   private ended = false;
   private failure: Error | undefined;
@@ -68,11 +71,6 @@ export class Handshake implements ChannelListener {
     readonly startedAtMs: number,
   ) {
     channel.listener = this;
-  }
-
-  /** Given, with a HungUp, once nothing more need be done for this client. */
-  get gone(): AbortSignal {
-    return this.departure.signal;
   }
 
   /** The client's address and port, for the log. */
@@ -160,7 +158,10 @@ export class Handshake implements ChannelListener {
   }
 
   onData(chunk: Buffer, length: number): void {
-    this.unread = Buffer.concat([this.unread, chunk.subarray(0, length)]);
+    const { unread } = this;
+    this.unread = Buffer.allocUnsafe(unread.length + length);
+    copyBytes(unread, 0, unread.length, this.unread, 0);
+    copyBytes(chunk, 0, length, this.unread, unread.length);
     if (this.unread.length > MAX_UNREAD_BYTES) this.channel.pause();
     this.wake?.();
   }
@@ -181,7 +182,7 @@ export class Handshake implements ChannelListener {
   }
 
   private depart(): void {
-    this.departure.abort(new HungUp(this.failure?.message ?? 'it closed the connection'));
+    this.gone.abort(new HungUp(this.failure?.message ?? 'it closed the connection'));
   }
 
   private async startTls(direct: boolean): Promise<void> {
@@ -226,8 +227,9 @@ export class Handshake implements ChannelListener {
       const { unread } = this;
       const size = sizeOf(unread);
       if (size !== undefined && size <= unread.length) {
-        this.unread = unread.subarray(size);
-        return unread.subarray(0, size);
+        const whole = size === unread.length;
+        this.unread = whole ? NO_BYTES : unread.subarray(size);
+        return whole ? unread : unread.subarray(0, size);
       }
       if (this.ended) throw new HungUp(this.failure?.message ?? 'it closed the connection');
       this.channel.resume();

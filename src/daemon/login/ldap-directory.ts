@@ -5,6 +5,7 @@ import { once } from 'node:events';
 import { connect, isIP, type Socket } from 'node:net';
 import { connect as connectTls, type TLSSocket } from 'node:tls';
 import { BusyError, Client, ResultCodeError, SASL_MECHANISMS, UnavailableError } from 'ldapts';
+import type { Gone } from '../../auth/departure.js';
 import { dnOf, filterOf, type LdapOptions, type SoughtEntry } from '../../auth/ldap.js';
 import { Turns } from '../../auth/turns.js';
 import { MAX_NAME_BYTES } from '../../wire/protocol.js';
@@ -26,7 +27,7 @@ export async function objectionTo(
   user: string,
   password: string,
   directory: Directory,
-  gone: AbortSignal,
+  gone: Gone,
 ): Promise<string | undefined> {
   // Many directories take a bind without a password for an anonymous one, and let it succeed.
   if (password === '') return 'the password is empty';

@@ -117,8 +117,11 @@ export class LoginHandler {
     const owner = toConsole && isOwner(channel, login.user);
     const credentials = await authenticate(handshake, login, { runtime, pools, toConsole, owner, disabled });
     const parameters = adjustParameters(login.parameters, runtime.config, () => channel.describe());
-    const client = { ...login, parameters, toConsole, owner, from };
-    const status = !toConsole && login.replication === 'none' ? await this.askWorkers(client) : undefined;
+    const { kind, user, database, replication, longKey } = login;
+    // A spread would make a new hidden class at every login.
+    const client = { kind, user, database, replication, longKey, parameters, toConsole, owner, from };
+    const asks = runtime.counterTable.workers > 1 && !toConsole && replication === 'none';
+    const status = asks ? await this.askWorkers(client) : undefined;
     if (!this.handshakes.has(handshake)) return;
 
     const { early, ended } = handshake.finish();
@@ -178,9 +181,9 @@ export class LoginHandler {
 
   /** A login must not wait for a server only because all of them belong to other workers. */
   private async askWorkers(login: Login): Promise<LoginStatus | undefined> {
-    const { workers, worker } = this.runtime.counterTable;
+    const { worker } = this.runtime.counterTable;
     const pool = this.pools.find(login.database, login.user);
-    if (workers === 1 || pool?.pendingLogins.canGreet(startupSettings(login.parameters))) return undefined;
+    if (pool?.pendingLogins.canGreet(startupSettings(login.parameters))) return undefined;
     const askedAtMs = this.runtime.now();
     return latestStatus(await this.supervisor.loginStatuses(worker, login), askedAtMs);
   }

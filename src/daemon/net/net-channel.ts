@@ -77,6 +77,13 @@ export abstract class NetChannel implements Channel, BatchedWriter {
     return this.writeNow(bytes, start, end);
   }
 
+  hangUp(): void {
+    writeBatch.send();
+    // Under TLS, the peer's closing alert is still to come.
+    if (this.sending || this.connection.tls !== undefined) this.end();
+    else this.destroy();
+  }
+
   /** `open` must close what it has opened when the signal is given, which it also is if either function throws. */
   protected async setUp<T>(
     open: (signal: AbortSignal) => Promise<T>,

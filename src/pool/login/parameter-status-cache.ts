@@ -1,4 +1,5 @@
 import type { Settings } from '../../session/settings.js';
+import { PairMemo } from '../../session/settings-memo.js';
 import type { StartupSettings } from '../../session/startup-settings.js';
 
 export type GivenSettings = Pick<StartupSettings, 'login' | 'portable'>;
@@ -33,7 +34,7 @@ export class ParameterStatusCache {
   learn(given: GivenSettings, reported: Settings, defaultName: string): void {
     this.set(
       given,
-      verbatimName(given) === undefined ? reported : reported.with('application_name', defaultName),
+      verbatimName(given.portable) === undefined ? reported : reported.with('application_name', defaultName),
     );
   }
 
@@ -42,18 +43,25 @@ export class ParameterStatusCache {
   }
 }
 
-export function personalize(greeting: Settings, given: GivenSettings): Settings {
-  const name = verbatimName(given);
-  return name === undefined ? greeting : greeting.with('application_name', name);
+export function personalize(greeting: Settings, { portable }: GivenSettings): Settings {
+  return personalized.get(greeting, portable);
 }
 
-function verbatimName({ portable }: GivenSettings): string | undefined {
+const personalized = new PairMemo((greeting, portable) => {
+  const name = verbatimName(portable);
+  return name === undefined ? greeting : greeting.with('application_name', name);
+});
+
+function verbatimName(portable: Settings): string | undefined {
   const name = portable.get('application_name');
   return name !== undefined && VERBATIM_NAME.test(name) ? name : undefined;
 }
 
-function keyOf(given: GivenSettings): string {
-  const { login, portable } = given;
-  const rest = verbatimName(given) === undefined ? portable : portable.without('application_name');
+const keys = new PairMemo((login, portable) => {
+  const rest = verbatimName(portable) === undefined ? portable : portable.without('application_name');
   return `${login.key}\0${rest.key}`;
+});
+
+function keyOf({ login, portable }: GivenSettings): string {
+  return keys.get(login, portable);
 }

@@ -1,3 +1,4 @@
+import type { Gone } from '../../auth/departure.js';
 import { type Answer, askWith } from '../../server/internal-query.js';
 import { applySettings, cleanUp, isSetUp, NO_SETUP } from '../../server/maintenance.js';
 import type { Server, ServerUser } from '../../server/server.js';
@@ -28,7 +29,7 @@ export async function lookUpSecret(
   pool: Pool,
   authQuery: string,
   user: string,
-  gone: AbortSignal,
+  gone: Gone,
 ): Promise<string | undefined> {
   gone.throwIfAborted();
   const { rows, error } = await new Promise<Answer>((resolve, reject) => {
