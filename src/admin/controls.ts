@@ -1,5 +1,6 @@
 /** What the console can see and do, beyond what the dashboard can. Lists are of all workers. */
 
+import type { Sharer } from '../config/config.js';
 import type { Replication } from '../frontend/client-connection.js';
 import type { ConnectionInfo } from '../io/channel.js';
 import type { PinReason } from '../stats/counters.js';
@@ -58,7 +59,7 @@ export interface Usage {
 }
 
 /** The clients that a command is for. Consoles go by their ids alone. */
-export type Clients = { readonly id: number } | { readonly user: string } | { readonly application: string };
+export type Clients = { readonly id: number } | Sharer;
 
 export type Shutdown = 'now' | 'wait for servers' | 'wait for clients' | 'drain';
 
@@ -76,9 +77,11 @@ export interface Controls extends StatusSource {
   clients(): Promise<ClientStatus[]>;
   servers(): Promise<ServerStatus[]>;
   usage(): Promise<Usage>;
-  /** Both resolve with warnings. */
+  /** These three resolve with warnings. */
   reload(): Promise<readonly string[]>;
   set(key: string, value: string): Promise<readonly string[]>;
+  /** `pairs` are as on a line of [applications]. */
+  setSharing(whose: Sharer, pairs: string): Promise<readonly string[]>;
   /** Resolves when its servers are closed. */
   pause(database?: string): Promise<void>;
   resume(database?: string): Promise<void>;

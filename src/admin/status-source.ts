@@ -3,6 +3,7 @@
 import type { Config } from '../config/config.js';
 import type { OutageStatus } from '../io/outage-log.js';
 import type { PoolStatus } from '../pool/pool-status.js';
+import type { GroupStatus } from '../pool/sharing/status.js';
 import type { ActivityState, PinReason } from '../stats/counters.js';
 import type { StatisticsReader } from '../stats/snapshot.js';
 import type { Role } from '../stats/statistics.js';
@@ -62,6 +63,7 @@ export interface Overview {
   readonly pinned: readonly PinnedClient[];
   /** Each worker has its own. */
   readonly outages: readonly OutageStatus[];
+  readonly groups: readonly GroupStatus[];
 }
 
 export interface StatusSource {

@@ -29,10 +29,11 @@ export class SignalPriority {
       const { pool, waitNode } = client;
       const { excess } = pool.connectionLimits;
       if (!waitNode.queued) waiting.delete(client);
+      // There may be a server that it was being kept from.
+      else if (pool.waiters.restraintOn(client) !== undefined) pool.waiters.promote(waitNode);
       else if (excess >= 0 && excess < MAX_EXTRA_SERVERS + pool.spec.limits.reserveSize && !pool.paused) {
         waiting.delete(client);
-        pool.waiters.remove(waitNode);
-        pool.waiters.unshift(waitNode, waitNode.sinceMs);
+        pool.waiters.promote(waitNode);
         pool.replacements.onOpening(client);
         pool.servers.add(packetFor(client));
         pool.connector.settle();

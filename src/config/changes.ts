@@ -1,8 +1,8 @@
 /** The configuration of a running pooler: showing it, and changing it. */
 
-import type { Config } from './config.js';
+import type { Config, Sharer } from './config.js';
 import { ConfigError, type Place } from './config-error.js';
-import { requireUser } from './databases.js';
+import { parseSharing, requireUser } from './databases.js';
 import { Findings } from './findings.js';
 import { assign, defaultConfig, settingOf } from './general.js';
 import { type LoadedConfig, loadConfig, loadConfigFile } from './load.js';
@@ -10,6 +10,9 @@ import { withFiles } from './named-files.js';
 import { SETTINGS } from './settings.js';
 import { Unpaired } from './tls-files.js';
 import { reviewUrlConfig } from './url-review.js';
+
+/** The console adds no user or application beyond this many. */
+const MAX_SHARERS = 10_000;
 
 export interface ListedSetting {
   readonly key: string;
@@ -61,4 +64,21 @@ export function changeSetting(current: Config, key: string, value: string): Load
     for (const [name, database] of config.databases) requireUser(name, database, place);
   }
   return { config: { ...config, file: config.file ?? current.file }, warnings: findings.warnings };
+}
+
+/** The console's SET USER and SET APPLICATION, which last until the next reload. What `pairs` leaves out stays as it is. */
+export function changeSharing(current: Config, whose: Sharer, pairs: string): LoadedConfig {
+  const place: Place = { file: 'SET' };
+  const name = 'user' in whose ? whose.user : whose.application;
+  const given = parseSharing({ key: name, value: pairs, place });
+  const changed = <Line>(lines: ReadonlyMap<string, Line>, blank: Line): Map<string, Line> => {
+    if (!lines.has(name) && lines.size >= MAX_SHARERS)
+      throw new ConfigError(place, 'too many names have been set');
+    return new Map(lines).set(name, { ...(lines.get(name) ?? blank), ...given });
+  };
+  const config =
+    'user' in whose
+      ? { ...current, users: changed(current.users, { poolSize: undefined, poolMode: undefined }) }
+      : { ...current, applications: changed(current.applications, {}) };
+  return { config, warnings: [] };
 }

@@ -100,7 +100,16 @@ export interface DatabaseConfig extends Partial<UserLookup> {
   readonly parameters: ReadonlyMap<string, string>;
 }
 
-export interface UserConfig extends Partial<Timeouts> {
+/** Whom a share or a cap on servers is for. */
+export type Sharer = { readonly user: string } | { readonly application: string };
+
+export interface SharingConfig {
+  /** In one database, on one host. 0 is no limit. */
+  readonly maxServers?: number | undefined;
+  readonly share?: number | undefined;
+}
+
+export interface UserConfig extends Partial<Timeouts>, SharingConfig {
   readonly queryWaitTimeoutMs?: number | undefined;
   readonly reservePoolSize?: number | undefined;
   readonly maxConnections?: number | undefined;
@@ -200,6 +209,9 @@ export interface Config extends BasicConfig, Timeouts, UserLookup {
   readonly maxDbClientConnections: number;
   readonly maxUserConnections: number;
   readonly maxUserClientConnections: number;
+  readonly fairSharing: boolean;
+  /** By application_name. */
+  readonly applications: ReadonlyMap<string, SharingConfig>;
   readonly serverRoundRobin: boolean;
   /** Whether clients that LISTEN share one connection for that. */
   readonly sharedListen: boolean;

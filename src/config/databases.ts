@@ -1,4 +1,4 @@
-/** The lines of [databases], [users] and [peers]. */
+/** The lines of [databases], [users], [applications] and [peers]. */
 
 import { parseSecret } from '../auth/secret.js';
 import { Assignments } from './assignments.js';
@@ -7,11 +7,12 @@ import {
   type DatabaseConfig,
   formatAddress,
   type PeerConfig,
+  type SharingConfig,
   type UserConfig,
 } from './config.js';
 import { ConfigError, type Place } from './config-error.js';
 import type { Entry } from './ini.js';
-import { DATABASE_SETTINGS, PEER_SETTINGS, USER_SETTINGS } from './line-settings.js';
+import { DATABASE_SETTINGS, PEER_SETTINGS, SHARING_SETTINGS, USER_SETTINGS } from './line-settings.js';
 import { parseValue, peerId } from './values.js';
 
 export const DEFAULT_SERVER_PORT = 5432;
@@ -116,6 +117,8 @@ export function parseUser(entry: Entry): UserConfig {
     poolSize: given.get('pool_size'),
     poolMode: given.get('pool_mode'),
     ...defined({
+      maxServers: given.get('max_servers'),
+      share: given.get('share'),
       reservePoolSize: given.get('reserve_pool_size'),
       maxConnections: given.get('max_user_connections'),
       maxClientConnections: given.get('max_user_client_connections'),
@@ -126,6 +129,11 @@ export function parseUser(entry: Entry): UserConfig {
       clientIdleTimeoutMs: given.get('client_idle_timeout'),
     }),
   };
+}
+
+export function parseSharing(entry: Entry): SharingConfig {
+  const given = new Assignments(SHARING_SETTINGS, entry);
+  return defined({ maxServers: given.get('max_servers'), share: given.get('share') });
 }
 
 export function parsePeer(entry: Entry): [id: number, peer: PeerConfig] {

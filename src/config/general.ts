@@ -17,6 +17,7 @@ export function defaultConfig(flavour: Config['flavour'] = 'pgtether'): Config {
     secrets: new Map(),
     databases: new Map(),
     users: new Map(),
+    applications: new Map(),
     peers: new Map(),
     accessRules: NO_ACCESS_RULES,
     replicaPolicy: {} as ReplicaPolicy,

@@ -9,7 +9,7 @@ import { type Line, readTextFile, significantLines } from './text-file.js';
 const MAX_INCLUDE_DEPTH = 10;
 const MAX_INCLUDES = 1000;
 
-const SECTIONS = ['databases', 'users', 'peers', 'pgbouncer', 'pgtether'] as const;
+const SECTIONS = ['databases', 'users', 'applications', 'peers', 'pgbouncer', 'pgtether'] as const;
 export type Section = (typeof SECTIONS)[number];
 
 export interface Entry {

@@ -1,4 +1,4 @@
-/** The keys of a line in [databases], [users] and [peers]. These tables drive docs/settings.md too. */
+/** The keys of a line in [databases], [users], [applications] and [peers]. These tables drive docs/settings.md too. */
 
 import { passwordCommand, passwordFile } from './password-sources.js';
 import * as values from './values.js';
@@ -78,7 +78,19 @@ export const DATABASE_SETTINGS = {
   replica_transactions: key(values.onOrOff),
 } satisfies Table;
 
+export const SHARING_SETTINGS = {
+  max_servers: key(
+    count,
+    'The most servers that its clients may use at once in one database, on each host. 0, the default, is no limit',
+  ),
+  share: key(
+    values.share,
+    'Its [share](sharing.md#caps-and-shares) of server time, from 0.01 to 100. By default 1',
+  ),
+} satisfies Table;
+
 export const USER_SETTINGS = {
+  ...SHARING_SETTINGS,
   pool_size: poolSize,
   pool_mode: key(values.poolMode),
   reserve_pool_size: key(count),

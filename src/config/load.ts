@@ -3,7 +3,7 @@
 import { resolve } from 'node:path';
 import type { Config, DatabaseConfig, Source } from './config.js';
 import type { Place } from './config-error.js';
-import { parseDatabase, parsePeer, parseUser, requireUser } from './databases.js';
+import { parseDatabase, parsePeer, parseSharing, parseUser, requireUser } from './databases.js';
 import { secretIn, settingsIn } from './environment.js';
 import { Findings } from './findings.js';
 import { assign, defaultConfig } from './general.js';
@@ -103,6 +103,7 @@ function readIni(
     ...general,
     databases: each('databases', (entry) => [entry.key, readDatabase(entry, general, ini, findings)]),
     users: each('users', (entry) => [entry.key, parseUser(entry)]),
+    applications: each('applications', (entry) => [entry.key, parseSharing(entry)]),
     peers: each('peers', parsePeer),
   };
   const config = withFiles(written, assigned, findings);

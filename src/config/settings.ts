@@ -65,6 +65,7 @@ const POOLS = {
   max_db_client_connections: field('maxDbClientConnections', values.cap, '0', 'The most clients of one database'),
   max_user_connections: field('maxUserConnections', values.cap, '0', 'The most servers for one user'),
   max_user_client_connections: field('maxUserClientConnections', values.cap, '0', 'The most clients of one user'),
+  fair_sharing: field('fairSharing', onOrOff, 'on', 'Whether users and applications [share](sharing.md#fair-sharing) a full pool. Off is first come, first served'),
   max_prepared_statements: field('maxPreparedStatements', count, String(DEFAULT_PREPARED_STATEMENTS), 'Statements kept prepared on each server. They are always tracked, so 0 gives the default and a warning'),
   session_facts: field('sessionFacts', values.oneOf(['auto', 'module', 'probe']), 'auto', '`module`, `probe`, or `auto` for [the module](module.md) where a server has it'),
   sequence_linger: field('sequenceLingerMs', values.optionalSeconds, '', 'How long a writer keeps its server for [`lastval`](session-state.md#sequences) inside another statement. Empty is 0.25, for a client that has used it so'),

@@ -205,3 +205,10 @@ function hintFor(value: string): string {
   if (/[#;]/.test(value)) return ' (a comment needs a line of its own)';
   return /^["'‘“]/.test(value) ? ' (quotes are read as part of the value)' : '';
 }
+
+const SHARE_RANGE = 'must be a number from 0.01 to 100';
+export const share: ValueType<number> = z
+  .string()
+  .regex(/^\+?(\d+(\.\d*)?|\.\d+)$/, SHARE_RANGE)
+  .transform(Number)
+  .refine((value) => value >= 0.01 && value <= 100, SHARE_RANGE);

@@ -64,7 +64,7 @@ function foremost<Row extends Ages>(rows: readonly Row[], limit: number): Row[] 
 
 function describe(
   { id, database, user, from, connection }: Entry,
-  { server, state, statement }: ClientWork,
+  { server, statement }: ClientWork,
 ): Omit<ClientActivity, keyof Ages | 'worker' | 'statementMs'> {
   const { applicationName = '', waitingFor = '' } = connection.activity();
   const text = statement()?.describe();
@@ -75,7 +75,7 @@ function describe(
     poolUser: connection.pool?.spec.destination.user ?? user,
     applicationName,
     from,
-    waitingFor: state === 'waiting' ? 'a server' : server !== connection.server ? '' : waitingFor,
+    waitingFor: server === connection.server ? waitingFor : '',
     statement: text && clip(text, MAX_STATEMENT_BYTES),
     pins: (connection.pins ?? []).map(({ reason }) => reason),
     server: server && {

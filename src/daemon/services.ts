@@ -4,11 +4,12 @@ import type { Operator, Outcome } from '../admin/console/console.js';
 import type { AdminState, ClientStatus, Clients, ServerStatus, Usage } from '../admin/controls.js';
 import type { ActivityReport, PinnedClient } from '../admin/status-source.js';
 import type { Config } from '../config/config.js';
-import type { Plan, Preparation } from '../io/coordinator.js';
+import type { Holding, Plan, Preparation } from '../io/coordinator.js';
 import type { Log } from '../io/log.js';
 import type { OutageStatus } from '../io/outage-log.js';
 import type { Runtime } from '../io/runtime.js';
 import type { PoolState } from '../pool/pool-status.js';
+import type { GroupStatus } from '../pool/sharing/status.js';
 import type { SharedCounterMemory } from '../stats/shared-counters.js';
 import type { StatisticsMemory } from '../stats/statistics.js';
 import type { Login } from './login/handshake.js';
@@ -40,6 +41,7 @@ export interface WorkerReport {
   readonly pools: readonly PoolState[];
   readonly pinned: readonly PinnedClient[];
   readonly outages: readonly OutageStatus[];
+  readonly groups: readonly GroupStatus[];
 }
 
 export interface WorkerService {
@@ -51,6 +53,7 @@ export interface WorkerService {
   clients(): Promise<ClientStatus[]>;
   servers(): Promise<ServerStatus[]>;
   usage(): Promise<Usage>;
+  holdings(database: string, user: string): Promise<Holding[]>;
   /** Without a database, these are for all. */
   countConnections(database?: string): Promise<ConnectionCounts>;
   reconnect(database?: string): Promise<void>;
@@ -82,6 +85,7 @@ export interface SupervisorService {
   prepare(worker: number, id: number, plan: Plan): Promise<Preparation[]>;
   conclude(id: number, succeeded: boolean): Promise<void>;
   onTerminateAll(mention: string): Promise<void>;
+  holdings(database: string, user: string): Promise<Holding[]>;
   command(text: string, operator: Operator): Promise<Outcome>;
   fetchPassword: Runtime['fetchPassword'];
   wake(sender: number): void;

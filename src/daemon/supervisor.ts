@@ -11,12 +11,13 @@ import type {
 } from '../admin/controls.js';
 import type { HttpServer } from '../admin/http.js';
 import type { ActivityReport, Overview } from '../admin/status-source.js';
-import { changeSetting, reloadConfig } from '../config/changes.js';
-import type { Config } from '../config/config.js';
+import { changeSetting, changeSharing, reloadConfig } from '../config/changes.js';
+import type { Config, Sharer } from '../config/config.js';
 import type { LoadedConfig } from '../config/load.js';
 import type { Log } from '../io/log.js';
 import { entryOf } from '../pool/pool-spec.js';
 import { type PoolStatus, poolStatuses } from '../pool/pool-status.js';
+import { mergeGroups } from '../pool/sharing/status.js';
 import { StatisticsReader } from '../stats/snapshot.js';
 import { mergeActivity } from './activity.js';
 import { drainDelayMs } from './drain.js';
@@ -117,6 +118,7 @@ export class Supervisor implements Controls {
       workers: this.config.workers,
       workersAnswering: reports.length,
       pools: this.statusesOf(reports),
+      groups: mergeGroups(reports.flatMap(({ groups }) => groups)),
       pinned: reports.flatMap(({ pinned }) => pinned),
       outages: reports.flatMap(({ outages }) => outages),
     };
@@ -152,6 +154,10 @@ export class Supervisor implements Controls {
 
   set(key: string, value: string): Promise<readonly string[]> {
     return this.configure(() => changeSetting(this.config, key, value));
+  }
+
+  setSharing(whose: Sharer, pairs: string): Promise<readonly string[]> {
+    return this.configure(() => changeSharing(this.config, whose, pairs));
   }
 
   async pause(database?: string): Promise<void> {

@@ -96,6 +96,8 @@ export class WorkerPool {
     prepare: (worker, id, plan) => this.tell((service) => service.prepare(worker, id, plan)),
     conclude: async (id, succeeded) => void (await this.tell((service) => service.conclude(id, succeeded))),
     onTerminateAll: async (mention) => void (await this.tell((service) => service.onTerminateAll(mention))),
+    holdings: async (database, user) =>
+      (await this.ask((service) => service.holdings(database, user))).flat(),
     command: (text, operator) => this.owner.command(text, operator),
     fetchPassword: (source, refused) => this.owner.fetchPassword(source, refused),
     wake: (sender) => {

@@ -4,12 +4,13 @@ import type { AdminState, ClientStatus, Clients, ServerStatus, Usage } from '../
 import type { ActivityReport } from '../admin/status-source.js';
 import { Participant } from '../backends/participant.js';
 import { SignalPriority } from '../backends/signal-priority.js';
-import type { Plan, Preparation } from '../io/coordinator.js';
+import type { Holding, Plan, Preparation } from '../io/coordinator.js';
 import type { Log } from '../io/log.js';
 import type { Runtime } from '../io/runtime.js';
 import type { Pool } from '../pool/pool.js';
 import { stateOf } from '../pool/pool-status.js';
 import { Pools } from '../pool/pools.js';
+import { groupsOf, holdingsOf } from '../pool/sharing/status.js';
 import { readRouters } from '../routing/read-router.js';
 import { loadParser } from '../sql/shapes.js';
 import { SharedCounterTable } from '../stats/shared-counters.js';
@@ -82,6 +83,7 @@ export class PoolWorker implements WorkerService {
         coordinator: {
           prepare: (id, plan) => supervisor.prepare(worker, id, plan),
           conclude: (id, succeeded) => supervisor.conclude(id, succeeded),
+          holdings: (database, user) => supervisor.holdings(database, user),
           onTerminateAll: (mention) => void supervisor.onTerminateAll(mention),
         },
         fetchPassword: (source, refused) => supervisor.fetchPassword(source, refused),
@@ -142,6 +144,7 @@ export class PoolWorker implements WorkerService {
     const work = countWork(this.runtime, this.loginHandler.registry);
     return {
       pools: this.pools.primaries().map((pool) => stateOf(pool, work.get(pool))),
+      groups: this.pools.all().flatMap(groupsOf),
       pinned: listPinned(this.runtime, this.loginHandler.registry),
       outages: this.runtime.outages.list(),
     };
@@ -167,6 +170,13 @@ export class PoolWorker implements WorkerService {
       cancelsToPeers: peers.usage(),
       dnsHosts: this.names.list(),
     };
+  }
+
+  async holdings(database: string, user: string): Promise<Holding[]> {
+    const pools = this.pools.all();
+    return pools
+      .filter(({ spec }) => spec.database === database || spec.destination.user === user)
+      .flatMap(holdingsOf);
   }
 
   async countConnections(database?: string): Promise<ConnectionCounts> {

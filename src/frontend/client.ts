@@ -24,7 +24,6 @@ const GOODBYE = 'it said goodbye';
 
 const WAITS: Partial<Record<State, string>> = {
   routed: 'a lane or replica',
-  waiting: 'a server',
   'setting up': 'its settings',
 };
 
@@ -77,7 +76,7 @@ export class Client extends PoolClient implements LinkedClient, RoutedClient, Cl
     return {
       state: waiting ? 'waiting' : relay.active || this.state !== 'ready' ? 'active' : 'idle',
       requestAtMs: this.activeAtMs,
-      waitingFor: (relay.active ? this.wait : WAITS[this.state]) ?? '',
+      waitingFor: waiting ? this.awaitedServer() : ((relay.active ? this.wait : WAITS[this.state]) ?? ''),
       waitingSinceMs: waitNode.queued ? waitNode.sinceMs : waiting ? this.activeAtMs : undefined,
       serverId: relay.server?.id,
       applicationName: toText(session.reported.get('application_name') ?? ''),
@@ -206,6 +205,10 @@ export class Client extends PoolClient implements LinkedClient, RoutedClient, Cl
     this.relay.abandonMove();
   }
 
+  private awaitedServer(): string {
+    return this.pool.waiters.restraintOn(this.routed?.waiter ?? this) ?? 'a server';
+  }
+
   /** Returns false if the message is held. */
   private handle(frame: Frame): boolean {
     const { relay } = this;
@@ -232,6 +235,7 @@ export class Client extends PoolClient implements LinkedClient, RoutedClient, Cl
           if (this.answerAlone(frame)) return true;
           // One whose BEGIN was deferred is here again if its pool has been replaced.
           if (this.status === Status.Idle && this.need === NO_NEED) request = relay.classify(frame);
+          this.shape = request?.shape;
           if (request !== undefined && this.route(request)) return false;
           if (request?.shape.begin !== undefined && this.deferBegin(request)) return true;
         }

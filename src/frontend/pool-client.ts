@@ -2,6 +2,7 @@ import { catchUp, isDemoted, misreadBy, outdated } from '../pool/login/earlier-c
 import type { LoginStatus, NewClient } from '../pool/login/pending-logins.js';
 import type { Pool } from '../pool/pool.js';
 import type { RoutedRequest } from '../pool/router.js';
+import { groupKey } from '../pool/sharing/groups.js';
 import type { Waiter } from '../pool/wait-queue.js';
 import { WaitNode } from '../pool/wait-queue.js';
 import type { Relay } from '../relay/relay.js';
@@ -9,13 +10,14 @@ import { applySettings, isSetUp } from '../server/maintenance.js';
 import { planSetup, type QuickSetup } from '../server/quick-setup.js';
 import { tellReported } from '../server/reported.js';
 import type { Server } from '../server/server.js';
+import { applicationOf } from '../session/application.js';
 import { type Need, NO_NEED, SOME_LIBRARY, TEMP_SCHEMA } from '../session/history.js';
 import type { Settings } from '../session/settings.js';
-import { Effect } from '../sql/analysis.js';
+import { Effect, type Shape } from '../sql/analysis.js';
 import { isCustomName } from '../sql/setting-names.js';
 import { type ErrorResponse, SqlState } from '../wire/error-response.js';
 import type { Frame } from '../wire/frame.js';
-import { Status } from '../wire/protocol.js';
+import { Status, toText } from '../wire/protocol.js';
 import type { ClientInfo } from './client-connection.js';
 import { ClientProtocol } from './client-protocol.js';
 
@@ -38,6 +40,8 @@ export abstract class PoolClient extends ClientProtocol<PooledClientInfo> implem
   readonly waitNode: WaitNode<Waiter> = new WaitNode<Waiter>(this);
   /** What its next statement has been found to need of a server. */
   need: Need = NO_NEED;
+  /** That statement, where it is known. */
+  shape: Shape | undefined = undefined;
   protected abstract readonly relay: Relay;
   protected state: State = 'ready';
   protected routed: RoutedRequest | undefined;
@@ -47,6 +51,25 @@ export abstract class PoolClient extends ClientProtocol<PooledClientInfo> implem
   private setupAttempts = 0;
   /** Whether the opening of its last server has failed. */
   private retrying = false;
+  /** Its group, and what it had been told when that was worked out. */
+  private groupKey = '';
+  private groupedBy: Settings | undefined;
+
+  get group(): string | undefined {
+    const { reported } = this.session;
+    if (!this.greeted) return undefined;
+    if (reported !== this.groupedBy) {
+      const name = toText(reported.get('application_name') ?? '');
+      this.groupedBy = reported;
+      this.groupKey = groupKey(this.user, applicationOf(name, this.pool.runtime.config));
+    }
+    return this.groupKey;
+  }
+
+  override greet(reported: Settings): void {
+    super.greet(reported);
+    this.pool.groups.touch(this.group, this.pool.nowMs);
+  }
 
   /** Completes the start-up. `early` is what the client has sent without waiting, and `status` is what another worker knows of logins. */
   start(early: Buffer, status?: LoginStatus): void {
@@ -71,13 +94,14 @@ export abstract class PoolClient extends ClientProtocol<PooledClientInfo> implem
   keep(server: Server): void {
     const { history } = server;
     this.withdraw();
-    this.pool.countGrant(this);
     server.lastClientId = this.id;
     this.lastServer = server;
     server.setSettings(this.session.settings);
     history.sequences = history.plans = 'own';
     if (history.has(TEMP_SCHEMA)) this.session.history.add(TEMP_SCHEMA);
     if (!this.greeted) this.greet(server.reported);
+    this.pool.groups.ticketFor(this, this.pool.nowMs);
+    this.pool.countGrant(this, server);
     this.use(server);
     this.resume();
   }

@@ -1,9 +1,11 @@
 import type { Channel } from '../io/channel.js';
 import { Connection } from '../io/connection.js';
 import type { Pool } from '../pool/pool.js';
+import { groupKey } from '../pool/sharing/groups.js';
 import type { Waiter } from '../pool/wait-queue.js';
 import { WaitNode } from '../pool/wait-queue.js';
 import type { Server, ServerUser } from '../server/server.js';
+import { applicationOf } from '../session/application.js';
 import { ANY_GENERATION } from '../session/generation.js';
 import { NO_NEED } from '../session/history.js';
 import { Settings } from '../session/settings.js';
@@ -51,6 +53,11 @@ export class ReplicationProxy extends Connection implements Waiter, ServerUser, 
     return this.id;
   }
 
+  get group(): string {
+    const name = toText(this.session.login.get('application_name') ?? '');
+    return groupKey(this.info.user, applicationOf(name, this.pool.runtime.config));
+  }
+
   start(early: Buffer): void {
     this.pool.acquire(this);
     if (early.length > 0) this.onData(early, early.length);
@@ -60,6 +67,7 @@ export class ReplicationProxy extends Connection implements Waiter, ServerUser, 
     return {
       state: this.server === undefined ? 'waiting' : 'active',
       requestAtMs: this.requestAtMs,
+      waitingFor: this.server === undefined ? 'a server' : '',
       waitingSinceMs: this.waitNode.queued ? this.waitNode.sinceMs : undefined,
       serverId: this.server?.id,
       applicationName: toText(this.session.login.get('application_name') ?? ''),

@@ -8,6 +8,7 @@
  */
 
 import type { DatabaseChange } from '../sql/analysis.js';
+import type { ActivityState } from '../stats/counters.js';
 import type { Route } from './channel.js';
 
 /** What a statement is about to do. */
@@ -31,6 +32,19 @@ export interface Preparation {
   readonly failure?: { readonly code: string; readonly message: string } | undefined;
 }
 
+/** A server that a client has. */
+export interface Holding {
+  readonly database: string;
+  readonly poolUser: string;
+  /** Empty for the primary. */
+  readonly hostKey: string;
+  readonly user: string;
+  readonly application: string;
+  readonly state: ActivityState | 'closing';
+  readonly heldMs: number;
+  readonly clientId: number | undefined;
+}
+
 /** Reaches every worker. No method rejects. */
 export interface Coordinator {
   prepare(id: number, plan: Plan): Promise<Preparation[]>;
@@ -38,4 +52,6 @@ export interface Coordinator {
   conclude(id: number, succeeded: boolean): Promise<void>;
   /** Backends are being terminated wholesale, as by going through pg_stat_activity, in the databases that this text names. */
   onTerminateAll(mention: string): void;
+  /** In the pools of this database and those of this user. A worker that does not answer within a second is left out. */
+  holdings(database: string, user: string): Promise<Holding[]>;
 }

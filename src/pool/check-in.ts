@@ -11,6 +11,7 @@ import type { Connector } from './connector.js';
 import type { PendingLogins } from './login/pending-logins.js';
 import type { PoolCore } from './pool-core.js';
 import type { Replacements } from './replacements.js';
+import { ticketOf } from './sharing/groups.js';
 import type { VersionChecks } from './version-checks.js';
 import type { Waiter } from './wait-queue.js';
 
@@ -19,7 +20,7 @@ interface Pool extends PoolCore {
   readonly pendingLogins: PendingLogins;
   readonly replacements: Replacements;
   readonly versionChecks: VersionChecks;
-  countGrant(waiter: Waiter): void;
+  countGrant(waiter: Waiter, server: Server, nowMs: number): void;
 }
 
 /** What becomes of a server that no one is using: it is tidied, read for the catalog, given to a waiter, or closed. */
@@ -108,29 +109,32 @@ export class CheckIn {
   }
 
   private assign(server: Server): void {
-    let waitNode = this.pool.waiters.first;
-    if (waitNode !== undefined && this.savesSequences(server, waitNode.item)) return;
-    if (waitNode !== undefined && !suits(server, waitNode.item)) {
+    const { waiters } = this.pool;
+    let waiter = waiters.next();
+    if (waiter !== undefined && this.savesSequences(server, waiter)) return;
+    if (waiter !== undefined && !suits(server, waiter)) {
       // The first in line cannot use it. It may be closed to make room, before anyone behind gets it.
       server.idleSinceMs = this.pool.runtime.now();
       this.pool.idle.add(server);
       this.pool.connector.provide();
       if (server.failure !== undefined || this.pool.idle.checking.has(server)) return;
       this.pool.idle.remove(server);
-      waitNode = this.pool.waiters.first;
-      while (waitNode !== undefined && !suits(server, waitNode.item)) waitNode = waitNode.next;
-      if (waitNode !== undefined && this.savesSequences(server, waitNode.item)) return;
+      waiter = waiters.find((other) => suits(server, other));
+      if (waiter !== undefined && this.savesSequences(server, waiter)) return;
     }
-    if (waitNode === undefined && isReplication(server.login)) {
+    if (waiter === undefined && isReplication(server.login)) {
       server.close('client left');
-    } else if (waitNode === undefined) {
+    } else if (waiter === undefined) {
       this.pool.idle.add(server);
       this.pool.connector.offerIdle();
     } else {
-      this.pool.waiters.remove(waitNode);
-      this.pool.meter.waits(waitNode.item.clients ?? 1, this.pool.runtime.now() - waitNode.sinceMs);
-      this.pool.countGrant(waitNode.item);
-      waitNode.item.onGranted(server);
+      const { waitNode, clients = 1 } = waiter;
+      const nowMs = this.pool.runtime.now();
+      this.pool.countGrant(waiter, server, nowMs);
+      waiters.remove(waitNode);
+      this.pool.meter.waits(clients, nowMs - waitNode.sinceMs);
+      ticketOf(waiter).group.waitMs += clients * (nowMs - waitNode.sinceMs);
+      waiter.onGranted(server);
     }
   }
 

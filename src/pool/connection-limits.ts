@@ -1,26 +1,28 @@
-import type { PoolLimits, PoolSpec } from './pool-spec.js';
+import { type Claim, NO_STANDING, stronger } from './claims.js';
+import { hostKeyOf, type PoolLimits, type PoolSpec } from './pool-spec.js';
 import type { SharedLimit, SharedLimits } from './shared-limit.js';
 
 /** One pool's places under the three caps on servers: its own, its database's and its user's. Each host has its own. */
 export class ConnectionLimits {
   /** That of the pool itself, on all workers. */
   readonly sharedLimit: SharedLimit;
+  readonly database: SharedLimit;
   held = 0;
   staying = 0;
   private readonly limits: PoolLimits;
-  private readonly database: SharedLimit;
   private readonly user: SharedLimit;
   /** The one that refused last. */
   private refuser: SharedLimit;
   private claimed: SharedLimit | undefined;
 
   /** Under another `name`, it is no part of the pool's size. */
-  constructor(
-    sharedLimits: SharedLimits,
-    { database, destination: { user, address }, standby, limits }: PoolSpec,
-    name = 'pool',
-  ) {
-    const host = standby ? `${address.host}:${address.port}` : '';
+  constructor(sharedLimits: SharedLimits, spec: PoolSpec, name = 'pool') {
+    const {
+      database,
+      limits,
+      destination: { user },
+    } = spec;
+    const host = hostKeyOf(spec);
     this.limits = limits;
     this.sharedLimit = this.refuser = sharedLimits.open(name, database, user, host);
     this.database = sharedLimits.open('database', database, host);
@@ -47,18 +49,23 @@ export class ConnectionLimits {
     );
   }
 
-  /** The most urgent claim of anyone else for a place that the pool could free, or 0. */
-  get contention(): number {
+  /** The strongest claim of anyone else for a place that the pool could free. */
+  get rival(): Claim | undefined {
     const { databaseCap, userCap, size } = this.limits;
-    return Math.max(
-      this.contentionFor(this.sharedLimit, size),
-      databaseCap > 0 ? this.contentionFor(this.database, databaseCap) : 0,
-      userCap > 0 ? this.contentionFor(this.user, userCap) : 0,
+    return stronger(
+      this.rivalFor(this.sharedLimit, size),
+      stronger(this.rivalFor(this.database, databaseCap), this.rivalFor(this.user, userCap)),
     );
   }
 
-  /** Takes a place under every cap or none, and leaves the last one to a more urgent claim. */
-  take(size: number, urgency: number): boolean {
+  /** How urgent that is, or 0. */
+  get contention(): number {
+    return this.rival?.urgency ?? 0;
+  }
+
+  /** Takes a place under every cap or none, and leaves the last one to a stronger claim. No urgency is no claim at all. */
+  take(size: number, urgency: number, standing = NO_STANDING): boolean {
+    const own = urgency > 0 ? { ...standing, urgency } : undefined;
     const { databaseCap, userCap } = this.limits;
     const caps = [
       [this.sharedLimit, this.sharedLimit.lowered(size)],
@@ -66,7 +73,7 @@ export class ConnectionLimits {
       [this.user, userCap || Number.POSITIVE_INFINITY],
     ] as const;
     for (const [at, [sharedLimit, limit]] of caps.entries()) {
-      if (sharedLimit.take(limit, sharedLimit.contention(this) > urgency ? 1 : 0)) continue;
+      if (sharedLimit.take(limit, stronger(own, sharedLimit.claims.rival(this)) === own ? 0 : 1)) continue;
       for (const [taken] of caps.slice(0, at)) taken.give();
       this.refuser = sharedLimit;
       return false;
@@ -86,16 +93,16 @@ export class ConnectionLimits {
   }
 
   /** Asks for a place under the cap that refused last. Returns whether that is news. */
-  claim(urgency: number): boolean {
+  claim(urgency: number, standing = NO_STANDING): boolean {
     const news = this.claimed !== this.refuser;
     if (news) this.withdraw();
     this.claimed = this.refuser;
-    this.refuser.claim(this, urgency);
+    this.refuser.claims.set(this, urgency, standing);
     return news;
   }
 
   withdraw(): void {
-    this.claimed?.claim(this, 0);
+    this.claimed?.claims.set(this, 0);
     this.claimed = undefined;
   }
 
@@ -106,8 +113,8 @@ export class ConnectionLimits {
   }
 
   /** A claim does not count while a place for it is free or about to be. */
-  private contentionFor(sharedLimit: SharedLimit, limit: number): number {
-    const contention = sharedLimit.contention(this);
-    return contention > 0 && sharedLimit.staying >= sharedLimit.lowered(limit) ? contention : 0;
+  private rivalFor(sharedLimit: SharedLimit, limit: number): Claim | undefined {
+    const rival = limit > 0 ? sharedLimit.claims.rival(this) : undefined;
+    return rival !== undefined && sharedLimit.staying >= sharedLimit.lowered(limit) ? rival : undefined;
   }
 }

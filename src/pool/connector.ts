@@ -4,11 +4,13 @@
  * A connection cannot move between threads or users, so a place moves by one closing a server and another opening one.
  * That costs milliseconds, and so is done only for a waiter who is much worse off. The one who wants a place says so in
  * the shared limit, with an urgency that grows with the wait, and keeps trying. Whoever has a server looks when it is freed.
+ * Between different groups, the one that has fewer servers for its share is worse off, however long either has waited.
  */
 
 import { packetFits, packetFor } from '../server/history.js';
 import type { Server } from '../server/server.js';
 import { Settings } from '../session/settings.js';
+import { compareStandings, type Standing } from './claims.js';
 import type { ConnectionLimits } from './connection-limits.js';
 import type { IdleServers } from './idle-servers.js';
 import type { Logins } from './login/logins.js';
@@ -16,7 +18,10 @@ import type { PendingLogins } from './login/pending-logins.js';
 import { type LoginFailures, RETRY_DELAY_MS } from './login-failures.js';
 import type { PoolCore } from './pool-core.js';
 import type { Replacements } from './replacements.js';
-import type { Waiter, WaitQueue } from './wait-queue.js';
+import type { FairQueue } from './sharing/fair-queue.js';
+import type { Group } from './sharing/group.js';
+import { ticketOf } from './sharing/groups.js';
+import type { Waiter } from './wait-queue.js';
 
 interface Pool extends PoolCore {
   readonly failures: LoginFailures;
@@ -37,7 +42,7 @@ const UNUSED_MS = 2;
 export class Connector {
   private readonly connectionLimits: ConnectionLimits;
   private readonly idle: IdleServers;
-  private readonly waiters: WaitQueue<Waiter>;
+  private readonly waiters: FairQueue;
   private retryAtMs = 0;
   private reserveOpen = false;
   private requesting = false;
@@ -52,7 +57,7 @@ export class Connector {
   /** Whether another worker has a server, or is about to. */
   get shared(): boolean {
     const { sharedLimit, held } = this.connectionLimits;
-    return sharedLimit.used > held || sharedLimit.contention(this.connectionLimits) > 0;
+    return sharedLimit.used > held || sharedLimit.claims.rival(this.connectionLimits) !== undefined;
   }
 
   /** Opens no server for a while, unless `allow` is called. */
@@ -83,18 +88,18 @@ export class Connector {
     if (this.retryAtMs > 0 && runtime.now() < this.retryAtMs) return;
     const expected = [...servers.expected(), ...idle.expected()];
     let vacating = servers.closingCount;
-    for (const waiter of this.waiters) {
+    for (const [waiter, standing] of this.waiters.inTurn()) {
       const { sinceMs } = waiter.waitNode;
       if (!pool.pendingLogins.mayOpenFor(waiter)) continue;
       const coming = expected.findIndex((packet) => packetFits(packet, waiter));
       if (coming >= 0) expected.splice(coming, 1);
       else if (!failures.mayOpenFor(waiter)) continue;
-      else if (this.connectionLimits.take(size, this.urgency(sinceMs))) {
+      else if (this.connectionLimits.take(size, this.urgency(sinceMs), standing)) {
         pool.replacements.onOpening(waiter);
         this.open(packetFor(waiter));
       } else if (vacating > 0) vacating--;
       else if (!pool.replacements.makeRoom(waiter)) {
-        this.requestSlot(sinceMs);
+        this.requestSlot(sinceMs, standing);
         return;
       }
     }
@@ -142,13 +147,17 @@ export class Connector {
     this.connectionLimits.settle(size, closingCount + (this.trying ? 1 : 0));
   }
 
-  /** Closes a server that has just been freed, if others need its place more. Returns whether it did. */
-  yields(server: Server): boolean {
-    const { contention } = this.connectionLimits;
-    if (contention === 0) return false;
+  /** Closes a server that `freedBy` has just freed, if others need its place more. Returns whether it did. */
+  yields(server: Server, freedBy: Group | undefined): boolean {
+    const { rival } = this.connectionLimits;
+    if (rival === undefined) return false;
     const nowMs = this.pool.runtime.now();
-    const waitedMs = nowMs - (this.waiters.first?.sinceMs ?? nowMs);
-    if (nowMs - server.openedAtMs < TENURE_MS || contention < 2 * waitedMs + PATIENCE_MS) return false;
+    if (nowMs - server.openedAtMs < TENURE_MS) return false;
+    const next = this.waiters.next();
+    const ticket = next && ticketOf(next);
+    const waitedMs = nowMs - (ticket?.sinceMs ?? nowMs);
+    const order = compareStandings(rival, this.pool.admission.standingOf(ticket?.group ?? freedBy, ticket));
+    if (order > 0 || (order === 0 && rival.urgency < 2 * waitedMs + PATIENCE_MS)) return false;
     server.close('contention');
     return true;
   }
@@ -188,7 +197,7 @@ export class Connector {
     if (connectionLimits.take(Math.min(size, minSize), 0)) this.open(Settings.NONE);
   }
 
-  private requestSlot(sinceMs: number): void {
+  private requestSlot(sinceMs: number, standing: Standing): void {
     const { runtime, servers } = this.pool;
     if (this.requesting || this.connectionLimits.held >= this.pool.spec.limits.size) return;
     const urgency = this.urgency(sinceMs);
@@ -197,7 +206,7 @@ export class Connector {
     // Others give up no second server before the first has shown that it can be replaced.
     const unproven = servers.open.size === 0 && servers.opening.size > 0;
     if (urgency < PATIENCE_MS || unproven) this.connectionLimits.withdraw();
-    else if (this.connectionLimits.claim(urgency)) runtime.wakeWorkers();
+    else if (this.connectionLimits.claim(urgency, standing)) runtime.wakeWorkers();
   }
 
   private readonly onRequestAgain = (): void => {

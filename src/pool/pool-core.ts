@@ -14,7 +14,11 @@ import { ParameterStatusCache } from './login/parameter-status-cache.js';
 import type { PoolSpec } from './pool-spec.js';
 import type { Gate } from './router.js';
 import type { SharedLimits } from './shared-limit.js';
-import { type Waiter, WaitQueue } from './wait-queue.js';
+import { Admission } from './sharing/admission.js';
+import { FairQueue } from './sharing/fair-queue.js';
+import { Groups } from './sharing/groups.js';
+import { Holds } from './sharing/holds.js';
+import type { Waiter } from './wait-queue.js';
 
 /**
  * What the parts of a pool have in common: its servers, its waiters and its limits.
@@ -37,7 +41,10 @@ export abstract class PoolCore implements ServerHome {
   readonly mode: PoolMode;
   readonly meter: Meter;
   readonly idle = new IdleServers();
-  readonly waiters = new WaitQueue<Waiter>();
+  readonly groups: Groups;
+  readonly holds: Holds;
+  readonly admission: Admission;
+  readonly waiters: FairQueue;
   gate: Gate | undefined;
   clients = 0;
   /** Whether it gives out no servers, and closes those that come back. */
@@ -58,6 +65,10 @@ export abstract class PoolCore implements ServerHome {
     const { database, destination, standby } = spec;
     const role = standby ? 'replica' : 'primary';
     this.connectionLimits = new ConnectionLimits(sharedLimits, spec);
+    this.groups = new Groups(runtime, spec, sharedLimits, this.connectionLimits);
+    this.holds = new Holds(this.groups);
+    this.admission = new Admission(runtime, spec, this.groups);
+    this.waiters = new FairQueue(runtime, this.groups, this.admission, () => this.serveWaiters());
     this.meter = runtime.statistics.meter(
       database,
       destination.user,
@@ -105,6 +116,9 @@ export abstract class PoolCore implements ServerHome {
 
   /** Sees to the clients that wait on what is known of logins, or on servers of an earlier generation. */
   abstract review(): void;
+
+  /** Gives idle servers to the waiters that may have them, and has more opened. */
+  abstract serveWaiters(): void;
 
   /** Takes back a server that owes nothing, is idle, and holds nothing of its last client's. */
   abstract saveSequences(server: Server): boolean;

@@ -81,3 +81,8 @@ export function waitTimeoutOf(
     config.queryWaitTimeoutMs
   );
 }
+
+/** Each host has its own caps. Whichever is the primary has the same key. */
+export function hostKeyOf({ standby, destination: { address } }: PoolSpec): string {
+  return standby ? `${address.host}:${address.port}` : '';
+}

@@ -7,7 +7,7 @@ import type { Settings } from '../session/settings.js';
 import type { Shape } from '../sql/analysis.js';
 import { type CloseReason, PoolCell } from '../stats/counters.js';
 import type { StatementStats } from '../stats/statement-stats.js';
-import { ErrorResponse, SqlState } from '../wire/error-response.js';
+import { type ErrorResponse, SqlState } from '../wire/error-response.js';
 import type { Catalog } from './catalog.js';
 import { CheckIn, spent } from './check-in.js';
 import { Connector } from './connector.js';
@@ -16,12 +16,14 @@ import { Logins } from './login/logins.js';
 import { PendingLogins } from './login/pending-logins.js';
 import { LoginFailures } from './login-failures.js';
 import { PoolCore } from './pool-core.js';
-import { type PoolSpec, waitTimeoutOf } from './pool-spec.js';
+import type { PoolSpec } from './pool-spec.js';
 import { Replacements } from './replacements.js';
 import type { Router } from './router.js';
 import type { SharedLimits } from './shared-limit.js';
+import { ticketOf } from './sharing/groups.js';
 import { VersionChecks } from './version-checks.js';
 import type { Waiter } from './wait-queue.js';
+import { WaitTimeouts } from './wait-timeouts.js';
 
 export interface PoolRouter extends Router {
   /** Its pools on replicas. */
@@ -53,6 +55,7 @@ export class Pool extends PoolCore implements ServerSetListener {
   timesIdleSessions = false;
   /** The last tick at which it had a client or a server. */
   neededAtMs: number = this.nowMs;
+  private readonly waitTimeouts: WaitTimeouts = new WaitTimeouts(this);
   /** Whether it may have something under way. This spares each tick a look at the parts of a pool that is not used. */
   private stirred = true;
   /** The catalog's count at the last tick. */
@@ -83,11 +86,13 @@ export class Pool extends PoolCore implements ServerSetListener {
   /** Returns a server at once, or later calls the waiter. `again` is for one whose last server did not fit. */
   acquire(waiter: Waiter, again = false): Server | undefined {
     const { serverRoundRobin, serverCheckQuery, serverCheckDelayMs } = this.runtime.config;
-    const server = this.idle.take(waiter, serverRoundRobin);
+    const ticket = this.groups.ticketFor(waiter, this.nowMs);
+    const admitted = this.idle.size > 0 && this.admission.restraintOn(ticket, 0) === undefined;
+    const server = admitted ? this.idle.take(waiter, serverRoundRobin) : undefined;
     this.stirred = true;
     if (server !== undefined && !this.checkIn.savesSequences(server, waiter)) {
       if (serverCheckQuery === undefined || this.nowMs - server.idleSinceMs < serverCheckDelayMs) {
-        this.countGrant(waiter);
+        this.countGrant(waiter, server);
         return server;
       }
       server.idleSinceMs = this.nowMs;
@@ -99,13 +104,19 @@ export class Pool extends PoolCore implements ServerSetListener {
     return undefined;
   }
 
-  countGrant({ clients = 1 }: Waiter): void {
+  /** The server is the waiter's from now until it is released, or its backend has gone. */
+  countGrant(waiter: Waiter, server: Server, nowMs = this.runtime.now()): void {
+    const { clients = 1 } = waiter;
+    const ticket = ticketOf(waiter);
+    this.holds.begin(server, ticket, nowMs);
+    this.waiters.onServed(ticket, nowMs);
     this.meter.add(PoolCell.Assignments, clients);
     this.replacements.onGranted(clients);
   }
 
   release(server: Server): void {
     if (server.failure !== undefined) return;
+    const group = this.holds.end(server, this.runtime.now());
     server.onReleased?.();
     server.onReleased = undefined;
     server.idleSinceMs = this.nowMs;
@@ -113,7 +124,7 @@ export class Pool extends PoolCore implements ServerSetListener {
     const mayClose = reason !== undefined || this.connectionLimits.contention > 0;
     if (mayClose && this.checkIn.savesSequences(server, undefined, () => this.release(server))) return;
     if (reason !== undefined) server.close(reason);
-    else if (!this.connector.yields(server)) this.checkIn.offer(server);
+    else if (!this.connector.yields(server, group)) this.checkIn.offer(server);
   }
 
   saveSequences(server: Server): boolean {
@@ -124,8 +135,10 @@ export class Pool extends PoolCore implements ServerSetListener {
     this.stirred = true;
     this.mispredictions = this.catalog.mispredictions;
     this.overfull = this.connectionLimits.room < 0;
-    this.expireWaiters(nowMs);
+    this.waitTimeouts.tick(nowMs);
     this.nowMs = nowMs;
+    this.groups.tick(nowMs);
+    this.holds.tick(nowMs);
     this.servers.tick(nowMs);
     this.listenConnections.tick(nowMs);
     this.checkIn.reviewIdle();
@@ -137,14 +150,17 @@ export class Pool extends PoolCore implements ServerSetListener {
   }
 
   review(): void {
-    const { idle, waiters } = this;
     this.pendingLogins.review();
-    if (waiters.size === 0) return;
+    if (this.waiters.size === 0) return;
     // A replica may be behind, so only a server that has just been opened says what the next would be.
     if (!this.spec.standby) this.tellOutdated();
+    this.serveWaiters();
+  }
+
+  serveWaiters(): void {
+    const { idle, waiters } = this;
     for (const server of idle.list()) {
-      if ([...waiters].some((waiter) => suits(server, waiter)) && idle.remove(server))
-        this.checkIn.handOn(server);
+      if (waiters.find((waiter) => suits(server, waiter)) && idle.remove(server)) this.checkIn.handOn(server);
     }
     this.connector.provide();
   }
@@ -173,6 +189,7 @@ export class Pool extends PoolCore implements ServerSetListener {
 
   /** Gives back its share of what the workers have in common. It must have no clients and no servers. */
   dispose(): void {
+    this.groups.close();
     this.connectionLimits.close();
     this.logins.dispose();
     this.meter.close();
@@ -231,7 +248,8 @@ export class Pool extends PoolCore implements ServerSetListener {
     this.connector.allow();
   }
 
-  onRoom(): void {
+  onRoom(gone?: Server): void {
+    if (gone !== undefined) this.holds.forget(gone, this.runtime.now());
     this.connector.settle();
     this.connector.provide();
   }
@@ -255,43 +273,6 @@ export class Pool extends PoolCore implements ServerSetListener {
   /** With no server to vouch for them, here or on another worker, the cached parameters would let clients in to a database that may be down. */
   private checkParameterStatuses(): void {
     if (!this.connector.shared) this.parameterStatuses.clear();
-  }
-
-  /** Tells a client that has waited in vain where the servers are. */
-  private timeoutError(): ErrorResponse {
-    const { sharedLimit } = this.connectionLimits;
-    const refusal = this.failures.latest;
-    const { pinned, pins } = sharedLimit.pins();
-    const causes = Object.entries(pins).map(([reason, count]) => `${count} by ${reason}`);
-    const detail =
-      `${pinned} of ${sharedLimit.used} servers are pinned${pinned > 0 ? `: ${causes.join(', ')}` : ''}.` +
-      (refusal === undefined ? '' : ` No more could be opened: ${refusal.message}`);
-    return ErrorResponse.of('FATAL', SqlState.ProtocolViolation, 'query_wait_timeout', detail);
-  }
-
-  private expireWaiters(nowMs: number): void {
-    const { config } = this.runtime;
-    const { queryWaitNotifyMs } = config;
-    // Users who share a pool can each have a timeout of their own, so one further back may be due first.
-    const mixed = this.spec.forcedUser && config.users.size > 0;
-    const due: Waiter[] = [];
-    for (const waiter of this.waiters) {
-      const timeoutMs = waitTimeoutOf(config, this.spec, waiter.user);
-      if (timeoutMs > 0 && nowMs - waiter.waitNode.sinceMs >= timeoutMs) due.push(waiter);
-      else if (!mixed) break;
-    }
-    for (const { waitNode } of due) {
-      if (!waitNode.queued) continue;
-      this.waiters.remove(waitNode);
-      this.meter.waits(waitNode.item.clients ?? 1, nowMs - waitNode.sinceMs);
-      waitNode.item.onRefused(this.timeoutError());
-    }
-    if (queryWaitNotifyMs === 0) return;
-    for (const waiter of this.waiters) {
-      const dueAtMs = waiter.waitNode.sinceMs + queryWaitNotifyMs;
-      if (dueAtMs > nowMs) break;
-      if (dueAtMs > this.nowMs) waiter.onKeptWaiting?.();
-    }
   }
 }
 

@@ -118,6 +118,7 @@ export class Pools {
       if (entry === undefined || !isDeepStrictEqual({ ...spec, limits }, pool.spec)) this.retire(pool);
       else if (!pool.retired) this.giveCredentials(pool, entry);
     }
+    for (const { groups } of this.all()) groups.configure();
     for (const pool of this.all()) pool.setPaused(isPaused(pool.spec.database));
     this.openMinimums();
   }

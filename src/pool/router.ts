@@ -13,6 +13,7 @@ import type { CompleteRequest } from '../wire/complete-request.js';
 import type { ErrorResponse } from '../wire/error-response.js';
 import type { Frame } from '../wire/frame.js';
 import type { HeldInput } from '../wire/framer.js';
+import type { Waiter } from './wait-queue.js';
 
 /** What the next message of a client with no server begins. It is valid only while that message is being handled. */
 export interface ClassifiedRequest {
@@ -28,6 +29,7 @@ export interface ClassifiedRequest {
 /** Unless its request is withdrawn, exactly one of the methods is called, and never from within `Router.take`. */
 export interface RoutedClient extends Connection {
   readonly user: string;
+  readonly group: string | undefined;
   /** Whether the pool listens for it. */
   readonly listening: boolean;
   readonly session: Session;
@@ -48,6 +50,8 @@ export interface RoutedRequest {
   readonly command?: boolean;
   /** Whether it is waiting for a server. */
   readonly queued?: boolean;
+  /** What stands in the queue for it. */
+  readonly waiter?: Waiter | undefined;
   /** Where it is running. */
   readonly server?: Server | undefined;
   /** The client has left, or has cancelled it. */

@@ -1,18 +1,30 @@
 import { PIN_REASONS, type PinReason } from '../stats/counters.js';
 import type { SharedCounters, SharedCounterTable } from '../stats/shared-counters.js';
+import { CLAIM_WORDS, Claims } from './claims.js';
 
-/** Of each worker's own. `Claim` is how urgently it wants one more, or 0. */
-const Word = { Held: 0, Staying: 1, Claim: 2, Ceiling: 3, Open: 4, Pinned: 5, Pins: 6 } as const;
+/** Of each worker's own. */
+const Word = {
+  Held: 0,
+  Staying: 1,
+  Ceiling: 2,
+  Open: 3,
+  Pinned: 4,
+  Claims: 5,
+  Pins: 5 + CLAIM_WORDS,
+} as const;
+/** Those from here on are for sharing/. */
+export const FIRST_FREE_WORD: number = Word.Pins + PIN_REASONS.length;
 
 /** A count that is held under a cap across the workers, and this worker's share of it. */
 export class SharedLimit {
-  /** How urgently each of this worker's pools wants one more. */
-  private readonly claims = new Map<object, number>();
+  readonly claims: Claims;
 
   constructor(
-    private readonly counters: SharedCounters,
+    readonly counters: SharedCounters,
     private readonly onClose: () => void = () => counters.close(),
-  ) {}
+  ) {
+    this.claims = new Claims(counters, Word.Claims);
+  }
 
   get used(): number {
     return this.counters.sum(Word.Held);
@@ -59,6 +71,16 @@ export class SharedLimit {
     return least;
   }
 
+  /** `used`, of the limit whose counters have this slot. */
+  usedAt(slot: number): number {
+    return this.counters.table.sumAt(slot, Word.Held);
+  }
+
+  /** Counts them whatever the cap. */
+  add(count: number): void {
+    Atomics.add(this.counters.own, Word.Held, count);
+  }
+
   give(count = 1): void {
     Atomics.sub(this.counters.own, Word.Held, count);
   }
@@ -69,28 +91,6 @@ export class SharedLimit {
 
   addStaying(count: number): void {
     Atomics.add(this.counters.own, Word.Staying, count);
-  }
-
-  /** An urgency of 0 withdraws the claim. */
-  claim(claimant: object, urgency: number): void {
-    if (urgency > 0) this.claims.set(claimant, urgency);
-    else if (!this.claims.delete(claimant)) return;
-    Atomics.store(
-      this.counters.own,
-      Word.Claim,
-      Math.min(Math.ceil(Math.max(0, ...this.claims.values())), 2 ** 30),
-    );
-  }
-
-  /** The most urgent claim of anyone else, or 0. */
-  contention(claimant: object): number {
-    const { counters, claims } = this;
-    let most = 0;
-    for (let worker = 0; worker < counters.workers; worker++)
-      if (worker !== counters.worker) most = Math.max(most, counters.of(worker, Word.Claim));
-    if (claims.size > 0)
-      for (const [other, urgency] of claims) if (other !== claimant) most = Math.max(most, urgency);
-    return most;
   }
 
   /** One of the servers was pinned for these reasons, and is now for those. */

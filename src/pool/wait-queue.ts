@@ -1,5 +1,6 @@
 import type { Candidate } from '../server/history.js';
 import type { Server } from '../server/server.js';
+import type { Shape } from '../sql/analysis.js';
 import type { ErrorResponse } from '../wire/error-response.js';
 
 export interface Waiter extends Candidate {
@@ -8,6 +9,10 @@ export interface Waiter extends Candidate {
   readonly clients?: number;
   /** As whom it has logged in to the pooler. */
   readonly user?: string;
+  /** Its user and application, as `groupKey` has them. A login and the pooler's own work have none. */
+  readonly group?: string | undefined;
+  /** The statement that it wants a server for, if that is known. */
+  readonly shape?: Shape | undefined;
   onGranted(server: Server): void;
   onRefused(error: ErrorResponse): void;
   /** It has waited for query_wait_notify. */
@@ -22,6 +27,8 @@ export class WaitNode<Item> {
   next: WaitNode<Item> | undefined = undefined;
   queued = false;
   sinceMs = 0;
+  /** For sharing/ to keep its own record in. */
+  ticket: object | undefined = undefined;
 
   constructor(readonly item: Item) {}
 }

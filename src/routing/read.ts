@@ -1,5 +1,6 @@
 import type { Catalog } from '../pool/catalog.js';
 import type { ClassifiedRequest, RoutedClient, RoutedRequest } from '../pool/router.js';
+import type { Waiter, WaitNode } from '../pool/wait-queue.js';
 import { ownLibrariesRead } from '../relay/history/libraries.js';
 import type { Server } from '../server/server.js';
 import { UnnamedStatement } from '../server/unnamed-statement.js';
@@ -19,7 +20,7 @@ const NO_OFFSETS = new CompleteRequest();
 
 /** What has a read in its care, and so must hear when its client loses interest. */
 export interface Runner {
-  readonly waitNode?: { readonly queued: boolean };
+  readonly waitNode?: WaitNode<Waiter>;
   readonly server?: Server | undefined;
   onWithdrawn(): void;
   cancel?(done: () => void): boolean;
@@ -152,6 +153,10 @@ export class Read implements RoutedRequest {
 
   get queued(): boolean {
     return this.runner?.waitNode?.queued === true;
+  }
+
+  get waiter(): Waiter | undefined {
+    return this.runner?.waitNode?.item;
   }
 
   get server(): Server | undefined {

@@ -35,8 +35,8 @@ export interface ServerSetListener {
   onServerReady(server: Server): void;
   onServerRefused(login: Settings, error: ErrorResponse): void;
   onServerGone?(server: Server, reason: CloseReason): void;
-  /** `size` has fallen. */
-  onRoom?(): void;
+  /** `size` has fallen, by a failed login or by this server. */
+  onRoom?(gone?: Server): void;
 }
 
 /** Whether a server with these start-up parameters is a walsender, on which the pooler can ask nothing. */
@@ -258,7 +258,7 @@ export class ServerSet implements LoginListener, ServerOwner {
 
   onServerClosed(server: Server): void {
     this.closing.delete(server);
-    this.listener.onRoom?.();
+    this.listener.onRoom?.(server);
   }
 
   logFields(server?: Server): { database: string; user: string; server: string } {

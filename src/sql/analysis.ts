@@ -137,6 +137,8 @@ export interface Shape {
   /** May be one of the statements that the pooler answers itself. */
   readonly command: boolean;
   readonly begin: Begin | undefined;
+  /** Present if its text shows that it sleeps or asks for a lock. */
+  readonly waits: 'for a session lock' | 'otherwise' | undefined;
   /** Undefined unless it shows a process id, signals a backend, or needs a database to itself. */
   readonly backends: BackendUse | undefined;
   /** The text without its literals and comments, for people to read. */

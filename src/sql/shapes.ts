@@ -8,6 +8,7 @@ import { mayBeCommand } from './command.js';
 import { literalValue, MaskedText } from './masked-text.js';
 import { MAX_KEY_BYTES, scanKey, spanOf } from './scanner.js';
 import { TextShape } from './text-shape.js';
+import { waitsOf } from './waits.js';
 
 const MAX_CACHED_SHAPES = 8192;
 const MAX_CACHED_KEY_BYTES = 8 * 1024 * 1024;
@@ -48,6 +49,7 @@ export function shapeOf(bytes: Buffer, start: number, end: number, dialect: Dial
   const shape = TextShape.parse(text, dialect);
   shape.command = mayBeCommand(key);
   shape.begin = beginOf(key);
+  shape.waits = waitsOf(key);
   shape.key = key;
   if (text.consulted.size === 0) {
     cache.set(key, shape);

@@ -49,6 +49,7 @@ export class TextShape implements Shape {
   readonly backends: BackendUse | undefined;
   command = false;
   begin: Shape['begin'] = undefined;
+  waits: Shape['waits'] = undefined;
   /** Undefined for text that could not be cut into tokens. */
   key: string | undefined = undefined;
 
@@ -59,7 +60,7 @@ export class TextShape implements Shape {
   shared = false;
 
   private constructor(
-    shape: Omit<Shape, 'begin' | 'command' | 'describe'>,
+    shape: Omit<Shape, 'begin' | 'command' | 'describe' | 'waits'>,
     readonly footprint: Footprint,
   ) {
     this.plannable = shape.plannable;

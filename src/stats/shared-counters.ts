@@ -11,8 +11,8 @@ import { allocateDirectory, Directory, type DirectoryMemory, NO_SLOT } from './d
 export const MAX_ACCOUNTS = 32_768;
 /** A worker that falls further behind than this invalidates all that it has cached. A power of two. */
 export const MAX_QUEUED_INVALIDATIONS = 16_384;
-/** One cache line. */
-const WORDS = 16;
+/** Two cache lines. */
+const WORDS = 32;
 const NAME_BYTES = 64;
 
 export interface SharedCounterMemory {
@@ -40,6 +40,7 @@ export class SharedCounterTable {
   readonly workers: number;
   /** The ring of pool/invalidation-queue.ts. */
   readonly invalidations: Int32Array;
+  readonly capacity: number;
   private readonly directory: Directory;
   private readonly words: Int32Array;
 
@@ -48,6 +49,7 @@ export class SharedCounterTable {
     readonly worker: number,
   ) {
     this.workers = memory.workers;
+    this.capacity = memory.directory.slots;
     this.words = new Int32Array(memory.words);
     this.invalidations = new Int32Array(memory.invalidations);
     this.directory = new Directory(memory.directory, worker, (slot) => this.wordsOf(slot).fill(0));
@@ -64,6 +66,19 @@ export class SharedCounterTable {
     if (slot === NO_SLOT)
       throw new Refusal(SqlState.TooManyConnections, 'there are too many pools and users');
     return this.accountOf(slot);
+  }
+
+  /** One that takes no room in the table, and that no other worker sees. */
+  unshared(): SharedCounters {
+    return new SharedCounters(new Int32Array((1 + this.workers) * WORDS), this, this.directory, NO_SLOT);
+  }
+
+  /** As `SharedCounters.sum`, for an account that another worker has open. */
+  sumAt(slot: number, word: number): number {
+    let sum = 0;
+    for (let worker = 0; worker < this.workers; worker++)
+      sum += Atomics.load(this.words, (slot * (1 + this.workers) + 1 + worker) * WORDS + word);
+    return sum;
   }
 
   private accountOf(slot: number): SharedCounters {
@@ -84,10 +99,12 @@ export class SharedCounters {
 
   constructor(
     private readonly words: Int32Array,
-    { workers, worker }: SharedCounterTable,
+    readonly table: SharedCounterTable,
     private readonly directory: Directory,
-    private readonly slot: number,
+    /** The same on every worker. */
+    readonly slot: number,
   ) {
+    const { workers, worker } = table;
     this.workers = workers;
     this.worker = worker;
     this.shared = words.subarray(0, WORDS);

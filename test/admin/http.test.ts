@@ -14,7 +14,7 @@ import { allocateStatistics, Statistics } from '../../src/stats/statistics.js';
 
 async function start(httpPort = 0) {
   const memory = allocateStatistics(1);
-  const overview = { workers: 2, workersAnswering: 2, pools: [], pinned: [], outages: [] };
+  const overview = { workers: 2, workersAnswering: 2, pools: [], pinned: [], outages: [], groups: [] };
   const source = {
     config: { ...defaultConfig(), httpPort, statsUsers: ['ann'], secrets: new Map([['ann', 'secret']]) },
     startedAt: new Date(),

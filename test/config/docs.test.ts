@@ -4,6 +4,7 @@ import { expect, test } from 'vitest';
 import {
   DATABASE_SETTINGS,
   PEER_SETTINGS,
+  SHARING_SETTINGS,
   type Table,
   USER_SETTINGS,
 } from '../../src/config/line-settings.js';
@@ -60,6 +61,7 @@ test('the tables of docs/settings.md are those of the source', async () => {
     general: general(),
     databases: line(DATABASE_SETTINGS),
     users: line(USER_SETTINGS),
+    applications: line(SHARING_SETTINGS),
     peers: line(PEER_SETTINGS),
   };
   let page = readFileSync(PAGE, 'utf8');

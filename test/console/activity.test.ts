@@ -69,6 +69,17 @@ test('SHOW ACTIVITY and the gauges have each client that is not simply idle', as
   expect(1000 * oldest).toBeGreaterThanOrEqual(Number(rows[0].transaction_ms));
 });
 
+test('a block that has only begun is idle in transaction', async () => {
+  const { admin, named } = await start();
+  const client = await named('open');
+  await client.rows('BEGIN');
+  await expect
+    .poll(() => show(admin, 'ACTIVITY'))
+    .toMatchObject([{ state: 'idle in transaction', transaction_ms: expect.any(String) }]);
+  await client.rows('ROLLBACK');
+  expect(await show(admin, 'ACTIVITY')).toEqual([]);
+});
+
 test('CANCEL_CLIENT cancels by id, application or user, and leaves the clients connected', async () => {
   const { admin, named } = await start({ application_name_add_host: 1 });
   const clients = [await named('one'), await named('batch'), await named('batch'), await named('web', 'ann')];

@@ -48,6 +48,7 @@ describe('tables', () => {
     const recent = Number((await reference.value('SHOW VERSION'))?.split('.')[1]) >= 24;
     const absent = [
       'activity',
+      'groups',
       'pins',
       'replicas',
       'statements',

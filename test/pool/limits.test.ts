@@ -66,11 +66,11 @@ test('max_client_conn refuses one client too many, until another leaves', async 
 });
 
 describe('the wait queue', () => {
-  test('is first come, first served, whatever the settings, and skips those who left', async () => {
+  test('is first come, first served within a group, whatever the settings, and skips those who left', async () => {
     const pooler = await startTestPooler(postgres, { settings: { default_pool_size: 1 } });
     const holder = await pooler.login();
     const waiters = [];
-    for (let n = 0; n < 6; n++) waiters.push(await pooler.login(n % 2 ? {} : { application_name: 'till' }));
+    for (let n = 0; n < 6; n++) waiters.push(await pooler.login(n % 2 ? {} : { work_mem: '9MB' }));
     await holder.rows('BEGIN');
     for (const [ahead, waiter] of waiters.entries()) {
       waiter.send(query(`SELECT nextval('turns')`));

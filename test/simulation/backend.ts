@@ -11,6 +11,8 @@ const SETTING_NAMES = Object.keys(SETTINGS).map((name) => name.toLowerCase());
 const CANCEL_REQUEST = 80877102;
 /** PostgreSQL sends nothing before a Sync, a Flush or an error, until it has this much. */
 const SEND_BUFFER_BYTES = 8192;
+/** A comment with which a test makes a statement take its time. */
+const DURATION = / \/\* ([\d.]+) ms \*\//;
 const TERMINATED = new SqlError('57P01', 'terminating connection due to administrator command');
 
 /** A primary and its replica. */
@@ -156,6 +158,8 @@ export class Backend implements ChannelListener {
       world.noteMessage(this.name, 'gets', message, true);
       if (message[0] === 'X') this.exit();
       else if (message[0] === 'H') this.flush();
+      else if (DURATION.test(message))
+        this.sleep(interpreter.handle(message.replace(DURATION, '')), Number(DURATION.exec(message)?.[1]));
       else this.advance(interpreter.handle(message));
       if (/^Q.*RESET SESSION AUTHORIZATION/.test(message)) world.count('replays');
       if (message.startsWith('QDISCARD PLANS')) world.count('plans discarded');
@@ -166,17 +170,21 @@ export class Backend implements ChannelListener {
     const { world } = this;
     for (let step = work.next(); !step.done; step = work.next()) {
       if (!step.value || !world.dice.chance(world.weather.slowStatement)) continue;
-      const sleeping = { work };
-      this.sleeping = sleeping;
-      world.after(world.dice.chance(0.1) ? world.dice.span(5, 400) : world.dice.span(0.1, 2), () => {
-        if (this.sleeping !== sleeping) return;
-        this.sleeping = undefined;
-        this.advance(work);
-        this.run();
-      });
+      this.sleep(work, world.dice.chance(0.1) ? world.dice.span(5, 400) : world.dice.span(0.1, 2));
       break;
     }
     this.collect();
+  }
+
+  private sleep(work: Work, forMs: number): void {
+    const sleeping = { work };
+    this.sleeping = sleeping;
+    this.world.after(forMs, () => {
+      if (this.sleeping !== sleeping) return;
+      this.sleeping = undefined;
+      this.advance(work);
+      this.run();
+    });
   }
 
   private collect(): void {

@@ -19,7 +19,13 @@ function stage({ replica = false, defaultPoolSize = 1 }) {
   const cluster = new Cluster(world, 1, 1);
   const scenario = { ...drawScenario(world.dice), replica };
   const plain = { minPoolSize: 0, reservePoolSize: 0, maxDbConnections: 0, serverLifetimeMs: 3_600_000 };
-  const tuning = { ...drawTuning(world.dice), ...plain, defaultPoolSize, sharedPipelines: true };
+  const tuning = {
+    ...drawTuning(world.dice),
+    ...plain,
+    defaultPoolSize,
+    sharedPipelines: true,
+    users: new Map(),
+  };
   const caps = new Caps(tuning, (failure) => world.fail(failure));
   const pooler = new Pooler(world, configOf(scenario, tuning), 1, ({ host }) => {
     // With a write backed up, the last replies of a server that exits would be lost.

@@ -27,7 +27,7 @@ import type { World } from './world.js';
 const TICK_MS = 50;
 /** The daemon's memory is megabytes, which would take longer to get than a run takes. */
 const ACCOUNTS = 2_600;
-const ACCOUNT_BYTES_PER_WORKER = 64;
+const ACCOUNT_BYTES_PER_WORKER = 128;
 const ROWS = 32;
 export const DATABASE = 'shop';
 

@@ -43,7 +43,9 @@ export function drawScenario(dice: Dice) {
     mostLagMs: dice.pick([1, 10, 100]),
     consistency: dice.pick(['session', 'pool', 'pool', 'cluster']),
     workers: dice.chance(0.15) ? 2 : 1,
-    users: dice.chance(0.2) ? ['ann', 'bob'] : ['ann'],
+    users: dice.chance(0.3) ? ['ann', 'bob'] : ['ann'],
+    /** Whether all users are groups of one pool, or each has a pool. */
+    onePool: dice.chance(0.5),
     clients: rush ? dice.integer(5, 8) : dice.integer(2, 5),
     flights: rush ? dice.integer(8, 14) : dice.integer(3, 9),
     mostThinkMs: rush ? 0.1 : dice.pick([0.1, 0.1, 1, 20]),
@@ -101,6 +103,17 @@ export function drawTuning(dice: Dice) {
     serverLifetimeMs: dice.chance(0.15) ? 50 : 3_600_000,
     serverRoundRobin: dice.chance(0.3),
     serverCheckDelayMs: dice.chance(0.15) ? 0 : 30_000,
+    users: new Map([
+      [
+        'ann',
+        {
+          poolSize: undefined,
+          poolMode: undefined,
+          maxServers: sometimes(dice, 0.2, 1, 2),
+          share: dice.pick([1, 1, 0.1, 10]),
+        },
+      ],
+    ]),
     // A change to this one replaces the pools.
     sharedPipelines: dice.chance(0.9),
   } satisfies Partial<Config>;
@@ -110,10 +123,10 @@ export function drawTuning(dice: Dice) {
 const configs = new Map<string, Config>();
 
 /** No timeout may rescue a waiter that has been forgotten. */
-export function configOf({ replica, consistency }: Scenario, tuning: Tuning): Config {
+export function configOf({ replica, consistency, onePool }: Scenario, tuning: Tuning): Config {
   const ini = `
     [databases]
-    ${DATABASE} = host=primary${replica ? ' replicas=replica' : ''}
+    ${DATABASE} = host=primary${replica ? ' replicas=replica' : ''}${onePool ? ' user=ann' : ''}
     [pgbouncer]
     auth_type = trust
     pool_mode = transaction

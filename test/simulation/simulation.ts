@@ -183,10 +183,11 @@ class Simulation {
   }
 }
 
-function isAtRest({ clients, quiet, servers, connector: { connectionLimits } }: Pool): boolean {
+function isAtRest({ clients, quiet, servers, groups, connector: { connectionLimits } }: Pool): boolean {
   return (
     clients === 0 &&
     quiet &&
+    [groups.own, ...groups].every((group) => group.held + group.waiting === 0 && !group.claiming) &&
     connectionLimits.held === servers.size &&
     connectionLimits.sharedLimit.pins().pinned === 0
   );

@@ -152,9 +152,9 @@ describe('accounts', () => {
     );
     expect([dead.take(3), dead.take(3), alive.take(3), alive.take(3)]).toEqual([true, true, true, false]);
     dead.notePins([], ['LISTEN']);
-    dead.claim(dead, 5);
+    dead.claims.set(dead, 5);
     new SharedCounterTable(memory, 0);
-    expect([alive.used, alive.pins().pinned, alive.contention(alive)]).toEqual([1, 0, 0]);
+    expect([alive.used, alive.pins().pinned, alive.claims.rival(alive)]).toEqual([1, 0, undefined]);
   });
 
   test.each([false, true])('lasting: %s says whether its words outlive its last holder', (lasting) => {

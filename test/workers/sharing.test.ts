@@ -60,7 +60,11 @@ test('what one worker holds is known to the other', async () => {
 
   other.send(query('SELECT 1'));
   expect(errorsOf(await other.readToEnd())).toMatchObject([
-    { D: '1 of 1 servers are pinned: 1 by advisory locks.' },
+    {
+      D: expect.stringMatching(
+        /^The pool has 1 of 1 servers in use: 1 pinned \(user "postgres", .*\)\. 1 of 1 servers are pinned: 1 by advisory locks\.$/,
+      ),
+    },
   ]);
 });
 

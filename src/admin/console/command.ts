@@ -1,5 +1,6 @@
 /** The console's grammar. A worker reads a command to describe it, and the supervisor reads it again to run it. */
 
+import type { Sharer } from '../../config/config.js';
 import { didYouMean } from '../../config/suggestion.js';
 import type { Clients, Shutdown } from '../controls.js';
 import { CommandError, type Statement, splitStatements, type Word } from './lexer.js';
@@ -10,6 +11,7 @@ import { isDriverSetting, TABLES, tableNamed } from './tables.js';
 export type Order =
   | { readonly verb: 'RELOAD' }
   | { readonly verb: 'SET'; readonly key: string; readonly value: string }
+  | { readonly verb: 'SET'; readonly whose: Sharer; readonly pairs: string }
   | {
       readonly verb: 'PAUSE' | 'RESUME' | 'RECONNECT' | 'KILL' | 'WAIT_CLOSE';
       readonly database: string | undefined;
@@ -30,6 +32,7 @@ export type Command = Meaning & { readonly text: string };
 export const HELP = [
   `SHOW ${[...TABLES.keys()].join('|').toUpperCase()}`,
   'SET key = value',
+  'SET USER|APPLICATION name [max_servers=n] [share=n]',
   'RELOAD',
   'PAUSE|RESUME|RECONNECT|KILL|WAIT_CLOSE [database]',
   'DISABLE|ENABLE database',
@@ -128,12 +131,23 @@ function assignment(words: readonly Word[]): Meaning {
   const [name, sign, ...rest] = words[0]?.value.toLowerCase() === 'session' ? words.slice(1) : words;
   const key = name?.value.toLowerCase() ?? '';
   const value = rest.map((word) => word.value).join(' ');
+  if ((key === 'user' || key === 'application') && !isAssignmentSign(sign)) return sharing(key, sign, rest);
   // The last three begin SET TIME ZONE, SET NAMES and SET SESSION CHARACTERISTICS.
   if (isDriverSetting(key) || ['time', 'names', 'characteristics'].includes(key))
     return { kind: 'courtesy', key, value };
-  if (sign?.quoted !== false || !/^(=|to)$/i.test(sign.value) || rest.length === 0)
-    throw new CommandError('SET takes key = value');
+  if (!isAssignmentSign(sign) || rest.length === 0) throw new CommandError('SET takes key = value');
   return { kind: 'order', order: { verb: 'SET', key, value } };
+}
+
+function isAssignmentSign(word: Word | undefined): boolean {
+  return word?.quoted === false && /^(=|to)$/i.test(word.value);
+}
+
+function sharing(kind: 'user' | 'application', name: Word | undefined, rest: readonly Word[]): Meaning {
+  if (!name?.value || rest.length === 0)
+    throw new CommandError(`SET ${kind.toUpperCase()} takes a name, and max_servers=n or share=n`);
+  const whose = kind === 'user' ? { user: name.value } : { application: name.value };
+  return { kind: 'order', order: { verb: 'SET', whose, pairs: rest.map(({ value }) => value).join(' ') } };
 }
 
 function onlyArgument(verb: string, words: readonly Word[]): string | undefined {

@@ -115,7 +115,7 @@ export class Console {
 /** For the log. The value of a SET is left out, since it may hold a secret. */
 function logFieldsOf(order: Order): object {
   const { verb, ...rest } = order;
-  return { command: verb, ...(order.verb === 'SET' ? { key: order.key } : rest) };
+  return { command: verb, ...('key' in order ? { key: order.key } : rest) };
 }
 
 /** Resolves with notices. */
@@ -126,7 +126,9 @@ async function carryOut(order: Order, controls: Controls): Promise<readonly stri
         throw new CommandError(error.message, CONFIG_FILE_ERROR);
       });
     case 'SET':
-      return controls.set(order.key, order.value);
+      return 'key' in order
+        ? controls.set(order.key, order.value)
+        : controls.setSharing(order.whose, order.pairs);
     case 'PAUSE':
       await controls.pause(order.database);
       break;

@@ -98,3 +98,24 @@ export const REPLICAS = table(
     int4('sv_idle', (host) => host.idle),
   ],
 );
+
+export const GROUPS = table(
+  async (view: View) =>
+    (await overviewOf(view)).groups.toSorted(
+      (one, other) => other.servers - one.servers || other.serverMs - one.serverMs,
+    ),
+  [
+    text('database', (group) => group.database),
+    text('user', (group) => group.user),
+    text('application_name', (group) => group.applicationName),
+    text('host', (group) => group.host),
+    text('role', (group) => group.role),
+    text('share', (group) => String(Number(group.share.toPrecision(6)))),
+    int4('max_servers', (group) => group.maxServers),
+    int4('servers', (group) => group.servers),
+    int4('cl_waiting', (group) => group.waiting),
+    int8('maxwait_ms', (group) => group.longestWaitMs),
+    int8('total_server_ms', (group) => group.serverMs),
+    int8('total_wait_ms', (group) => group.waitMs),
+  ],
+);

@@ -2,7 +2,7 @@
 
 import { PARAMETERS, versionLine } from './identity.js';
 import { DATABASES, databaseRows, USERS, userRows } from './name-tables.js';
-import { POOLS, poolRows, REPLICAS } from './pool-tables.js';
+import { GROUPS, POOLS, poolRows, REPLICAS } from './pool-tables.js';
 import { ACTIVE_SOCKETS, ACTIVITY, CLIENTS, PINS, SERVERS, SOCKETS } from './socket-tables.js';
 import { survey } from './survey.js';
 import { int4, int8, sum, type Table, table, text, type View } from './table.js';
@@ -149,6 +149,7 @@ export const TABLES: ReadonlyMap<string, Table> = new Map(
     state: STATE,
     version: oneValue('version', versionLine),
     activity: ACTIVITY,
+    groups: GROUPS,
     pins: PINS,
     replicas: REPLICAS,
     statements: STATEMENTS,

@@ -2,6 +2,7 @@ import type { Waiter } from '../../pool/wait-queue.js';
 import { WaitNode } from '../../pool/wait-queue.js';
 import type { Server } from '../../server/server.js';
 import { type Need, NO_NEED } from '../../session/history.js';
+import type { Shape } from '../../sql/analysis.js';
 import { LANE_SIZES } from '../../stats/counters.js';
 import type { ErrorResponse } from '../../wire/error-response.js';
 import type { Read, Runner } from '../read.js';
@@ -29,6 +30,10 @@ export class Batch implements Waiter, Runner {
   /** The sum of its reads' needs. */
   need: Need = NO_NEED;
   server: Server | undefined = undefined;
+  /** Undefined once it has reads of several groups, and so is held back for none. */
+  group: string | undefined = undefined;
+  /** Its first read's. */
+  shape: Shape | undefined = undefined;
   private expectedMs = 0;
   private expectedBytes = 0;
 
@@ -57,6 +62,9 @@ export class Batch implements Waiter, Runner {
   }
 
   add(read: Read, costMs: number, replyBytes: number): void {
+    const group = read.client?.group;
+    this.group = this.reads.length === 0 || group === this.group ? group : undefined;
+    this.shape ??= read.shape;
     this.reads.push(read);
     this.clients++;
     read.runner = this;

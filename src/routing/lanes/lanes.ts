@@ -115,7 +115,11 @@ export class Lanes implements Dispatcher {
     const costMs = spread ? cost.mostMs : cost.leastMs;
     const budgetMs = spread ? SPREADING_BUDGET_MS : FULL_BUDGET_MS;
     let batch = fits ? this.open.get(commonPart(settings)) : undefined;
-    if (!batch?.matches(read) || !batch.hasRoomFor(costMs, cost.meanBytes, budgetMs)) {
+    if (
+      !batch?.matches(read) ||
+      !this.mayMix(batch, read) ||
+      !batch.hasRoomFor(costMs, cost.meanBytes, budgetMs)
+    ) {
       batch = new Batch(
         this,
         { login, startup, settings, traces, generation, wholePacket },
@@ -170,6 +174,14 @@ export class Lanes implements Dispatcher {
       if (!isSetUpFor(batch, server)) this.prepare(batch, server);
       else this.run(reads, batch, server);
     }
+  }
+
+  /** A read must not wait for another group's turn, or get round its own group's cap. */
+  private mayMix({ group, waitNode }: Batch, { client }: Read): boolean {
+    const { groups, nowMs } = this.pool;
+    if (group === client?.group) return true;
+    const capped = (key: string | undefined): boolean => groups.touch(key, nowMs).caps.length > 0;
+    return !capped(client?.group) && (group === undefined || (!waitNode.queued && !capped(group)));
   }
 
   private readonly onTurnEnd = (): void => {

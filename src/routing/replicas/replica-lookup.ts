@@ -26,7 +26,7 @@ export class ReplicaLookup implements RoutedRequest, Waiter {
   constructor(
     private readonly pool: Pool,
     private client: RoutedClient | undefined,
-    private readonly shape: Shape,
+    readonly shape: Shape,
   ) {
     const server = pool.acquire(this);
     if (server !== undefined) this.onGranted(server);
