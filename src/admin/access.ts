@@ -21,12 +21,13 @@ export type Roster = Pick<Config, 'secrets' | 'statsUsers' | 'adminUsers'>;
 
 /** Being on this machine proves nothing: its other users, a proxy and any page in a browser all come from loopback. */
 export class Gate {
-  /** It is made anew at each start, and must reach neither the log nor a reply. */
-  readonly token = randomBytes(KEY_BYTES).toString('base64url');
   private readonly key = randomBytes(KEY_BYTES);
   /** For each user who has got in, a digest of the password and of the secret that it matched. */
   private readonly admitted = new Map<string, Buffer>();
   private checks = 0;
+
+  /** The token is made anew at each start but a restart, and must reach neither the log nor a reply. */
+  constructor(readonly token = randomBytes(KEY_BYTES).toString('base64url')) {}
 
   async judge(caller: Caller, { secrets, statsUsers, adminUsers }: Roster): Promise<Verdict> {
     if (caller.token !== null && this.isToken(caller.token)) return 'admitted';

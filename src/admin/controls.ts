@@ -82,6 +82,8 @@ export interface Controls extends StatusSource {
   set(key: string, value: string): Promise<readonly string[]>;
   /** `pairs` are as on a line of [applications]. */
   setSharing(whose: Sharer, pairs: string): Promise<readonly string[]>;
+  /** Resolves when a new process has taken over. */
+  restart(): Promise<{ readonly pid: number; readonly warnings: readonly string[] }>;
   /** Resolves when its servers are closed. */
   pause(database?: string): Promise<void>;
   resume(database?: string): Promise<void>;

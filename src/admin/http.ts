@@ -21,6 +21,8 @@ const REQUEST_TIMEOUT_MS = 5_000;
 /** For a peer that neither sends nor reads. */
 const IDLE_TIMEOUT_MS = 30_000;
 
+const LAST_REQUESTS_MS = 1_000;
+
 const HEADERS = {
   'Cache-Control': 'no-store',
   'Content-Security-Policy': "frame-ancestors 'none'",
@@ -34,7 +36,18 @@ export interface HttpServer {
   readonly port: number;
   /** It holds the token, so it is a secret. */
   readonly dashboardUrl: string;
-  close(): Promise<void>;
+  readonly token: string;
+  /** The descriptors of its sockets. */
+  readonly byAddress: readonly (readonly [address: string, descriptor: number])[];
+  /** With `gently`, the requests that are under way get a moment to be answered. */
+  close(gently?: boolean): Promise<void>;
+}
+
+/** What the process before this one had. A socket that is taken over is removed from `unused`. */
+export interface InheritedHttp {
+  readonly port: number;
+  readonly token: string;
+  readonly unused: Map<string, number>;
 }
 
 interface Reply {
@@ -67,20 +80,32 @@ const REFUSALS = {
   busy: { status: 429, headers: { 'Retry-After': '1' }, body: 'too many passwords are being checked\n' },
 } satisfies Record<string, Reply>;
 
-export async function serveHttp(source: DashboardSource, log: Log): Promise<HttpServer> {
-  const site = new Site(source, log);
+export async function serveHttp(
+  source: DashboardSource,
+  log: Log,
+  inherited?: InheritedHttp,
+): Promise<HttpServer> {
+  const site = new Site(source, log, new Gate(inherited?.token));
+  const byAddress: [string, number][] = [];
   const servers: Server[] = [];
-  const close = async (): Promise<void> => void (await Promise.all(servers.splice(0).map(closeServer)));
+  const close = async (gently = false): Promise<void> =>
+    void (await Promise.all(servers.splice(0).map((server) => closeServer(server, gently))));
   const { httpAddresses, httpPort } = source.config;
-  let port = httpPort ?? 0;
+  let port = httpPort || inherited?.port || 0;
   try {
     if (httpAddresses.length === 0) throw new Error('http_addr is empty');
     await listenOnEach(httpAddresses, async (host) => {
       const server = limitedServer(site);
-      await once(server.listen({ host, port, ipv6Only: true }), 'listening');
+      const fd = inherited?.unused.get(formatAddress({ host, port }));
+      inherited?.unused.delete(formatAddress({ host, port }));
+      await once(server.listen(fd === undefined ? { host, port, ipv6Only: true } : { fd }), 'listening');
       server.on('error', (error) => log.error({ cause: error.message }, 'could not accept a connection'));
       servers.push(server);
       port = (server.address() as AddressInfo).port;
+      byAddress.push([
+        formatAddress({ host, port }),
+        (server as Server & { _handle: { fd: number } })._handle.fd,
+      ]);
       log.info({ address: host, port }, 'serving HTTP');
     });
   } catch (error) {
@@ -89,7 +114,8 @@ export async function serveHttp(source: DashboardSource, log: Log): Promise<Http
   }
   const { address } = (servers[0] as Server).address() as AddressInfo;
   const place = formatAddress({ host: reachableAt(address), port });
-  return { port, dashboardUrl: `http://${place}/?token=${site.gate.token}`, close };
+  const { token } = site.gate;
+  return { port, dashboardUrl: `http://${place}/?token=${token}`, token, byAddress, close };
 }
 
 function limitedServer(site: Site): Server {
@@ -115,19 +141,19 @@ function limitedServer(site: Site): Server {
   return server.setTimeout(IDLE_TIMEOUT_MS);
 }
 
-function closeServer(server: Server): Promise<unknown> {
-  const closed = once(server.close(), 'close');
-  server.closeAllConnections();
-  return closed;
+async function closeServer(server: Server, gently: boolean): Promise<void> {
+  const timer = setTimeout(() => server.closeAllConnections(), gently ? LAST_REQUESTS_MS : 0);
+  await once(server.close(), 'close');
+  clearTimeout(timer);
 }
 
 class Site {
-  readonly gate = new Gate();
   private readonly routes: ReadonlyMap<string, Route>;
 
   constructor(
     private readonly source: DashboardSource,
     private readonly log: Log,
+    readonly gate: Gate,
   ) {
     const { page, scripts } = dashboardFiles();
     this.routes = new Map<string, Route>([

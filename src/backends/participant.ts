@@ -40,6 +40,11 @@ export class Participant implements WorkerState {
     private readonly registry: Registry,
   ) {}
 
+  /** Whether a statement that acts on other sessions is under way. */
+  get busy(): boolean {
+    return this.byId.size > 0;
+  }
+
   targets(): Target[] {
     return Array.from(this.registry, ({ connection }) => connection).filter(isTarget);
   }
@@ -114,7 +119,10 @@ export class Participant implements WorkerState {
   }
 }
 
-/** A console is no session of a server's. */
+/** A console is no session of a server's, and the old process still answers for a client that is arriving. */
 function isTarget(connection: ClientConnection | undefined): connection is Client | ReplicationProxy {
-  return connection instanceof Client || connection instanceof ReplicationProxy;
+  return (
+    (connection instanceof Client && connection.transit !== 'arriving') ||
+    connection instanceof ReplicationProxy
+  );
 }

@@ -1,9 +1,12 @@
-import { rmSync, writeFileSync } from 'node:fs';
+import { rmSync, truncateSync, writeFileSync } from 'node:fs';
 import { readTextFile } from '../config/text-file.js';
 
-/** Writes this process's id to the file, and removes it at exit. Throws if it names a process that is running. */
-export function claimPidfile(path: string): void {
-  if (!create(path)) {
+/**
+ * Writes this process's id to the file, and removes it at exit. Throws if it names a process that is running, unless that is
+ * `predecessor`, whose id stays for now. Returns what puts this process's id in the place of any other.
+ */
+export function claimPidfile(path: string, predecessor?: number): () => void {
+  if (!create(path) && (predecessor === undefined || readTextFile(path).trim() !== String(predecessor))) {
     removeStale(path);
     if (!create(path)) throw new Error(`another process has just taken the pidfile ${path}`);
   }
@@ -14,6 +17,13 @@ export function claimPidfile(path: string): void {
       // It is gone already, or the next start will find it stale.
     }
   });
+  return () => {
+    // In place, for the directory may not be this account's, and without emptying it, for it may be being read.
+    const line = `${process.pid}\n`;
+    if (create(path)) return;
+    writeFileSync(path, line, { flag: 'r+' });
+    truncateSync(path, line.length);
+  };
 }
 
 /** False if there is one already. */

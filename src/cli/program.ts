@@ -3,6 +3,7 @@
 import { Command, CommanderError, Option } from 'commander';
 import { packageVersion } from '../admin/console/identity.js';
 import { isInBackground, reportStart, startInBackground } from './background.js';
+import { type Invocation, invocationOf } from './restarted.js';
 import type { ServeFlags } from './serve.js';
 import { Signals } from './signals.js';
 import type { TargetFlags } from './target.js';
@@ -40,24 +41,27 @@ const SELF_PARSING = new Map<string, { summary: string; run(args: readonly strin
 ]);
 
 /** Returns the exit status. Any failure is one line on stderr, unless it quotes another program. */
-export async function main(args: readonly string[]): Promise<number> {
+export async function main(given: readonly string[]): Promise<number> {
+  const invocation = await invocationOf(given);
+  const { args } = invocation;
   try {
     const command = SELF_PARSING.get(args[0] ?? '');
     if (command !== undefined) {
       process.stdout.on('error', ignoreClosedPipe);
       return await command.run(args.slice(1));
     }
-    await createProgram().parseAsync(args, { from: 'user' });
+    await createProgram(invocation).parseAsync(args, { from: 'user' });
     return 0;
   } catch (error) {
     if (error instanceof CommanderError && error.exitCode === 0) return 0;
     process.stderr.write(`pgtether: ${describe(error)}\n`);
     reportStart(describe(error));
+    await invocation.inheritance?.fail(describe(error));
     return 1;
   }
 }
 
-function createProgram(): Command {
+function createProgram(invocation: Invocation): Command {
   const program = new Command('pgtether')
     .description('A PostgreSQL connection pooler that a client cannot tell from a direct connection.')
     .usage('[options] [FILE.ini | postgres://user:password@host:port/database]')
@@ -81,13 +85,19 @@ function createProgram(): Command {
     .configureOutput({ outputError: () => undefined })
     .exitOverride()
     .hook('preSubcommand', refusePoolerValues)
-    .action(runPooler);
+    .action((target: string | undefined, flags: Flags) => runPooler(target, flags, invocation));
 
   program
     .command('check')
     .description('list the faults of a configuration, of the files that it names and of the environment')
     .argument('[target]', 'an ini file or a URL (default: $DATABASE_URL)')
     .action(async (target: string | undefined) => (await import('./check.js')).check(target));
+
+  program
+    .command('restart')
+    .description('replace a running pooler by a new process, which takes over its clients')
+    .argument('<file>', 'the ini file that it was started with')
+    .action(async (file: string) => (await import('./restart.js')).restart(file));
 
   program
     .command('demo')
@@ -145,17 +155,14 @@ function refusePoolerValues(program: Command, command: Command): void {
     throw new Error(`${given.long} is a flag of the pooler, not of "${command.name()}"`);
 }
 
-async function runPooler(target: string | undefined, flags: Flags): Promise<void> {
-  if (flags.reboot)
-    throw new Error(
-      '-R is not supported; set so_reuseport, start a second pooler, and send the first SIGTERM',
-    );
-  if (flags.daemon && !isInBackground()) return startInBackground();
+async function runPooler(target: string | undefined, flags: Flags, invocation: Invocation): Promise<void> {
+  if (flags.reboot) throw new Error('-R is not supported; run "pgtether restart FILE"');
+  if (flags.daemon && !isInBackground() && invocation.inheritance === undefined) return startInBackground();
   const signals = new Signals();
   const { loadTarget } = await import('./target.js');
   const loaded = loadTarget(target, flags);
   const { serve } = await import('./serve.js');
-  await serve(loaded, flags, signals);
+  await serve(loaded, flags, signals, invocation);
 }
 
 /** A reader that has had enough, such as head, is no error. */

@@ -2,10 +2,10 @@ import { setFlagsFromString } from 'node:v8';
 import { type LogFlags, ProcessLog } from '../daemon/log.js';
 import { Supervisor } from '../daemon/supervisor.js';
 import { reportStart } from './background.js';
-import { claimPidfile } from './pidfile.js';
+import { MainProcess } from './main-process.js';
+import { commandFor, type Invocation } from './restarted.js';
 import type { Signals } from './signals.js';
 import { becomeUser } from './system-user.js';
-import { Systemd } from './systemd.js';
 import type { Target } from './target.js';
 
 export interface ServeFlags extends LogFlags {
@@ -21,7 +21,10 @@ export async function serve(
   { config, warnings, isUrl }: Target,
   flags: ServeFlags,
   signals: Signals,
+  invocation: Invocation,
 ): Promise<void> {
+  const { inheritance } = invocation;
+  const handover = await inheritance?.handover();
   if (flags.daemon && (config.pidfile === undefined || config.logfile === undefined))
     throw new Error('--daemon needs an ini file that sets pidfile and logfile');
   // The title takes the place of the command line, where every user of the machine could read the URL's password.
@@ -37,14 +40,21 @@ export async function serve(
   const log = new ProcessLog(config, flags);
   process.on('uncaughtExceptionMonitor', (error) => log.fatal(error));
   for (const warning of warnings) log.warn({}, warning);
+  let main: MainProcess | undefined;
   try {
-    if (config.pidfile !== undefined) claimPidfile(config.pidfile);
-    const systemd = new Systemd(log);
-    const pooler = await Supervisor.start(config, log, systemd);
-    void systemd.ready();
+    main = new MainProcess(config, log, commandFor(invocation, isUrl), handover?.pid);
+    const pooler = await Supervisor.start(config, log, main, handover);
+    main.restart = () => pooler.restart();
+    if (inheritance === undefined || handover === undefined) await main.becomeMain();
+    else await Promise.race([pooler.succession.takeOver(inheritance, handover, warnings), pooler.closed]);
     reportStart();
     // A URL lists no users, so the token is the only way in. A container's standard output is its log, though.
-    if (config.urlLogin && (isUrl || process.stdout.isTTY) && pooler.dashboardUrl !== undefined)
+    if (
+      handover === undefined &&
+      config.urlLogin &&
+      (isUrl || process.stdout.isTTY) &&
+      pooler.dashboardUrl !== undefined
+    )
       process.stdout.write(`Dashboard: ${pooler.dashboardUrl}\n`);
     signals.deliverTo(pooler, log);
     await pooler.closed;
@@ -53,6 +63,7 @@ export async function serve(
     log.fatal(error);
     throw error;
   } finally {
+    main?.close();
     setTimeout(() => process.exit(), LINGER_MS).unref();
   }
 }

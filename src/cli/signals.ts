@@ -46,6 +46,14 @@ export class Signals {
   }
 
   private async obey(signal: Signal, pooler: Supervisor, log: Log): Promise<void> {
+    const { succession } = pooler;
+    // Its sender meant the pooler, whichever process that turns out to be.
+    const successor = succession.underWay && (await succession.underWay);
+    if (successor !== undefined) return void process.kill(successor, signal);
+    if (succession.follows) {
+      if (!isStop(signal)) throw new Error('this process has been replaced');
+      if (signal !== 'SIGQUIT' && succession.successors.dismiss(`${signal} received`)) return;
+    }
     if (isStop(signal)) return this.stop(signal, pooler, log);
     log.info({}, `${signal} received`);
     if (signal === 'SIGHUP') {
@@ -62,7 +70,8 @@ export class Signals {
 
   private async stop(signal: Signal, pooler: Supervisor, log: Log): Promise<void> {
     if (this.closing) process.exit(0);
-    const how = pooler.accepting ? shutdownFor(signal, pooler.config) : undefined;
+    const how =
+      pooler.accepting && !pooler.succession.follows ? shutdownFor(signal, pooler.config) : undefined;
     if (how === undefined) {
       this.closing = true;
       log.info({}, `${signal} received, shutting down`);

@@ -2,12 +2,11 @@
 
 import { execFile } from 'node:child_process';
 import { promisify } from 'node:util';
-import type { Lifecycle } from '../daemon/supervisor.js';
 import type { Log } from '../io/log.js';
 
 const TIMEOUT_MS = 10_000;
 
-export class Systemd implements Lifecycle {
+export class Systemd {
   private sent = Promise.resolve();
 
   constructor(private readonly log: Log) {}
@@ -17,12 +16,11 @@ export class Systemd implements Lifecycle {
     return this.notify('READY=1', `MAINPID=${process.pid}`);
   }
 
-  onReloading(): () => void {
+  reloading(): void {
     void this.notify('RELOADING=1', `MONOTONIC_USEC=${process.hrtime.bigint() / 1000n}`);
-    return () => void this.ready();
   }
 
-  onStopping(): void {
+  stopping(): void {
     void this.notify('STOPPING=1');
   }
 

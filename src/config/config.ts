@@ -261,6 +261,7 @@ export interface Config extends BasicConfig, Timeouts, UserLookup {
   /** Both count from the start of a drain. */
   readonly drainDelayMs: number;
   readonly drainTimeoutMs: number;
+  readonly restartTimeoutMs: number;
 
   readonly workers: number;
   /** Undefined turns HTTP off, and 0 lets the system choose. */

@@ -11,7 +11,7 @@ import { readTextFile } from './text-file.js';
 const PREFIX = 'PGTETHER_';
 
 /** These are no settings. The first names the file, and the pooler reads the others elsewhere. */
-const OTHER_USES = ['CONFFILE', 'BACKGROUND', 'TEST_ADDON'].map((name) => PREFIX + name);
+const OTHER_USES = ['CONFFILE', 'BACKGROUND', 'RESTARTED', 'TEST_ADDON'].map((name) => PREFIX + name);
 
 /** The variables of an environment that are meant for the pooler. */
 export function poolerVariables(environment: NodeJS.ProcessEnv): Variables {

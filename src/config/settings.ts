@@ -133,6 +133,7 @@ const PROCESS = {
   drain_on_sigterm: field('drainOnSigterm', onOrOff, 'off', 'Whether SIGTERM begins a [drain](restarting.md#draining) instead'),
   drain_delay: field('drainDelayMs', seconds, '5', 'How long a drain still takes new clients, after `/readyz` has begun to fail. At most half of `drain_timeout` counts'),
   drain_timeout: field('drainTimeoutMs', seconds, '25', 'How long a drain may take, that delay included. Whoever is left then is disconnected'),
+  restart_timeout: field('restartTimeoutMs', seconds, '0', 'How long after a [restart](restarting.md#the-old-process) the old process begins to close the clients that it still has'),
   logfile: field('logfile', optionalText, '', 'Where the log is written too'),
   log_format: field('logFormat', values.oneOf(['text', 'json']), 'text', '`text` or `json`'),
   verbose: field('verbose', count, '0', 'Above 0, debugging detail is logged'),

@@ -10,7 +10,7 @@ import { pidOf } from '../server/pid.js';
 import { Server } from '../server/server.js';
 import type { Settings } from '../session/settings.js';
 import { toText } from '../wire/protocol.js';
-import type { ClientRegistry } from './login/client-registry.js';
+import type { ClientRegistry, Entry } from './login/client-registry.js';
 
 export function listClients(runtime: Runtime, registry: ClientRegistry): ClientStatus[] {
   const [nowMs, epochMs] = [runtime.now(), Date.now() - runtime.now()];
@@ -54,7 +54,7 @@ export function listPinned(runtime: Runtime, registry: ClientRegistry): PinnedCl
     }));
 }
 
-export function countClients(registry: ClientRegistry): Usage['clients'] {
+export function countClients(registry: Iterable<Entry>): Usage['clients'] {
   const counts = new Map<string, { database: string; user: string; count: number }>();
   for (const { database, user } of registry) {
     const key = `${database}\0${user}`;

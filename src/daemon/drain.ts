@@ -9,7 +9,7 @@
 import type { Config } from '../config/config.js';
 import { Client } from '../frontend/client.js';
 import { ErrorResponse, SqlState } from '../wire/error-response.js';
-import type { ClientRegistry } from './login/client-registry.js';
+import type { Entry } from './login/client-registry.js';
 
 /** A client that has sent something more recently than this is likely to be about to send more. */
 const QUIET_MS = 250;
@@ -29,21 +29,21 @@ export function drainDelayMs({ drainDelayMs, drainTimeoutMs }: Config): number {
   return Math.min(drainDelayMs, drainTimeoutMs / 2 || Number.POSITIVE_INFINITY);
 }
 
+/** What is left after the delay. */
+export function drainDurationMs(config: Config): number {
+  return config.drainTimeoutMs === 0 ? DEFAULT_DURATION_MS : config.drainTimeoutMs - drainDelayMs(config);
+}
+
 export class Drain {
   /** Each with its place in the order, from 0 up to 1. */
   private readonly clients: Map<Client, number>;
 
-  private readonly durationMs: number;
-
-  /** It begins when drain_delay is over. */
   constructor(
-    registry: ClientRegistry,
+    entries: Iterable<Entry>,
     private readonly startMs: number,
-    config: Config,
+    private readonly durationMs: number,
   ) {
-    const { drainTimeoutMs } = config;
-    this.durationMs = drainTimeoutMs === 0 ? DEFAULT_DURATION_MS : drainTimeoutMs - drainDelayMs(config);
-    const clients = [...registry].flatMap(({ connection }) =>
+    const clients = [...entries].flatMap(({ connection }) =>
       connection instanceof Client ? connection : [],
     );
     this.clients = new Map(clients.map((client, at) => [client, at / clients.length]));
@@ -60,7 +60,7 @@ export class Drain {
   private dismiss(client: Client): void {
     const close = (): void => client.close('the pooler is draining', DRAINED);
     client.onBetweenTransactions = close;
-    if (!client.betweenTransactions) return;
+    if (!client.betweenTransactions || client.transit !== undefined) return;
     close();
     this.clients.delete(client);
   }

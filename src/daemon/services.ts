@@ -14,11 +14,13 @@ import type { SharedCounterMemory } from '../stats/shared-counters.js';
 import type { StatisticsMemory } from '../stats/statistics.js';
 import type { Login } from './login/handshake.js';
 import type { SentLoginStatus } from './login/login-status.js';
+import type { ClientTaker, Stage, TransferService } from './restart/protocol.js';
 
 /** All that a worker must know of how it is to behave. */
 export interface WorkerConfig {
   readonly config: Config;
   readonly adminState: AdminState;
+  readonly stage: Stage;
   /** Whether the log takes debugging detail. */
   readonly debug: boolean;
 }
@@ -61,8 +63,8 @@ export interface WorkerService {
   /** Both return how many of them it had. */
   killClient(clients: Clients): Promise<number>;
   cancelClient(clients: Clients): Promise<number>;
-  /** Resolves once the cancel has had its effect. */
-  cancel(key: Uint8Array): Promise<void>;
+  /** Resolves once the cancel has had its effect, with whether it had the client. */
+  cancel(key: Uint8Array): Promise<boolean>;
   /** For another worker's new client. */
   loginStatus(login: Login): Promise<SentLoginStatus | undefined>;
   /** For a statement of a client of that worker. */
@@ -71,6 +73,7 @@ export interface WorkerService {
   onTerminateAll(mention: string): Promise<void>;
   /** That worker has died, and will conclude nothing. */
   abandon(worker: number): Promise<void>;
+  transfer(method: keyof TransferService, args: readonly unknown[]): Promise<unknown>;
   /** Something in the shared counters needs looking at. */
   wake(): void;
   /** Disconnects every client, and resolves when the server connections are closed. */
@@ -78,16 +81,20 @@ export interface WorkerService {
 }
 
 export interface SupervisorService {
-  cancel(worker: number, key: Uint8Array): Promise<void>;
+  /** Finds the client, on whichever worker of whichever process. */
+  cancel(key: Uint8Array): Promise<void>;
   /** Asks every worker but this one. */
   loginStatuses(asker: number, login: Login): Promise<(SentLoginStatus | undefined)[]>;
-  /** These three go to every worker. */
+  /** These three go to every worker of every process. */
   prepare(worker: number, id: number, plan: Plan): Promise<Preparation[]>;
   conclude(id: number, succeeded: boolean): Promise<void>;
   onTerminateAll(mention: string): Promise<void>;
   holdings(database: string, user: string): Promise<Holding[]>;
   command(text: string, operator: Operator): Promise<Outcome>;
   fetchPassword: Runtime['fetchPassword'];
+  askLeader(method: keyof ClientTaker<number>, args: readonly unknown[]): Promise<unknown>;
+  /** Resolves with descriptors, which are the caller's to close. */
+  socketPairs(count: number): Promise<[number, number][]>;
   wake(sender: number): void;
   log(level: keyof Log, fields: object, message: string): void;
 }

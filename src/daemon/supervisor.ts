@@ -9,7 +9,6 @@ import type {
   Shutdown,
   Usage,
 } from '../admin/controls.js';
-import type { HttpServer } from '../admin/http.js';
 import type { ActivityReport, Overview } from '../admin/status-source.js';
 import { changeSetting, changeSharing, reloadConfig } from '../config/changes.js';
 import type { Config, Sharer } from '../config/config.js';
@@ -21,10 +20,12 @@ import { mergeGroups } from '../pool/sharing/status.js';
 import { StatisticsReader } from '../stats/snapshot.js';
 import { mergeActivity } from './activity.js';
 import { drainDelayMs } from './drain.js';
-import { Listeners } from './net/listeners.js';
 import { announceTransport, transportWarnings } from './net/transports.js';
 import { PasswordCache } from './passwords/password-cache.js';
-import type { ConnectionCounts, WorkerConfig, WorkerReport } from './services.js';
+import { type Handover, invoke, leads } from './restart/protocol.js';
+import { type Program, type Restarted, Succession } from './restart/succession.js';
+import type { ConnectionCounts, WorkerConfig, WorkerReport, WorkerService } from './services.js';
+import { Sockets } from './sockets.js';
 import { WorkerPool } from './worker-pool.js';
 
 /** How often the workers are asked, while a command waits for connections to end. */
@@ -39,11 +40,11 @@ export interface SupervisedLog extends Log {
 }
 
 /** For the program that runs the pooler, and tells a service manager. */
-export interface Lifecycle {
+export interface Lifecycle extends Program {
   /** Returns what is called when the reload is over, whether or not it has failed. */
-  onReloading?(): () => void;
+  onReloading(): () => void;
   /** A shutdown has begun that waits for something. */
-  onStopping?(): void;
+  onStopping(): void;
 }
 
 /** Owns what there is one of: the configuration, the listening sockets, the shared memory and the HTTP server. */
@@ -52,11 +53,11 @@ export class Supervisor implements Controls {
   readonly statistics: StatisticsReader;
   readonly closed: Promise<void>;
   adminState: AdminState = { allPaused: false, paused: [], disabled: [], shutdown: undefined };
-  private readonly workerPool: WorkerPool;
+  readonly workerPool: WorkerPool;
+  readonly sockets = new Sockets();
+  readonly succession: Succession;
   private readonly console: Console;
   private readonly passwords: PasswordCache;
-  private listeners: Listeners | undefined;
-  private http: HttpServer | undefined;
   private closing: Promise<void> | undefined;
   private draining = false;
   private onClosed: (failure: Error | undefined) => void = () => {};
@@ -64,14 +65,21 @@ export class Supervisor implements Controls {
   private constructor(
     public config: Config,
     private readonly log: SupervisedLog,
-    private readonly lifecycle: Lifecycle,
+    private readonly lifecycle: Lifecycle | undefined,
+    inherits: boolean,
   ) {
     this.passwords = new PasswordCache(log);
+    this.succession = new Succession(this, log, lifecycle, inherits);
     this.workerPool = new WorkerPool(log, {
       fetchPassword: (source, refused) => this.passwords.get(source, refused),
       workerConfig: () => this.workerConfig,
-      descriptors: () => this.listeners?.descriptors ?? [],
-      command: (text, operator) => this.console.run(text, operator),
+      descriptors: () => this.sockets.listeners?.descriptors ?? [],
+      command: (text, operator) =>
+        this.succession.leader?.command(text, operator).catch(({ message }: Error) => ({ error: message })) ??
+        this.console.run(text, operator),
+      earlierWorkers: () => (this.succession.follows ? [] : this.succession.predecessors.workers),
+      leader: () => this.succession.leader,
+      askLeader: (method, args) => invoke(this.succession.successors.taker, method, args),
       onFailure: (failure) => void this.close(failure),
     });
     this.statistics = new StatisticsReader(this.workerPool.statistics);
@@ -81,10 +89,18 @@ export class Supervisor implements Controls {
     });
   }
 
-  static async start(config: Config, log: SupervisedLog, lifecycle: Lifecycle = {}): Promise<Supervisor> {
-    const supervisor = new Supervisor(config, log, lifecycle);
+  /** With a handover, it serves no one until `succession.takeOver`. */
+  static async start(
+    config: Config,
+    log: SupervisedLog,
+    lifecycle?: Lifecycle,
+    handover?: Handover,
+  ): Promise<Supervisor> {
+    const supervisor = new Supervisor(config, log, lifecycle, handover !== undefined);
     try {
-      await supervisor.open();
+      announceTransport(config, log);
+      if (handover !== undefined) supervisor.workerPool.inherit(handover.counters);
+      await supervisor.sockets.open(supervisor, supervisor.workerPool, log, handover);
       return supervisor;
     } catch (error) {
       await supervisor.close();
@@ -93,19 +109,23 @@ export class Supervisor implements Controls {
   }
 
   get port(): number {
-    return this.listeners?.port ?? this.config.listenPort;
+    return this.sockets.listeners?.port ?? this.config.listenPort;
   }
 
   get httpPort(): number | undefined {
-    return this.http?.port;
+    return this.sockets.http?.port;
   }
 
   get dashboardUrl(): string | undefined {
-    return this.http?.dashboardUrl;
+    return this.sockets.http?.dashboardUrl;
   }
 
   get accepting(): boolean {
     return this.adminState.shutdown === undefined && !this.draining && this.closing === undefined;
+  }
+
+  get isClosing(): boolean {
+    return this.closing !== undefined;
   }
 
   pools(): PoolStatus[] {
@@ -113,10 +133,15 @@ export class Supervisor implements Controls {
   }
 
   async overview(): Promise<Overview> {
-    const reports = await this.workerPool.ask((worker) => worker.report());
+    const report = (worker: WorkerService): Promise<WorkerReport> => worker.report();
+    const [earlier, own] = await Promise.all([
+      this.workerPool.askEarlier(report),
+      this.workerPool.ask(report),
+    ]);
+    const reports = [...earlier, ...own];
     return {
       workers: this.config.workers,
-      workersAnswering: reports.length,
+      workersAnswering: own.length,
       pools: this.statusesOf(reports),
       groups: mergeGroups(reports.flatMap(({ groups }) => groups)),
       pinned: reports.flatMap(({ pinned }) => pinned),
@@ -125,19 +150,21 @@ export class Supervisor implements Controls {
   }
 
   async activity(limit = Number.POSITIVE_INFINITY): Promise<ActivityReport> {
-    return mergeActivity(await this.workerPool.ask((worker) => worker.activity(limit)), limit);
+    const activity = (worker: WorkerService): Promise<ActivityReport> => worker.activity(limit);
+    const reports = await Promise.all([this.workerPool.askEarlier(activity), this.workerPool.ask(activity)]);
+    return mergeActivity(reports.flat(), limit);
   }
 
   async clients(): Promise<ClientStatus[]> {
-    return (await this.workerPool.tell((worker) => worker.clients())).flat();
+    return (await this.workerPool.tellEveryone((worker) => worker.clients())).flat();
   }
 
   async servers(): Promise<ServerStatus[]> {
-    return (await this.workerPool.tell((worker) => worker.servers())).flat();
+    return (await this.workerPool.tellEveryone((worker) => worker.servers())).flat();
   }
 
   async usage(): Promise<Usage> {
-    const parts = await this.workerPool.tell((worker) => worker.usage());
+    const parts = await this.workerPool.tellEveryone((worker) => worker.usage());
     return {
       clients: parts.flatMap(({ clients }) => clients),
       loggingIn: parts.reduce((sum, { loggingIn }) => sum + loggingIn, 0),
@@ -147,9 +174,13 @@ export class Supervisor implements Controls {
   }
 
   reload(): Promise<readonly string[]> {
-    const done = this.accepting ? this.lifecycle.onReloading?.() : undefined;
+    const done = this.accepting ? this.lifecycle?.onReloading() : undefined;
     this.passwords.clear();
     return this.configure(() => reloadConfig(this.config)).finally(done);
+  }
+
+  restart(): Promise<Restarted> {
+    return this.succession.restart();
   }
 
   set(key: string, value: string): Promise<readonly string[]> {
@@ -184,7 +215,7 @@ export class Supervisor implements Controls {
 
   async reconnect(database?: string): Promise<void> {
     if (database !== undefined) this.known(database);
-    await this.workerPool.tell((worker) => worker.reconnect(database));
+    await this.workerPool.tellEveryone((worker) => worker.reconnect(database));
   }
 
   async waitClose(database?: string): Promise<void> {
@@ -194,21 +225,21 @@ export class Supervisor implements Controls {
 
   async kill(database?: string): Promise<void> {
     await this.setPaused(database, true);
-    await this.workerPool.tell((worker) => worker.kill(database));
+    await this.workerPool.tellEveryone((worker) => worker.kill(database));
   }
 
   async killClient(clients: Clients): Promise<number> {
-    return found(await this.workerPool.tell((worker) => worker.killClient(clients)));
+    return found(await this.workerPool.tellEveryone((worker) => worker.killClient(clients)));
   }
 
   async cancelClient(clients: Clients): Promise<number> {
-    return found(await this.workerPool.tell((worker) => worker.cancelClient(clients)));
+    return found(await this.workerPool.tellEveryone((worker) => worker.cancelClient(clients)));
   }
 
   async shutDown(how: Shutdown): Promise<void> {
     // A console that asked for it hears the answer first.
     if (how === 'now') return void delay(POLL_MS).then(() => this.close());
-    this.lifecycle.onStopping?.();
+    this.lifecycle?.onStopping();
     if (how !== 'drain') await this.beginShutdown(how);
     else if (!this.draining) void this.drain();
   }
@@ -217,39 +248,41 @@ export class Supervisor implements Controls {
     this.closing ??= (async () => {
       this.console.close();
       this.passwords.close();
-      this.listeners?.close();
+      this.sockets.listeners?.close();
+      await this.succession.closeOthers();
       await this.workerPool.close();
-      await this.http?.close();
+      this.succession.disconnect();
+      await this.sockets.http?.close();
       this.onClosed(failure);
     })();
     return this.closing;
+  }
+
+  async configureWorkers(adminState = this.adminState): Promise<void> {
+    this.adminState = adminState;
+    const { workerConfig } = this;
+    this.sockets.listeners?.setAccepting(leads(workerConfig.stage));
+    await this.workerPool.tell((worker) => worker.configure(workerConfig));
+  }
+
+  /** For an old process. The leader may just have had its logfile rotated. */
+  obey(adminState: AdminState): Promise<void> {
+    this.log.configure?.(this.config);
+    return this.configureWorkers(adminState);
   }
 
   private get workerConfig(): WorkerConfig {
     return {
       config: this.config,
       adminState: this.adminState,
+      stage: this.succession.stage,
       debug: this.log.isLevelEnabled?.('debug') ?? true,
     };
   }
 
-  private async open(): Promise<void> {
-    const { config, workerPool, log } = this;
-    announceTransport(config, log);
-    const listeners = new Listeners(config, config.workers === 1 ? await workerPool.startHere() : undefined);
-    this.listeners = listeners;
-    await listeners.open();
-    if (config.workers > 1) await workerPool.startThreads();
-    if (config.httpPort !== undefined) {
-      const { serveHttp } = await import('../admin/http.js');
-      this.http = await serveHttp(this, log);
-    }
-    for (const place of listeners.places) log.info(place, 'listening');
-  }
-
   private async beginShutdown(how: Shutdown): Promise<void> {
     await this.setAdminState({ shutdown: how });
-    this.listeners?.closeTcp();
+    this.sockets.listeners?.closeTcp();
     const still = (): boolean => this.adminState.shutdown === how;
     void delay(POLL_MS)
       .then(() => this.untilNo(how === 'wait for servers' ? 'servers' : 'clients', undefined, still))
@@ -290,9 +323,10 @@ export class Supervisor implements Controls {
   }
 
   private async setAdminState(change: Partial<AdminState>): Promise<void> {
-    this.adminState = { ...this.adminState, ...change };
-    const { workerConfig } = this;
-    await this.workerPool.tell((worker) => worker.configure(workerConfig));
+    await Promise.all([
+      this.configureWorkers({ ...this.adminState, ...change }),
+      this.succession.giveOrders(),
+    ]);
   }
 
   private setPaused(database: string | undefined, paused: boolean): Promise<void> {
@@ -327,7 +361,7 @@ export class Supervisor implements Controls {
   ): Promise<void> {
     while (wanted() && this.closing === undefined) {
       if (
-        (await this.workerPool.tell((worker) => worker.countConnections(database))).every(
+        (await this.workerPool.tellEveryone((worker) => worker.countConnections(database))).every(
           (counts) => counts[what] === 0,
         )
       )

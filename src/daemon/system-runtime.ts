@@ -5,6 +5,9 @@ import type { NameCache } from './net/name-cache.js';
 import { transportOf } from './net/transports.js';
 import { writeBatch } from './net/write-batch.js';
 
+/** The account that numbers clients and servers. */
+export const IDS = 'ids';
+
 /** Real sockets and the real clock. */
 export function systemRuntime(
   given: Pick<
@@ -14,7 +17,7 @@ export function systemRuntime(
   names: NameCache,
 ): Runtime {
   const { log, counterTable } = given;
-  const ids = counterTable.open(['ids'], true).shared;
+  const ids = counterTable.open([IDS], true).shared;
   const defer = (callback: () => void): void =>
     writeBatch.beforeSending(() => {
       beginTurn();

@@ -18,13 +18,15 @@ import { Statistics } from '../stats/statistics.js';
 import { ErrorResponse, SqlState } from '../wire/error-response.js';
 import { countWork, listActivity } from './activity.js';
 import { countClients, listClients, listPinned, listServers } from './connection-list.js';
-import { Drain } from './drain.js';
+import { Drain, drainDurationMs } from './drain.js';
 import type { Login } from './login/handshake.js';
 import { LoginHandler } from './login/login-handler.js';
 import type { SentLoginStatus } from './login/login-status.js';
 import { Acceptor } from './net/acceptor.js';
 import { NameCache } from './net/name-cache.js';
 import type { Reception } from './net/transport.js';
+import { invoke, leads, type TransferService } from './restart/protocol.js';
+import { Transfers } from './restart/transfers.js';
 import type {
   ConnectionCounts,
   SupervisorService,
@@ -56,6 +58,7 @@ export class PoolWorker implements WorkerService {
   private readonly participant: Participant;
   private readonly signalPriority = new SignalPriority();
   private readonly acceptor: Acceptor;
+  private readonly transfers: Transfers;
   private readonly timer: NodeJS.Timeout;
   private readonly log: Log;
   private workerConfig: WorkerConfig;
@@ -101,6 +104,7 @@ export class PoolWorker implements WorkerService {
       this.acceptor.count(count),
     );
     this.participant = new Participant(this.runtime, this.pools, this.loginHandler.registry);
+    this.transfers = new Transfers(this.runtime, this.pools, this.loginHandler, this.participant, supervisor);
     this.timer = setInterval(() => this.tick(), TICK_MS);
   }
 
@@ -121,17 +125,21 @@ export class PoolWorker implements WorkerService {
   }
 
   async configure(workerConfig: WorkerConfig): Promise<void> {
-    const { config, adminState } = workerConfig;
+    const { config, adminState, stage } = workerConfig;
     const { allPaused, paused, shutdown } = adminState;
     const sameTls = isDeepStrictEqual(config.serverTls, this.runtime.config.serverTls);
     this.workerConfig = workerConfig;
     this.runtime.config = config;
+    this.acceptor.setEnabled(leads(stage));
+    if (stage === 'replaced') this.acceptor.close();
     if (shutdown !== undefined) this.acceptor.closeTcp();
+    this.transfers.setStage(stage);
     if (shutdown === 'drain')
-      this.drain ??= new Drain(this.loginHandler.registry, this.runtime.now(), config);
+      this.drain ??= new Drain(this.loginHandler.registry, this.runtime.now(), drainDurationMs(config));
     if (!sameTls) for (const pool of this.pools.all()) pool.reconnect();
     this.pools.review(
-      (database) => allPaused || paused.includes(database) || shutdown === 'wait for servers',
+      (database) =>
+        allPaused || paused.includes(database) || shutdown === 'wait for servers' || stage === 'waiting',
     );
     this.tickClients();
   }
@@ -233,8 +241,10 @@ export class PoolWorker implements WorkerService {
     return chosen.length;
   }
 
-  cancel(key: Uint8Array): Promise<void> {
-    return new Promise((resolve) => this.loginHandler.cancel(Buffer.from(key), resolve));
+  cancel(key: Uint8Array): Promise<boolean> {
+    return new Promise((resolve) => {
+      if (!this.loginHandler.cancelHere(Buffer.from(key), () => resolve(true))) resolve(false);
+    });
   }
 
   loginStatus(login: Login): Promise<SentLoginStatus | undefined> {
@@ -257,6 +267,10 @@ export class PoolWorker implements WorkerService {
     this.participant.abandon(worker);
   }
 
+  transfer(method: keyof TransferService, args: readonly unknown[]): Promise<unknown> {
+    return invoke(this.transfers, method, args);
+  }
+
   wake(): void {
     this.acceptor.review();
     this.pools.onWake();
@@ -267,6 +281,7 @@ export class PoolWorker implements WorkerService {
     this.acceptor.close();
     this.loginHandler.closeAll(reason);
     this.participant.close();
+    this.transfers.close();
     this.pools.closeAll(reason);
     while (!this.pools.empty) await delay(1);
     clearInterval(this.timer);
@@ -280,6 +295,7 @@ export class PoolWorker implements WorkerService {
       this.loginHandler.tick(nowMs);
       this.participant.tick(nowMs);
       this.pools.tick(nowMs);
+      this.transfers.tick(nowMs);
       this.drain?.tick(nowMs);
       this.signalPriority.tick(this.pools.primaries(), nowMs);
       if (++this.ticks % TICKS_PER_ROUND === 0) this.tickClients();

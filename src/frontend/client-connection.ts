@@ -1,4 +1,5 @@
 import type { Channel } from '../io/channel.js';
+import type { Connection } from '../io/connection.js';
 import type { Pool } from '../pool/pool.js';
 import type { Pin } from '../relay/facts/pin-record.js';
 import type { Server } from '../server/server.js';
@@ -29,6 +30,7 @@ export interface ClientWork extends Work {
 /** A connection that has logged in: a client, a replication connection or a console. */
 export interface ClientConnection {
   readonly channel: Channel;
+  readonly transit: Connection['transit'];
   readonly pins?: readonly Pin[];
   /** A console has none. */
   readonly pool?: Pool;
@@ -56,11 +58,15 @@ export interface ClientInfo {
   readonly user: string;
   readonly replication: Replication;
   readonly toConsole: boolean;
+  /** Whether it is a console of the pooler's own system account. */
+  readonly owner?: boolean | undefined;
   /** Its address and port, or `unix`. */
   readonly from: string;
   readonly connectedAtMs: number;
   /** The body of its BackendKeyData. */
   readonly cancelKey: Buffer;
+  /** The old process that has its TLS, and relays its bytes. */
+  readonly relayedBy?: number | undefined;
   /** Called once. */
   onClosed(reason: string, error: ErrorResponse | undefined): void;
 }

@@ -44,7 +44,7 @@ export abstract class ClientProtocol<Info extends ClientInfo> extends Connection
   protected cancellation: 'none' | 'due' | 'skipping' = 'none';
   /** When it last sent something, to within a tick. */
   protected activeAtMs: number;
-  private halfClosed = false;
+  protected halfClosed = false;
 
   constructor(
     channel: Channel,

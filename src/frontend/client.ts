@@ -1,8 +1,10 @@
+import type { Credentials } from '../auth/credentials.js';
 import type { Channel } from '../io/channel.js';
 import type { Pool } from '../pool/pool.js';
 import type { ClassifiedRequest, RoutedClient } from '../pool/router.js';
+import type { ReporterRecord } from '../relay/facts/rich-reporter.js';
 import type { LinkedClient } from '../relay/link.js';
-import { Relay } from '../relay/relay.js';
+import { Relay, type RelayRecord } from '../relay/relay.js';
 import type { Wait } from '../relay/state.js';
 import type { Server } from '../server/server.js';
 import { overdue } from '../server/timeouts.js';
@@ -30,11 +32,22 @@ const WAITS: Partial<Record<State, string>> = {
 /** A longer statement is not shown while it waits. */
 const MAX_SHOWN_BYTES = 64 * 1024;
 
+/** What a client has beside its session and its channels. */
+export interface PoolClientRecord {
+  readonly unsure: boolean;
+  readonly idleMs: number;
+  readonly idleSessionTimeout: string | undefined;
+  readonly relay: RelayRecord;
+  readonly reporter: ReporterRecord | undefined;
+}
+
 /** A client that has logged in. Each of its messages is answered at once, taken by the router, or passed to its relay. */
 export class Client extends PoolClient implements LinkedClient, RoutedClient, ClientConnection {
-  /** Called before each message that finds it between transactions. It may close the client. */
+  /** Called before each message that finds it between transactions. It may close the client, or begin to move it. */
   onBetweenTransactions: (() => void) | undefined = undefined;
-  protected readonly relay: Relay;
+  /** Whether a cancel has come for the request that is held while it moves. */
+  cancelled = false;
+  readonly relay: Relay;
   private readonly idleSession: IdleSession = new IdleSession(this.session);
   /** What its relay is holding its next message for. */
   private wait: Wait | undefined = undefined;
@@ -45,6 +58,10 @@ export class Client extends PoolClient implements LinkedClient, RoutedClient, Cl
     super(channel, info, pool, session);
     this.relay = new Relay(this);
     this.enter(pool);
+  }
+
+  get credentials(): Credentials {
+    return this.info.credentials ?? { kind: 'none' };
   }
 
   get pins(): ClientConnection['pins'] {
@@ -123,6 +140,11 @@ export class Client extends PoolClient implements LinkedClient, RoutedClient, Cl
   }
 
   cancel(done: () => void): void {
+    if (this.transit !== undefined) {
+      this.cancelled ||= this.framer.held;
+      done();
+      return;
+    }
     if (this.relay.active) {
       this.relay.cancel(done);
       return;
@@ -149,6 +171,58 @@ export class Client extends PoolClient implements LinkedClient, RoutedClient, Cl
     this.out.flush();
     if (reason === GOODBYE && this.channel.hangUp) this.channel.hangUp();
     else this.channel.end();
+    this.leave(reason, error);
+  }
+
+  /** Whether another process could go on with it. */
+  get canMove(): boolean {
+    return (
+      this.betweenTransactions && !this.relay.active && !this.closed && !this.halfClosed && !this.out.backedUp
+    );
+  }
+
+  beginTransit(transit: Client['transit']): void {
+    this.withdraw();
+    this.state = 'ready';
+    this.transit = transit;
+  }
+
+  override endTransit(): void {
+    if (this.cancelled) this.cancellation = 'due';
+    this.cancelled = false;
+    super.endTransit();
+  }
+
+  /** Leaves its channel as it is, for another process to serve. Returns the input that was not acted on. */
+  abandon(reason: string): Buffer {
+    const open = !this.closed;
+    this.state = 'closed';
+    if (open) this.leave(reason, undefined);
+    return this.takeInput();
+  }
+
+  record(): PoolClientRecord {
+    return {
+      unsure: this.unsure,
+      idleMs: this.pool.nowMs - Math.max(this.activeAtMs, this.busyAtMs),
+      idleSessionTimeout: this.idleSession.fallback ?? this.pool.idleSessionTimeout,
+      relay: this.relay.record(),
+      reporter: this.reporter?.record(),
+    };
+  }
+
+  /** Takes the place of `start`, for a client that another process has greeted. */
+  restore({ unsure, idleMs, idleSessionTimeout, relay, reporter }: PoolClientRecord): void {
+    this.greeted = true;
+    this.unsure = unsure;
+    this.activeAtMs = this.busyAtMs = this.pool.nowMs - idleMs;
+    this.idleSession.fallback = idleSessionTimeout;
+    this.relay.restore(relay);
+    if (reporter !== undefined) this.reporter?.restore(reporter);
+    if (this.session.generation === undefined) this.pool.pendingLogins.enter(this);
+  }
+
+  private leave(reason: string, error: ErrorResponse | undefined): void {
     this.withdraw();
     this.pool.pendingLogins.leave(this);
     this.pool.clients--;
@@ -212,20 +286,21 @@ export class Client extends PoolClient implements LinkedClient, RoutedClient, Cl
   /** Returns false if the message is held. */
   private handle(frame: Frame): boolean {
     const { relay } = this;
+    if (this.transit !== undefined) return false;
     if (frame.type === Frontend.Terminate) {
       if (relay.answering) return false;
       this.close(GOODBYE);
       return true;
-    }
-    if (this.onBetweenTransactions !== undefined && this.betweenTransactions) {
-      this.onBetweenTransactions();
-      if (this.closed) return false;
     }
     if (this.cancellation === 'skipping' && frame.type !== Frontend.Sync) return true;
     if (relay.active) this.cancellation = 'none';
 
     // A relay may give up its server rather than send the message there.
     do {
+      if (this.onBetweenTransactions !== undefined && this.betweenTransactions) {
+        this.onBetweenTransactions();
+        if (this.closed || this.transit !== undefined) return false;
+      }
       if (!relay.active && this.pool.retired) this.relocate();
       if (!relay.active) {
         if (this.cancellation !== 'none' && this.answerAlone(frame)) return true;

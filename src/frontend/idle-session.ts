@@ -22,7 +22,7 @@ function limitMs(value: string): number {
 
 export class IdleSession {
   /** The default that it logged in under. */
-  private fallback: string | undefined;
+  fallback: string | undefined;
   private sinceMs = Number.POSITIVE_INFINITY;
   private activeAtMs = 0;
 

@@ -1,3 +1,4 @@
+import type { Credentials } from '../auth/credentials.js';
 import { catchUp, isDemoted, misreadBy, outdated } from '../pool/login/earlier-clients.js';
 import type { LoginStatus, NewClient } from '../pool/login/pending-logins.js';
 import type { Pool } from '../pool/pool.js';
@@ -31,6 +32,8 @@ const MAX_SETUP_ATTEMPTS = 3;
 export type State = 'ready' | 'routed' | 'declined' | 'waiting' | 'setting up' | 'closed';
 
 export interface PooledClientInfo extends ClientInfo {
+  /** Those with which it proved who it is. */
+  readonly credentials?: Credentials;
   /** Returns the pool that has taken the place of the client's, or throws a Refusal. */
   successor(): Pool;
 }
@@ -154,6 +157,7 @@ export abstract class PoolClient extends ClientProtocol<PooledClientInfo> implem
     const { state, session } = this;
     if (this.relay.active || this.partner !== undefined || state === 'setting up' || state === 'closed')
       return false;
+    if (this.transit !== undefined) return false;
     let successor: Pool;
     try {
       successor = this.info.successor();

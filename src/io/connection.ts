@@ -14,6 +14,8 @@ export abstract class Connection implements ChannelListener, FrameSink {
   readonly out: SendBuffer;
   /** Where its messages go. It is read from only as fast as its partner is written to. */
   partner: Connection | undefined;
+  /** Set while a client is moving between two processes. Its messages are held, and nothing is sent to it. */
+  transit: 'departing' | 'arriving' | undefined = undefined;
   protected readonly framer: Framer = new Framer(this);
   private paused = false;
 
@@ -69,6 +71,21 @@ export abstract class Connection implements ChannelListener, FrameSink {
       this.onFault(error);
     }
     this.regulate();
+  }
+
+  /** It is this process's to serve. Its channel has been paused. */
+  endTransit(): void {
+    this.transit = undefined;
+    this.paused = false;
+    this.channel.resume();
+    this.resume();
+  }
+
+  /** Handles no more input, and returns what has not been handled. */
+  protected takeInput(): Buffer {
+    const { backlog, backlogStart, backlogBytes } = this.framer;
+    this.framer.stop();
+    return backlog.subarray(backlogStart, backlogStart + backlogBytes);
   }
 
   protected pair(partner: Connection): void {

@@ -18,6 +18,8 @@ export interface Runtime {
   readonly statistics: Statistics;
   /** Without one, statements that act on other sessions go to the server as they are. */
   readonly coordinator?: Coordinator;
+  /** Whether another process of this pooler has clients too, whose commits this one does not hear of. */
+  overlapping?: boolean;
   /** A number for a client or a server, which no other has on any worker. */
   nextId(): number;
   /** Has every worker look at the shared counters soon. */

@@ -1,12 +1,13 @@
 import { type Claim, NO_STANDING, stronger } from './claims.js';
 import { hostKeyOf, type PoolLimits, type PoolSpec } from './pool-spec.js';
-import type { SharedLimit, SharedLimits } from './shared-limit.js';
+import type { Place, SharedLimit, SharedLimits } from './shared-limit.js';
 
 /** One pool's places under the three caps on servers: its own, its database's and its user's. Each host has its own. */
 export class ConnectionLimits {
   /** That of the pool itself, on all workers. */
   readonly sharedLimit: SharedLimit;
   readonly database: SharedLimit;
+  readonly place: Place;
   held = 0;
   staying = 0;
   private readonly limits: PoolLimits;
@@ -16,14 +17,21 @@ export class ConnectionLimits {
   private claimed: SharedLimit | undefined;
 
   /** Under another `name`, it is no part of the pool's size. */
-  constructor(sharedLimits: SharedLimits, spec: PoolSpec, name = 'pool') {
+  constructor(
+    private readonly sharedLimits: SharedLimits,
+    spec: PoolSpec,
+    name = 'pool',
+  ) {
     const {
       database,
       limits,
-      destination: { user },
+      standby,
+      destination: { user, address },
     } = spec;
     const host = hostKeyOf(spec);
     this.limits = limits;
+    this.place = [name, database, user, standby ? address.host : '', standby ? address.port : 0];
+    sharedLimits.holders.add(this);
     this.sharedLimit = this.refuser = sharedLimits.open(name, database, user, host);
     this.database = sharedLimits.open('database', database, host);
     this.user = sharedLimits.open('user', user, host);
@@ -52,10 +60,12 @@ export class ConnectionLimits {
   /** The strongest claim of anyone else for a place that the pool could free. */
   get rival(): Claim | undefined {
     const { databaseCap, userCap, size } = this.limits;
-    return stronger(
+    const here = stronger(
       this.rivalFor(this.sharedLimit, size),
       stronger(this.rivalFor(this.database, databaseCap), this.rivalFor(this.user, userCap)),
     );
+    const urgency = this.sharedLimits.allowance?.contention(this) ?? 0;
+    return urgency > 0 ? stronger(here, { ...NO_STANDING, urgency }) : here;
   }
 
   /** How urgent that is, or 0. */
@@ -67,6 +77,8 @@ export class ConnectionLimits {
   take(size: number, urgency: number, standing = NO_STANDING): boolean {
     const own = urgency > 0 ? { ...standing, urgency } : undefined;
     const { databaseCap, userCap } = this.limits;
+    const { allowance } = this.sharedLimits;
+    if (allowance?.allows(this, urgency) === false) return false;
     const caps = [
       [this.sharedLimit, this.sharedLimit.lowered(size)],
       [this.database, databaseCap || Number.POSITIVE_INFINITY],
@@ -79,6 +91,7 @@ export class ConnectionLimits {
       return false;
     }
     this.held++;
+    allowance?.onTaken(this);
     this.withdraw();
     return true;
   }
@@ -89,6 +102,7 @@ export class ConnectionLimits {
       sharedLimit.addStaying(held - vacating - this.staying);
       sharedLimit.give(this.held - held);
     }
+    if (held < this.held) this.sharedLimits.allowance?.onGivenBack();
     [this.held, this.staying] = [held, held - vacating];
   }
 
@@ -107,6 +121,7 @@ export class ConnectionLimits {
   }
 
   close(): void {
+    this.sharedLimits.holders.delete(this);
     this.sharedLimit.setCeiling(0);
     this.withdraw();
     for (const sharedLimit of [this.sharedLimit, this.database, this.user]) sharedLimit.close();

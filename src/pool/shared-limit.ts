@@ -115,8 +115,28 @@ export class SharedLimit {
   }
 }
 
+/** Which caps a server counts toward. Its host is empty on the primary, and `name` is `pool` if it is part of a pool's size. */
+export type Place = readonly [name: string, database: string, user: string, host: string, port: number];
+
+export interface PlaceHolder {
+  readonly place: Place;
+  readonly held: number;
+}
+
+/** Another process's say in the caps, once it has taken over from this one. */
+export interface Allowance {
+  /** If it does not allow one more server yet, it asks for one. */
+  allows(holder: PlaceHolder, urgency: number): boolean;
+  onTaken(holder: PlaceHolder): void;
+  onGivenBack(): void;
+  /** How urgently the other process wants the holder's places. */
+  contention(holder: PlaceHolder): number;
+}
+
 /** A worker's shared limits, by name. Each `open` must have its `close`. */
 export class SharedLimits {
+  readonly holders = new Set<PlaceHolder>();
+  allowance: Allowance | undefined = undefined;
   private readonly opened = new Map<string, { readonly sharedLimit: SharedLimit; users: number }>();
 
   constructor(private readonly counterTable: SharedCounterTable) {}

@@ -6,8 +6,9 @@ import { pidOf } from '../server/pid.js';
 import type { QuickSetup } from '../server/quick-setup.js';
 import type { Server, ServerUser } from '../server/server.js';
 import { overdueOn } from '../server/timeouts.js';
-import type { UnnamedStatement } from '../server/unnamed-statement.js';
+import { UnnamedStatement } from '../server/unnamed-statement.js';
 import { TEMP_SCHEMA } from '../session/history.js';
+import { recordStatement, restoreStatement, type StatementRecord } from '../session/session-record.js';
 import { Effect } from '../sql/analysis.js';
 import { PoolCell } from '../stats/counters.js';
 import { CANCELED, ErrorResponse, SqlState } from '../wire/error-response.js';
@@ -25,7 +26,7 @@ import { StatementRelay } from './prepared/statement-relay.js';
 import { Requests } from './requests.js';
 import { noteSequenceError } from './sequence-relay.js';
 import type { Wait } from './state.js';
-import type { Subscription } from './subscription.js';
+import { Subscription } from './subscription.js';
 import { TransactionEnd } from './transaction-end.js';
 
 /** While its server is wanted, a client that pipelines without pause gives it up after this many segments. */
@@ -41,6 +42,13 @@ const NO_TRANSACTION_BLOCKS = ErrorResponse.of(
   SqlState.ProtocolViolation,
   'transaction blocks not allowed in statement pooling mode',
 );
+
+/** What a relay with no server keeps for its client, beside its channels. */
+export interface RelayRecord {
+  readonly unnamed: StatementRecord | undefined;
+  readonly unnamedBound: boolean;
+  readonly toldPids: readonly number[];
+}
 
 export class Relay implements ServerUser {
   private readonly link: Link;
@@ -146,6 +154,27 @@ export class Relay implements ServerUser {
     link.endTransactions();
     link.closeSegment();
     link.work.reset();
+  }
+
+  record(): RelayRecord {
+    const unnamed = UnnamedStatement.ofClient(this.link.unnamed);
+    return {
+      unnamed: unnamed?.statement && recordStatement(unnamed.statement),
+      unnamedBound: unnamed?.bound === true,
+      toldPids: [...(this.toldPids ?? [])],
+    };
+  }
+
+  restore({ unnamed, unnamedBound: bound, toldPids }: RelayRecord): void {
+    this.setUnnamed(
+      unnamed && Object.assign(UnnamedStatement.usedElsewhere(restoreStatement(unnamed)), { bound }),
+    );
+    for (const pid of toldPids) this.requests.backendRelay().toldPids.add(pid);
+  }
+
+  subscribe(): Subscription {
+    this.link.subscription ??= new Subscription(this.link);
+    return this.link.subscription;
   }
 
   /** A statement that ran elsewhere has replaced or destroyed the client's unnamed one. */

@@ -368,7 +368,7 @@ export class Requests {
     return this.commands;
   }
 
-  private backendRelay(): BackendRelay {
+  backendRelay(): BackendRelay {
     this.backends ??= new BackendRelay(this.link, this.transactionEnd.linger);
     return this.backends;
   }

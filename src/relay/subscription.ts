@@ -8,10 +8,18 @@
  * Both hear a notification that comes meanwhile, and a new channel is heard only by the server until the shared connection
  * has been told. So the server sends a marker, which all who listen get at the same place in the one order that
  * notifications have. What came before it is taken from the server, and what comes after it from the shared connection.
+ *
+ * A client that moves to another process changes from one shared connection to another at such a marker too.
  */
 
 import type { Connection } from '../io/connection.js';
-import { type ListenConnection, NO_CHANNELS, type Subscriber } from '../pool/listen/listen-connection.js';
+import {
+  type ListenConnection,
+  type MarkerAddress,
+  NO_CHANNELS,
+  NO_LOCK_TIMEOUT,
+  type Subscriber,
+} from '../pool/listen/listen-connection.js';
 import {
   listenTo,
   type Notification,
@@ -36,8 +44,6 @@ export const MAX_SHARED_CHANNELS = 256;
 const MAX_QUEUED_BYTES = 16 * 1024 * 1024;
 
 const LIST_CHANNELS = 'SELECT pg_catalog.pg_listening_channels()';
-/** Whoever notifies waits for a lock of the whole cluster, which the client has not asked to do. */
-const NO_LOCK_TIMEOUT = `SELECT pg_catalog.set_config('lock_timeout', '0', true)`;
 const TOO_MANY = ErrorResponse.of(
   'FATAL',
   SqlState.ProgramLimitExceeded,
@@ -58,6 +64,12 @@ interface TakeBack {
   sharedCut?: number;
   serverCut?: number;
   answered?: boolean;
+}
+
+export interface ListenerRecord {
+  readonly channels: readonly string[];
+  /** What the old process's shared connection is waiting to hear. */
+  readonly marker: MarkerAddress;
 }
 
 /** What a subscription needs of its client's relay. */
@@ -88,6 +100,11 @@ export class Subscription implements Subscriber {
   private takingBack: TakeBack | undefined;
   /** Set if the shared connection went during a transaction. It is `due` once the client is told that this has ended. */
   private loss: { readonly error: ErrorResponse; due: boolean } | undefined;
+
+  /** Set while its client moves between processes. One that is arriving is not closed for a loss, but stays where it was. */
+  private awaited:
+    | { readonly marker: string; readonly onLost: ((error: Error) => void) | undefined }
+    | undefined;
 
   constructor(private readonly link: Listener) {}
 
@@ -134,6 +151,36 @@ export class Subscription implements Subscriber {
     });
   }
 
+  /** For a client that is departing. `beforeMarker` gives the notifications that the other process will not have. */
+  suspend(): { readonly record: ListenerRecord; readonly beforeMarker: Promise<Buffer> } | undefined {
+    const { shared } = this;
+    if (shared === undefined || !this.listening) return undefined;
+    let payload = '';
+    const beforeMarker = new Promise<Buffer>((resolve) => {
+      payload = shared.expectMarker(() => resolve(Buffer.concat(this.fromShared.map(({ bytes }) => bytes))));
+    });
+    this.stopAwaiting();
+    this.awaited = { marker: payload, onLost: undefined };
+    return {
+      record: { channels: [...this.channels], marker: { channel: shared.channel, payload } },
+      beforeMarker,
+    };
+  }
+
+  /** For a client that is arriving. Resolves when all that comes from now on is what the old process will not have. */
+  takeOver(shared: ListenConnection, { channels, marker: theirs }: ListenerRecord): Promise<void> {
+    return new Promise((resolve, onLost) => {
+      const marker = shared.expectMarker(() => {
+        this.awaited = undefined;
+        this.channels = new Set(channels);
+        resolve();
+      });
+      this.shared = shared;
+      this.awaited = { marker, onLost };
+      shared.subscribe(this, new Set(channels), () => shared.sendMarkers(marker, theirs));
+    });
+  }
+
   /** Returns false for one that is to go straight to the client. */
   onServerNotification(frame: Frame): boolean {
     const { takingBack } = this;
@@ -162,8 +209,12 @@ export class Subscription implements Subscriber {
   }
 
   onListenConnectionLost(error: ErrorResponse): void {
-    const { takingBack } = this;
+    const { takingBack, awaited } = this;
     this.shared = this.takingBack = undefined;
+    if (awaited?.onLost !== undefined) {
+      awaited.onLost(new Error(error.message));
+      return;
+    }
     // A client that has relied on the shared connection for nothing yet just keeps its server.
     this.stranded = !this.listening && takingBack !== undefined && takingBack.marker === undefined;
     if (this.stranded && takingBack !== undefined) this.finish(true, takingBack.done);
@@ -178,6 +229,7 @@ export class Subscription implements Subscriber {
   deliver(): void {
     const { client, active } = this.link;
     const { loss } = this;
+    if (client.transit !== undefined) return;
     if (loss?.due) client.close(loss.error.message, loss.error);
     if (loss !== undefined || this.fromShared.length === 0 || this.lent || this.busy || client.out.backedUp)
       return;
@@ -187,6 +239,8 @@ export class Subscription implements Subscriber {
   /** The client has left. */
   close(): void {
     if (this.takingBack?.marker !== undefined) this.shared?.forgetMarker(this.takingBack.marker);
+    this.awaited?.onLost?.(new Error('it has left'));
+    this.stopAwaiting();
     this.shared?.leave(this);
     this.shared = this.takingBack = undefined;
     this.channels = NO_CHANNELS;
@@ -199,6 +253,11 @@ export class Subscription implements Subscriber {
    */
   private precedesStatement({ channel }: Notification): boolean {
     return !this.link.server.replied && this.fromServer.length === 0 && this.channels.has(channel);
+  }
+
+  private stopAwaiting(): void {
+    if (this.awaited !== undefined) this.shared?.forgetMarker(this.awaited.marker);
+    this.awaited = undefined;
   }
 
   /** The shared connection has had all that the server has, and will have whatever the server gets from now on. */

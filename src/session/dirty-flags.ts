@@ -13,6 +13,12 @@ const DOTTED_WORD = /\b[a-z_]\w{0,62}(?:\.[a-z_]\w{0,62}){1,4}/gi;
 export const PINNING: Effects =
   Effect.TempObjects | Effect.HeldCursors | Effect.SqlPrepared | Effect.Listen | Effect.AdvisoryLocks;
 
+export interface DirtyRecord
+  extends Pick<DirtyFlags, 'effects' | 'otherSettings' | 'resets' | 'failures' | 'namesDropped'> {
+  readonly names: readonly string[] | undefined;
+  readonly guesses: readonly string[] | undefined;
+}
+
 /** What a client's statements may have done to its session since its facts were last learned. */
 export class DirtyFlags {
   effects: Effects = 0;
@@ -71,6 +77,14 @@ export class DirtyFlags {
   addEverything(): void {
     this.effects = ANY_EFFECT & (PINNING | Effect.Settings);
     this.otherSettings = this.resets = true;
+  }
+
+  record(): DirtyRecord {
+    return { ...this, names: this.names && [...this.names], guesses: this.guesses && [...this.guesses] };
+  }
+
+  restore({ names, guesses, ...flags }: DirtyRecord): void {
+    Object.assign(this, flags, { names: names && new Set(names), guesses: guesses && new Set(guesses) });
   }
 
   /** Forgets the kinds whose facts are now known. */

@@ -12,7 +12,7 @@ import { type StartupSettings, startupSettings } from './startup-settings.js';
 
 export const UNCERTAIN_DIALECT: Dialect = { encoding: undefined, standardStrings: undefined };
 
-/** What a client owns, wherever it runs. */
+/** What a client owns, wherever it runs. session-record.ts takes all of it to another process. */
 export class Session {
   /** These two change only to keep defaults that its servers no longer have. */
   login: Settings;
@@ -35,7 +35,7 @@ export class Session {
   unnamedSettings = false;
   dialect: Dialect = UNCERTAIN_DIALECT;
   /** The custom names that it does not have, though every server does by a default that is newer than the session. */
-  private undefinedNames: Set<string> | undefined;
+  undefinedNames: Set<string> | undefined = undefined;
   private ownRequiredLsns: RequiredLsns | undefined;
   private ownSequences: SessionSequences | undefined;
   private cachedContext: Settings | undefined;
@@ -54,6 +54,10 @@ export class Session {
 
   get requiredLsns(): RequiredLsns {
     this.ownRequiredLsns ??= new RequiredLsns();
+    return this.ownRequiredLsns;
+  }
+
+  get usedRequiredLsns(): RequiredLsns | undefined {
     return this.ownRequiredLsns;
   }
 

@@ -35,6 +35,14 @@ export class Settings implements Iterable<[string, string]> {
     return settings;
   }
 
+  static fromKey(key: string): Settings {
+    const known = interned.get(key)?.deref();
+    if (known !== undefined) return known;
+    return Settings.of(
+      Array.from(key.matchAll(/([^\0]*)\0([^\0]*)\0/g), ([, name = '', value = '']) => [name, value]),
+    );
+  }
+
   get size(): number {
     return this.values.size;
   }

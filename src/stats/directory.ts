@@ -120,6 +120,10 @@ export class Directory {
     });
   }
 
+  lasting(): Entry[] {
+    return this.read((entries) => entries.filter(({ slot }) => this.get(slot, Field.Lasting) !== 0));
+  }
+
   /** No slot is freed between the listing and the end of `use`, which may therefore be called more than once. */
   read<T>(use: (entries: readonly Entry[]) => T): T {
     for (let attempt = 0; attempt < READS_WITHOUT_LOCK; attempt++) {

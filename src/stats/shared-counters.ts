@@ -22,6 +22,9 @@ export interface SharedCounterMemory {
   readonly workers: number;
 }
 
+/** The shared words of the accounts that last, by name. */
+export type LastingCounters = readonly (readonly [name: string, words: readonly number[]])[];
+
 export function allocateSharedCounters(workers: number): SharedCounterMemory {
   const bytes = MAX_ACCOUNTS * (1 + workers) * WORDS * Int32Array.BYTES_PER_ELEMENT;
   return {
@@ -79,6 +82,19 @@ export class SharedCounterTable {
     for (let worker = 0; worker < this.workers; worker++)
       sum += Atomics.load(this.words, (slot * (1 + this.workers) + 1 + worker) * WORDS + word);
     return sum;
+  }
+
+  /** For a process that takes over from this one. */
+  lasting(): LastingCounters {
+    return this.directory.lasting().map(({ name, slot }) => [name, [...this.accountOf(slot).shared]]);
+  }
+
+  restore(counters: LastingCounters): void {
+    for (const [name, words] of counters) {
+      const account = this.open([name], true);
+      account.shared.set(words.slice(0, WORDS));
+      account.close();
+    }
   }
 
   private accountOf(slot: number): SharedCounters {

@@ -33,7 +33,7 @@ export const SqlState = {
 
 /** An ErrorResponse, read from a server or made to be sent. Fields go by their one-letter codes. */
 export class ErrorResponse {
-  private constructor(private readonly fields: ReadonlyMap<string, string>) {}
+  constructor(private readonly fields: ReadonlyMap<string, string>) {}
 
   static of(severity: Severity, code: string, message: string, detail?: string): ErrorResponse {
     const fields = new Map<string, string>([

@@ -30,7 +30,7 @@ test.each([
   ['starts with postgres://', ['host=db password=hunter2']],
   ['sslmode must be', [`${DATABASE_URL}&sslmode=always`]],
   ['anyone on this machine', [DATABASE_URL.replace(':hunter2', '')]],
-  ['set so_reuseport', ['-R', 'some.ini']],
+  ['pgtether restart FILE', ['-R', 'some.ini']],
   ['--pool-size must be', [DATABASE_URL, '--pool-size', '0']],
   ['--pool-mode must be', [DATABASE_URL, '--pool-mode', DATABASE_URL]],
   ["unknown option '--password'", [DATABASE_URL, '--password=hunter2']],

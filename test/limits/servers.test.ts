@@ -120,7 +120,10 @@ describe('cancel requests for other poolers', () => {
       3 = host=127.0.0.1 port=1`);
     const peers = new Peers(runtime);
     const answered: number[] = [];
-    const keys = { 2: newCancelKey(0, 2, false), 3: newCancelKey(0, 3, false) };
+    const keys = {
+      2: newCancelKey({ worker: 0, workers: 1 }, 2, false),
+      3: newCancelKey({ worker: 0, workers: 1 }, 3, false),
+    };
     const forward = (number: number, peer: 2 | 3 = 2) =>
       peers.forward(keys[peer], () => answered.push(number));
     times(limit, forward);

@@ -66,7 +66,7 @@ describe('with two workers, of which one has all the servers', () => {
   ])('no client is lost while $name, and at most two servers', async ({ set }) => {
     const { cable, pooler, refusal } = await start({ settings: { workers: 2, default_pool_size: SIZE } });
     const clients = await loginOnEach(pooler, 2, { user });
-    const on = (worker: number) => clients.filter(({ key }) => workerOf(key) === worker);
+    const on = (worker: number) => clients.filter(({ key }) => workerOf(key, 2) === worker);
     while (on(0).length < SIZE || on(1).length < SIZE) clients.push(await pooler.login({ user }));
     const [served, starved] = [on(0).slice(0, SIZE), on(1).slice(0, SIZE)];
     const pids: unknown[] = [];

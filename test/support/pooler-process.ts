@@ -12,8 +12,8 @@ const PROGRAM = fileURLToPath(new URL('../../dist/cli.js', import.meta.url));
 
 export type Settings = Record<string, string | number>;
 
-export function startProgram(args: readonly string[], cwd: string) {
-  const child = spawn(process.execPath, [PROGRAM, ...args], { cwd });
+export function startProgram(args: readonly string[], cwd: string, program = PROGRAM) {
+  const child = spawn(process.execPath, [program, ...args], { cwd });
   onTestFinished(() => void child.kill('SIGKILL'));
   const output = { stdout: '', stderr: '' };
   for (const name of ['stdout', 'stderr'] as const) {
@@ -53,10 +53,10 @@ export async function portIn(log: () => string): Promise<number> {
 }
 
 /** Resolves once it listens. */
-export async function startPoolerProcess(settings: Settings = {}, serverPort?: number) {
+export async function startPoolerProcess(settings: Settings = {}, serverPort?: number, program = PROGRAM) {
   const directory = createSandbox();
   writeIni(directory, settings, serverPort);
-  const running = startProgram(['pooler.ini'], directory);
+  const running = startProgram(['pooler.ini'], directory, program);
   const port = await portIn(() => running.output.stderr);
   return {
     ...running,

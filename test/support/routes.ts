@@ -34,11 +34,11 @@ export async function expectSameOnBothRoutes<T>(
     const spares: RawClient[] = [];
     for (;;) {
       const client = await pooler.login(given);
-      if (workers > 1 && workerOf(client.key) === last) {
+      if (workers > 1 && workerOf(client.key, workers) === last) {
         spares.push(client);
         continue;
       }
-      last = workerOf(client.key) ?? 0;
+      last = workerOf(client.key, workers) ?? 0;
       for (const spare of spares) spare.vanish();
       return client;
     }

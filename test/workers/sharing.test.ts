@@ -72,7 +72,7 @@ test('a cancel finds its client, whichever worker it reaches, and clients are sp
   const pooler = await startTestPooler(postgres, { settings: { workers: 2 } });
   const clients = [];
   while (clients.length < 12) clients.push(await pooler.login());
-  expect(new Set(clients.map(({ key }) => workerOf(key))).size).toBe(2);
+  expect(new Set(clients.map(({ key }) => workerOf(key, 2))).size).toBe(2);
   for (const client of clients) {
     client.send(query('SELECT pg_sleep(600)'));
     await postgres.untilBackends(1, `wait_event = 'PgSleep'`);

@@ -5,7 +5,7 @@ import type { TestPooler } from '../support/pooler.js';
 import type { RawClient } from '../support/raw-client.js';
 import { until } from '../support/until.js';
 
-/** Returns a client on each of the first `workers`, in their order. */
+/** Returns a client on each of the pooler's `workers`, in their order. With 1, it is on the first of two. */
 export async function loginOnEach(
   pooler: TestPooler,
   workers: number,
@@ -14,7 +14,7 @@ export async function loginOnEach(
   const clients: RawClient[] = [];
   await until(async () => {
     const client = await pooler.login(parameters);
-    const worker = workerOf(client.key);
+    const worker = workerOf(client.key, Math.max(workers, 2));
     if (worker < workers) clients[worker] ??= client;
     return clients.filter(Boolean).length === workers;
   });

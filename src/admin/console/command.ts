@@ -9,7 +9,7 @@ import { isDriverSetting, TABLES, tableNamed } from './tables.js';
 
 /** What only an admin user may ask for. */
 export type Order =
-  | { readonly verb: 'RELOAD' }
+  | { readonly verb: 'RELOAD' | 'RESTART' }
   | { readonly verb: 'SET'; readonly key: string; readonly value: string }
   | { readonly verb: 'SET'; readonly whose: Sharer; readonly pairs: string }
   | {
@@ -33,7 +33,7 @@ export const HELP = [
   `SHOW ${[...TABLES.keys()].join('|').toUpperCase()}`,
   'SET key = value',
   'SET USER|APPLICATION name [max_servers=n] [share=n]',
-  'RELOAD',
+  'RELOAD|RESTART',
   'PAUSE|RESUME|RECONNECT|KILL|WAIT_CLOSE [database]',
   'DISABLE|ENABLE database',
   'CANCEL_CLIENT|KILL_CLIENT id|USER name|APPLICATION name',
@@ -47,8 +47,7 @@ const SHUTDOWNS = new Map<string | undefined, Shutdown>([
   ['drain', 'drain'],
 ]);
 
-const NO_ONLINE_RESTART =
-  'is not supported; to restart without a gap, use so_reuseport and SHUTDOWN WAIT_FOR_CLIENTS';
+const NO_ONLINE_RESTART = 'is not supported; to restart without a gap, use RESTART';
 
 /** Throws a CommandError if any of them is faulty, so that none is run. */
 export function parseCommands(text: string): Command[] {
@@ -92,7 +91,8 @@ function show(name: string): Meaning {
 function orderOf(verb: string, argument: () => string | undefined): Order | undefined {
   switch (verb) {
     case 'RELOAD':
-      if (argument() !== undefined) throw new CommandError('RELOAD takes no argument');
+    case 'RESTART':
+      if (argument() !== undefined) throw new CommandError(`${verb} takes no argument`);
       return { verb };
     case 'PAUSE':
     case 'RESUME':

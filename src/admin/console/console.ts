@@ -125,6 +125,10 @@ async function carryOut(order: Order, controls: Controls): Promise<readonly stri
       return controls.reload().catch((error: Error) => {
         throw new CommandError(error.message, CONFIG_FILE_ERROR);
       });
+    case 'RESTART': {
+      const { pid, warnings } = await controls.restart();
+      return [...warnings, `process ${pid} has taken over`];
+    }
     case 'SET':
       return 'key' in order
         ? controls.set(order.key, order.value)

@@ -14,6 +14,7 @@ import {
 } from '../../wire/backend.js';
 import { CANCELED, ErrorResponse, SqlState } from '../../wire/error-response.js';
 import type { Frame } from '../../wire/frame.js';
+import type { HeldInput } from '../../wire/framer.js';
 import { checkFrontendHeader, isCopyMessage, readName } from '../../wire/frontend.js';
 import { Backend, Frontend, MAX_NAME_BYTES, ProtocolError, Status, toText } from '../../wire/protocol.js';
 import { type Command, parseCommands, tagOf, waits } from './command.js';
@@ -26,6 +27,12 @@ import { columnsOf, type Portal, Prepared } from './prepared.js';
 const MAX_MESSAGE_BYTES = 16 * 1024;
 /** Rows are encoded only this far ahead of what the client has taken. */
 const MAX_UNSENT_BYTES = 64 * 1024;
+
+/** What another process needs in order to go on with a console. */
+export interface ConsoleRecord {
+  readonly applicationName: string;
+  readonly statements: readonly (readonly [name: string, text: string])[];
+}
 
 /** AuthenticationOk has been sent, and `start` does the rest. */
 export class ConsoleSession extends Connection implements ClientConnection {
@@ -80,6 +87,41 @@ export class ConsoleSession extends Connection implements ClientConnection {
     this.info.onClosed(reason, error);
   }
 
+  get input(): HeldInput {
+    return this.framer;
+  }
+
+  get canMove(): boolean {
+    return (
+      this.state === 'ready' && this.prepared.portals.size === 0 && !this.inputEnded && !this.out.backedUp
+    );
+  }
+
+  beginTransit(transit: Connection['transit']): void {
+    this.transit = transit;
+  }
+
+  /** Leaves its channel as it is, for another process to serve. Returns the input that was not acted on. */
+  abandon(reason: string): Buffer {
+    if (!this.closed) this.info.onClosed(reason, undefined);
+    this.state = 'closed';
+    return this.takeInput();
+  }
+
+  record(): ConsoleRecord {
+    const statements = Array.from(
+      this.prepared.statements,
+      ([name, command]) => [name, command?.text ?? ''] as const,
+    );
+    return { applicationName: this.applicationName, statements };
+  }
+
+  /** Takes the place of `start`. */
+  restore({ applicationName, statements }: ConsoleRecord): void {
+    this.applicationName = applicationName;
+    for (const [name, text] of statements) this.prepared.statements.set(name, parseCommands(text)[0]);
+  }
+
   gather(type: number, size: number): number {
     checkFrontendHeader(type, size);
     if (size > MAX_MESSAGE_BYTES)
@@ -88,7 +130,7 @@ export class ConsoleSession extends Connection implements ClientConnection {
   }
 
   onMessage(frame: Frame): boolean {
-    if (this.state === 'running' || this.out.backedUp) return false;
+    if (this.state === 'running' || this.out.backedUp || this.transit !== undefined) return false;
     this.requestAtMs = this.now();
     if (frame.type === Frontend.Terminate) this.close('client close request');
     else if (frame.type === Frontend.Sync) this.ready();

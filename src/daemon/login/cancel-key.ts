@@ -1,10 +1,12 @@
 /**
- * The body of a client's BackendKeyData. The process id is too large to be a real one, and its low bits name the worker.
+ * The body of a client's BackendKeyData. The process id is too large to be a real one, and its remainder by the number
+ * of workers names the worker. So a client that moves to a process with other workers keeps its key.
  * Among peers, the secret begins with 14 bits that name the pooler, and 2 that count how often a request may be passed on.
  */
 
+import { randomInt } from 'node:crypto';
 import { randomBuffer } from '../../auth/random.js';
-import { MAX_WORKERS } from '../../stats/directory.js';
+import type { SharedCounterTable } from '../../stats/shared-counters.js';
 
 const SHORT_KEY_BYTES = 8;
 /** In protocol 3.2, with the 32 bytes of secret that a server gives. */
@@ -12,16 +14,24 @@ const LONG_KEY_BYTES = 36;
 const PEER_OFFSET = 4;
 const MAX_HOPS = 3;
 
-export function newCancelKey(worker: number, peerId: number, long: boolean): Buffer {
+export function newCancelKey(
+  { worker, workers }: Pick<SharedCounterTable, 'worker' | 'workers'>,
+  peerId: number,
+  long: boolean,
+): Buffer {
   const key = randomBuffer(long ? LONG_KEY_BYTES : SHORT_KEY_BYTES);
-  key.writeInt32BE((key.readInt32BE() & 0x3fffffff & -MAX_WORKERS) | 0x40000000 | worker);
+  key.writeInt32BE(randomInt(Math.ceil(2 ** 30 / workers), Math.floor(2 ** 31 / workers)) * workers + worker);
   return peerId === 0 ? key : withHops(key, MAX_HOPS, peerId);
 }
 
 /** Undefined for a key that cannot be ours. */
-export function workerOf(key: Buffer): number | undefined {
+export function workerOf(key: Buffer, workers: number): number | undefined {
   const ours = key.length === SHORT_KEY_BYTES || key.length === LONG_KEY_BYTES;
-  return ours ? key.readInt32BE() & (MAX_WORKERS - 1) : undefined;
+  return ours ? workerOfPid(key.readUInt32BE(), workers) : undefined;
+}
+
+export function workerOfPid(pid: number, workers: number): number {
+  return pid % workers;
 }
 
 export function peerOf(key: Buffer): number {

@@ -1,7 +1,7 @@
 import { timingSafeEqual } from 'node:crypto';
 import { type Operator, rightsOf } from '../../admin/console/console.js';
 import type { Clients } from '../../admin/controls.js';
-import { CONSOLE_DATABASE } from '../../config/config.js';
+import { CONSOLE_DATABASE, type Config } from '../../config/config.js';
 import type { ClientConnection, ClientInfo } from '../../frontend/client-connection.js';
 import type { Runtime } from '../../io/runtime.js';
 import { entryOf } from '../../pool/pool-spec.js';
@@ -22,6 +22,11 @@ export interface Entry extends ClientInfo {
 export type Authenticated = Pick<ClientInfo, 'database' | 'user' | 'replication' | 'toConsole' | 'from'> &
   Pick<Login, 'longKey'> &
   Operator;
+
+/** What a connection keeps when it moves here from another process. */
+export interface Moved extends Pick<ClientInfo, 'id' | 'cancelKey' | 'relayedBy'> {
+  readonly ageMs: number;
+}
 
 /** Every connection of one worker that has logged in, and the caps on them. */
 export class ClientRegistry implements Iterable<Entry> {
@@ -56,30 +61,41 @@ export class ClientRegistry implements Iterable<Entry> {
     if (this.everyone.used >= this.runtime.config.maxClientConn) throw tooMany(TOO_MANY_CLIENTS);
   }
 
-  /** Throws a Refusal if a cap is reached. `create` must not throw. */
-  admit<Made extends ClientConnection>(login: Authenticated, create: (info: ClientInfo) => Made): Made {
+  /** Throws a Refusal if a cap is reached, unless it has `moved` and so was let in long ago. `create` must not throw. */
+  admit<Made extends ClientConnection>(
+    login: Authenticated,
+    create: (info: ClientInfo) => Made,
+    moved?: Moved,
+  ): Made {
     const { runtime } = this;
     const { database, user, replication, toConsole, from } = login;
     if (toConsole && this.consoles >= MAX_CONSOLES) throw tooMany('too many console connections');
-    const places = this.takePlaces(login);
-    const cancelKey = this.unusedCancelKey(login.longKey);
+    if (moved && this.entries.has(moved.cancelKey.readInt32BE()))
+      throw tooMany('another client has its process id');
+    const places = this.takePlaces(login, moved !== undefined);
+    const cancelKey = moved?.cancelKey ?? this.unusedCancelKey(login.longKey);
     // Spread from the login, each would get a hidden class of its own, of several hundred bytes.
     const info: ClientInfo = {
-      id: runtime.nextId(),
+      id: moved?.id ?? runtime.nextId(),
       database,
       user,
       replication,
       toConsole,
       from,
-      connectedAtMs: runtime.now(),
+      owner: login.owner,
+      connectedAtMs: runtime.now() - (moved?.ageMs ?? 0),
       cancelKey,
+      relayedBy: moved?.relayedBy,
       onClosed: (reason, error) => this.remove(cancelKey.readInt32BE(), places, reason, error),
     };
     const connection = create(info);
     if (toConsole) this.consoles++;
     this.entries.set(cancelKey.readInt32BE(), Object.assign(info, { connection }));
     const level = runtime.config.logConnections ? 'info' : 'debug';
-    runtime.log[level]({ client: info.id, database, user, from }, 'client connected');
+    runtime.log[level](
+      { client: info.id, database, user, from },
+      moved ? 'client arrived' : 'client connected',
+    );
     return connection;
   }
 
@@ -87,10 +103,12 @@ export class ClientRegistry implements Iterable<Entry> {
     return this.entries.get(pid)?.connection;
   }
 
-  /** The key must be of at least four bytes. */
+  /** The key must be of at least four bytes. The old process still answers for a client that is arriving. */
   find(key: Buffer): ClientConnection | undefined {
     const entry = this.entries.get(key.readInt32BE());
-    return entry?.cancelKey.length === key.length && timingSafeEqual(key, entry.cancelKey)
+    return entry?.cancelKey.length === key.length &&
+      entry.connection.transit !== 'arriving' &&
+      timingSafeEqual(key, entry.cancelKey)
       ? entry.connection
       : undefined;
   }
@@ -114,24 +132,11 @@ export class ClientRegistry implements Iterable<Entry> {
     for (const connection of [...waiting, ...connections]) connection.close(error.message, error);
   }
 
-  private takePlaces({ database, user, owner, toConsole }: Authenticated): SharedLimit[] {
+  private takePlaces({ database, user, owner, toConsole }: Authenticated, moved: boolean): SharedLimit[] {
     const { config } = this.runtime;
     // Every console counts, but an admin is always let in.
-    const isExempt = toConsole && rightsOf(config, { user, owner }) === 'admin';
-    const entry = toConsole ? undefined : entryOf(config, database);
-    const caps: [name: string[], limit: number, phrase: string][] = [
-      [['clients'], toConsole ? 0 : config.maxClientConn, TOO_MANY_CLIENTS],
-      [
-        ['database clients', toConsole ? CONSOLE_DATABASE : database],
-        entry?.maxClientConnections ?? config.maxDbClientConnections,
-        'client connections exceeded (max_db_client_connections)',
-      ],
-      [
-        ['user clients', user],
-        config.users.get(user)?.maxClientConnections ?? config.maxUserClientConnections,
-        'client connections exceeded (max_user_client_connections)',
-      ],
-    ];
+    const isExempt = moved || (toConsole && rightsOf(config, { user, owner }) === 'admin');
+    const caps = clientCaps(config, database, user, toConsole);
     let places: SharedLimit[] = [];
     try {
       for (const [name, limit, phrase] of caps) {
@@ -173,13 +178,36 @@ export class ClientRegistry implements Iterable<Entry> {
 
   private unusedCancelKey(long: boolean): Buffer {
     for (;;) {
-      const key = newCancelKey(this.runtime.counterTable.worker, this.runtime.config.peerId, long);
+      const key = newCancelKey(this.runtime.counterTable, this.runtime.config.peerId, long);
       if (!this.entries.has(key.readInt32BE())) return key;
     }
   }
 }
 
 const TOO_MANY_CLIENTS = 'no more connections allowed (max_client_conn)';
+
+/** A limit of 0 is none. */
+export function clientCaps(
+  config: Config,
+  database: string,
+  user: string,
+  toConsole = false,
+): [name: string[], limit: number, phrase: string][] {
+  const entry = toConsole ? undefined : entryOf(config, database);
+  return [
+    [['clients'], toConsole ? 0 : config.maxClientConn, TOO_MANY_CLIENTS],
+    [
+      ['database clients', toConsole ? CONSOLE_DATABASE : database],
+      entry?.maxClientConnections ?? config.maxDbClientConnections,
+      'client connections exceeded (max_db_client_connections)',
+    ],
+    [
+      ['user clients', user],
+      config.users.get(user)?.maxClientConnections ?? config.maxUserClientConnections,
+      'client connections exceeded (max_user_client_connections)',
+    ],
+  ];
+}
 
 function tooMany(phrase: string): Refusal {
   return new Refusal(SqlState.TooManyConnections, phrase);

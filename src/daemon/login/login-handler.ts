@@ -35,6 +35,8 @@ export class LoginHandler {
   readonly registry: ClientRegistry;
   readonly peers: Peers;
   readonly handshakes = new Set<Handshake>();
+  /** Set once another process keeps the caps. It rejects with a Refusal. */
+  askLeader: ((database: string, user: string) => Promise<void>) | undefined;
 
   constructor(
     private readonly runtime: Runtime,
@@ -73,12 +75,17 @@ export class LoginHandler {
   /** Calls `done` once the cancel has had its effect, on whichever pooler and worker. */
   cancel(key: Buffer, done: () => void): void {
     const { counterTable, config } = this.runtime;
-    const worker = workerOf(key);
-    if (worker === undefined) done();
+    if (workerOf(key, counterTable.workers) === undefined) done();
+    else if (this.cancelHere(key, done)) return;
     else if (config.peerId !== 0 && peerOf(key) !== config.peerId) this.peers.forward(key, done);
-    else if (worker !== counterTable.worker)
-      this.supervisor.cancel(worker, new Uint8Array(key)).then(done, done);
-    else (this.registry.find(config.peerId === 0 ? key : asIssued(key)) ?? NO_ONE).cancel(done);
+    else this.supervisor.cancel(new Uint8Array(key)).then(done, done);
+  }
+
+  /** Returns false, and never calls `done`, if no client of this worker has the key. */
+  cancelHere(key: Buffer, done: () => void): boolean {
+    const connection = this.registry.find(this.runtime.config.peerId === 0 ? key : asIssued(key));
+    connection?.cancel(done);
+    return connection !== undefined;
   }
 
   /** For a new client of another worker. */
@@ -122,6 +129,7 @@ export class LoginHandler {
     const client = { kind, user, database, replication, longKey, parameters, toConsole, owner, from };
     const asks = runtime.counterTable.workers > 1 && !toConsole && replication === 'none';
     const status = asks ? await this.askWorkers(client) : undefined;
+    if (this.askLeader !== undefined && !toConsole) await this.askLeader(login.database, login.user);
     if (!this.handshakes.has(handshake)) return;
 
     const { early, ended } = handshake.finish();
@@ -175,7 +183,7 @@ export class LoginHandler {
     const successor = successorOf(pools, database, user, credentials);
     return registry.admit(
       login,
-      (info) => new Client(channel, Object.assign(info, { successor }), pool, session),
+      (info) => new Client(channel, Object.assign(info, { successor, credentials }), pool, session),
     );
   }
 
@@ -205,10 +213,8 @@ export class LoginHandler {
   }
 }
 
-const NO_ONE = { cancel: (done: () => void): void => done() };
-
 /** Made apart from the login, so that it keeps nothing else of that alive. */
-function successorOf(
+export function successorOf(
   pools: Pools,
   ...client: Parameters<Pools['successor']>
 ): () => ReturnType<Pools['successor']> {

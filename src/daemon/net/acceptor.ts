@@ -20,6 +20,7 @@ export class Acceptor {
   private readonly listeners = new Set<Listener>();
   private readonly others: { readonly worker: number; heartbeat: number; silentTicks: number }[];
   private accepting = true;
+  private enabled = true;
 
   constructor(private readonly runtime: Runtime) {
     const { counterTable } = runtime;
@@ -33,10 +34,18 @@ export class Acceptor {
   }
 
   async open(descriptors: readonly number[], reception: Reception): Promise<void> {
+    if (descriptors.length === 0) return;
     for (const listener of await transportOf(this.runtime.config).share(descriptors, reception)) {
       this.listeners.add(listener);
-      listener.setAccepting(this.accepting);
+      listener.setAccepting(this.accepting && this.enabled);
     }
+  }
+
+  /** Meanwhile connections are left to another process that has the same sockets. */
+  setEnabled(enabled: boolean): void {
+    if (enabled === this.enabled) return;
+    this.enabled = enabled;
+    for (const listener of this.listeners) listener.setAccepting(this.accepting && enabled);
   }
 
   /** To be called whenever the number changes. */
@@ -54,7 +63,7 @@ export class Acceptor {
     );
     if (accepting === this.accepting) return;
     this.accepting = accepting;
-    for (const listener of this.listeners) listener.setAccepting(accepting);
+    for (const listener of this.listeners) listener.setAccepting(accepting && this.enabled);
     // The one with the fewest may be standing back still.
     if (!accepting) this.runtime.wakeWorkers();
   }

@@ -50,8 +50,12 @@ interface ServerInternals {
   _listen2(address: null, port: number, addressType: number, backlog: number): void;
 }
 
+export function handleOf(server: Server): Handle {
+  return (server as Server & ServerInternals)._handle;
+}
+
 export function descriptorOf(server: Server): number {
-  return (server as Server & ServerInternals)._handle.fd;
+  return handleOf(server).fd;
 }
 
 /** As the cluster module does. Given the handle of a Unix socket, `listen` would make a second owner of its descriptor. */

@@ -4,7 +4,7 @@ import { once } from 'node:events';
 import { createServer, type Server, Socket } from 'node:net';
 import { askForTls } from '../../client/transport.js';
 import type { Config } from '../../config/config.js';
-import { descriptorOf, duplicate, type Handle, listenOn, setAccepting } from './descriptors.js';
+import { descriptorOf, duplicate, type Handle, handleOf, listenOn, setAccepting } from './descriptors.js';
 import { type Dialing, dial } from './dialer.js';
 import { connectTls } from './server-tls.js';
 import { SocketChannel } from './socket-channel.js';
@@ -28,7 +28,8 @@ export const nodeTransport: Transport = {
       server.close();
       throw error;
     }
-    if (reception !== undefined) return own;
+    if (reception !== undefined)
+      return { ...own, setAccepting: (accepting) => setAccepting(handleOf(server), accepting) };
     // The server is given up for a bare duplicate, before the event loop can have accepted anything on it.
     const copying = duplicate([own.descriptor]);
     server.close();

@@ -8,13 +8,15 @@ import { connect } from 'node:net';
 import { dirname, join } from 'node:path';
 import type { Config } from '../../config/config.js';
 
+type Access = Pick<Config, 'unixSocketMode' | 'unixSocketGroup'>;
+
 /**
  * Has `listen` make the socket in a directory that no one else can enter, and moves it to `path` once it has its
  * group and mode. `listen` must call `publish`. Closing the server then leaves the file, which is the caller's to remove.
  */
 export async function createSocketFile(
   path: string,
-  { unixSocketMode, unixSocketGroup }: Config,
+  access: Access,
   listen: (draft: string, publish: () => void) => Promise<void>,
 ): Promise<void> {
   if (await isTaken(path)) throw new Error(`EADDRINUSE: address already in use ${path}`);
@@ -23,13 +25,17 @@ export async function createSocketFile(
   const draft = join(directory, 's');
   try {
     await listen(draft, () => {
-      if (unixSocketGroup !== undefined) changeGroup(draft, unixSocketGroup);
-      chmodSync(draft, unixSocketMode);
+      setAccess(draft, access);
       renameSync(draft, path);
     });
   } finally {
     await rm(directory, { recursive: true, force: true });
   }
+}
+
+export function setAccess(path: string, { unixSocketMode, unixSocketGroup }: Access): void {
+  if (unixSocketGroup !== undefined) changeGroup(path, unixSocketGroup);
+  chmodSync(path, unixSocketMode);
 }
 
 /** Node cannot look up a group by its name. */

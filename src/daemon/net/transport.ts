@@ -20,6 +20,8 @@ export interface ListeningSocket {
   readonly descriptor: number;
   /** Undefined for a Unix socket. */
   readonly port: number | undefined;
+  /** One that is only kept for other threads never accepts. */
+  setAccepting?(accepting: boolean): void;
   /** Closes this descriptor alone. Copies go on listening. */
   close(): void;
 }

@@ -20,6 +20,15 @@ const RETRY_MS = 5_000;
 /** Above that of any client that waits, since every listener keeps a server until this is open. */
 const URGENCY = 2 ** 30;
 
+/** Whoever notifies waits for a lock of the whole cluster, which no client has asked to do. */
+export const NO_LOCK_TIMEOUT = `SELECT pg_catalog.set_config('lock_timeout', '0', true)`;
+
+/** A marker that another connection expects. The pooler has made both parts, so neither needs quoting. */
+export interface MarkerAddress {
+  readonly channel: string;
+  readonly payload: string;
+}
+
 export interface Subscriber {
   onNotification(notification: Notification): void;
   /** It is a subscriber no more. */
@@ -131,6 +140,13 @@ export class ListenConnection implements ServerSetListener, ServerUser {
   onMarkerSent(payload: string): void {
     const marker = this.markers.get(payload);
     if (marker !== undefined) marker.sinceMs = this.pool.nowMs;
+  }
+
+  /** Sends one of its own and another connection's in one transaction, so that no notification comes between them. */
+  sendMarkers(own: string, other: MarkerAddress): void {
+    const both = [{ channel: this.channel, payload: own }, other];
+    const statements = both.map(({ channel, payload }) => `NOTIFY ${channel}, '${payload}'`);
+    this.send([NO_LOCK_TIMEOUT, ...statements].join(';'), () => this.onMarkerSent(own));
   }
 
   forgetMarker(payload: string): void {

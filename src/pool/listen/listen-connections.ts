@@ -17,13 +17,13 @@ export class ListenConnections {
     return this.byEncoding.size;
   }
 
-  /** The one for the client that has this server. Undefined if it must keep the server to listen. */
-  open(server: Server): ListenConnection | undefined {
+  /** The one for the client that has been told this by its server. Undefined if it must keep the server to listen. */
+  open({ reported }: Pick<Server, 'reported'>): ListenConnection | undefined {
     const { pool } = this;
-    const encoding = server.reported.get('client_encoding') ?? '';
+    const encoding = reported.get('client_encoding') ?? '';
     // The hosts of a list need not hear each other.
     if (!pool.runtime.config.sharedListen || pool.retired || pool.spec.destination.hosts) return undefined;
-    if (!expressesAll(encoding, server.reported.get('server_encoding'))) return undefined;
+    if (!expressesAll(encoding, reported.get('server_encoding'))) return undefined;
     const connection = this.byEncoding.get(encoding) ?? new ListenConnection(pool, encoding);
     this.byEncoding.set(encoding, connection);
     return connection.open() ? connection : undefined;

@@ -30,11 +30,7 @@ export function catchUp(pool: Pool, client: Candidate & { session: Session }): E
     return undefined;
   }
 
-  const given = (name: string): boolean =>
-    session.login.has(name) ||
-    session.startup.has(name) ||
-    [...spec.destination.parameters.keys()].some((parameter) => foldName(parameter) === name);
-  const way = carryover(from, to, given);
+  const way = carryover(from, to, givenBy(session, pool));
   const own = [...servers.open].filter((server) => !server.closeNeeded && suits(server, client));
   if ('refusal' in way) return own.length > 0 ? undefined : outdated(way.refusal);
   // Only the current generation is sure of servers on replicas.
@@ -42,6 +38,22 @@ export function catchUp(pool: Pool, client: Candidate & { session: Session }): E
   if (convenient || (own.length > 0 && (!way.exact || logins.inDoubt))) return undefined;
   session.carryOver(to, way.parameters, way.undefinedNames);
   return undefined;
+}
+
+/** Whether the session has something that only servers which are open now can give it. */
+export function needsOwnServers(pool: Pool, session: Session): boolean {
+  const [from, to] = [session.generation, pool.logins.current];
+  if (from === undefined || to === undefined || interchangeable(from, to)) return false;
+  const way = carryover(from, to, givenBy(session, pool));
+  if (!('refusal' in way) && way.exact) return false;
+  return [...pool.servers.open].some(({ generation }) => interchangeable(from, generation));
+}
+
+function givenBy({ login, startup }: Session, { spec }: Pool): (name: string) => boolean {
+  return (name) =>
+    login.has(name) ||
+    startup.has(name) ||
+    [...spec.destination.parameters.keys()].some((parameter) => foldName(parameter) === name);
 }
 
 /** Ends a session for which no server is left. */

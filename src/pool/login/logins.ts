@@ -73,6 +73,11 @@ export class Logins {
     return this.changesFound + Atomics.load(this.counters.shared, Shared.Logins);
   }
 
+  /** It grows with each commit of DDL, in any pool. */
+  get announced(): number {
+    return Atomics.load(this.counters.shared, Shared.Logins) + Atomics.load(this.counters.shared, Shared.Ddl);
+  }
+
   get inDoubt(): boolean {
     return this.provenAtMs < Math.max(this.changedAtMs, this.heardAtMs[Shared.Logins] ?? NEVER);
   }

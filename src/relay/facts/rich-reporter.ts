@@ -4,7 +4,7 @@ import { unhex } from '../../session/custom-names.js';
 import { HELD_KEYS, type ModuleFacts } from '../../session/module-facts.js';
 import { POSITION_COLUMNS, readPosition } from '../../session/position.js';
 import type { Session } from '../../session/session.js';
-import type { Settings } from '../../session/settings.js';
+import { Settings } from '../../session/settings.js';
 import { preparedTransactionIds } from '../../sql/two-phase.js';
 import { formatLsn, type Lsn } from '../../wire/lsn.js';
 import { Status } from '../../wire/protocol.js';
@@ -15,6 +15,13 @@ import type { MessageWriter } from '../../wire/writer.js';
 const MAX_PENDING_TRANSACTIONS = 1_000;
 
 const GID = `pg_catalog.encode(pg_catalog.convert_to(gid, pg_catalog.pg_client_encoding()), 'hex')`;
+
+export interface ReporterRecord {
+  readonly position: Lsn;
+  readonly commit: Lsn | undefined;
+  readonly pending: readonly [string, string | undefined][];
+  readonly toldSettings: string;
+}
 
 /**
  * Tells a client that asked for rich messages the facts of its own session.
@@ -32,6 +39,17 @@ export class RichReporter {
 
   constructor(private readonly session: Session) {
     this.toldSettings = session.settings;
+  }
+
+  record(): ReporterRecord {
+    const { position, commit, pending, toldSettings } = this;
+    return { position, commit, pending: [...pending], toldSettings: toldSettings.key };
+  }
+
+  restore({ position, commit, pending, toldSettings }: ReporterRecord): void {
+    [this.position, this.commit] = [position, commit];
+    this.pending = new Map(pending);
+    this.toldSettings = Settings.fromKey(toldSettings);
   }
 
   /** Returns what follows the command tags of a text, if that may prepare a two-phase transaction. */

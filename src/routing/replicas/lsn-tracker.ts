@@ -33,7 +33,8 @@ export class LsnTracker {
     clock.absorb(required, requiredLsns.awaited);
     if (consistency !== 'eventual') clock.absorb(required, requiredLsns.written);
     if (consistency === 'pool') clock.absorb(required, poolWrites);
-    if (consistency === 'cluster') required.moment = clock.now;
+    if (consistency === 'cluster' || (consistency === 'pool' && this.pool.runtime.overlapping))
+      required.moment = clock.now;
   }
 
   onPrimaryReady(session: Session, facts: ModuleFacts | undefined, statements: StatementsSent): void {

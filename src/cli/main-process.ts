@@ -1,0 +1,71 @@
+import type { Config } from '../config/config.js';
+import type { Command } from '../daemon/restart/new-process.js';
+import type { Restarted } from '../daemon/restart/succession.js';
+import type { Lifecycle } from '../daemon/supervisor.js';
+import type { Log } from '../io/log.js';
+import { claimPidfile } from './pidfile.js';
+import { RestartSocket } from './restart.js';
+import { Systemd } from './systemd.js';
+
+/** What names one process as the pooler: the pidfile, systemd, and the socket that `pgtether restart` asks on. */
+export class MainProcess implements Lifecycle {
+  /** Set once there is a pooler. */
+  restart: (() => Promise<Restarted>) | undefined;
+  private readonly systemd: Systemd;
+  private readonly socket: RestartSocket;
+  private readonly writePidfile: (() => void) | undefined;
+
+  /** Throws if the pidfile is that of any process but `predecessor`. */
+  constructor(
+    config: Config,
+    log: Log,
+    private readonly command: Command,
+    private readonly predecessor: number | undefined,
+  ) {
+    this.writePidfile = config.pidfile === undefined ? undefined : claimPidfile(config.pidfile, predecessor);
+    this.systemd = new Systemd(log);
+    this.socket = new RestartSocket(config, log, async () => {
+      if (this.restart === undefined) throw new Error('a restart is under way');
+      return this.restart();
+    });
+  }
+
+  successorCommand(): Command {
+    if (process.pid === 1)
+      throw new Error(
+        'the pooler is process 1, and its container would end with it; start another, and drain this one',
+      );
+    if (process.env.SYSTEMD_EXEC_PID === String(process.pid) && !process.env.NOTIFY_SOCKET)
+      throw new Error(
+        'systemd would stop the service when this process ends; give the unit Type=notify and NotifyAccess=all',
+      );
+    return this.command;
+  }
+
+  async becomeMain(): Promise<void> {
+    this.writePidfile?.();
+    await Promise.all([this.socket.open(this.predecessor !== undefined), this.systemd.ready()]);
+  }
+
+  onReplaced(): void {
+    this.socket.giveUp();
+  }
+
+  /** While this process is its parent, systemd has not seen the leader end. It must see this one fail. */
+  onOrphaned(): Promise<void> {
+    return this.systemd.ready();
+  }
+
+  onReloading(): () => void {
+    this.systemd.reloading();
+    return () => void this.systemd.ready();
+  }
+
+  onStopping(): void {
+    this.systemd.stopping();
+  }
+
+  close(): void {
+    this.socket.close();
+  }
+}
