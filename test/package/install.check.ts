@@ -1,7 +1,7 @@
 /** `npm run test:package`: installs the package as a user would, which takes a registry and a few minutes. */
 
-import { execFile } from 'node:child_process';
-import { cpSync, existsSync, writeFileSync } from 'node:fs';
+import { execFile, spawn } from 'node:child_process';
+import { cpSync, existsSync, readdirSync, symlinkSync, writeFileSync } from 'node:fs';
 import { join, posix } from 'node:path';
 import { pathToFileURL } from 'node:url';
 import { promisify } from 'node:util';
@@ -15,6 +15,7 @@ import {
   ROOT,
   writeApplication,
 } from './application.js';
+import { assembleImage, runBuildStage } from './image.js';
 
 /** Without what `npm run` adds to describe this checkout. The user's own settings, such as a registry, stay. */
 const ENVIRONMENT = Object.fromEntries(
@@ -22,8 +23,15 @@ const ENVIRONMENT = Object.fromEntries(
 );
 const QUIETLY = ['--no-audit', '--no-fund', '--prefer-offline'];
 
-async function run(cwd: string, program: string, ...args: string[]): Promise<string> {
-  const { stdout } = await promisify(execFile)(program, args, { cwd, env: ENVIRONMENT }).catch((error) => {
+const run = runWith.bind(undefined, ENVIRONMENT);
+
+async function runWith(
+  env: NodeJS.ProcessEnv,
+  cwd: string,
+  program: string,
+  ...args: string[]
+): Promise<string> {
+  const { stdout } = await promisify(execFile)(program, args, { cwd, env }).catch((error) => {
     throw new Error(error.message + error.stdout);
   });
   return stdout;
@@ -52,6 +60,37 @@ async function gitUrlOf(clone: string): Promise<string> {
   return `git+${pathToFileURL(clone)}`;
 }
 
+/** Every program on PATH but the compilers and make. */
+function withoutCompiler(): NodeJS.ProcessEnv {
+  const PATH = createSandbox();
+  const folders = (process.env.PATH ?? '')
+    .split(':')
+    .filter((folder) => existsSync(folder) && !folder.startsWith(ROOT));
+  const programs = new Map(
+    folders.reverse().flatMap((folder) => readdirSync(folder).map((name) => [name, join(folder, name)])),
+  );
+  for (const [name, path] of programs) {
+    if (!/(^|-)(g?cc|[gc]\+\+|c[89]9|clang(\+\+)?|g?make)(-[\d.]+)?$/.test(name))
+      symlinkSync(path, join(PATH, name));
+  }
+  return { ...ENVIRONMENT, PATH, CC: undefined };
+}
+
+/** Which transport an installed pooler takes. No client connects, so its server is an empty socket directory. */
+async function transportOf(project: string, program: string): Promise<string | undefined> {
+  const child = spawn(program, [`postgres://u:p@/d?host=${project}`, '--port', '0'], { env: ENVIRONMENT });
+  let log = '';
+  try {
+    for await (const text of child.stderr) {
+      log += text;
+      if (log.includes('listening')) break;
+    }
+  } finally {
+    child.kill('SIGKILL');
+  }
+  return /transport=(\w+)/.exec(log)?.[1];
+}
+
 /** Fetches a module and all that it imports, as a browser would. */
 async function fetchModules(origin: string, path: string, seen = new Set<string>()): Promise<Set<string>> {
   if (seen.has(path)) return seen;
@@ -65,10 +104,10 @@ async function fetchModules(origin: string, path: string, seen = new Set<string>
 }
 
 /** The module's cache goes by the contents of its sources, so a build of the checkout's cannot hide a lack. */
-async function expectDemoRuns(program: string): Promise<void> {
-  const demo = startDemo({}, program);
+async function expectDemoRuns(program: string, env: NodeJS.ProcessEnv, hasCompiler: boolean): Promise<void> {
+  const demo = startDemo(env, program);
   await demo.printed('Ctrl-C');
-  expect(demo.output()).toMatch(/^With the pgtether module/m);
+  if (hasCompiler) expect(demo.output()).toMatch(/^With the pgtether module/m);
   expect(demo.output()).toContain('placed 2000 orders');
   const dashboard = /^ +(http:\S+)$/m.exec(demo.output())?.[1] ?? '';
   expect(await (await fetch(dashboard)).text()).toContain('uPlot');
@@ -78,21 +117,45 @@ async function expectDemoRuns(program: string): Promise<void> {
 }
 
 test.each([
-  ['npm pack', archiveOf],
-  ['a git URL', gitUrlOf],
-])('installed from %s, it has its types and assets, and the demo runs', async (_, sourceOf) => {
-  const project = createSandbox();
-  writeFileSync(join(project, 'package.json'), '{}');
-  const nodeTypes = `@types/node@${Number.parseInt(process.versions.node, 10)}`;
-  await run(project, 'npm', 'install', ...QUIETLY, await sourceOf(await freshClone()), nodeTypes);
-  expectAssets(join(project, 'node_modules/pgtether'));
+  ['npm pack', 'with', archiveOf],
+  ['a git URL', 'with', gitUrlOf],
+  ['npm pack', 'without', archiveOf],
+  ['a git URL', 'without', gitUrlOf],
+])(
+  'installed from %s %s a compiler, it has its types and assets, and the demo runs',
+  async (_, how, sourceOf) => {
+    const hasCompiler = how === 'with';
+    const env = hasCompiler ? ENVIRONMENT : withoutCompiler();
+    const project = createSandbox();
+    writeFileSync(join(project, 'package.json'), '{}');
+    const nodeTypes = `@types/node@${Number.parseInt(process.versions.node, 10)}`;
+    await runWith(env, project, 'npm', 'install', ...QUIETLY, await sourceOf(await freshClone()), nodeTypes);
+    expectAssets(join(project, 'node_modules/pgtether'));
 
-  const tsconfig = { compilerOptions: COMPILER_OPTIONS, files: [writeApplication(project)] };
-  writeFileSync(join(project, 'tsconfig.json'), JSON.stringify(tsconfig));
-  await run(project, join(ROOT, 'node_modules/.bin/tsc'));
-  expectApplicationRuns(project);
+    const tsconfig = { compilerOptions: COMPILER_OPTIONS, files: [writeApplication(project)] };
+    writeFileSync(join(project, 'tsconfig.json'), JSON.stringify(tsconfig));
+    await run(project, join(ROOT, 'node_modules/.bin/tsc'));
+    expectApplicationRuns(project);
 
-  await expectDemoRuns(join(project, 'node_modules/.bin/pgtether'));
+    const program = join(project, 'node_modules/.bin/pgtether');
+    expect(await transportOf(project, program)).toBe(hasCompiler ? 'native' : 'node');
+    await expectDemoRuns(program, env, hasCompiler);
+  },
+);
+
+test("the Dockerfile's commands build what its last stage starts, with the addon", async () => {
+  const built = runBuildStage(ENVIRONMENT);
+  expect(existsSync(join(built, 'node_modules/typescript'))).toBe(false);
+  const pooler = assembleImage(built).start(['pgtether'], {
+    DATABASE_URL: `postgres://u:p@/d?host=${built}`,
+    PGTETHER_TRANSPORT: 'native',
+    PGTETHER_LISTEN_ADDR: '127.0.0.1',
+    PGTETHER_LISTEN_PORT: '0',
+    PGTETHER_HTTP_PORT: '0',
+  });
+  await pooler.port('listening');
+  pooler.child.kill('SIGTERM');
+  expect(await pooler.status).toBe(0);
 });
 
 test('npm ci in a checkout builds nothing, and so works without the compiler', async () => {

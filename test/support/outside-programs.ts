@@ -18,6 +18,7 @@ const OPTIONAL = {
   promtool: 'prometheus',
   runuser: 'util-linux',
   slapd: 'slapd',
+  tini: 'tini',
 };
 
 type Optional = keyof typeof OPTIONAL;
