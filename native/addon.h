@@ -65,6 +65,8 @@ struct Poller {
   size_t capacity;
   Link ready;
   size_t reported;
+  /* A descriptor that is held in order to be given up when there are no others, or -1. */
+  int spare;
 
   /* Memory that is shared with JavaScript, and what keeps it alive. */
   char *input;

@@ -110,6 +110,7 @@ void poller_review(Socket *socket) {
 static void release(Poller *poller) {
   if (--poller->handles > 0) return;
   napi_remove_async_cleanup_hook(poller->cleanup);
+  if (poller->spare >= 0) close(poller->spare);
   free(poller->sockets);
   free(poller);
 }
@@ -152,6 +153,7 @@ Poller *poller_create(napi_env env) {
   Poller *poller = calloc(1, sizeof *poller);
   if (poller == NULL) return NULL;
   poller->env = env;
+  poller->spare = -1;
   link_init(&poller->ready);
   napi_get_uv_event_loop(env, &poller->loop);
   uv_check_init(poller->loop, &poller->check);

@@ -15,6 +15,7 @@
 #endif
 
 #define PASSWD_ENTRY_BYTES 16384
+#define MAX_TURNED_AWAY 1024
 
 typedef struct {
   union {
@@ -96,10 +97,25 @@ napi_value socket_listen(Call *call) {
   return int_value(call, fd);
 }
 
+static void take_spare(Poller *poller) {
+  if (poller->spare < 0) poller->spare = open("/dev/null", O_RDONLY | O_CLOEXEC);
+}
+
+/* As libuv does for Node's sockets. A client that is disconnected can try elsewhere, and one that waits cannot. */
+static void turn_away(Poller *poller, int listener) {
+  if (poller->spare >= 0) close(poller->spare);
+  poller->spare = -1;
+  for (int count = 0, fd; count < MAX_TURNED_AWAY && (fd = accept_socket(listener)) >= 0; count++) close(fd);
+  take_spare(poller);
+}
+
 napi_value socket_accept(Call *call) {
-  int fd = accept_socket(call->socket->fd);
+  take_spare(call->poller);
+  int fd = accept_socket(call->socket->fd), error = errno;
   if (fd >= 0) return int_value(call, fd);
-  return errno == EAGAIN || errno == ECONNABORTED ? int_value(call, AGAIN) : throw_system_error(call, "accept", errno);
+  if (error == EAGAIN || error == ECONNABORTED) return int_value(call, AGAIN);
+  if (error == EMFILE || error == ENFILE) turn_away(call->poller, call->socket->fd);
+  return throw_system_error(call, "accept", error);
 }
 
 napi_value socket_connect(Call *call) {

@@ -1,3 +1,4 @@
+import { execFileSync } from 'node:child_process';
 import type { TestProject } from 'vitest/node';
 import { Cluster } from '../../src/cli/postgres/cluster.js';
 import { ensureBuildTools, ensurePostgres } from '../../src/cli/postgres/install.js';
@@ -13,6 +14,8 @@ export async function setup(project: TestProject): Promise<() => Promise<void>> 
 
   await preparePrograms();
   await ensureBuildTools(installation);
+  // There may have been no compiler until now.
+  execFileSync('sh', ['scripts/build-addon.sh'], { cwd: project.config.root, stdio: 'inherit' });
   project.provide('moduleBuild', await outcome(buildModule(installation)));
   project.provide('exampleBuild', await outcome(buildModule(installation, { example: true })));
 

@@ -270,8 +270,8 @@ describe('dialling', () => {
   });
 
   test('a refusal names the address', async () => {
-    const { port = 0, close } = await transport.listen({ host: '127.0.0.1', port: 0 }, DEFAULTS, undefined);
-    close();
+    // The port of a connection's own end is taken, and no one listens on it.
+    const port = (await unsecured()).peer.localPort as number;
     const end = dial(port);
     await end.until('close');
     expect(end.error?.message).toBe(`connect ECONNREFUSED 127.0.0.1:${port}`);

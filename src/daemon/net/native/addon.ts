@@ -58,7 +58,7 @@ interface Addon {
   close(fd: number): void;
   /** An event may be reported in vain, and once more after it has ceased to be watched. */
   watch(fd: number, events: number): void;
-  /** A new descriptor, or AGAIN. */
+  /** A new descriptor, or AGAIN. If descriptors have run out, it closes the connections that wait, and throws. */
   accept(fd: number): number;
   connected(fd: number): boolean;
   /** For TCP. The times are in seconds but for the last, and 0 keeps the system's setting. */

@@ -134,7 +134,10 @@ function optionsOf({
 /** Those that Node trusts. From version 22.15 it can list them, unless it leaves them to OpenSSL. */
 function defaultAuthorities(): Pick<ContextOptions, 'ca' | 'systemAuthorities'> {
   const { NODE_OPTIONS = '', NODE_EXTRA_CA_CERTS: extra = '' } = process.env;
-  const systemAuthorities = [...process.execArgv, ...NODE_OPTIONS.split(' ')].includes('--use-openssl-ca');
+  const flags = [...process.execArgv, ...NODE_OPTIONS.split(' ')];
+  const byDefault = process.config.target_defaults.defines.includes('NODE_OPENSSL_CERT_STORE');
+  const systemAuthorities =
+    flags.includes('--use-openssl-ca') || (byDefault && !flags.includes('--use-bundled-ca'));
   const { getCACertificates } = tls as { getCACertificates?: () => string[] };
   const list = getCACertificates?.() ?? [
     ...(systemAuthorities ? [] : tls.rootCertificates),
