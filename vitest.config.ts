@@ -16,6 +16,7 @@ export const UNIT = [
   'test/bench/script/{parse,random}.test.ts',
   'test/client/conninfo.test.ts',
   'test/transport/{channel,name-cache}.test.ts',
+  'test/docs/{example,links,troubleshooting}.test.ts',
   'test/console/command.test.ts',
   'test/limits/{bounds,daemon,memory,servers,tables}.test.ts',
   'test/operations/{log,process}.test.ts',

@@ -7,6 +7,7 @@ import { pathToFileURL } from 'node:url';
 import { promisify } from 'node:util';
 import { expect, test } from 'vitest';
 import { startDemo } from '../cli/demo-process.js';
+import { blocksOf, GUIDE } from '../docs/reader.js';
 import { createSandbox } from '../support/sandbox.js';
 import {
   COMPILER_OPTIONS,
@@ -156,6 +157,14 @@ test("the Dockerfile's commands build what its last stage starts, with the addon
   await pooler.port('listening');
   pooler.child.kill('SIGTERM');
   expect(await pooler.status).toBe(0);
+});
+
+test("the guide's command installs the program from a fresh checkout", async () => {
+  const blocks = readdirSync(GUIDE).flatMap(blocksOf);
+  const [prefix, clone] = [createSandbox(), await freshClone()];
+  for (const { text } of blocks.filter(({ marks }) => marks.has('package')))
+    await runWith({ ...ENVIRONMENT, npm_config_prefix: prefix }, clone, 'sh', '-ec', text);
+  expect(await transportOf(prefix, join(prefix, 'bin/pgtether'))).toBe('native');
 });
 
 test('npm ci in a checkout builds nothing, and so works without the compiler', async () => {
