@@ -17,6 +17,7 @@ test("the URL's user, with its password, may look and act but not change setting
     await expect(connect(url(pooler.port, 'pgbouncer', login))).rejects.toThrow('authentication failed');
 
   const admin = await connect(url(pooler.port, 'pgbouncer'));
+  await admin.query('SET APPLICATION reports max_servers=2');
   await admin.query('PAUSE postgres');
   expect((await admin.query('SHOW DATABASES')).rows).toContainEqual(
     expect.objectContaining({ name: 'postgres', paused: 1 }),

@@ -24,7 +24,7 @@ export interface Result {
 /** Plain data, since it goes from the supervisor to a worker. */
 export type Outcome = Result | { readonly error: string; readonly code?: string | undefined };
 
-/** An operator may give any order but SET, with which an application's password would reach the pooler's files. */
+/** An operator may give any order but the SET of a setting, with which an application's password would reach the pooler's files. */
 /** Who is logged in to the console. */
 export interface Operator {
   readonly user: string;
@@ -76,7 +76,7 @@ export class Console {
     const rights = rightsOf(this.controls.config, operator);
     if (rights === undefined) throw new Error('not allowed');
     if (command.kind !== 'order' || rights === 'admin') return;
-    if (rights === 'operator' && command.order.verb !== 'SET') return;
+    if (rights === 'operator' && !('key' in command.order)) return;
     this.log.warn({ user: operator.user, ...logFieldsOf(command.order) }, 'console command refused');
     throw new Error(`admin access needed${rights === 'operator' ? ': SET is for admin_users' : ''}`);
   }
