@@ -2,6 +2,7 @@
 
 import { formatAddress } from '../config/config.js';
 import type { HostStatus, PoolStatus } from '../pool/pool-status.js';
+import type { GroupStatus } from '../pool/sharing/status.js';
 import { PoolCell } from '../stats/counters.js';
 import type { StatementCounts } from '../stats/snapshot.js';
 import type { Controls } from './controls.js';
@@ -40,6 +41,7 @@ export interface DashboardState {
   readonly waitTimes: readonly number[];
   readonly troubles: Excerpt<Trouble>;
   readonly pools: Excerpt<PoolStatus>;
+  readonly groups: Excerpt<GroupStatus>;
   readonly hosts: Excerpt<PoolHost>;
   readonly statements: Excerpt<StatementCounts>;
   readonly pinned: Excerpt<PinnedClient>;
@@ -70,6 +72,7 @@ export async function dashboardState(source: DashboardSource): Promise<Dashboard
       MAX_TROUBLES,
     ),
     pools: excerpt(busiest, MAX_ROWS),
+    groups: excerpt(overview.groups.toSorted(byDemand), MAX_ROWS),
     hosts: excerpt(hosts, MAX_ROWS),
     statements: excerpt(source.statistics.statements(), MAX_STATEMENTS),
     pinned: excerpt(
@@ -77,6 +80,10 @@ export async function dashboardState(source: DashboardSource): Promise<Dashboard
       MAX_ROWS,
     ),
   };
+}
+
+function byDemand(one: GroupStatus, other: GroupStatus): number {
+  return other.servers + other.waiting - (one.servers + one.waiting) || other.serverMs - one.serverMs;
 }
 
 function pinnedForMs({ pins }: PinnedClient): number {

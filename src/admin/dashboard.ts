@@ -16,6 +16,7 @@ const MODULES = [
   'admin/browser/table.js',
   'admin/browser/tables.js',
   'admin/browser/troubles.js',
+  'admin/browser/usage.js',
   'stats/counters.js',
   'stats/scale.js',
 ];
@@ -27,7 +28,7 @@ header { display: flex; flex-wrap: wrap; gap: 0 1rem; align-items: baseline; jus
 header p { margin: 0 0 1rem; font-size: 0.9rem; }
 h2 { margin: 1.75rem 0 0; padding: 0; border: 0; font-size: 1.05rem; }
 .stale main { opacity: 0.5; }
-.figures { display: grid; grid-template-columns: repeat(auto-fit, minmax(6.5rem, 1fr)); gap: 0.75rem; margin: 0; }
+.figures { display: grid; grid-template-columns: repeat(auto-fit, minmax(7rem, 1fr)); gap: 0.75rem; margin: 0; }
 .figures div { padding: 0.6rem 0.7rem; border-radius: 6px; background: var(--panel); }
 .figures dt { color: var(--muted); font-size: 0.85rem; }
 .figures dd { margin: 0; font-size: clamp(1.1rem, 2.5vw, 1.5rem); font-weight: 600; font-variant-numeric: tabular-nums; }
@@ -61,6 +62,7 @@ section p { margin: 0.25rem 0; font-size: 0.9rem; }
 .trouble h2 { margin: 0; color: var(--tone); }
 .trouble h3 { margin: 0.75rem 0 0; font-size: 0.9rem; }
 @media (max-width: 64rem) {
+  .figures dt { font-size: 0.75rem; }
   .table table { font-size: 0.8rem; }
   .table th, .table td { padding: 0.35rem; }
   .table .sql { min-width: 9rem; font-size: 0.75rem; }
@@ -85,6 +87,7 @@ const BODY = html`<header><h1>pgtether</h1><p id="summary" class="muted"></p></h
 <section id="latency"><h2>Latency</h2></section>
 </div>
 <section id="pools"><h2>Pools</h2></section>
+<section id="groups"><h2>Server time by application <span class="muted">over 10 seconds</span></h2></section>
 <section id="pinned"><h2>Pinned clients</h2></section>
 <section id="hosts"><h2>Primaries and replicas</h2></section>
 <section id="statements"><h2>Top statements <span class="muted">by total time</span></h2></section>

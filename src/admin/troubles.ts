@@ -70,7 +70,9 @@ function mergeOutages(outages: readonly OutageStatus[]): Trouble[] {
 /** `neighbours` are the clients of its database. */
 function crowding(pool: PoolStatus, neighbours: readonly ClientActivity[]): Trouble[] {
   const { servers, size, idle, longestWaitMs } = pool;
-  const [full, slow] = [servers >= size && idle === 0, longestWaitMs >= LONG_WAIT_MS];
+  const slow = longestWaitMs >= LONG_WAIT_MS;
+  // The last tenth may be kept for other groups, which take it and give it back between polls.
+  const full = servers - idle >= (slow && size > 2 ? size - Math.ceil(size / 10) : size);
   if (!full && !slow) return [];
   const own = neighbours.filter(({ poolUser }) => poolUser === pool.user);
   const queue = queueOf([pool], own);

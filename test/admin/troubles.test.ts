@@ -52,6 +52,10 @@ test('a full pool comes first, with who holds it and who waits, all as text', as
     expect.arrayContaining(['web', `CREATE TEMP TABLE "${MARKUP}" ()`]),
   ]);
   expect(await page.locator('main h2').first().textContent()).toContain('is full');
+  await expect
+    .poll(() => page.locator('#groups').innerText())
+    .toMatch(/reports\tpostgres\tpostgres\t\d+%\t[01]\.\d\d\t1\t0.*\nweb\t.*\t0\t1\t[\d.]+ m?s/s);
+  expect(await page.locator('#groups td').allTextContents()).toContain(MARKUP);
   expect(await page.locator('img').count()).toBe(0);
   expect(await page.content()).not.toContain('a literal');
 

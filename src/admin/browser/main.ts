@@ -6,8 +6,9 @@ import { formatClock, formatCount, formatDuration, NOTHING } from './format.js';
 import { type Rates, ratesBetween } from './rates.js';
 import { element, Region } from './region.js';
 import { table } from './table.js';
-import { HOST_COLUMNS, PIN_COLUMNS, POOL_COLUMNS, STATEMENT_COLUMNS } from './tables.js';
+import { GROUP_COLUMNS, HOST_COLUMNS, PIN_COLUMNS, POOL_COLUMNS, STATEMENT_COLUMNS } from './tables.js';
 import { troubleCard } from './troubles.js';
+import { Usage } from './usage.js';
 
 const POLL_INTERVAL_MS = 1_000;
 const POLL_TIMEOUT_MS = 5_000;
@@ -39,8 +40,10 @@ const charts = [
     formatDuration,
   ),
 ];
+const usage = new Usage();
 const troubles = new Region(part('troubles'));
 const pools = new Region(part('pools'));
+const groups = new Region(part('groups'));
 const pinned = new Region(part('pinned'));
 const hosts = new Region(part('hosts'));
 const statements = new Region(part('statements'));
@@ -79,6 +82,7 @@ function show(state: DashboardState, rates: Rates | undefined): void {
   showFigures(state, rates);
   for (const chart of charts) chart.add(nowMs, rates);
   pools.show(nowMs, ...table(POOL_COLUMNS, state.pools, 'No client has connected lately.'));
+  groups.show(nowMs, ...table(GROUP_COLUMNS, usage.add(state), 'No client has used a server lately.'));
   hosts.show(nowMs, ...table(HOST_COLUMNS, state.hosts, 'No pool has replicas.'));
   statements.show(nowMs, ...table(STATEMENT_COLUMNS, state.statements, 'No statement has run.'));
   const pins = state.pinned.rows.flatMap((client) =>

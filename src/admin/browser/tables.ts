@@ -6,6 +6,7 @@ import type { PoolHost } from '../dashboard-state.js';
 import type { ClientActivity, PinnedClient } from '../status-source.js';
 import { formatClock, formatCount, formatDuration, formatShare, NOTHING } from './format.js';
 import type { Column } from './table.js';
+import type { GroupUsage } from './usage.js';
 
 function text<Row>(title: string, read: (row: Row) => string | undefined): Column<Row> {
   return { title, kind: 'text', text: (row) => read(row) || NOTHING };
@@ -68,6 +69,7 @@ export const HOLDER_COLUMNS: readonly Column<ClientActivity>[] = [
 
 export const WAITER_COLUMNS: readonly Column<ClientActivity>[] = [
   ...CLIENT,
+  optional(text('Waits for', ({ waitingFor }) => waitingFor)),
   duration('For', ({ stateMs }) => stateMs),
   optional(sql('Statement')),
 ];
@@ -86,6 +88,25 @@ export const POOL_COLUMNS: readonly Column<PoolStatus>[] = [
     ...figure('Pinned', ({ pinned }) => formatCount(pinned)),
     tone: ({ pinned, size }) => pinned >= size && 'bad',
   },
+];
+
+export const GROUP_COLUMNS: readonly Column<GroupUsage>[] = [
+  text('Application', ({ applicationName }) => applicationName || '(no name)'),
+  ...NAMES,
+  optional(address('Replica', ({ role, host }) => (role === 'replica' ? host : undefined))),
+  {
+    ...figure('Server time', ({ fraction }) => formatShare(fraction, 1)),
+    fraction: ({ fraction }) => fraction,
+  },
+  figure('Mean servers', ({ busy }) => busy?.toFixed(2) ?? NOTHING),
+  figure(
+    'Servers now',
+    ({ servers, maxServers }) =>
+      formatCount(servers) + (maxServers > 0 ? ` of ${formatCount(maxServers)}` : ''),
+  ),
+  figure('Waiting', ({ waiting }) => formatCount(waiting)),
+  LONGEST_WAIT,
+  optional(figure('Share', ({ share }) => (share === 1 ? NOTHING : formatCount(share)))),
 ];
 
 /** One reason of one client. */
