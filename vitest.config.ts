@@ -5,7 +5,7 @@ import { sanitizerProjects } from './test/support/sanitizer.js';
 /** The pooler must behave alike whichever way it learns a session's state, so these run under both. */
 const POOLER = ['test/{daemon,drivers,fidelity,pool,routing}/**/*.test.ts', 'test/limits/session.test.ts'];
 // `npm run test:drivers` installs what these need.
-if (process.env.PGTETHER_DEBIAN_DRIVERS) POOLER.push('test/drivers/debian/suite.ts');
+if (process.env.PGTETHER_DEBIAN_DRIVERS) POOLER.push('test/drivers/debian/*suite.ts');
 /** These start no server, so one run serves for every version of PostgreSQL. */
 export const UNIT = [
   'test/{auth,benchmarks,config,fuzz,package,simulation,stats,wire}/**/*.test.ts',

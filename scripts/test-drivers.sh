@@ -4,7 +4,7 @@ set -eu
 cd "$(dirname "$0")/.."
 
 missing=
-for package in python3-psycopg python3-asyncpg python3-django python3-psycopg2 \
+for package in python3-psycopg python3-asyncpg python3-django python3-psycopg2 python3-sqlalchemy \
   default-jdk-headless libpostgresql-jdbc-java php-cli php-pgsql; do
   dpkg-query -W -f '${Status}' "$package" 2>/dev/null | grep -q 'ok installed' || missing="$missing $package"
 done

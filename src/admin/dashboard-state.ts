@@ -34,6 +34,9 @@ export interface DashboardState {
   readonly clients: number;
   readonly waiting: number;
   readonly transactions: number;
+  readonly lazyTransactions: number;
+  /** Those that would have been lazy, where that is off. */
+  readonly lazyCandidates: number;
   readonly replicaReads: number;
   readonly errors: number;
   /** The buckets of `TIMES`. */
@@ -63,6 +66,8 @@ export async function dashboardState(source: DashboardSource): Promise<Dashboard
     clients: pools.reduce((sum, { clients }) => sum + clients, 0),
     waiting: pools.reduce((sum, { waiting }) => sum + waiting, 0),
     transactions: total.get(PoolCell.Transactions),
+    lazyTransactions: total.get(PoolCell.LazyTransactions),
+    lazyCandidates: total.get(PoolCell.LazyCandidates),
     replicaReads: total.get(PoolCell.ReplicaReads),
     errors: total.get(PoolCell.Errors),
     queryTimes: [...total.queries.buckets],

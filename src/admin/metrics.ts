@@ -24,6 +24,16 @@ function cell(at: number, perUnit = 1): (counts: Counts) => number {
 const COUNTERS: readonly Family<Counts, number>[] = [
   ['transactions_total', 'Transactions ended.', cell(PoolCell.Transactions)],
   ['transaction_seconds_total', 'Time spent in them.', cell(PoolCell.TransactionMs, 1000)],
+  [
+    'lazy_transactions_total',
+    'Blocks that ended without a server of their own.',
+    cell(PoolCell.LazyTransactions),
+  ],
+  [
+    'would_be_lazy_transactions_total',
+    'Blocks that would have, with lazy_transactions on.',
+    cell(PoolCell.LazyCandidates),
+  ],
   ['queries_total', 'Queries answered.', ({ queries }) => queries.count],
   ['received_bytes_total', 'Bytes from clients.', cell(PoolCell.BytesReceived)],
   ['sent_bytes_total', 'Bytes to clients.', cell(PoolCell.BytesSent)],

@@ -84,6 +84,7 @@ export interface DatabaseConfig extends Partial<UserLookup> {
   readonly poolSize: number | undefined;
   readonly poolMode: PoolMode | undefined;
   readonly sharedPipelines?: boolean | undefined;
+  readonly lazyTransactions?: boolean | undefined;
   readonly replicas?: readonly Address[];
   readonly replicaPolicy?: Partial<ReplicaPolicy>;
   /** Present if several were listed. `host` is then the first. */
@@ -111,6 +112,7 @@ export interface SharingConfig {
 
 export interface UserConfig extends Partial<Timeouts>, SharingConfig {
   readonly queryWaitTimeoutMs?: number | undefined;
+  readonly lazyTransactions?: boolean | undefined;
   readonly reservePoolSize?: number | undefined;
   readonly maxConnections?: number | undefined;
   readonly maxClientConnections?: number | undefined;
@@ -144,6 +146,7 @@ interface BasicConfig {
   readonly sessionFacts: FactsSource;
   /** Whether the plain reads of several clients may share a pipeline. */
   readonly sharedPipelines: boolean;
+  readonly lazyTransactions: boolean;
   readonly replicaPolicy: ReplicaPolicy;
   readonly defaultPoolSize: number;
   readonly maxClientConn: number;

@@ -102,6 +102,7 @@ export function parseDatabase(entry: Entry, defaultHost: string): DatabaseConfig
       authUser: given.get('auth_user'),
       authQuery: given.get('auth_query'),
       authDbname: given.get('auth_dbname'),
+      lazyTransactions: given.get('lazy_transactions'),
     }),
   };
 }
@@ -127,6 +128,7 @@ export function parseUser(entry: Entry): UserConfig {
       idleTransactionTimeoutMs: given.get('idle_transaction_timeout'),
       transactionTimeoutMs: given.get('transaction_timeout'),
       clientIdleTimeoutMs: given.get('client_idle_timeout'),
+      lazyTransactions: given.get('lazy_transactions'),
     }),
   };
 }

@@ -72,6 +72,7 @@ export const DATABASE_SETTINGS = {
   auth_query: key(optionalText),
   auth_dbname: key(values.authDbname),
   shared_pipelines: key(values.onOrOff),
+  lazy_transactions: key(values.onOrOff),
   read_consistency: key(values.readConsistency),
   replica_wait_timeout: key(values.secondsAsMs),
   replica_max_lag: key(values.secondsAsMs),
@@ -101,6 +102,7 @@ export const USER_SETTINGS = {
   idle_transaction_timeout: unlessZero(seconds),
   transaction_timeout: unlessZero(seconds),
   client_idle_timeout: unlessZero(seconds),
+  lazy_transactions: key(values.onOrOff),
 } satisfies Table;
 
 export const PEER_SETTINGS = {

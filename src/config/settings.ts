@@ -70,6 +70,7 @@ const POOLS = {
   session_facts: field('sessionFacts', values.oneOf(['auto', 'module', 'probe']), 'auto', '`module`, `probe`, or `auto` for [the module](module.md) where a server has it'),
   sequence_linger: field('sequenceLingerMs', values.optionalSeconds, '', 'How long a writer keeps its server for [`lastval`](session-state.md#sequences) inside another statement. Empty is 0.25, for a client that has used it so'),
   shared_pipelines: field('sharedPipelines', onOrOff, 'on', 'Whether the reads of several clients may share a pipeline. See [Lanes](lanes.md)'),
+  lazy_transactions: field('lazyTransactions', onOrOff, 'off', 'Whether a block that has only read holds no server. See [Lazy transactions](lazy-transactions.md)'),
   read_consistency: member(['replicaPolicy', 'readConsistency'], values.readConsistency, 'cluster', 'Whose writes a read on a [replica](replicas.md) must see'),
   replica_wait_timeout: member(['replicaPolicy', 'waitTimeoutMs'], seconds, '0.03', 'How long a read waits for a replica before it goes to the primary. Here 0 is not at all'),
   replica_max_lag: member(['replicaPolicy', 'maxLagMs'], seconds, '30', 'How far behind a replica may be and still get reads'),

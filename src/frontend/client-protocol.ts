@@ -39,7 +39,7 @@ export abstract class ClientProtocol<Info extends ClientInfo> extends Connection
   readonly reporter: RichReporter | undefined;
   protected greeted = false;
   /** What it was last told while it had no server. That is Idle unless its block has yet to reach one. */
-  protected status: number = Status.Idle;
+  status: number = Status.Idle;
   /** How a cancel that found no statement on a server is carried out: the next one fails, and its segment. */
   protected cancellation: 'none' | 'due' | 'skipping' = 'none';
   /** When it last sent something, to within a tick. */
@@ -153,6 +153,11 @@ export abstract class ClientProtocol<Info extends ClientInfo> extends Connection
     }
   }
 
+  /** A cancel has failed a block that has no server. */
+  protected failBlock(): void {
+    this.status = Status.Failed;
+  }
+
   /** A client that is gone is not kept for the sake of a WAIT FOR. */
   private closeIfOnlyWaiting(): void {
     this.pool.runtime.schedule(HALF_CLOSE_GRACE_MS, () => {
@@ -178,7 +183,7 @@ export abstract class ClientProtocol<Info extends ClientInfo> extends Connection
       this.pool.meter.add(PoolCell.Errors);
       this.cancellation = endsSegment(type) ? 'none' : 'skipping';
       if (this.status === Status.Idle) this.onAborted();
-      else this.status = Status.Failed;
+      else this.failBlock();
       if (endsSegment(type)) this.sendReady(this.status);
     } else if (this.cancellation === 'none' && !isCopyMessage(type)) {
       return false;

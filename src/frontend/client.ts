@@ -1,14 +1,11 @@
 import type { Credentials } from '../auth/credentials.js';
 import type { Channel } from '../io/channel.js';
 import type { Pool } from '../pool/pool.js';
-import type { ClassifiedRequest, RoutedClient } from '../pool/router.js';
 import type { ReporterRecord } from '../relay/facts/rich-reporter.js';
 import type { LinkedClient } from '../relay/link.js';
 import { Relay, type RelayRecord } from '../relay/relay.js';
 import type { Wait } from '../relay/state.js';
-import type { Server } from '../server/server.js';
 import { overdue } from '../server/timeouts.js';
-import type { UnnamedStatement } from '../server/unnamed-statement.js';
 import { restingState, workOn } from '../server/work.js';
 import { NO_NEED } from '../session/history.js';
 import type { Session } from '../session/session.js';
@@ -20,7 +17,8 @@ import { Frontend, Status, toText } from '../wire/protocol.js';
 import type { Activity, ClientConnection, ClientWork } from './client-connection.js';
 import { heldStatement } from './held-statement.js';
 import { IDLE_TOO_LONG, IdleSession } from './idle-session.js';
-import { PoolClient, type PooledClientInfo, type State } from './pool-client.js';
+import type { PooledClientInfo, State } from './pool-client.js';
+import { RoutingClient } from './routing-client.js';
 
 const GOODBYE = 'it said goodbye';
 
@@ -42,7 +40,7 @@ export interface PoolClientRecord {
 }
 
 /** A client that has logged in. Each of its messages is answered at once, taken by the router, or passed to its relay. */
-export class Client extends PoolClient implements LinkedClient, RoutedClient, ClientConnection {
+export class Client extends RoutingClient implements LinkedClient, ClientConnection {
   /** Called before each message that finds it between transactions. It may close the client, or begin to move it. */
   onBetweenTransactions: (() => void) | undefined = undefined;
   /** Whether a cancel has come for the request that is held while it moves. */
@@ -68,16 +66,8 @@ export class Client extends PoolClient implements LinkedClient, RoutedClient, Cl
     return this.relay.pins;
   }
 
-  get server(): Server | undefined {
-    return this.relay.server;
-  }
-
   get toldPids(): ReadonlySet<number> | undefined {
     return this.relay.toldPids;
-  }
-
-  get listening(): boolean {
-    return this.relay.subscription?.listening === true;
   }
 
   /** Whether all that it has sent is either over or has not begun. */
@@ -114,7 +104,7 @@ export class Client extends PoolClient implements LinkedClient, RoutedClient, Cl
     return {
       state: state === 'idle' ? restingState(status) : state,
       sinceMs: waitingSinceMs,
-      transactionSinceMs: status === Status.Idle ? Number.NaN : activeAtMs,
+      transactionSinceMs: status === Status.Idle ? Number.NaN : (this.lazyBlock?.sinceMs ?? activeAtMs),
       server: routed?.server,
       statement: (): Shape | undefined => heldStatement(this.input, this.session, MAX_SHOWN_BYTES),
     };
@@ -122,7 +112,11 @@ export class Client extends PoolClient implements LinkedClient, RoutedClient, Cl
 
   /** Applies client_idle_timeout and idle_session_timeout, and follows a pool that has been replaced. */
   tick(nowMs: number): void {
-    const idle = (!this.relay.active || this.relay.dormant) && this.state === 'ready' && !this.listening;
+    const idle =
+      (!this.relay.active || this.relay.dormant) &&
+      this.state === 'ready' &&
+      !this.listening &&
+      !this.lazyBlock;
     if (!idle) this.busyAtMs = nowMs;
     const error = idle
       ? overdue(
@@ -146,14 +140,14 @@ export class Client extends PoolClient implements LinkedClient, RoutedClient, Cl
       return;
     }
     if (this.relay.active) {
-      this.relay.cancel(done);
+      this.relay.cancel(done, this.wait);
       return;
     }
     if (this.routed?.cancelOnServer?.(done)) return;
     if (this.greeted && this.state !== 'ready' && this.framer.held) {
       this.cancellation = 'due';
       // One that is in a transaction still needs its server, to end it.
-      if (this.state !== 'setting up' && this.status === Status.Idle) {
+      if (this.state === 'routed' || (this.state !== 'setting up' && this.status === Status.Idle)) {
         this.withdraw();
         this.state = 'ready';
       }
@@ -224,26 +218,12 @@ export class Client extends PoolClient implements LinkedClient, RoutedClient, Cl
 
   private leave(reason: string, error: ErrorResponse | undefined): void {
     this.withdraw();
+    this.leaveCatalog();
     this.pool.pendingLogins.leave(this);
     this.pool.clients--;
     this.relay.leave();
     this.regulate();
     this.info.onClosed(reason, error);
-  }
-
-  onAnswered(size: number, unnamed: UnnamedStatement | 'kept' | undefined): void {
-    this.routed = undefined;
-    this.state = 'ready';
-    if (unnamed !== 'kept') this.relay.setUnnamed(unnamed);
-    this.relay.onConsumed();
-    this.framer.discard(size);
-    this.resume();
-  }
-
-  onDeclined(): void {
-    this.routed = undefined;
-    this.state = 'declined';
-    this.resume();
   }
 
   override resume(): void {
@@ -304,15 +284,12 @@ export class Client extends PoolClient implements LinkedClient, RoutedClient, Cl
       if (!relay.active && this.pool.retired) this.relocate();
       if (!relay.active) {
         if (this.cancellation !== 'none' && this.answerAlone(frame)) return true;
-        let request: ClassifiedRequest | undefined;
+        if (this.state === 'waiting' && this.endsUnserved(frame)) return true;
         if (this.state !== 'declined') {
           if (this.state !== 'ready' || this.out.backedUp) return false;
           if (this.answerAlone(frame)) return true;
-          // One whose BEGIN was deferred is here again if its pool has been replaced.
-          if (this.status === Status.Idle && this.need === NO_NEED) request = relay.classify(frame);
-          this.shape = request?.shape;
-          if (request !== undefined && this.route(request)) return false;
-          if (request?.shape.begin !== undefined && this.deferBegin(request)) return true;
+          const verdict = this.handleAlone(frame);
+          if (verdict !== 'for a server') return verdict === 'answered';
         }
         this.acquire();
         if (!relay.active) return false;
@@ -321,24 +298,5 @@ export class Client extends PoolClient implements LinkedClient, RoutedClient, Cl
       this.wait = relay.request(frame.rewind());
     } while (this.wait !== undefined && !relay.active && !this.closed);
     return this.wait === undefined;
-  }
-
-  private route(request: ClassifiedRequest): boolean {
-    const { pool, session } = this;
-    if (!this.catchUp()) return true;
-    if (this.unsure || session.generation === undefined || pool.logins.isOutdated(session.generation))
-      return false;
-    this.routed = pool.router.take(this, request);
-    if (this.routed === undefined) return false;
-    this.state = 'routed';
-    return true;
-  }
-
-  /** It takes its place in the queue at once, so that its statement need not wait longer for having been awaited. */
-  private deferBegin(request: ClassifiedRequest): boolean {
-    if (this.unsure || !this.relay.deferBegin(request)) return false;
-    this.status = Status.InTransaction;
-    this.acquire();
-    return true;
   }
 }

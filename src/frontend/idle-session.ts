@@ -14,7 +14,7 @@ export const IDLE_TOO_LONG: ErrorResponse = ErrorResponse.of(
 );
 
 /** Takes a value that a server has accepted. 0 is for no limit. */
-function limitMs(value: string): number {
+export function limitMs(value: string): number {
   if (value === '0') return 0;
   const [, number = '', unit = ''] = /^(.*?)(us|ms|s|min|h|d)?\s*$/s.exec(value) ?? [];
   return Math.round(Number(number) * (MS_PER_UNIT[unit] ?? 0)) || 0;

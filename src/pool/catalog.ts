@@ -14,6 +14,7 @@ import type { Reference } from '../sql/footprint.js';
 import type { SharedCounters } from '../stats/shared-counters.js';
 import { Refusal, SqlState } from '../wire/error-response.js';
 import { InvalidationQueue } from './invalidation-queue.js';
+import { LazyBlocks } from './lazy-blocks.js';
 
 /** How often the cache is checked for DDL that was made elsewhere, while statements use it. */
 const RECHECK_INTERVAL_MS = 5_000;
@@ -43,6 +44,7 @@ export class Catalog {
   /** Whether it has work for a spare server. */
   wantsRefresh = false;
   readonly queue: InvalidationQueue;
+  readonly lazyBlocks: LazyBlocks;
   private readonly shared: Int32Array;
   private readonly cache: CatalogCache;
   private readonly loading = new Map<Reference, Promise<unknown>>();
@@ -66,6 +68,7 @@ export class Catalog {
   ) {
     this.shared = counters.shared;
     this.queue = new InvalidationQueue(runtime, key, counters);
+    this.lazyBlocks = new LazyBlocks(runtime, counters);
     this.cache = this.createCache();
   }
 
@@ -175,6 +178,7 @@ export class Catalog {
 
   tick(nowMs: number): void {
     this.queue.tick(nowMs);
+    this.lazyBlocks.tick(nowMs);
     const checking = this.unconfirmed.size > 0 || this.unchecked !== undefined || this.isCheckDue(nowMs);
     const wanted = this.deferred.size > 0 || this.namesWanted || (checking && nowMs >= this.restUntilMs);
     this.wantsRefresh = wanted && !this.refreshing;

@@ -24,6 +24,7 @@ export interface PoolSpec {
   readonly destination: Destination;
   readonly mode: PoolMode;
   readonly sharedPipelines: boolean;
+  readonly lazyTransactions: boolean;
   readonly replicas: readonly Address[];
   readonly replicaPolicy: ReplicaPolicy;
   /** Whether this is the pool of a replica, which only lends its servers to the clients of another pool. */
@@ -55,6 +56,7 @@ export function specOf(config: Config, entry: DatabaseConfig, database: string, 
     },
     mode: userEntry?.poolMode ?? entry.poolMode ?? config.poolMode,
     sharedPipelines: entry.sharedPipelines ?? config.sharedPipelines,
+    lazyTransactions: userEntry?.lazyTransactions ?? entry.lazyTransactions ?? config.lazyTransactions,
     replicas: entry.replicas ?? [],
     replicaPolicy: { ...config.replicaPolicy, ...entry.replicaPolicy },
     standby: false,

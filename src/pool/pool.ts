@@ -180,11 +180,11 @@ export class Pool extends PoolCore implements ServerSetListener {
     this.connector.provide();
   }
 
-  /** Counts a statement that was a transaction by itself, and did not go through a relay. */
-  countAlone(shape: Shape, elapsedMs: number): void {
+  /** Counts a statement that did not go through a relay. `whole` says that it was a transaction by itself. */
+  countAlone(shape: Shape, elapsedMs: number, whole = true): void {
     this.statementStats.of(shape).call(elapsedMs, false, this.spec.standby);
     this.meter.queries(1, elapsedMs);
-    this.meter.transactions(1, elapsedMs);
+    if (whole) this.meter.transactions(1, elapsedMs);
   }
 
   /** Gives back its share of what the workers have in common. It must have no clients and no servers. */

@@ -26,6 +26,14 @@ export interface ClassifiedRequest {
   readonly complete: CompleteRequest | undefined;
 }
 
+/** A lazy block. Its reads are never given a server of their own, since that would make it real. */
+export interface RoutedBlock {
+  /** Whether this read has been declined once, and so is to run alone on the primary. */
+  readonly retrying: boolean;
+  /** Its client has been sent an error, and is yet to be sent the ReadyForQuery. */
+  onFailed(): void;
+}
+
 /** Unless its request is withdrawn, exactly one of the methods is called, and never from within `Router.take`. */
 export interface RoutedClient extends Connection {
   readonly user: string;
@@ -33,12 +41,13 @@ export interface RoutedClient extends Connection {
   /** Whether the pool listens for it. */
   readonly listening: boolean;
   readonly session: Session;
+  readonly lazyBlock: RoutedBlock | undefined;
   /** It begins with the request. */
   readonly input: HeldInput;
   /** The request, of `size` bytes, has had its whole reply. */
   onAnswered(size: number, unnamed: UnnamedStatement | 'kept' | undefined): void;
-  /** It is to get a server in the usual way. */
-  onDeclined(): void;
+  /** It is to get a server in the usual way. Unless that is `final`, a lazy block may try once more without. */
+  onDeclined(final?: boolean): void;
   /** It is to use this server, which it would have had in the usual way. */
   onGranted(server: Server): void;
   onRefused(error: ErrorResponse): void;
@@ -54,6 +63,8 @@ export interface RoutedRequest {
   readonly waiter?: Waiter | undefined;
   /** Where it is running. */
   readonly server?: Server | undefined;
+  /** Whether some of its reply has been passed on. */
+  readonly streaming?: boolean;
   /** The client has left, or has cancelled it. */
   withdraw(): void;
   /** Returns true, and later calls `done`, if it is too late to withdraw and a server will report the cancel. */

@@ -41,7 +41,8 @@ export class Classifier {
         : statement?.command;
     // Other clients' messages may be read before this one is routed, so it cannot be shared.
     const complete = new CompleteRequest();
-    return { frame, shape, statement, command, complete: complete.read(frame) ? complete : undefined };
+    const kind = shape.plannable ? undefined : shape.begin ? 'begin' : shape.blockStatement && 'rowless';
+    return { frame, shape, statement, command, complete: complete.read(frame, kind) ? complete : undefined };
   }
 
   /** The message has been dealt with, or another has been put in its place. */

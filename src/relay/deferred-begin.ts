@@ -23,11 +23,16 @@ const PLAIN_TEXT = /^[ -~\t\n\r]*$/;
 
 /**
  * If the request is a whole BEGIN that cannot fail, answers it and extends its frame over it. One that has more behind it
- * shares its round trip already.
+ * shares its round trip already, and is answered only if its block is to be lazy.
  */
-export function answerBegin(link: Link, { frame, shape, statement, complete }: ClassifiedRequest): boolean {
+export function answerBegin(
+  link: Link,
+  { frame, shape, statement, complete }: ClassifiedRequest,
+  lazily: boolean,
+): boolean {
   const { begin } = shape;
-  if (begin === undefined || complete?.end !== frame.limit || !mayDefer(link, begin)) return false;
+  if (begin === undefined || complete === undefined || !mayDefer(link, begin)) return false;
+  if (complete.end < frame.limit && !lazily) return false;
   const { client, session, pool } = link;
   const { bytes } = frame;
   const { textStart, textEnd } = complete;
@@ -41,7 +46,8 @@ export function answerBegin(link: Link, { frame, shape, statement, complete }: C
   if (form.simple) link.unnamed = undefined;
   else if (form.parses)
     link.unnamed = UnnamedStatement.usedElsewhere(new Statement(text, shape, session.context));
-  writeReply(client.out, form, begin, '', Status.InTransaction);
+  writeReply(client.out, form, begin, '', complete.synced ? Status.InTransaction : undefined);
+  link.reportedAtSave = session.reported;
   link.prologue.deferBegin(begin, form.simple);
   const meter = pool.statementStats.of(shape);
   meter.call(0, false, false);

@@ -14,6 +14,7 @@ import type { Statement } from '../session/statement.js';
 import type { Analysis, Shape } from '../sql/analysis.js';
 import { Effect, type Effects } from '../sql/analysis.js';
 import type { CatalogCache } from '../sql/catalog-cache.js';
+import type { Tag } from '../sql/catalog-keys.js';
 import type { ErrorResponse } from '../wire/error-response.js';
 import type { Frame } from '../wire/frame.js';
 import type { HeldInput } from '../wire/framer.js';
@@ -39,6 +40,8 @@ export interface LinkedClient extends Connection {
   readonly server: Server | undefined;
   /** Present if it asked for rich messages. */
   readonly reporter: RichReporter | undefined;
+  /** Whether its statement that locks these against readers may be sent. If not, it is resumed later. */
+  mayExclude(tags: readonly Tag[]): boolean;
   /** Writes a ReadyForQuery. `server` is the one that the client has. */
   sendReady(status: number, server?: Server): void;
   /** It has given up its server for one that meets this need. `status` is that of its transaction. */
@@ -61,6 +64,9 @@ export class Link extends RelayState {
 
   /** The client's last request that replaced its unnamed statement. It outlasts a server. */
   unnamed: UnnamedStatement | undefined = undefined;
+
+  /** What the client had been told at its last BEGIN or SAVEPOINT, if that is known. An error puts it back. */
+  reportedAtSave: Settings | undefined = undefined;
 
   /** Made when it first listens. */
   subscription: Subscription | undefined = undefined;

@@ -52,13 +52,13 @@ export function writeResult(
   writeCommandComplete(out, tag);
 }
 
-/** The whole reply to a request. `status` is that of the transaction afterwards. */
+/** The whole reply to a request. `status` is that of the transaction afterwards, unless the request has no Sync. */
 export function writeReply(
   out: MessageWriter,
   { simple, parses, described, format }: RequestForm,
   statement: LocalStatement,
   outcome: string | ErrorResponse,
-  status: number,
+  status: number | undefined,
 ): void {
   if (parses) out.begin(Backend.ParseComplete).end();
   if (!simple) out.begin(Backend.BindComplete).end();
@@ -68,5 +68,5 @@ export function writeReply(
   }
   if (outcome instanceof ErrorResponse) outcome.write(out);
   else writeResult(out, statement, outcome, !simple);
-  writeReadyForQuery(out, status);
+  if (status !== undefined) writeReadyForQuery(out, status);
 }

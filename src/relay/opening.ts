@@ -23,6 +23,7 @@ import type { Frame } from '../wire/frame.js';
 import { Status } from '../wire/protocol.js';
 import { Deadlines, type Deferral } from './deferred-begin.js';
 import { discardsEagerly } from './history/discards.js';
+import { beginsLazily } from './lazy-estimate.js';
 import type { Link } from './link.js';
 import { closeStrangersStatements } from './prepared/namespace.js';
 import type { Wait } from './state.js';
@@ -178,7 +179,7 @@ export class Opening implements ReplyHandler {
     link.subscription?.lend();
     prologue.send(server, this, this.errors);
     server.status = status;
-    if (!prologue.empty) server.stopwatch.beginTransaction();
+    if (!prologue.empty) server.stopwatch.beginTransaction(prologue.lazySinceMs, beginsLazily(link));
 
     const leads = frame !== undefined && status !== Status.Failed && (prologue.empty || prologue.deferred);
     const end = leads ? endOfFlight(frame, MAX_FLIGHT_BYTES) : undefined;

@@ -4,12 +4,15 @@ import type { ClassifiedRequest } from '../pool/router.js';
 import { cleanUp, resetServer } from '../server/maintenance.js';
 import { pidOf } from '../server/pid.js';
 import type { QuickSetup } from '../server/quick-setup.js';
+import { tell } from '../server/reported.js';
 import type { Server, ServerUser } from '../server/server.js';
 import { overdueOn } from '../server/timeouts.js';
 import { UnnamedStatement } from '../server/unnamed-statement.js';
 import { TEMP_SCHEMA } from '../session/history.js';
 import { recordStatement, restoreStatement, type StatementRecord } from '../session/session-record.js';
-import { Effect } from '../sql/analysis.js';
+import type { Settings } from '../session/settings.js';
+import { Effect, PARSE_CONTEXT_SETTINGS } from '../sql/analysis.js';
+import { FOLDED_SETTINGS } from '../sql/trace-set.js';
 import { PoolCell } from '../stats/counters.js';
 import { CANCELED, ErrorResponse, SqlState } from '../wire/error-response.js';
 import type { Frame } from '../wire/frame.js';
@@ -18,6 +21,7 @@ import { Frontend, HEADER_BYTES, Status } from '../wire/protocol.js';
 import { CopyIn } from './copy-in.js';
 import { answerBegin } from './deferred-begin.js';
 import type { Pin } from './facts/pin-record.js';
+import type { DeferredStep } from './history/prologue.js';
 import { Link, type LinkedClient } from './link.js';
 import { Opening } from './opening.js';
 import { Preamble } from './preamble.js';
@@ -105,6 +109,11 @@ export class Relay implements ServerUser {
     return link.active ? link.kept && link.idle : link.prologue.empty && !link.segmentOpen;
   }
 
+  /** When its block began, if that has been lazy and has yet to end. */
+  get lazySinceMs(): number | undefined {
+    return this.link.prologue.lazySinceMs;
+  }
+
   get clientId(): number {
     return this.client.id;
   }
@@ -141,10 +150,32 @@ export class Relay implements ServerUser {
   }
 
   /** Answers a BEGIN for a client that has no server. Returns whether the request was one that can be deferred. */
-  deferBegin(request: ClassifiedRequest): boolean {
-    const answered = answerBegin(this.link, request);
-    if (answered) this.opening.defer();
+  deferBegin(request: ClassifiedRequest, lazily: boolean): boolean {
+    const answered = answerBegin(this.link, request, lazily);
+    if (answered && !lazily) this.opening.defer();
     return answered;
+  }
+
+  /** A cancel has failed a block that is waiting for a server, and so has undone its latest local values. */
+  failBlock(): void {
+    const { session, reportedAtSave } = this.link;
+    if (reportedAtSave !== undefined) tell(this.client.out, session, reportedAtSave);
+  }
+
+  /** Takes over a lazy block, which has set these names locally. */
+  continueBlock(
+    steps: readonly DeferredStep[],
+    names: readonly string[],
+    reportedAtSave: Settings,
+    sinceMs: number,
+  ): void {
+    const { link } = this;
+    link.reportedAtSave = reportedAtSave;
+    for (const step of steps) link.prologue.defer(step);
+    link.prologue.lazySinceMs = sinceMs;
+    link.contextTainted = names.some((name) => PARSE_CONTEXT_SETTINGS.includes(name));
+    link.foldingChanged = names.some((name) => FOLDED_SETTINGS.includes(name));
+    if (link.contextTainted) link.effects |= Effect.ParseContext;
   }
 
   /** The transaction that was moving to another server has ended on the way. */
@@ -221,12 +252,14 @@ export class Relay implements ServerUser {
   }
 
   /** Cancels the client's running statement, if it has one. */
-  cancel(done: () => void): void {
+  cancel(done: () => void, wait: Wait | undefined): void {
     const { server, subscription } = this.link;
     const beginning = this.opening.holding;
     this.opening.onCancel();
     this.cancelDue =
-      subscription?.lending === true || (beginning && beginsStatement(this.client.input.heldType));
+      subscription?.lending === true ||
+      wait === 'lazy blocks' ||
+      (beginning && beginsStatement(this.client.input.heldType));
     const running = !this.cancelDue && !beginning && !this.link.settling && !server.pending.empty;
     this.requests.commands?.cancel();
     this.requests.lookup.cancel();

@@ -317,9 +317,10 @@ export class Requests {
     return analysis.namesSequenceRead ? prepareSequenceRead(this.link, text ?? '', analysis) : undefined;
   }
 
-  /** Before a statement that begins a transaction, the client may have to give up a server that it has only kept. */
+  /** DDL must not overtake lazy blocks. And before a transaction, the client may have to give up a server that it has only kept. */
   private giveWay(shape: Shape, analysis: Analysis): Wait | undefined {
-    const { transactionEnd } = this;
+    const { transactionEnd, link } = this;
+    if (analysis.excludes.length > 0 && !link.client.mayExclude(analysis.excludes)) return 'lazy blocks';
     if (shape.listens && transactionEnd.makeRoomToListen()) return 'another server';
     // PDO may deallocate an INSERT before it asks for the id.
     const sparesSequences = analysis.namesSequenceRead || onlyDeallocates(analysis);

@@ -57,6 +57,7 @@ export type Wait =
   | 'a library'
   | 'sequence values'
   | 'a command'
+  | 'lazy blocks'
   | 'other sessions';
 
 const SETTLED: readonly Phase[] = ['relaying', 'detached'];

@@ -8,6 +8,7 @@ import { Frontend, Status } from '../wire/protocol.js';
 import { PendingDdl } from './facts/pending-ddl.js';
 import { textsSent, UnseenStateFinder } from './facts/unseen-state.js';
 import { noteDraw } from './history/discards.js';
+import { staysLazy } from './lazy-estimate.js';
 import type { Link } from './link.js';
 import { notBatchedReason } from './not-batched.js';
 import { onlyDeallocates } from './prepared/namespace.js';
@@ -33,6 +34,7 @@ export class StatementRecorder {
   ): void {
     const { link, transactionEnd } = this;
     this.count(shape, analysis);
+    link.server.stopwatch.couldBeLazy &&= staysLazy(link, frame, shape, analysis);
     transactionEnd.code.note(shape, analysis);
     this.noteDdl(shape, analysis);
     this.noteEffects(shape, analysis);
@@ -57,7 +59,11 @@ export class StatementRecorder {
       // A utility statement may commit by itself, and so may a text with several statements.
       if (!shape.plannable || link.controlSegment === segment) link.lateReadSegment = segment;
     }
-    if (shape.controlsTransaction) link.controlSegment = segment;
+    if (shape.controlsTransaction) {
+      link.controlSegment = segment;
+      const settled = !link.segmentBound && !link.server.pending.awaitsReady;
+      link.reportedAtSave = settled ? link.session.reported : undefined;
+    }
     if ((effects & ~Effect.Write) === 0) return;
 
     const { server, session } = link;

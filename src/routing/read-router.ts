@@ -21,6 +21,7 @@ import type { FallbackCause } from '../stats/counters.js';
 import { runCommand } from './commands.js';
 import { Lanes } from './lanes/lanes.js';
 import { takeCommand } from './lone-command.js';
+import { NameLookup } from './name-lookup.js';
 import { Read, type ReadObserver } from './read.js';
 import type { HostDefaults } from './replicas/host-defaults.js';
 import { LastPrimary } from './replicas/last-primary.js';
@@ -30,7 +31,6 @@ import { NEW_CLIENT_WAIT_MS, Outage } from './replicas/outage.js';
 import { PrimaryGate } from './replicas/primary-gate.js';
 import { Replica } from './replicas/replica.js';
 import { type Chooser, ReplicaChoice } from './replicas/replica-choice.js';
-import { ReplicaLookup } from './replicas/replica-lookup.js';
 import { Topology, type TopologyListener } from './replicas/topology.js';
 
 /** Returns what makes the router of each pool. The pools of one database on the same hosts share a topology. */
@@ -114,14 +114,16 @@ class ReadRouter implements Router, Chooser, TopologyListener {
     if (session.rich) return undefined;
     if (request.command !== undefined) return takeCommand(client, request, this.pool);
     const { lone } = this.topology;
-    if (spec.mode === 'session' || (lone && (!spec.sharedPipelines || this.lanes.quiet))) return undefined;
+    const { lazyBlock } = client;
+    const betterRelayed = lone && lazyBlock === undefined && (!spec.sharedPipelines || this.lanes.quiet);
+    if (spec.mode === 'session' || betterRelayed) return undefined;
     const transactions =
       !lone && spec.replicaPolicy.readOnlyTransactions && !client.listening && spec.mode === 'transaction';
     const read =
       transactions && request.shape.begin?.readOnly && !needsPrimary(request.shape.begin)
         ? Read.ofTransaction(client, request)
         : Read.of(client, request, catalog);
-    if (read === undefined) return this.lookUpOnReplica(client, request);
+    if (read === undefined) return this.lookUp(client, request);
     // It will be probed for everything, which takes a relay.
     if (this.pool.source !== 'module' && this.pool.versionChecks.cannotConfirm(read.dependencies))
       return undefined;
@@ -195,15 +197,14 @@ class ReadRouter implements Router, Chooser, TopologyListener {
     this.lanes.add(read);
   }
 
-  /** It may yet turn out to be a plain read, which needs no primary. */
-  private lookUpOnReplica(
-    client: RoutedClient,
-    { shape, complete }: ClassifiedRequest,
-  ): RoutedRequest | undefined {
-    const pool = complete && shape.plannable ? this.substitute : undefined;
-    if (this.outage === undefined || !pool?.catalog.analyze(shape).basis?.needsLookup) return undefined;
-    this.outage.lookedUp = true;
-    return new ReplicaLookup(pool, client, shape);
+  /** It may yet turn out to be a plain read, which needs no primary, and lets a block stay lazy. */
+  private lookUp(client: RoutedClient, { shape, complete }: ClassifiedRequest): RoutedRequest | undefined {
+    if (complete === undefined || !shape.plannable) return undefined;
+    const pool =
+      this.substitute ?? (client.lazyBlock && !this.pool.versionChecks.denied ? this.pool : undefined);
+    if (!pool?.catalog.analyze(shape).basis?.needsLookup) return undefined;
+    if (this.outage !== undefined && pool !== this.pool) this.outage.lookedUp = true;
+    return new NameLookup(pool, client, shape);
   }
 
   private choose(read: Read, session: Session): void {
@@ -211,6 +212,7 @@ class ReadRouter implements Router, Chooser, TopologyListener {
     // A standby refuses that level.
     if (
       consistency === 'primary' ||
+      read.block?.retrying ||
       session.settings.get('default_transaction_isolation') === 'serializable'
     ) {
       this.onPrimaryChosen(read);

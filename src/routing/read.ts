@@ -1,5 +1,5 @@
 import type { Catalog } from '../pool/catalog.js';
-import type { ClassifiedRequest, RoutedClient, RoutedRequest } from '../pool/router.js';
+import type { ClassifiedRequest, RoutedBlock, RoutedClient, RoutedRequest } from '../pool/router.js';
 import type { Waiter, WaitNode } from '../pool/wait-queue.js';
 import { ownLibrariesRead } from '../relay/history/libraries.js';
 import type { Server } from '../server/server.js';
@@ -13,7 +13,7 @@ import type { Dependencies } from '../sql/versions.js';
 import { CompleteRequest } from '../wire/complete-request.js';
 import type { HeldInput } from '../wire/framer.js';
 import { NO_PARAMETER_TYPES } from '../wire/frontend.js';
-import { Frontend } from '../wire/protocol.js';
+import { Frontend, Status } from '../wire/protocol.js';
 import type { StatementCost } from './lanes/statement-cost.js';
 
 const NO_OFFSETS = new CompleteRequest();
@@ -22,6 +22,7 @@ const NO_OFFSETS = new CompleteRequest();
 export interface Runner {
   readonly waitNode?: WaitNode<Waiter>;
   readonly server?: Server | undefined;
+  readonly streaming?: boolean;
   onWithdrawn(): void;
   cancel?(done: () => void): boolean;
 }
@@ -60,6 +61,7 @@ export class Read implements RoutedRequest {
   readonly session: Session;
   /** What it is to run under. */
   readonly settings: Settings;
+  readonly block: RoutedBlock | undefined;
   private readonly input: HeldInput;
 
   private constructor(
@@ -79,7 +81,8 @@ export class Read implements RoutedRequest {
     const { start } = request;
     this.client = client;
     this.session = client.session;
-    this.settings = client.session.settings;
+    this.settings = client.session.inForce;
+    this.block = client.lazyBlock;
     this.input = client.input;
     this.size = request.end - start;
     this.simple = request.simple;
@@ -163,6 +166,15 @@ export class Read implements RoutedRequest {
     return this.runner?.server;
   }
 
+  get streaming(): boolean {
+    return this.runner?.streaming === true;
+  }
+
+  /** That of its client's transaction, once it has succeeded. */
+  get status(): number {
+    return this.block === undefined ? Status.Idle : Status.InTransaction;
+  }
+
   withdraw(): void {
     const { runner } = this;
     this.client = this.runner = undefined;
@@ -174,11 +186,11 @@ export class Read implements RoutedRequest {
   }
 
   /** Has the client run it on the primary, in the usual way. Returns whether the client was still waiting. */
-  decline(): boolean {
+  decline(final = false): boolean {
     const client = this.finish();
     if (client === undefined) return false;
     this.observer?.onDeclined();
-    client.onDeclined();
+    client.onDeclined(final);
     return true;
   }
 

@@ -1,5 +1,6 @@
 import type { Runtime } from '../io/runtime.js';
 import type { Shape } from '../sql/analysis.js';
+import { PoolCell } from '../stats/counters.js';
 import type { Meter } from '../stats/meter.js';
 import type { StatementMeter } from '../stats/statement-stats.js';
 import { Status } from '../wire/protocol.js';
@@ -30,6 +31,8 @@ export class Stopwatch {
   sinceMs = 0;
   /** NaN outside a transaction. */
   transactionSinceMs = Number.NaN;
+  /** Whether that transaction would still be lazy, if lazy_transactions were on. */
+  couldBeLazy = false;
   private latest: Shape | undefined = undefined;
   private readonly shapes: Shape[] = [];
   private readonly meters: (StatementMeter | undefined)[] = [];
@@ -74,11 +77,14 @@ export class Stopwatch {
     this.head = this.tail = 0;
     this.transactionSinceMs = Number.NaN;
     this.latest = undefined;
+    this.couldBeLazy = false;
   }
 
-  /** For a transaction whose BEGIN was answered before there was a server. */
-  beginTransaction(): void {
-    this.sinceMs = this.transactionSinceMs = this.server.home.runtime.now();
+  /** For a transaction whose BEGIN was answered before there was a server. One that has been lazy says when. */
+  beginTransaction(lazySinceMs: number | undefined, couldBeLazy: boolean): void {
+    this.sinceMs = this.server.home.runtime.now();
+    this.transactionSinceMs = lazySinceMs ?? this.sinceMs;
+    this.couldBeLazy = couldBeLazy;
   }
 
   start(shape: Shape, meter: StatementMeter, segment = this.server.pending.segment): void {
@@ -98,6 +104,8 @@ export class Stopwatch {
     if (end === this.head) return;
     this.finish(end);
     if (status !== Status.Idle) return;
+    if (this.couldBeLazy) home.meter.add(PoolCell.LazyCandidates);
+    this.couldBeLazy = false;
     home.meter.transactions(1, this.sinceMs - this.transactionSinceMs);
     this.transactionSinceMs = this.head === this.tail ? Number.NaN : this.sinceMs;
   }

@@ -27,6 +27,8 @@ export class Session {
   readonly history = new SessionHistory();
   /** The start-up settings, under all that the client has set since. */
   settings: Settings;
+  /** The same under the local values of a lazy block, while it has some. */
+  local: Settings | undefined = undefined;
   /** What the client has been told by ParameterStatus. */
   reported: Settings = Settings.NONE;
   /** The kinds of state that it is known to hold on its server. */
@@ -46,6 +48,10 @@ export class Session {
     this.settings = this.startup = portable;
     this.history.addNamesIn(login);
     this.history.addNamesIn(portable);
+  }
+
+  get inForce(): Settings {
+    return this.local ?? this.settings;
   }
 
   get traces(): Settings {

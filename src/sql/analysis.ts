@@ -6,6 +6,7 @@
  */
 
 import type { Begin } from './begin.js';
+import type { BlockStatement } from './block-statement.js';
 import type { Key, Tag } from './catalog-keys.js';
 import type { Dependencies } from './versions.js';
 
@@ -139,6 +140,8 @@ export interface Shape {
   readonly begin: Begin | undefined;
   /** Present if its text shows that it sleeps or asks for a lock. */
   readonly waits: 'for a session lock' | 'otherwise' | undefined;
+  /** Present for a lone statement that the pooler can carry out in a lazy block. */
+  readonly blockStatement: BlockStatement | undefined;
   /** Undefined unless it shows a process id, signals a backend, or needs a database to itself. */
   readonly backends: BackendUse | undefined;
   /** The text without its literals and comments, for people to read. */
@@ -216,6 +219,8 @@ export interface Basis {
   readonly needsLookup: boolean;
   /** Whether a statement has shown that they may be wrong, though no DDL was announced. */
   suspect: boolean;
+  /** Whether one of them has one of these tags. */
+  involves(tags: ReadonlySet<Tag>): boolean;
 }
 
 /** What a shape can do in one database. */
@@ -223,6 +228,10 @@ export interface Analysis {
   readonly effects: Effects;
   /** With `Effect.Ddl`, what it can change of the catalog cache. */
   readonly changes: readonly Tag[];
+  /** The relations that it is seen to lock against readers. */
+  readonly excludes: readonly Tag[];
+  /** Whether it is seen to read the time at which its transaction began. */
+  readonly readsClock: boolean;
   /** Whether currval or lastval is seen to be reached, rather than assumed of unreadable code. */
   readonly namesSequenceRead: boolean;
   /** Lower-case names of the settings it is seen to set or reset for the session. */

@@ -37,3 +37,8 @@ export function beginOf(key: string): Begin | undefined {
 export function needsPrimary({ isolation, readOnly }: Begin): boolean {
   return readOnly === false || isolation === 'serializable';
 }
+
+/** PostgreSQL runs READ UNCOMMITTED as that too. */
+export function isReadCommitted(isolation: string | undefined): boolean {
+  return isolation === 'read committed' || isolation === 'read uncommitted';
+}

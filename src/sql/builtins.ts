@@ -82,6 +82,9 @@ const RUNS_QUERY = /^(?:query_to_xml(?:schema|_and_xmlschema)?|ts_stat)$/;
 const HARMLESS_VOLATILE =
   /^(?:random(?:_normal)?|array_(?:sample|shuffle)|gen_random_uuid|uuidv[47]|clock_timestamp|timeofday|pg_sleep(?:_for|_until)?|bernoulli|system)$/;
 
+/** They go by the start of the transaction. */
+const READS_CLOCK = /^(?:now|transaction_timestamp|age)$/;
+
 /** Functions that are not immutable and report on the server are tied to a backend, bar the listed ones. */
 const REPORTS_ON_SERVER =
   /^(?:pg_|txid_|inet_(?:client|server)_|mxid_age$|current_query$|statement_timestamp$)/;
@@ -186,6 +189,7 @@ function isFalse(argument: Argument): boolean {
 
 export function noteBuiltinFunction(name: string, volatility: Volatility, footprint: Footprint): void {
   footprint.mutable ||= volatility !== 'immutable' && !STABLE_OPERATOR.test(name);
+  footprint.readsClock ||= volatility !== 'immutable' && READS_CLOCK.test(name);
   if (volatility === 'immutable' || HARMLESS_VOLATILE.test(name) || dependsOnArguments(name)) return;
   const listed = EFFECTS.find(([names]) => names.test(name));
   if (listed) footprint.does(listed[1]);

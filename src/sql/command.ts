@@ -106,6 +106,11 @@ export function invalidConsistency(value: string): string {
   return `invalid value for parameter "${CONSISTENCY_SETTING}": "${value}"`;
 }
 
+/** The numbers of the text that was scanned last, as they are written. */
+export function numbersIn(bytes: Buffer): string[] {
+  return tokenize(bytes, 0, bytes.length).flatMap(({ kind, text }) => (kind === 'number' ? [text] : []));
+}
+
 /** The key hides numbers, so the text itself is cut, with the strings where the scanner found them. */
 function tokenize(bytes: Buffer, start: number, end: number): Token[] {
   const tokens: Token[] = [];

@@ -2,6 +2,7 @@
 
 import { Effect, type PreparedUse } from './analysis.js';
 import { leavesState, makesSlot } from './builtins.js';
+import { EVERYTHING } from './catalog-keys.js';
 import type { Footprint } from './footprint.js';
 import { foldName } from './setting-names.js';
 
@@ -47,6 +48,7 @@ const SPECIAL_SET_FORMS = new Map([
 const NOT_A_SETTING = /^(?:all|local|transaction|characteristics|constraints|xml)$|^\.|\.$|^$/;
 const LOAD = /(?:^|[;'"$])\s*load\s+['%]/i;
 /** Only where a statement can start, so that prose in a long INSERT does not invalidate the catalog cache. */
+const EXCLUDES_READERS = /\b(?:(?:alter|lock)\s+table|drop\s+(?:table|view|index|schema)|truncate)\b/i;
 const DDL =
   /(?:^|[;\n\r]|\*\/)[ \t]*(?:create|alter|drop|import|commit\s+prepared|do(?!\s+(?:update|nothing)))\b/i;
 const LOGINS = /(?:^|[;'"$])\s*(?:(?:alter|drop)\s+(?:role|user|group|database)|grant|revoke)\s/i;
@@ -82,6 +84,7 @@ export function noteEvidence(code: string, footprint: Footprint, topLevel = fals
   if (LOAD.test(code)) footprint.does(Effect.Indelible);
   if (LOGINS.test(code)) footprint.does(Effect.Logins);
   if (/\bpg_prepared_statements\b/i.test(code)) footprint.listsPrepared = true;
+  if (EXCLUDES_READERS.test(code)) footprint.excludes([EVERYTHING]);
   if (/\bpg_(?:show_all_)?settings\b/i.test(code)) {
     footprint.traces.mark('seesLibraries');
     if (/\b(?:reset_val|source)\b|\*/i.test(code)) footprint.traces.mark('resetsAnyName');

@@ -61,6 +61,7 @@ export class Footprint {
   /** Whether it is an immutable function of the user's, whose result a plan may keep. Not absorbed. */
   foldsUserCode = false;
   listsPrepared = false;
+  readsClock = false;
   /** Whether its result may depend on more than its arguments. */
   mutable = false;
   readonly traces = new TraceSet();
@@ -68,6 +69,7 @@ export class Footprint {
   readonly createdFunctions: [string, UnseenState][] = [];
   readonly references = new Set<Reference>();
   private changes: Set<Tag> | undefined;
+  private excluded: Set<Tag> | undefined;
   /** Most code has nothing to do with settings, and the cache holds thousands of footprints. */
   private settings: SettingUse | undefined;
 
@@ -114,6 +116,12 @@ export class Footprint {
     for (const tag of tags) this.changes.add(tag);
     this.effects |= Effect.Ddl;
     return this.does(0);
+  }
+
+  /** Locks these relations against readers. */
+  excludes(tags: Iterable<Tag>): this {
+    for (const tag of tags) this.excluded = (this.excluded ?? new Set<Tag>()).add(tag);
+    return this;
   }
 
   /** With no effects, says only that this is no plain read. */
@@ -168,6 +176,8 @@ export class Footprint {
   absorb(other: Footprint): this {
     this.effects |= other.effects;
     if (other.changes) this.alters(other.changes);
+    if (other.excluded) this.excludes(other.excluded);
+    this.readsClock ||= other.readsClock;
     if (other.read === 'no') this.read = 'no';
     else if (other.read === 'plain') this.runsUserCode();
     this.namesSequenceRead ||= other.namesSequenceRead;
@@ -195,6 +205,8 @@ export class Footprint {
       dependencies,
       effects: this.effects,
       changes: listOf(this.changes),
+      excludes: listOf(this.excluded),
+      readsClock: this.readsClock,
       namesSequenceRead: this.namesSequenceRead,
       settingNames: listOf(settings?.names),
       settingNameParameters: listOf(settings?.nameParameters),

@@ -11,7 +11,7 @@ import type { Footprint, RelationVerb } from './footprint.js';
 
 /** The fields that matter, in a syntax that the server's regular expressions share. */
 export const TREE_FIELDS =
-  ':(?:funcid|opfuncid|aggfnoid|winfnoid|relid|resulttype|commandType) [0-9]+|:hasForUpdate true|SQLVALUEFUNCTION';
+  ':(?:funcid|opfuncid|aggfnoid|winfnoid|relid|resulttype|commandType) [0-9]+|:hasForUpdate true|SQLVALUEFUNCTION :op [0-9]+';
 
 const WRITE_VERBS = new Map<string, readonly RelationVerb[]>([
   ['2', ['update', 'defaults']],
@@ -20,6 +20,8 @@ const WRITE_VERBS = new Map<string, readonly RelationVerb[]>([
 ]);
 const ALL_WRITE_VERBS: readonly RelationVerb[] = ['insert', 'update', 'delete', 'defaults'];
 const CMD_SELECT = '1';
+/** SVFOP_LOCALTIMESTAMP_N in primnodes.h. Those after it give names. */
+const LAST_TIME_OPERATION = 8;
 const BOOL_OID = '16';
 const TEXT_OID = '25';
 const VARLENA_HEADER_BYTES = 4;
@@ -55,13 +57,14 @@ export function readNodeTree(
   const relations = new Set<string>();
   const uses = new Set<RelationVerb>(['select', ...verbs]);
   for (const match of tree.matchAll(new RegExp(TREE_FIELDS, 'g'))) {
-    const [field, value = ''] = match[0].split(' ');
+    const [field, value = '', operation] = match[0].split(' ');
     if (field === ':relid') {
       if (value !== '0') relations.add(value);
     } else if (field === ':resulttype') {
       footprint.refersTo(`coerce#${value}`);
     } else if (field === 'SQLVALUEFUNCTION') {
       footprint.mutable = true;
+      footprint.readsClock ||= Number(operation) <= LAST_TIME_OPERATION;
     } else if (field === ':hasForUpdate') {
       footprint.does(0);
     } else if (field === ':commandType') {

@@ -250,7 +250,8 @@ function noteBody({ source, settings }: Routine, language: string, footprint: Fo
     footprint.doesAnything().does(Effect.Ddl);
     return;
   }
-  if (hasTimeLiteral(source)) traces.mark('cachesValues');
+  footprint.readsClock = hasTimeLiteral(source);
+  if (footprint.readsClock) traces.mark('cachesValues');
   const standardStrings = !/standard_conforming_strings=(?:of|f|n|0)/i.test(settings);
   const reader = new CodeReader(footprint.runsUserCode(), { ...STANDARD_DIALECT, standardStrings });
   for (const name of reader.readBody(language, source)) footprint.leadingNames.add(name);

@@ -1,5 +1,5 @@
 import type { Basis } from './analysis.js';
-import type { Key, Tag } from './catalog-keys.js';
+import { EVERYTHING, type Key, type Tag } from './catalog-keys.js';
 import type { Footprint } from './footprint.js';
 import type { Invalidations, Validity } from './invalidations.js';
 import { Dependencies } from './versions.js';
@@ -56,6 +56,10 @@ export class ReachSet implements Basis {
   get dependencies(): Dependencies {
     this.sum ??= this.reaches.reduce((sum, { dependencies }) => sum.absorb(dependencies), new Dependencies());
     return this.sum;
+  }
+
+  involves(tags: ReadonlySet<Tag>): boolean {
+    return tags.has(EVERYTHING) || this.reaches.some((reach) => reach.tags.some((tag) => tags.has(tag)));
   }
 
   private check(): Validity {

@@ -2,6 +2,8 @@ import type { Node } from 'libpg-query';
 import { toText } from '../wire/protocol.js';
 import { type Analysis, type BackendUse, type Dialect, Effect, type Resets, type Shape } from './analysis.js';
 import { readBackendUse } from './backend-use.js';
+import { blockStatementOf } from './block-reader.js';
+import type { BlockStatement } from './block-statement.js';
 import { CodeReader } from './code-reader.js';
 import { noteUnparsable } from './evidence.js';
 import { Footprint } from './footprint.js';
@@ -47,6 +49,7 @@ export class TextShape implements Shape {
   readonly computesWithParameters: boolean;
   readonly precedesSnapshot: boolean;
   readonly backends: BackendUse | undefined;
+  blockStatement: BlockStatement | undefined = undefined;
   command = false;
   begin: Shape['begin'] = undefined;
   waits: Shape['waits'] = undefined;
@@ -60,7 +63,7 @@ export class TextShape implements Shape {
   shared = false;
 
   private constructor(
-    shape: Omit<Shape, 'begin' | 'command' | 'describe' | 'waits'>,
+    shape: Omit<Shape, 'begin' | 'blockStatement' | 'command' | 'describe' | 'waits'>,
     readonly footprint: Footprint,
   ) {
     this.plannable = shape.plannable;
@@ -113,7 +116,9 @@ export class TextShape implements Shape {
       computesWithParameters: text.key.includes('$') && statements.some(computesWithParameters),
       precedesSnapshot: statements.some(precedesSnapshot),
     };
-    return new TextShape(shape, footprint);
+    const parsed = new TextShape(shape, footprint);
+    parsed.blockStatement = only && blockStatementOf(only, text.key);
+    return parsed;
   }
 
   /** For text that cannot be parsed, or with `text` undefined, cannot even be searched. */

@@ -18,6 +18,11 @@ const TYPE_AFTER = new RegExp(
   'i',
 );
 
+/** Whether it has a word that date/time input reads as the present moment. */
+export function mentionsMoment(text: string): boolean {
+  return MOMENT.test(text);
+}
+
 /**
  * Whether the text has a string that date/time input would read as the moment of parsing, such as 'now'
  * or 'today 10:00'. Parsing such a statement again changes its meaning.

@@ -19,7 +19,11 @@ const FLAGS = [
 ] as const;
 
 /** Immutable built-in functions read these. */
-const FOLDED_SETTINGS: readonly string[] = ['bytea_output', 'extra_float_digits', 'quote_all_identifiers'];
+export const FOLDED_SETTINGS: readonly string[] = [
+  'bytea_output',
+  'extra_float_digits',
+  'quote_all_identifiers',
+];
 
 type Flag = (typeof FLAGS)[number];
 

@@ -4,6 +4,7 @@ import { type Argument, type CallSite, COMPUTED, isTrue, nameIn, noteCall } from
 import { libraryName, libraryOfLanguage } from './compiled.js';
 import { type Ancestor, treatsEmptyAsNull, usesIn } from './empty-value.js';
 import { noteForeignCode } from './evidence.js';
+import { exclusiveLocksOf } from './exclusive-locks.js';
 import { Footprint, type RelationVerb, type Verb } from './footprint.js';
 import { type MaskedText, toByteString } from './masked-text.js';
 import { foldName } from './setting-names.js';
@@ -85,6 +86,7 @@ export class TreeReader {
 
   private statement(type: string, node: unknown): void {
     const { target, boundParameters } = this;
+    this.footprint.excludes(exclusiveLocksOf(type, node));
     if (this.noteStatement(type, node)) this.enter(type, node);
     this.target = target;
     this.boundParameters = boundParameters;
@@ -200,6 +202,7 @@ export class TreeReader {
       }
       case 'SQLValueFunction':
         this.footprint.mutable = true;
+        this.footprint.readsClock ||= /DATE|TIME/.test((node as Sql.SQLValueFunction).op ?? '');
         break;
       case 'TypeCast': {
         const { arg, typeName } = node as Sql.TypeCast;

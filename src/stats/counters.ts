@@ -124,6 +124,8 @@ export const PoolCell = layOut({
   Logins: 1,
   ReplicaReads: 1,
   LaneReads: 1,
+  LazyTransactions: 1,
+  LazyCandidates: 1,
   LaneSizes: LANE_SIZES,
   Reruns: RERUN_CAUSES.length,
   Fallbacks: FALLBACK_CAUSES.length,

@@ -84,10 +84,21 @@ const TEXT_OID = 25;
 
 /** Describes a result that has one column, of type text. */
 export function writeTextColumn(out: MessageWriter, name: string, format = 0): void {
-  out.begin(Backend.RowDescription).uint16(1).string(name).int32(0).uint16(0);
-  out.int32(TEXT_OID).uint16(0xffff).int32(-1).uint16(format).end();
+  writeTextColumns(out, [[name, format]]);
 }
 
-export function writeTextRow(out: MessageWriter, value: string): void {
-  out.begin(Backend.DataRow).uint16(1).int32(value.length).raw(value).end();
+export function writeTextColumns(
+  out: MessageWriter,
+  columns: readonly (readonly [name: string, format: number])[],
+): void {
+  out.begin(Backend.RowDescription).uint16(columns.length);
+  for (const [name, format] of columns)
+    out.string(name).int32(0).uint16(0).int32(TEXT_OID).uint16(0xffff).int32(-1).uint16(format);
+  out.end();
+}
+
+export function writeTextRow(out: MessageWriter, ...values: string[]): void {
+  out.begin(Backend.DataRow).uint16(values.length);
+  for (const value of values) out.int32(value.length).raw(value);
+  out.end();
 }

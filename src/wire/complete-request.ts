@@ -51,10 +51,15 @@ export class CompleteRequest {
   bindRestStart = 0;
   bindEnd = 0;
   described = false;
+  /** False for a BEGIN that has the next statement's Parse or Bind in place of its Sync. */
+  synced = true;
   private bytes: Buffer = NO_BYTES;
 
-  /** Whether such a request begins with this message and has arrived whole. Malformed messages may throw. */
-  read(first: Frame): boolean {
+  /**
+   * Whether such a request begins with this message and has arrived whole. Malformed messages may throw.
+   * `kind` is given for a statement that returns no rows, and so may have any limit on them.
+   */
+  read(first: Frame, kind?: 'begin' | 'rowless'): boolean {
     if (first.remaining > 0) return false;
     const { bytes, limit } = first;
     cursor.bytes = this.bytes = bytes;
@@ -81,8 +86,11 @@ export class CompleteRequest {
       this.described = this.advance(Frontend.Describe, limit);
       if (this.described && (cursor.unread !== 2 || cursor.uint16() !== Target.Portal << 8)) return false;
       if (!this.advance(Frontend.Execute, limit) || cursor.unread !== 5) return false;
-      if (cursor.byte() !== 0 || cursor.int32() !== 0) return false;
-      if (!this.advance(Frontend.Sync, limit) || cursor.position < cursor.end) return false;
+      if (cursor.byte() !== 0 || (cursor.int32() !== 0 && kind === undefined)) return false;
+      this.synced = this.advance(Frontend.Sync, limit);
+      const next = cursor.end < limit ? bytes[cursor.end] : undefined;
+      const goesOn = kind === 'begin' && (next === Frontend.Parse || next === Frontend.Bind);
+      if (this.synced ? cursor.position < cursor.end : !goesOn) return false;
     }
     this.end = cursor.end;
     return true;

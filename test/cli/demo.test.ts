@@ -23,6 +23,7 @@ test('shows sharing, pinning and a replica, gives a psql line and a dashboard th
   expect(output).toMatch(
     /bob: .* 41\.99, from the .*\n.*alice: +UPDATE.*\n.*bob: .* 51\.99, from the replica\n/,
   );
+  expect(output).toMatch(/alice: +SELECT max.* 0 of \d servers in use\n.*UPDATE.* 1 of \d servers in use\n/);
 
   const psqlLine = /^ +(.*psql'? postgres:.*)$/m.exec(output)?.[1];
   expect(execSync(`${psqlLine} -XAt -c 'select count(*) from orders'`, { encoding: 'utf8' })).toBe('2000\n');

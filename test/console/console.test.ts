@@ -49,6 +49,7 @@ describe('tables', () => {
     const absent = [
       'activity',
       'groups',
+      'lazy',
       'pins',
       'replicas',
       'statements',

@@ -111,6 +111,8 @@ export class ModelClient implements ChannelListener {
     } else if (type === 'E' && errorField(reply, 'S') === 'FATAL') {
       if (this.crowd.serverLost && SERVER_LOST.includes(errorField(reply, 'C') ?? ''))
         this.world.count('clients that lost their server');
+      else if (errorField(reply, 'M')?.endsWith('conflict with a schema change'))
+        this.world.count('lazy blocks in conflict with DDL');
       else this.fail(`was disconnected: ${describe(reply, false)}`);
       this.depart();
     } else if (this.state === 'greeting') {

@@ -136,6 +136,13 @@ export const INTROSPECTION: readonly Verb[] = [
     ['role', 'is_superuser'].map((name) => hex(state.get(name) ?? '')),
   ]),
   question(/^SHOW (\w+_timeout)$/, ({ state, args: [name] }) => [[state.get(name) ?? '0']]),
+  question(/^SHOW default_transaction_isolation$/, () => [['read committed']]),
+  // What a local value has come to, and whether its name is no placeholder.
+  question(
+    /^SELECT pg_catalog\.encode\(pg_catalog\.convert_to\(pg_catalog\.current_setting\(E('[\w.]+')\), [^,]*, 'hex'\), (true|EXISTS)/,
+    ({ state, args: [name, listed] }) => [[hex(state.get(name) ?? ''), listed === 'true' ? 't' : 'f']],
+  ),
+  question(/^SELECT$/, () => [[]]),
   // The ledger has the only sequence.
   question(/^SELECT DISTINCT found\.oid /, () => [['20010']]),
   {

@@ -114,6 +114,12 @@ export const PLANTED_BUGS: readonly PlantedBug[] = [
     wrong: 'for (const { text, bind } of this.steps.slice(0, 1))',
   },
   {
+    name: 'a lazy block becomes real without its local values',
+    file: 'frontend/lazy/lazy-block',
+    right: 'this.log.steps,',
+    wrong: '[],',
+  },
+  {
     name: 'reading does not resume when a full socket drains',
     file: 'io/connection',
     right: 'this.out.backedUp = false;',

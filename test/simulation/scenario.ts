@@ -20,6 +20,8 @@ const sometimes = (dice: Dice, chance: number, ...amounts: number[]): number =>
 export function drawScenario(dice: Dice) {
   // Lanes need a crowd of clients that have equal settings, and do little but plain reads.
   const rush = dice.chance(0.3);
+  // Lazy blocks need clients that begin many, and mostly read in them.
+  const lazy = dice.chance(0.3);
   const weather: Weather = {
     split: sometimes(dice, 0.6, 0.02, 0.1, 0.4),
     delay: sometimes(dice, 0.6, 0.02, 0.2),
@@ -30,6 +32,7 @@ export function drawScenario(dice: Dice) {
   };
   return {
     weather,
+    lazy,
     /** How likely each is after a segment has been answered. */
     upsets: {
       reset: sometimes(dice, 0.3, 0.01, 0.04),
@@ -51,7 +54,7 @@ export function drawScenario(dice: Dice) {
     mostThinkMs: rush ? 0.1 : dice.pick([0.1, 0.1, 1, 20]),
     readers: rush ? 0.9 : 0.1,
     startupChance: dice.pick(rush ? [0, 0, 0.1] : [0, 0.1, 0.4]),
-    mix: drawMix(dice, rush),
+    mix: { ...drawMix(dice, rush), ...(lazy && { begin: rush ? 60 : 10, local: rush ? 40 : 4 }) },
     errors: sometimes(dice, 0.7, 0.03, 0.15),
     largeReplies: sometimes(dice, rush ? 0.3 : 0.1, 0.04),
   };
@@ -63,6 +66,7 @@ function drawMix(dice: Dice, rush: boolean): Mix {
     write: sometimes(dice, 0.9, 2, 8),
     begin: sometimes(dice, 0.7, 2, 6),
     set: sometimes(dice, 0.7, 1, 5),
+    local: 0,
     reset: sometimes(dice, 0.4, 1, 2),
     temp: sometimes(dice, 0.4, 1, 2),
     lock: sometimes(dice, 0.4, 1, 2),
@@ -123,7 +127,7 @@ export function drawTuning(dice: Dice) {
 const configs = new Map<string, Config>();
 
 /** No timeout may rescue a waiter that has been forgotten. */
-export function configOf({ replica, consistency, onePool }: Scenario, tuning: Tuning): Config {
+export function configOf({ replica, consistency, onePool, lazy }: Scenario, tuning: Tuning): Config {
   const ini = `
     [databases]
     ${DATABASE} = host=primary${replica ? ' replicas=replica' : ''}${onePool ? ' user=ann' : ''}
@@ -135,6 +139,7 @@ export function configOf({ replica, consistency, onePool }: Scenario, tuning: Tu
     reserve_pool_timeout = 0.02
     server_check_query = select 1
     server_login_retry = 0.01
+    lazy_transactions = ${lazy ? 'on' : 'off'}
     read_consistency = ${consistency}`;
   const config = configs.get(ini) ?? parseConfig(ini).config;
   configs.set(ini, config);

@@ -19,6 +19,7 @@ const AT_LEAST = {
   'pins: temp objects': 15,
   'pins: advisory locks': 15,
   lanes: 40,
+  'lazy transactions': 10,
   're-runs: error': 3,
   'reads on the replica': 50,
   'fallbacks: behind': 5,

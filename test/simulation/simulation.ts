@@ -174,6 +174,7 @@ class Simulation {
     world.count('version checks', counts.get(PoolCell.VersionChecks));
     world.count('catalog lookups', counts.get(PoolCell.CatalogLookups));
     world.count('lanes', counts.lanes.batches);
+    world.count('lazy transactions', counts.get(PoolCell.LazyTransactions));
     world.count('reads in lanes', counts.lanes.reads);
     world.count('reads on the replica', counts.get(PoolCell.ReplicaReads));
     for (const [cause, count] of Object.entries(counts.lanes.reruns)) world.count(`re-runs: ${cause}`, count);

@@ -16,6 +16,7 @@ export const MOVES = [
   'write',
   'begin',
   'set',
+  'local',
   'reset',
   'temp',
   'lock',
@@ -149,6 +150,8 @@ export class Workload {
           ? { text: 'INSERT INTO ledger (token) VALUES ($1)', args: [token], name: 'write' }
           : { text: 'SELECT post($1)', args: [token], name: 'post' };
       case 'begin':
+        // A second BEGIN makes a lazy block real.
+        if (this.inTransaction && habits.mix.local > 0 && dice.chance(0.9)) return this.read(token);
         this.inTransaction = true;
         return dice.chance(0.8)
           ? { text: 'BEGIN', name: 'begin' }
@@ -159,6 +162,10 @@ export class Workload {
         if (name === 'app.tenant' && dice.chance(0.5))
           return { text: `SELECT become('${value}')`, name: value };
         return { text: `SET ${dice.chance(0.2) ? 'LOCAL ' : ''}${name} TO '${value}'` };
+      }
+      case 'local': {
+        const name = dice.pick(Object.keys(SETTINGS));
+        return { text: `SET LOCAL ${name} TO '${dice.pick(SETTINGS[name])}'` };
       }
       case 'reset':
         return { text: `RESET ${dice.pick(['ALL', ...Object.keys(SETTINGS)])}` };

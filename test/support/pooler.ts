@@ -15,6 +15,9 @@ import { RawClient } from './raw-client.js';
 /** How many workers a pooler has, unless its test says. */
 export const WORKERS = inject('workers') ?? 1;
 
+/** Whether a pooler has lazy transactions, unless its test says. */
+export const LAZY = process.env.PGTETHER_LAZY_TRANSACTIONS === 'on';
+
 export interface PoolerOptions {
   /** Keys of the [pgtether] section. */
   readonly settings?: Record<string, string | number>;
@@ -71,6 +74,7 @@ function iniText(postgres: Postgres, directory: string, options: PoolerOptions):
     auth_file: authFile,
     unix_socket_dir: directory,
     workers: WORKERS,
+    lazy_transactions: LAZY ? 'on' : 'off',
   };
   return [
     section(

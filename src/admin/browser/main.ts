@@ -2,7 +2,7 @@
 
 import type { DashboardState } from '../dashboard-state.js';
 import { Chart } from './chart.js';
-import { formatClock, formatCount, formatDuration, NOTHING } from './format.js';
+import { formatClock, formatCount, formatDuration, formatShare, NOTHING } from './format.js';
 import { type Rates, ratesBetween } from './rates.js';
 import { element, Region } from './region.js';
 import { table } from './table.js';
@@ -63,6 +63,10 @@ function showFigures(state: DashboardState, rates: Rates | undefined): void {
     Clients: formatCount(state.clients),
     Waiting: formatCount(state.waiting),
     Pinned: formatCount(state.pinned.total),
+    ...(state.lazyTransactions > 0 && { Lazy: formatShare(state.lazyTransactions, state.transactions) }),
+    ...(state.lazyCandidates > 0 && {
+      'Would be lazy': formatShare(state.lazyCandidates, state.transactions),
+    }),
   }).map(([name, value]) => {
     const figure = element('div');
     figure.append(element('dt', name), element('dd', value));

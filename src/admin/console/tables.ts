@@ -6,7 +6,7 @@ import { GROUPS, POOLS, poolRows, REPLICAS } from './pool-tables.js';
 import { ACTIVE_SOCKETS, ACTIVITY, CLIENTS, PINS, SERVERS, SOCKETS } from './socket-tables.js';
 import { survey } from './survey.js';
 import { int4, int8, sum, type Table, table, text, type View } from './table.js';
-import { STATEMENTS, STATS, STATS_AVERAGES, STATS_TOTALS, TOTALS } from './traffic-tables.js';
+import { LAZY, STATEMENTS, STATS, STATS_AVERAGES, STATS_TOTALS, TOTALS } from './traffic-tables.js';
 
 const KIB = 1024;
 
@@ -153,6 +153,7 @@ export const TABLES: ReadonlyMap<string, Table> = new Map(
     pins: PINS,
     replicas: REPLICAS,
     statements: STATEMENTS,
+    lazy: LAZY,
   }),
 );
 

@@ -1,5 +1,7 @@
 /** The tables of what has been counted. */
 
+import { PoolCell } from '../../stats/counters.js';
+import type { Counts } from '../../stats/snapshot.js';
 import { type Field, int8, numeric, table, text, type View } from './table.js';
 import { MEASURES, type Measure, NO_TRAFFIC, sinceStart, type Traffic } from './traffic.js';
 
@@ -59,6 +61,19 @@ export const TOTALS = table(
   [text('name', (row) => row.name), numeric('value', (row) => row.value)],
 );
 
+export const LAZY = table(
+  ({ controls }: View) =>
+    [...controls.statistics.snapshot().databases].sort(([one], [other]) => (one < other ? -1 : 1)),
+  [
+    text('database', ([database]) => database),
+    int8('xact_count', ([, counts]) => counts.get(PoolCell.Transactions)),
+    int8('lazy_count', ([, counts]) => counts.get(PoolCell.LazyTransactions)),
+    int8('would_be_lazy_count', ([, counts]) => counts.get(PoolCell.LazyCandidates)),
+    numeric('lazy_percent', ([, counts]) => percentOf(counts, PoolCell.LazyTransactions)),
+    numeric('would_be_lazy_percent', ([, counts]) => percentOf(counts, PoolCell.LazyCandidates)),
+  ],
+);
+
 export const STATEMENTS = table(
   ({ controls }: View) => controls.statistics.statements(),
   [
@@ -73,6 +88,11 @@ export const STATEMENTS = table(
     text('pins', (row) => listCounts(row.pins)),
   ],
 );
+
+/** Of all transactions. */
+function percentOf(counts: Counts, cell: number): number {
+  return (100 * counts.get(cell)) / Math.max(1, counts.get(PoolCell.Transactions));
+}
 
 /** The most frequent comes first. */
 function listCounts(counts: Readonly<Record<string, number>>): string {

@@ -73,6 +73,7 @@ function shopConfig(primary: Cluster, replica: Cluster): Config {
   const replicas = [{ host: LOOPBACK, port: replica.port }];
   return {
     ...config,
+    lazyTransactions: true,
     adminUsers: [SUPERUSER],
     replicaPolicy: { ...config.replicaPolicy, waitTimeoutMs: REPLICA_WAIT_MS },
     databases: new Map([...config.databases].map(([name, database]) => [name, { ...database, replicas }])),

@@ -15,7 +15,7 @@ export class PsqlSession {
     });
   }
 
-  /** Runs one statement, as a transaction of its own, and returns its rows. */
+  /** Runs one statement, and returns its rows. */
   async ask(statement: string): Promise<string> {
     this.output = '';
     this.psql.process.stdin.write(`${statement};\n\\echo ${END_OF_REPLY}\n`);

@@ -24,6 +24,7 @@ export async function giveTour(stage: Stage): Promise<void> {
   await showSettings(stage.pooler, alice, bob);
   await showPinning(stage.pooler, alice, bob);
   await showReplica(stage.pooler, alice, bob);
+  await showLazyBlock(stage.pooler, alice);
   await Promise.all([alice.close(), bob.close()]);
 }
 
@@ -99,7 +100,28 @@ async function showReplica(pooler: Pooler, alice: PsqlSession, bob: PsqlSession)
   await read();
 }
 
-function total(pooler: Pooler, figure: 'clients' | 'servers' | 'pinned'): number {
+async function showLazyBlock(pooler: Pooler, alice: PsqlSession): Promise<void> {
+  console.log('\nWith lazy_transactions on, a transaction holds no server until it writes');
+  const steps = [
+    ['BEGIN', 0],
+    ['SELECT max(price) FROM products', 0],
+    ['UPDATE products SET price = price - 10', 1],
+    ['COMMIT', 0],
+  ] as const;
+  const inUse = (): number => total(pooler, 'servers') - total(pooler, 'idle');
+  for (const [statement, expected] of steps) {
+    await alice.ask(statement);
+    // The pooler borrows a server for a moment now and then.
+    let seen = 0;
+    await alice.until('the pooler was at rest', () => {
+      seen = inUse();
+      return seen <= expected;
+    });
+    printStep('alice', statement, `${seen} of ${total(pooler, 'servers')} servers in use`);
+  }
+}
+
+function total(pooler: Pooler, figure: 'clients' | 'servers' | 'idle' | 'pinned'): number {
   return pooler.pools().reduce((sum, pool) => sum + pool[figure], 0);
 }
 

@@ -16,8 +16,18 @@ interface Step {
   segment: number;
   readonly text: string;
   readonly begins: boolean;
-  /** For a Bind: its statement's parameter types, and all that follows its two names. */
-  readonly bind: { readonly types: string; readonly rest: string } | undefined;
+  /** For a Bind: its statement's parameter types, and all that follows its two names. Without that, it is only parsed. */
+  readonly bind: { readonly types: string; readonly rest: string | undefined } | undefined;
+}
+
+/** One statement that a client has had its reply to, though its own server has not seen it. */
+export interface DeferredStep {
+  readonly text: string;
+  readonly types: string;
+  /** All that follows the two names of its Bind, if that has parameters. */
+  readonly rest?: string | undefined;
+  /** A query that is only parsed takes its locks and the snapshot. */
+  readonly only?: 'parse';
 }
 
 const NO_PARAMETERS = { types: NO_PARAMETER_TYPES, rest: '\0'.repeat(6) };
@@ -28,6 +38,9 @@ const NO_VALUES: readonly string[] = [];
 
 /** What a transaction has done while that is only to begin and to set local values, so that it can begin again elsewhere. */
 export class Prologue {
+  /** The BEGIN that the pooler has answered, and when that was if the block has been lazy since. */
+  begin: Begin | undefined = undefined;
+  lazySinceMs: number | undefined = undefined;
   private steps: Step[] = [];
   /** The last segment in which anything else ran, and the first of the current transaction. */
   private boundSegment = -1;
@@ -71,6 +84,7 @@ export class Prologue {
 
   clear(): void {
     if (!this.empty) this.steps = [];
+    this.begin = this.lazySinceMs = undefined;
     this.deferredSteps = 0;
   }
 
@@ -79,17 +93,22 @@ export class Prologue {
     if (!lasting) this.firstSegment = segment;
     if (!this.empty) this.steps = this.steps.filter((step) => step.segment >= segment);
     this.awaitsExecute &&= !this.empty;
+    this.begin = this.lazySinceMs = undefined;
     this.deferredSteps = 0;
   }
 
   /** The pooler has answered a BEGIN for a client that has no server. `simple` says that it was a Query. */
-  deferBegin({ text }: Begin, simple: boolean): void {
+  deferBegin(begin: Begin, simple: boolean): void {
+    const { text } = begin;
+    this.begin = begin;
+    this.lazySinceMs = undefined;
     this.steps = [{ segment: 0, text, begins: true, bind: simple ? OWN_QUERY : OWN_BIND }];
     this.deferredSteps = 1;
   }
 
   /** The same for one statement that follows it. */
-  defer(text: string, bind: Step['bind'] = NO_PARAMETERS): void {
+  defer({ text, types, rest = NO_PARAMETERS.rest, only }: DeferredStep): void {
+    const bind = { types, rest: only ? undefined : rest };
     this.steps.push({ segment: 0, text, begins: false, bind });
     this.deferredSteps++;
   }
@@ -131,6 +150,8 @@ export class Prologue {
         sendOwn(server, text, NO_VALUES, 'pooler', last, others);
         // A Query leaves no portal.
         if (bind === OWN_QUERY) server.sendClose(Target.Portal, '', 'pooler');
+      } else if (bind.rest === undefined) {
+        server.sendParse('', text, 'pooler', last, bind.types);
       } else {
         server.sendParse('', text, 'pooler', others, bind.types);
         server.sendBind('', '', 'pooler', others, bind.rest);

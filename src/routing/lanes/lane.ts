@@ -148,7 +148,8 @@ export class Lane extends ReadPipeline {
     }
     if (entry.sharesParse && frame.type === Backend.BindComplete) replies.begin(Backend.ParseComplete).end();
     replies.bytes(frame.bytes, frame.start, frame.end);
-    if (frame.type === Backend.CommandComplete) writeReadyForQuery(replies, Status.Idle);
+    if (frame.type === Backend.CommandComplete)
+      writeReadyForQuery(replies, entry.read?.status ?? Status.Idle);
   }
 
   private onErrorResponse(error: ErrorResponse): boolean {
@@ -191,6 +192,7 @@ export class Lane extends ReadPipeline {
     runtime.hurry();
     const elapsedMs = runtime.now() - this.startedAtMs;
     let delivered = 0;
+    let transactions = 0;
     for (let at = from + 1; at < to; at++) {
       const { read, replyEnd } = entries[at] as BatchEntry;
       const client = read?.client;
@@ -201,10 +203,11 @@ export class Lane extends ReadPipeline {
       client.out.forward(bytes, readyAt, replyEnd);
       statementStats.of(read.shape).call(elapsedMs / this.reads.length, true, spec.standby);
       delivered++;
+      if (read.block === undefined) transactions++;
       read.onAnswered();
     }
     meter.queries(delivered, elapsedMs);
-    meter.transactions(delivered, elapsedMs);
+    meter.transactions(transactions, elapsedMs);
   }
 
   private rerun(from: number, to: number, cause: RerunCause): void {

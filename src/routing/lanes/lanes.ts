@@ -3,7 +3,7 @@
  *
  * Nothing waits for a batch to fill. It is what arrived in one turn of the loop, and what joins it while it stands in
  * the queue for a server. A read that is left alone, or does not fit a lane, runs by itself: on the primary, on its
- * client's own relay.
+ * client's own relay, unless it is in a lazy block.
  */
 
 import { isDemoted } from '../../pool/login/earlier-clients.js';
@@ -104,6 +104,7 @@ export class Lanes implements Dispatcher {
 
     const alone =
       read.transaction ||
+      read.block?.retrying ||
       leavesTraceForNeighbours(read) ||
       this.pool.versionChecks.cannotConfirm(read.dependencies);
     const allowed = this.pool.spec.sharedPipelines && !alone;
@@ -166,7 +167,7 @@ export class Lanes implements Dispatcher {
       batch.decline();
     } else if (roundTrip.isDue(this.turnStartMs)) {
       roundTrip.measure(server, () => this.dispatch(batch, server));
-    } else if (reads.length === 1 && !pool.spec.standby) {
+    } else if (reads.length === 1 && !pool.spec.standby && first.block === undefined) {
       this.handOver(first, batch, server);
     } else {
       server.disown(batch.session.settings);

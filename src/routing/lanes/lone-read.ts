@@ -1,5 +1,5 @@
 /**
- * One read by itself on a replica.
+ * One read by itself: on a replica, or for a lazy block.
  *
  * Its reply is kept until it is whole, so that after a failure the read can run again on the primary. One that
  * outgrows the buffer is streamed from there on, and from then on its errors are the client's.
@@ -29,6 +29,8 @@ export class LoneRead extends ReadPipeline implements Runner {
   private cursor = 0;
   private readonly reply = new MessageWriter();
   private state: 'keeping' | 'streaming' | 'failed' = 'keeping';
+  /** Whether its client is being sent an error. */
+  private erred = false;
   private withdrawnAtMs = Number.POSITIVE_INFINITY;
 
   constructor(
@@ -38,6 +40,10 @@ export class LoneRead extends ReadPipeline implements Runner {
   ) {
     super(pool, server, [read], sendAlone(server, read, pool.runtime.config.maxPreparedStatements));
     read.runner = this;
+  }
+
+  get streaming(): boolean {
+    return this.state === 'streaming';
   }
 
   protected onReadReply(frame: Frame, error: ErrorResponse | undefined): boolean {
@@ -95,6 +101,7 @@ export class LoneRead extends ReadPipeline implements Runner {
   }
 
   onError(): void {
+    this.erred = true;
     this.pool.meter.add(PoolCell.Errors);
   }
 
@@ -114,11 +121,12 @@ export class LoneRead extends ReadPipeline implements Runner {
     read.runner = undefined;
     server.unpair();
     if (this.state === 'failed') {
-      read.decline();
+      read.decline(!pool.spec.standby);
     } else if (read.client !== undefined) {
       if (this.state === 'keeping') read.client.out.forward(reply.toBuffer(), 0, reply.size);
-      writeReadyForQuery(read.client.out, Status.Idle);
-      pool.countAlone(read.shape, pool.runtime.now() - this.startedAtMs);
+      if (this.erred) read.block?.onFailed();
+      writeReadyForQuery(read.client.out, this.erred && read.block ? Status.Failed : read.status);
+      pool.countAlone(read.shape, pool.runtime.now() - this.startedAtMs, read.block === undefined);
       read.onAnswered();
     }
   }

@@ -1,5 +1,5 @@
 /**
- * A server that runs plain reads with no relay: a lane, or a lone read on a replica.
+ * A server that runs plain reads with no relay: a lane, or a lone read.
  *
  * That a read is plain is a prediction, so replies are kept until it has been confirmed. This file confirms it, and
  * gives the server back, after cleaning it if there is any doubt about what it holds.

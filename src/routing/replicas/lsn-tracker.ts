@@ -21,8 +21,8 @@ export class LsnTracker {
     private readonly topology: Topology,
   ) {}
 
-  consistencyOf({ settings, login }: Session): ReadConsistency {
-    const value = settings.get(CONSISTENCY_SETTING) || login.get(CONSISTENCY_SETTING);
+  consistencyOf({ inForce, login }: Session): ReadConsistency {
+    const value = inForce.get(CONSISTENCY_SETTING) || login.get(CONSISTENCY_SETTING);
     return consistencyInForce(value, this.pool.spec.replicaPolicy.readConsistency);
   }
 

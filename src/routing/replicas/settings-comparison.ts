@@ -113,6 +113,6 @@ export class SettingsComparison {
 }
 
 /** What a client has set is the same on every host. */
-function sets({ settings, login }: Session, name: string): boolean {
-  return settings.has(name) || login.has(name);
+function sets({ inForce, login }: Session, name: string): boolean {
+  return inForce.has(name) || login.has(name);
 }

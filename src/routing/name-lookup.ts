@@ -1,17 +1,20 @@
-import type { Pool } from '../../pool/pool.js';
-import type { RoutedClient, RoutedRequest } from '../../pool/router.js';
-import { type Waiter, WaitNode } from '../../pool/wait-queue.js';
-import { lookupsAsUser } from '../../server/catalog-lookups.js';
-import { NO_SETUP } from '../../server/maintenance.js';
-import type { Server } from '../../server/server.js';
-import { ANY_GENERATION } from '../../session/generation.js';
-import { NO_NEED } from '../../session/history.js';
-import { Settings } from '../../session/settings.js';
-import type { Shape } from '../../sql/analysis.js';
-import { PoolCell } from '../../stats/counters.js';
+import type { Pool } from '../pool/pool.js';
+import type { RoutedClient, RoutedRequest } from '../pool/router.js';
+import { type Waiter, WaitNode } from '../pool/wait-queue.js';
+import { lookupsAsUser } from '../server/catalog-lookups.js';
+import { NO_SETUP } from '../server/maintenance.js';
+import type { Server } from '../server/server.js';
+import { ANY_GENERATION } from '../session/generation.js';
+import { NO_NEED } from '../session/history.js';
+import { Settings } from '../session/settings.js';
+import type { Shape } from '../sql/analysis.js';
+import { PoolCell } from '../stats/counters.js';
 
-/** While the primary is down, has a replica that stands in for it look up a statement's names. The request is then routed again. */
-export class ReplicaLookup implements RoutedRequest, Waiter {
+/**
+ * Looks up a statement's names for a client that is to get no server: in a lazy block, or on a replica while the primary is down.
+ * The request is then routed again.
+ */
+export class NameLookup implements RoutedRequest, Waiter {
   /** No client has this one. */
   readonly id = -1;
   readonly need = NO_NEED;
