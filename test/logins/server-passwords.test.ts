@@ -12,12 +12,14 @@ import { startTestPooler } from '../support/pooler.js';
 import { usePostgres } from '../support/postgres.js';
 import { runProgram } from '../support/programs.js';
 import { RawClient } from '../support/raw-client.js';
+import { startReplicas, untilServing } from '../support/replicas.js';
 import { errorsOf } from '../support/transcript.js';
 import { until } from '../support/until.js';
 
+const HBA = `host all,replication app,finder 127.0.0.1/32 scram-sha-256
+             host all,replication all 127.0.0.1/32 trust`;
 const postgres = usePostgres('CREATE ROLE app LOGIN REPLICATION; CREATE ROLE finder LOGIN SUPERUSER', {
-  hba: `host all,replication app,finder 127.0.0.1/32 scram-sha-256
-        host all all 127.0.0.1/32 trust`,
+  hba: HBA,
 });
 
 const folder = mkdtempSync(join(tmpdir(), 'pgtether passwords-'));
@@ -95,6 +97,22 @@ test('one run serves all workers and every kind of connection, and a refusal bri
   const walsender = await pooler.login({ ...APP, replication: 'true' });
   expect(await walsender.rows('IDENTIFY_SYSTEM')).toHaveLength(1);
   expect(runs()).toHaveLength(2);
+});
+
+test('a replica is watched and read with the same source, through a rotation', async () => {
+  const set = await startReplicas(1, `CREATE ROLE app LOGIN PASSWORD 'first'`, { hba: HBA });
+  publish('app', 'first');
+  const pooler = await set.startPooler({ secrets, databases: { postgres: `password_command='${COMMAND}'` } });
+  const client = await pooler.login(APP);
+  await untilServing(pooler, client, set.standbys);
+  expect(runs().sort()).toEqual(set.members.map(({ address }) => `app ${address}`).sort());
+
+  await set.primary.admin.rows(`ALTER ROLE app PASSWORD 'second'`);
+  await set.catchUp();
+  publish('app', 'second');
+  await set.standby().terminateBackends();
+  await untilServing(pooler, client, set.standbys);
+  expect(runs().filter((run) => run.endsWith(set.standby().address))).toHaveLength(2);
 });
 
 test('auth_user gets its password from the general source, and a trusting server asks for none', async () => {

@@ -137,13 +137,14 @@ export class ClientRegistry implements Iterable<Entry> {
     // Every console counts, but an admin is always let in.
     const isExempt = moved || (toConsole && rightsOf(config, { user, owner }) === 'admin');
     const caps = clientCaps(config, database, user, toConsole);
-    let places: SharedLimit[] = [];
+    // `push` would leave room for 17, in every client.
+    const places = new Array<SharedLimit>(caps.length);
+    let taken = 0;
     try {
       for (const [name, limit, phrase] of caps) {
         const sharedLimit = this.sharedLimits.open(...name);
-        // `push` would leave room for 17, in every client.
         if (sharedLimit.take(isExempt || limit === 0 ? Number.POSITIVE_INFINITY : limit))
-          places = places.concat(sharedLimit);
+          places[taken++] = sharedLimit;
         else {
           sharedLimit.close();
           throw tooMany(phrase);
@@ -151,7 +152,7 @@ export class ClientRegistry implements Iterable<Entry> {
       }
       return places;
     } catch (error) {
-      giveBack(places);
+      giveBack(places.slice(0, taken));
       throw error;
     }
   }

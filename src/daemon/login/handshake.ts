@@ -4,6 +4,7 @@ import { AuthCode, AuthError, type AuthRequest } from '../../auth/request.js';
 import { type Config, formatAddress } from '../../config/config.js';
 import type { Replication } from '../../frontend/client-connection.js';
 import type { ChannelListener } from '../../io/channel.js';
+import { beginTurn, endTurn } from '../../io/send-buffer.js';
 import { writeAuthentication, writeNegotiateProtocolVersion } from '../../wire/backend.js';
 import { copyBytes } from '../../wire/bytes.js';
 import { ErrorResponse, Refusal, SqlState } from '../../wire/error-response.js';
@@ -26,6 +27,7 @@ import {
 import { MessageWriter } from '../../wire/writer.js';
 import type { NetChannel } from '../net/net-channel.js';
 import { isTlsFault, requiresTls, verifies } from '../net/tls-session.js';
+import { writeBatch } from '../net/write-batch.js';
 import { beginsProxyHeader, proxyHeaderSize, readProxyHeader } from './proxy-header.js';
 
 /** A server's own limit, with the header. Only a password that was asked for as it is may be longer than a start-up packet. */
@@ -61,6 +63,8 @@ export class Handshake implements ChannelListener {
   /** Given, with a HungUp, once nothing more need be done for this client. */
   readonly gone = new Departure();
   private unread: Buffer = NO_BYTES;
+  /** What it is to be told, once there is something to wait for. */
+  private unsent: MessageWriter | undefined;
   private ended = false;
   private failure: Error | undefined;
   private wake: (() => void) | undefined;
@@ -124,7 +128,8 @@ export class Handshake implements ChannelListener {
       // Someone on the way could have put them there, to be taken for the client's.
       if (agreed && this.unread.length > 0)
         throw new ProtocolError('received unencrypted data after SSL request');
-      this.send((out) => out.raw(agreed ? 'S' : 'N'));
+      this.out.raw(agreed ? 'S' : 'N');
+      this.flush();
       if (agreed) await this.startTls(false);
     }
   }
@@ -132,24 +137,39 @@ export class Handshake implements ChannelListener {
   /** Sends an Authentication message, and returns the body of the answer. */
   async ask(request: AuthRequest): Promise<Buffer> {
     this.tell(request);
+    this.flush();
     const limit = request.code === AuthCode.Cleartext ? MAX_PASSWORD_BYTES : MAX_STARTUP_BYTES;
     return (await this.take((bytes) => passwordMessageSize(bytes, limit))).subarray(HEADER_BYTES);
   }
 
+  /** It is sent with the next question, the refusal or the greeting. */
   tell({ code, data }: AuthRequest): void {
-    this.send((out) => writeAuthentication(out, code, data));
+    writeAuthentication(this.out, code, data);
   }
 
-  /** Gives up the channel. Returns what was sent behind the handshake, and whether the client has hung up. */
-  finish(): { early: Buffer; ended: boolean } {
+  /**
+   * Gives up the channel. `start` is given what was sent behind the handshake, and whether the client has hung up.
+   * What it writes leaves in one piece with the end of the handshake.
+   */
+  finish(start: (early: Buffer, ended: boolean) => void): void {
+    const bytes = this.takeUnsent();
     this.channel.resume();
-    return { early: this.unread, ended: this.ended };
+    writeBatch.beginInput();
+    beginTurn();
+    try {
+      this.channel.write(bytes, 0, bytes.length);
+      start(this.unread, this.ended);
+    } finally {
+      endTurn();
+      writeBatch.endInput();
+    }
   }
 
   /** Ends the connection with the error that fits, and returns the reason. */
   refuse(error: unknown): string {
     const response = responseTo(error);
-    if (!(error instanceof HungUp)) this.send((out) => response.write(out));
+    if (!(error instanceof HungUp)) response.write(this.out);
+    this.flush();
     this.channel.listener = undefined;
     this.channel.resume();
     this.channel.end();
@@ -204,7 +224,7 @@ export class Handshake implements ChannelListener {
     const wanted = PROTOCOL_3_0 | startup.minorVersion;
     const version = Math.min(wanted, PROTOCOL_3_2);
     if (version < wanted || startup.protocolOptions.length > 0) {
-      this.send((out) => writeNegotiateProtocolVersion(out, version, startup.protocolOptions));
+      writeNegotiateProtocolVersion(this.out, version, startup.protocolOptions);
     }
     const parameters = new Map(startup.parameters);
     const extract = (name: string): string => {
@@ -239,11 +259,21 @@ export class Handshake implements ChannelListener {
     }
   }
 
-  private send(write: (out: MessageWriter) => void): void {
-    const out = new MessageWriter();
-    write(out);
-    const bytes = out.toBuffer();
-    this.channel.write(bytes, 0, bytes.length);
+  private get out(): MessageWriter {
+    this.unsent ??= new MessageWriter();
+    return this.unsent;
+  }
+
+  private takeUnsent(): Buffer {
+    const bytes = this.unsent?.toBuffer() ?? NO_BYTES;
+    this.unsent = undefined;
+    return bytes;
+  }
+
+  /** A handshake runs after the turn's input, so a write that was held would take another turn of the loop. */
+  private flush(): void {
+    const bytes = this.takeUnsent();
+    if (bytes.length > 0) this.channel.writeNow(bytes, 0, bytes.length);
   }
 }
 

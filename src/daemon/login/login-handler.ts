@@ -132,14 +132,15 @@ export class LoginHandler {
     if (this.askLeader !== undefined && !toConsole) await this.askLeader(login.database, login.user);
     if (!this.handshakes.has(handshake)) return;
 
-    const { early, ended } = handshake.finish();
     const connection = toConsole
       ? this.admitConsole(channel, client)
       : this.admitToPool(channel, client, credentials);
     this.handshakes.delete(handshake);
-    if (connection instanceof Client) connection.start(early, status);
-    else connection.start(early);
-    if (ended) connection.onEnd();
+    handshake.finish((early, ended) => {
+      if (connection instanceof Client) connection.start(early, status);
+      else connection.start(early);
+      if (ended) connection.onEnd();
+    });
   }
 
   /** The name `pgtether` gives way to a database that a client may have meant. */

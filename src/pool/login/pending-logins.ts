@@ -85,7 +85,8 @@ export class PendingLogins {
 
   enter(client: NewClient, status?: LoginStatus): void {
     const { logins, parameterStatuses, runtime } = this.pool;
-    const entry = { ...logins.arrive(), atMs: runtime.now(), otherGreeting: status?.greeting };
+    const { checkSinceMs, loginSinceMs } = logins.arrive();
+    const entry = { checkSinceMs, loginSinceMs, atMs: runtime.now(), otherGreeting: status?.greeting };
     this.idleElsewhere ||= status?.worthTrying === true;
     if (
       status?.generation !== undefined &&
