@@ -1,3 +1,4 @@
+import { readFileSync } from 'node:fs';
 import type { Config } from '../config/config.js';
 import type { Command } from '../daemon/restart/new-process.js';
 import type { Restarted } from '../daemon/restart/succession.js';
@@ -31,9 +32,9 @@ export class MainProcess implements Lifecycle {
   }
 
   successorCommand(): Command {
-    if (process.pid === 1)
+    if (process.pid === 1 || isUnderContainerInit())
       throw new Error(
-        'the pooler is process 1, and its container would end with it; start another, and drain this one',
+        "the pooler's container would end with this process; start another, and drain this one",
       );
     if (process.env.SYSTEMD_EXEC_PID === String(process.pid) && !process.env.NOTIFY_SOCKET)
       throw new Error(
@@ -67,5 +68,15 @@ export class MainProcess implements Lifecycle {
 
   close(): void {
     this.socket.close();
+  }
+}
+
+/** These run one program as a container's process 1, and exit when it does. */
+function isUnderContainerInit(): boolean {
+  if (process.ppid !== 1) return false;
+  try {
+    return /^(tini|docker-init|dumb-init|catatonit|podman-init)/.test(readFileSync('/proc/1/comm', 'utf8'));
+  } catch {
+    return false;
   }
 }

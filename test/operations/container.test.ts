@@ -102,6 +102,9 @@ test('as process 1 of a pod it answers its probes, reaps orphans, and drains on 
   await client.connect();
   await client.query('BEGIN; SELECT 1');
   await expect.poll(() => childrenOf(init)).toHaveLength(1);
+  expect((await psql(postgres, { ...login, database: 'pgbouncer' }, 'RESTART')).stderr).toContain(
+    'container would end',
+  );
 
   process.kill(init, 'SIGTERM');
   await expect.poll(() => probe(readiness)).toBe(503);
