@@ -22,6 +22,12 @@ export class Linger {
     return phase === 'lingering' && server.signalsUnderWay === 0;
   }
 
+  /** Whether the client may be left its server for the values that it has drawn. */
+  get likely(): boolean {
+    const { pool, session } = this.link;
+    return this.untilMs > 0 || session.sequences.needsServer || Boolean(pool.runtime.config.sequenceLingerMs);
+  }
+
   isOver(nowMs: number): boolean {
     return this.expendable && nowMs >= this.untilMs;
   }

@@ -8,7 +8,7 @@ import { PoolCell } from '../stats/counters.js';
 import { ErrorResponse } from '../wire/error-response.js';
 import type { Frame } from '../wire/frame.js';
 import { NO_PARAMETER_TYPES, readName, readTarget, writeParse, writeQuery } from '../wire/frontend.js';
-import { Frontend, HEADER_BYTES, Target } from '../wire/protocol.js';
+import { Frontend, HEADER_BYTES, Status, Target } from '../wire/protocol.js';
 import type { MessageWriter } from '../wire/writer.js';
 import { frameOf } from '../wire/writer.js';
 import { BackendRelay } from './backend-relay.js';
@@ -64,7 +64,7 @@ export class Requests {
       case Frontend.Sync:
         frame.expectEnd();
         link.forward(frame);
-        link.endSegment();
+        this.endSegment(frame, link.work.executed === 'ended');
         return undefined;
       case Frontend.Flush:
         frame.expectEnd();
@@ -159,8 +159,20 @@ export class Requests {
       if (shape.copyIn) this.copy.expect();
       if (shape.resets !== undefined) this.transactionEnd.restoreAfterQuery(shape);
     }
-    link.endSegment();
+    this.endSegment(frame, shape.endsTransaction);
     return undefined;
+  }
+
+  /** `endsBlock` says that the segment's last statement is a COMMIT or its like. */
+  private endSegment({ end, limit, remaining }: Frame, endsBlock: boolean): void {
+    const { link } = this;
+    const { draws, pending, status } = link.server;
+    link.endSegment();
+    if (draws === undefined || end < limit || remaining > 0 || this.copy.active) return;
+    const segment = pending.segment - 1;
+    const endsIdle = endsBlock || (status === Status.Idle && link.controlSegment !== segment);
+    if (endsIdle && pending.oldestSegment === segment && !link.session.rich)
+      this.transactionEnd.saveSequences(draws, () => this.onIdle());
   }
 
   /** With a command, the frame is that of its stand-in. */

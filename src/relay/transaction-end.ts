@@ -1,4 +1,6 @@
+import type { Draws } from '../server/draws.js';
 import { tellReported } from '../server/reported.js';
+import { saveSequencesBehind } from '../server/sequences.js';
 import { restoreStatements } from '../session/apply.js';
 import { pinReasons } from '../session/session-state.js';
 import { Effect, type Shape } from '../sql/analysis.js';
@@ -68,6 +70,24 @@ export class TransactionEnd {
     // Nothing is sent behind that Query, so the error is its own when no other segment is left.
     const { pending } = this.link.server;
     if (pending.segment - pending.oldestSegment <= 1) this.resetting = undefined;
+  }
+
+  /**
+   * Behind a segment that will end its transaction, with nothing else outstanding. If the server is then to go to a waiter, the
+   * sequence values that the client has drawn are read in the same write. The client's ReadyForQuery does not wait for them.
+   */
+  saveSequences(draws: Draws, onIdle: () => void): void {
+    const { link } = this;
+    const { server, session, pool } = link;
+    const stays = this.pinned || session.dirty.effects !== 0 || pool.mode === 'session' || this.linger.likely;
+    if (stays || !pool.inDemand || link.waitingFor !== undefined || server.journal.blocking) return;
+    const saving = saveSequencesBehind(server, draws, () => {
+      if (server.failure !== undefined || link.phase !== 'relaying') return;
+      this.unprompted = true;
+      if (link.idle) onIdle();
+      this.onReady(undefined);
+    });
+    if (saving) link.waitFor('sequence values');
   }
 
   /** The server has skipped all that the client has sent it. */

@@ -6,6 +6,7 @@
  * fails, it takes many times as long a run for them to get it again.
  */
 
+import type { OwnStatement } from '../session/apply.js';
 import { SOME_LIBRARY } from '../session/history.js';
 import { MAX_SAVED_SEQUENCES } from '../session/sequence-values.js';
 import { BoundedCache } from '../sql/bounded-cache.js';
@@ -27,6 +28,7 @@ const RUN_FACTOR = 8;
 const MAX_FRUITLESS_READS = 16;
 
 const CURSOR = `${OWN_NAME}_values`;
+const DISCARD: OwnStatement = { sql: 'DISCARD SEQUENCES', values: [] };
 const IS = 'OPERATOR(pg_catalog.=)';
 
 /** What is known of a set of statements, under one role and search_path. */
@@ -40,6 +42,8 @@ class Habit {
   epoch = -1;
   /** Those that had a value the last time, or undefined if lastval had none. */
   drawn: readonly string[] | undefined = undefined;
+  /** It selects lastval, and their currval. */
+  read: OwnStatement = readOf([]);
   /** How often in a row that has been found, and how often it must be to be counted on. */
   run = 0;
   runNeeded = 1;
@@ -47,7 +51,13 @@ class Habit {
   note(drawn: readonly string[] | undefined): void {
     this.run = drawn?.join() === this.drawn?.join() ? this.run + 1 : 1;
     this.drawn = drawn;
+    this.read = readOf(drawn ?? []);
   }
+}
+
+function readOf(oids: readonly string[]): OwnStatement {
+  const calls = oids.map((_, at) => `, pg_catalog.currval($${at + 1})`).join('');
+  return { sql: `SELECT pg_catalog.lastval()${calls}`, values: oids };
 }
 
 const habitsByPool = new WeakMap<ServerHome, BoundedCache<Habit>>();
@@ -56,8 +66,7 @@ const habitsByPool = new WeakMap<ServerHome, BoundedCache<Habit>>();
 export function saveSequences(server: Server, draws: Draws, discards: boolean, done: () => void): void {
   const { history, home } = server;
   const habit = habitOf(server, draws);
-  const { sparesSequences, epoch } = home.catalog;
-  const current = habit.epoch === epoch && home.runtime.now() - habit.lookedUpAtMs < LOOKUP_LIFETIME_MS;
+  const { sparesSequences } = home.catalog;
   const fruitless = habit.drawn === undefined && habit.run >= MAX_FRUITLESS_READS;
   const read = (): void => {
     const carefully = (): void => readCarefully(server, draws, habit, done);
@@ -65,15 +74,34 @@ export function saveSequences(server: Server, draws: Draws, discards: boolean, d
     const altered = draws.epoch !== home.catalog.epoch;
     draws.onlyDefaults &&= !altered;
     if (server.failure !== undefined) done();
-    else if (altered || !isPredictable(server, draws, habit)) carefully();
+    else if (altered || server.status !== Status.Idle || !isPredictable(draws, habit)) carefully();
     else readQuickly(server, draws, habit, discards && !sparesSequences, done, carefully);
   };
 
   if (history.sequences === 'none') draws.onNothingDrawn();
   else if (!draws.legible || (fruitless && !draws.owner.asks && !sparesSequences)) draws.lose();
   if (draws.readings !== undefined) home.runtime.defer(done);
-  else if (draws.names.size === 0 || current) read();
+  else if (isCurrent(server, draws, habit)) read();
   else lookUp(server, draws, habit, read);
+}
+
+/**
+ * Reads and discards the values behind the segment that has just been sent, if it is known what to ask for. Returns whether
+ * it did. If that fails, they are still there for `saveSequences` when `done` is called.
+ */
+export function saveSequencesBehind(server: Server, draws: Draws, done: () => void): boolean {
+  const { sparesSequences, epoch } = server.home.catalog;
+  if (sparesSequences || server.history.sequences !== 'own' || !draws.onlyDefaults || draws.epoch !== epoch)
+    return false;
+  const habit = habitOf(server, draws);
+  if (!isCurrent(server, draws, habit) || !isPredictable(draws, habit)) return false;
+  readQuickly(server, draws, habit, true, done, done);
+  return true;
+}
+
+function isCurrent({ home }: Server, { names }: Draws, { epoch, lookedUpAtMs }: Habit): boolean {
+  if (names.size === 0) return true;
+  return epoch === home.catalog.epoch && home.runtime.now() - lookedUpAtMs < LOOKUP_LIFETIME_MS;
 }
 
 function habitOf({ home, settings }: Server, { shapes, names }: Draws): Habit {
@@ -88,9 +116,9 @@ function habitOf({ home, settings }: Server, { shapes, names }: Draws): Habit {
   return habit;
 }
 
-function isPredictable(server: Server, { failed, onlyDefaults, owner }: Draws, habit: Habit): boolean {
+function isPredictable({ failed, onlyDefaults, owner }: Draws, habit: Habit): boolean {
   const { drawn, run, runNeeded, complete, sequences } = habit;
-  if (drawn === undefined || run < runNeeded || failed || server.status !== Status.Idle) return false;
+  if (drawn === undefined || run < runNeeded || failed) return false;
   // The SELECT cannot say whether other sequences were drawn from, so their saved values may have to be dropped.
   const dropsNone = onlyDefaults && complete && drawn.length === sequences.length;
   return dropsNone || !owner.asksCurrval || [...owner.currvals.keys()].every((oid) => drawn.includes(oid));
@@ -104,16 +132,14 @@ function readQuickly(
   done: () => void,
   otherwise: () => void,
 ): void {
-  const { drawn = [] } = habit;
-  const calls = drawn.map((_, at) => `, pg_catalog.currval($${at + 1})`).join('');
-  const queries = [{ sql: `SELECT pg_catalog.lastval()${calls}`, values: drawn }];
-  if (discards) queries.push({ sql: 'DISCARD SEQUENCES', values: [] });
-  askShared(server, queries, ({ rows: [row], error }) => {
+  const { drawn = [], read } = habit;
+  askShared(server, discards ? [read, DISCARD] : [read], ({ rows: [row], error }) => {
     if (row === undefined && server.failure === undefined) {
-      if (error?.code !== SqlState.QueryCanceled) habit.runNeeded *= RUN_FACTOR;
+      if (error?.code !== SqlState.QueryCanceled && !draws.failed) habit.runNeeded *= RUN_FACTOR;
       habit.run = 0;
       return otherwise();
     }
+    draws.onlyDefaults &&= draws.epoch === server.home.catalog.epoch;
     if (row !== undefined) report(draws, habit, drawn, row);
     if (discards) server.history.lastRead = undefined;
     if (discards && error === undefined) server.history.sequences = 'none';
