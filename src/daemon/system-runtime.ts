@@ -1,3 +1,4 @@
+import { performance } from 'node:perf_hooks';
 import { OutageLog } from '../io/outage-log.js';
 import type { Runtime } from '../io/runtime.js';
 import { beginTurn, endTurn } from '../io/send-buffer.js';

@@ -234,6 +234,7 @@ export class Client extends RoutingClient implements LinkedClient, ClientConnect
   onMessage(frame: Frame): boolean {
     const consumed = this.handle(frame);
     if (consumed) this.relay.onConsumed();
+    else this.relay.onHeld();
     return consumed;
   }
 

@@ -3,7 +3,8 @@ import type { Session } from '../session/session.js';
 import type { Statement } from '../session/statement.js';
 import type { Dialect, Shape } from '../sql/analysis.js';
 import { type Command, parseCommand } from '../sql/command.js';
-import { shapeOf, TOO_LONG_SHAPE } from '../sql/shapes.js';
+import { recognize, type ShapedText } from '../sql/known-texts.js';
+import { TOO_LONG_SHAPE } from '../sql/shapes.js';
 import { CompleteRequest } from '../wire/complete-request.js';
 import type { Frame } from '../wire/frame.js';
 import { readName } from '../wire/frontend.js';
@@ -11,18 +12,23 @@ import { Frontend } from '../wire/protocol.js';
 
 /** Says what a client's next message is, once, however often it is held and whoever ends up sending it. */
 export class Classifier {
-  private shape: Shape | undefined = undefined;
+  private shaped: ShapedText | undefined = undefined;
   private dialect: Dialect | undefined = undefined;
 
   /** Reads the text of a Query or Parse, and leaves the frame behind it. */
   readShape(frame: Frame, dialect: Dialect): Shape {
     if (frame.remaining > 0) return TOO_LONG_SHAPE;
     const start = frame.skipString();
-    if (this.shape === undefined || dialect !== this.dialect) {
-      this.shape = shapeOf(frame.bytes, start, frame.position - 1, dialect);
+    if (this.shaped === undefined || dialect !== this.dialect) {
+      this.shaped = recognize(frame.bytes, start, frame.position - 1, dialect);
       this.dialect = dialect;
     }
-    return this.shape;
+    return this.shaped.shape;
+  }
+
+  /** The text that `readShape` has read, which lies between these offsets. */
+  textOf({ bytes }: Frame, start: number, end: number): string {
+    return this.shaped?.text ?? bytes.toString('latin1', start, end);
   }
 
   /** For a client that has no server. Undefined for a message that begins no statement which is known here. */
@@ -47,6 +53,6 @@ export class Classifier {
 
   /** The message has been dealt with, or another has been put in its place. */
   next(): void {
-    this.shape = undefined;
+    this.shaped = undefined;
   }
 }

@@ -40,7 +40,7 @@ export function answerBegin(
   const typed = form?.parses
     ? bytes.readUInt16BE(textEnd + 1) > 0
     : statement !== undefined && statement.parameterTypes !== NO_PARAMETER_TYPES;
-  const text = statement === undefined ? bytes.toString('latin1', textStart, textEnd) : '';
+  const text = statement === undefined ? link.classifier.textOf(frame, textStart, textEnd) : '';
   if (form === undefined || typed || !PLAIN_TEXT.test(text)) return false;
 
   if (form.simple) link.unnamed = undefined;

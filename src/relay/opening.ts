@@ -79,6 +79,11 @@ export class Opening implements ReplyHandler {
     this.deadlines.add(this.deferral);
   }
 
+  /** The client has sent more, so no BEGIN need go by itself. */
+  onFollowed(): void {
+    this.deadlines.remove(this.deferral);
+  }
+
   onOverdue(): void {
     if (this.unsent) this.send(undefined);
   }

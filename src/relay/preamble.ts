@@ -62,6 +62,13 @@ export class Preamble {
     return shape.plannable || this.link.work.portals ? undefined : this.endOwnTransaction(false);
   }
 
+  /** Whether `beforeBind` and `beforePortal` would find nothing to do, in a segment that is open. */
+  isNeedless(shape: Shape, analysis: Analysis): boolean {
+    const { link } = this;
+    if (!shape.plannable && link.server.injectedSegment === link.server.pending.segment) return false;
+    return !touchesNamespace(analysis) && discardsBefore(link, shape, analysis).length === 0;
+  }
+
   beforeQuery(shape: Shape, analysis: Analysis): Wait | undefined {
     const { link } = this;
     // A portal that was never executed would end with the Query's transaction, unless that becomes a block.

@@ -178,6 +178,11 @@ export class Relay implements ServerUser {
     if (link.contextTainted) link.effects |= Effect.ParseContext;
   }
 
+  /** A message of the client's is held. */
+  onHeld(): void {
+    this.opening.onFollowed();
+  }
+
   /** The transaction that was moving to another server has ended on the way. */
   abandonMove(): void {
     const { link } = this;

@@ -5,6 +5,7 @@ import { type Analysis, type BackendUse, Effect, type Shape } from '../sql/analy
 import { type Command, parseCommand } from '../sql/command.js';
 import { UNKNOWN_SHAPE } from '../sql/shapes.js';
 import { PoolCell } from '../stats/counters.js';
+import { endOfExecution, endOfUnnamedBind } from '../wire/complete-request.js';
 import { ErrorResponse } from '../wire/error-response.js';
 import type { Frame } from '../wire/frame.js';
 import { NO_PARAMETER_TYPES, readName, readTarget, writeParse, writeQuery } from '../wire/frontend.js';
@@ -206,8 +207,47 @@ export class Requests {
       (misplaced instanceof ErrorResponse ? undefined : misplaced) ??
       this.giveWay(shape, analysis) ??
       this.preamble.beforeParse(analysis);
-    if (wait === undefined) statements.parse(frame, name, statement);
-    return wait;
+    if (wait !== undefined) return wait;
+    statements.parse(frame, name, statement);
+    if (name === '' && misplaced === undefined && command === undefined)
+      this.bindAtOnce(frame, statement, analysis);
+    return undefined;
+  }
+
+  /**
+   * The usual statement comes whole, as a Parse, Bind, Execute and Sync, and leaves nothing on its server. Its Bind could find
+   * nothing that its Parse has not, so the rest goes with that.
+   */
+  private bindAtOnce(frame: Frame, statement: Statement, analysis: Analysis): void {
+    const { link } = this;
+    const { shape } = statement;
+    const bindEnd = endOfUnnamedBind(frame);
+    if (bindEnd === undefined || !isOrdinary(link, shape, analysis)) return;
+    const end = this.endOfRequest(frame, bindEnd);
+    if (end === undefined || !this.preamble.isNeedless(shape, analysis)) return;
+    this.placement.onSent();
+    this.recorder.note(frame, shape, analysis, undefined, statement);
+    this.statements.onUnnamedBound();
+    this.portals.bind('', undefined);
+    this.undescribed = statement.rowType === undefined ? statement : undefined;
+    this.executeAtOnce(frame, shape, bindEnd, end);
+  }
+
+  /** Where the Execute and Sync end that follow a Bind of the unnamed portal, if nothing keeps them from going with it. */
+  private endOfRequest(frame: Frame, bindEnd: number): number | undefined {
+    const { link } = this;
+    const end =
+      this.backends === undefined && link.waitingFor === undefined
+        ? endOfExecution(frame, bindEnd)
+        : undefined;
+    return end !== undefined && end - frame.start <= link.pool.runtime.config.maxPacketSize ? end : undefined;
+  }
+
+  private executeAtOnce(frame: Frame, shape: Shape, bindEnd: number, end: number): void {
+    const { link } = this;
+    link.prologue.onExecute();
+    link.server.sendRest(frame, bindEnd, end, this.undescribed);
+    this.endSegment(frame, shape.endsTransaction);
   }
 
   private bind(frame: Frame): Wait | undefined {
@@ -260,6 +300,9 @@ export class Requests {
       link.server.statements.abandonNamed(location.name);
     const followed = needsFollowing(link, shape, analysis) || statement?.command !== undefined;
     this.portals.bind(portal, followed ? { shape, analysis, statement } : undefined);
+    const end =
+      portal === '' && !followed && location !== 'refused' ? this.endOfRequest(frame, frame.end) : undefined;
+    if (end !== undefined) this.executeAtOnce(frame, shape, frame.end, end);
     return undefined;
   }
 
@@ -385,6 +428,20 @@ export class Requests {
     this.backends ??= new BackendRelay(this.link, this.transactionEnd.linger);
     return this.backends;
   }
+}
+
+/** Whether all that bears on a statement is in its text, and nothing need be watched for as it runs. */
+function isOrdinary(link: Link, shape: Shape, analysis: Analysis): boolean {
+  return (
+    (analysis.effects & ~(Effect.Write | Effect.SequenceWrite)) === 0 &&
+    analysis.traces === undefined &&
+    !analysis.namesSequenceRead &&
+    !analysis.runsComputedSql &&
+    !analysis.basis?.needsLookup &&
+    !shape.prologue &&
+    shape.backends === undefined &&
+    !needsFollowing(link, shape, analysis)
+  );
 }
 
 /** That of a Query, if all of it has come. */

@@ -89,7 +89,22 @@ export abstract class RequestSender extends Connection {
     this.pending.push(type, 'client', handler);
   }
 
-  /** The same for a Bind or Describe whose statement, named at `nameStart`, has another name here. */
+  /**
+   * Passes on the rest of a complete request, from behind this message up to `end`, and extends the frame over it. That may begin
+   * with the Bind, and else with the Describe or Execute at `executionStart`.
+   */
+  sendRest(frame: Frame, executionStart: number, end: number, onDescribed?: ReplyHandler): void {
+    const { pending } = this;
+    this.out.forward(frame.bytes, frame.end, end);
+    if (frame.end < executionStart) pending.push(Frontend.Bind, 'client');
+    if (frame.bytes[executionStart] === Frontend.Describe)
+      pending.push(Frontend.Describe, 'client', onDescribed);
+    pending.push(Frontend.Execute, 'client');
+    pending.push(Frontend.Sync, 'client');
+    frame.end = end;
+  }
+
+  /** As `sendAsIs`, for a Bind or Describe whose statement, named at `nameStart`, has another name here. */
   sendRenamed(frame: Frame, nameStart: number, nameEnd: number, clientsName: string, name: string): void {
     const { type, bytes, start, end, remaining } = frame;
     this.out

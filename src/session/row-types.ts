@@ -1,5 +1,6 @@
 import type { Shape } from '../sql/analysis.js';
 import { readRowType } from '../wire/backend.js';
+import { sameBytes } from '../wire/bytes.js';
 import type { Frame } from '../wire/frame.js';
 
 /** A longer description is decoded each time. */
@@ -11,7 +12,7 @@ const latest = new WeakMap<Shape, { readonly description: Buffer; readonly rowTy
 export function rowTypeOf(shape: Shape, frame: Frame): string {
   const { bytes, start, end } = frame;
   const known = latest.get(shape);
-  if (known?.description.compare(bytes, start, end) === 0) return known.rowType;
+  if (known !== undefined && sameBytes(known.description, bytes, start, end)) return known.rowType;
   const rowType = readRowType(frame.rewind());
   if (end - start <= MAX_KEPT_DESCRIPTION_BYTES) {
     const description = Buffer.allocUnsafeSlow(end - start);

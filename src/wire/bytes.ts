@@ -6,6 +6,14 @@ export function copyBytes(source: Buffer, start: number, end: number, target: Bu
   else for (let from = start, to = at; from < end; ) target[to++] = source[from++] as number;
 }
 
+/** Whether a range holds just these bytes. */
+export function sameBytes(expected: Buffer, bytes: Buffer, start: number, end: number): boolean {
+  if (end - start !== expected.length) return false;
+  if (end - start > SHORT_COPY_BYTES) return expected.compare(bytes, start, end) === 0;
+  for (let at = start; at < end; at++) if (bytes[at] !== expected[at - start]) return false;
+  return true;
+}
+
 /** The caller has checked the bounds, which Buffer's own methods do again at some cost. */
 export function int32At(bytes: Buffer, at: number): number {
   return (uint16At(bytes, at) << 16) | uint16At(bytes, at + 2);

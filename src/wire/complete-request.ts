@@ -1,4 +1,4 @@
-import { int32At } from './bytes.js';
+import { int32At, sameBytes, uint16At } from './bytes.js';
 import { Frame, NO_BYTES } from './frame.js';
 import { beginsStatement, readName } from './frontend.js';
 import { Frontend, HEADER_BYTES, Target } from './protocol.js';
@@ -30,6 +30,27 @@ export function endOfFlight({ type, bytes, start, limit }: Frame, maxBytes: numb
       return at <= last ? at : undefined;
   }
   return undefined;
+}
+
+/** What follows the Bind of a complete request: a Describe of the unnamed portal or none, an Execute of all its rows, and a Sync. */
+const DESCRIBE = Buffer.from('D\0\0\0\x06P\0', 'latin1');
+const EXECUTE_AND_SYNC = Buffer.from('E\0\0\0\x09\0\0\0\0\0S\0\0\0\x04', 'latin1');
+
+/** Where those messages end, if they lie whole at this offset. */
+export function endOfExecution({ bytes, limit }: Frame, at: number): number | undefined {
+  const executeAt = liesAt(DESCRIBE, bytes, at, limit) ? at + DESCRIBE.length : at;
+  return liesAt(EXECUTE_AND_SYNC, bytes, executeAt, limit) ? executeAt + EXECUTE_AND_SYNC.length : undefined;
+}
+
+/** Where the message behind this one ends, if it binds the unnamed statement to the unnamed portal and has begun to arrive. */
+export function endOfUnnamedBind({ bytes, end, limit }: Frame): number | undefined {
+  if (end + HEADER_BYTES + 2 > limit || bytes[end] !== Frontend.Bind) return undefined;
+  const length = int32At(bytes, end + 1);
+  return length >= 6 && uint16At(bytes, end + HEADER_BYTES) === 0 ? end + 1 + length : undefined;
+}
+
+function liesAt(messages: Buffer, bytes: Buffer, start: number, limit: number): boolean {
+  return start + messages.length <= limit && sameBytes(messages, bytes, start, start + messages.length);
 }
 
 /**

@@ -11,13 +11,19 @@ import type { Link } from '../link.js';
 /** A transaction whose statements name more sets of objects than this gets every probe. */
 const MAX_REACHED = 256;
 
+interface Reached {
+  readonly basis: Basis;
+  readonly shape: Shape;
+  readonly dependencies: Dependencies | undefined;
+}
+
 /**
  * What a client's statements since the last idle moment were expected to run. Where facts come from probes, that is
  * confirmed before they are relied on. If the code has changed, the statements are read again against the new.
  */
 export class ReachedCode {
-  /** With one of the statements that have each. They all reach the same. */
-  private readonly reached = new Map<Basis, readonly [Shape, Dependencies | undefined]>();
+  /** With one of the statements that have each basis. They all reach the same. */
+  private reached: Reached[] | undefined = undefined;
   private unconfirmed = false;
 
   constructor(
@@ -30,27 +36,29 @@ export class ReachedCode {
     const { server, pool, session } = this.link;
     if (basis === undefined || server.facts !== undefined) return;
     if (pool.mode === 'session' && !session.rich) return;
-    if (this.reached.has(basis)) return;
-    if (this.reached.size < MAX_REACHED) this.reached.set(basis, [shape, dependencies]);
+    const { reached } = this;
+    if (reached?.some((each) => each.basis === basis)) return;
+    if (reached === undefined) this.reached = [{ basis, shape, dependencies }];
+    else if (reached.length < MAX_REACHED) reached.push({ basis, shape, dependencies });
     else this.unconfirmed = true;
   }
 
   /** None of it has run. */
   forget(): void {
-    this.reached.clear();
+    this.reached = undefined;
     this.unconfirmed = false;
   }
 
   /** Returns true if the session's dirty flags cover all that ran. Otherwise it calls `onConfirmed` when it does. */
   confirm(): boolean {
     const { link, reached } = this;
-    if (reached.size === 0) return true;
+    if (reached === undefined) return true;
     const { server, session, pool } = link;
     const { versionChecks } = poolOf(server);
     const nowMs = pool.runtime.now();
     const due: Dependencies[] = [];
     const checked: Shape[] = [];
-    for (const [basis, [shape, dependencies]] of reached) {
+    for (const { basis, shape, dependencies } of reached) {
       // A statement may have waited for DDL, and then run code that was not there when it was sent.
       const overtaken = !basis.holds;
       this.unconfirmed ||= overtaken || versionChecks.cannotConfirm(dependencies);
@@ -60,7 +68,7 @@ export class ReachedCode {
     }
     if (this.unconfirmed) this.suspectEverything();
     this.unconfirmed = false;
-    reached.clear();
+    this.reached = undefined;
     // A transaction with DDL gets every probe, and has what it changed read again afterwards.
     if (due.length === 0 || link.effects & Effect.Ddl) return true;
 

@@ -63,7 +63,7 @@ export class StatementRelay {
     const { context } = this.link.session;
     if (frame.remaining > 0) return new Statement(undefined, shape, context);
     const statement = new Statement(
-      frame.bytes.toString('latin1', textStart, frame.position - 1),
+      this.link.classifier.textOf(frame, textStart, frame.position - 1),
       shape,
       context,
     );
