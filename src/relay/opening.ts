@@ -137,7 +137,7 @@ export class Opening implements ReplyHandler {
     if (this.state === 'failed' || this.state === 'none') return error;
     this.state = 'failed';
     link.enter('backing out');
-    if (this.setup !== undefined) onSetupFailed(link.server, this.setup, error);
+    if (this.setup !== undefined) onSetupFailed(link.server, error);
     if (++this.failures >= (error.code === SqlState.QueryCanceled ? MAX_TRIES : MAX_FAILURES))
       this.fatal = error.asFatal();
     return error;

@@ -24,7 +24,7 @@ export class StatementRecorder {
     private readonly transactionEnd: TransactionEnd,
   ) {}
 
-  /** Takes a Query or FunctionCall, or a Bind with its statement and the traces that its values make. */
+  /** Takes a Query or FunctionCall, or a Bind with its statement and the traces that its values make. For one that has none, its Parse will do. */
   note(
     frame: Frame,
     shape: Shape,

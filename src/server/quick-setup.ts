@@ -20,8 +20,8 @@ export interface QuickSetup {
 
 const NO_VALUES: readonly string[] = [];
 
-/** Those that a server has refused in this way. */
-const refused = new WeakSet<Settings>();
+/** The servers that have refused this way, perhaps for want of the right to call set_config. Each would log it again. */
+const refusing = new WeakSet<Server>();
 
 /** For a server that is not set up. */
 export function planSetup(server: Server, { settings, traces }: Setup): QuickSetup | undefined {
@@ -30,7 +30,7 @@ export function planSetup(server: Server, { settings, traces }: Setup): QuickSet
     return undefined;
   if (server.hindered || hinders(settings) || !server.history.covers(traces)) return undefined;
   if (current === settings) return { settings, change: undefined };
-  if (server.baseline.size > 0 || refused.has(settings)) return undefined;
+  if (server.baseline.size > 0 || refusing.has(server)) return undefined;
   for (const name of login.names()) if (current.get(name) !== settings.get(name)) return undefined;
   const change = changeStatement(current, settings);
   return change && { settings, change };
@@ -75,9 +75,9 @@ export function sendSetup(
   sendOwn(server, 'COMMIT', NO_VALUES, 'pooler', last, others);
 }
 
-export function onSetupFailed(server: Server, { settings }: QuickSetup, { code }: ErrorResponse): void {
+export function onSetupFailed(server: Server, { code }: ErrorResponse): void {
   server.settings = undefined;
-  if (code !== SqlState.QueryCanceled && code !== SqlState.InvalidStatementName) refused.add(settings);
+  if (code !== SqlState.QueryCanceled && code !== SqlState.InvalidStatementName) refusing.add(server);
 }
 
 /** Records a DISCARD SEQUENCES that is about to be sent, and returns what undoes that. */

@@ -119,6 +119,24 @@ test('a cancel is not sent to a server that is only catching up with a deferred 
   expect(await client.ask(READ)).toBe('T');
 });
 
+test('a BEGIN goes with the statement after it, or by itself after 10 ms', async () => {
+  const { world, login, until } = stage({});
+  const client = await login();
+  const begun = () => world.trace.filter((line) => /server.* sends CommandComplete "BEGIN"/.test(line)).length;
+  for (const sql of ['BEGIN', 'select 1', 'COMMIT']) await client.ask(`Q${sql}\0`);
+  const before = begun();
+  expect(await client.ask('QBEGIN\0')).toBe('T');
+  const answeredAtMs = world.nowMs;
+  await until(() => begun() > before);
+  expect(world.nowMs - answeredAtMs).toBeGreaterThan(5);
+  expect(world.nowMs - answeredAtMs).toBeLessThan(15);
+
+  await client.ask('QCOMMIT\0');
+  const from = world.trace.length;
+  for (const sql of ['BEGIN', 'select 1']) await client.ask(`Q${sql}\0`);
+  expect(world.trace.slice(from).filter((line) => /server.* sends ReadyForQuery/.test(line))).toHaveLength(1);
+});
+
 test('a pool that is replaced opens no server beyond the new size', async () => {
   const { pooler, login, until, untilWaiting, replacePool } = stage({ defaultPoolSize: 3 });
   const clients = [await login(), await login(), await login()];

@@ -120,6 +120,24 @@ export const PLANTED_BUGS: readonly PlantedBug[] = [
     wrong: '[],',
   },
   {
+    name: 'what a server skipped behind a failed opening is not given back',
+    file: 'relay/opening',
+    right: 'this.flight.slice(0, this.sentBytes)',
+    wrong: `''`,
+  },
+  {
+    name: 'settings that only the last client had are left when the next one follows in the same write',
+    file: 'session/apply',
+    right: `name !== 'role' && !to.has(name)`,
+    wrong: 'false',
+  },
+  {
+    name: 'a deferred BEGIN is never sent',
+    file: 'relay/opening',
+    right: 'setup === undefined && prologue.empty',
+    wrong: 'setup === undefined',
+  },
+  {
     name: 'reading does not resume when a full socket drains',
     file: 'io/connection',
     right: 'this.out.backedUp = false;',

@@ -75,6 +75,8 @@ function setConfigs({ state, args: [list] }: Call): Rows {
 
 /** A list of set_config calls whose names and values are parameters. */
 function changeSettings({ state, args: [local], values = [] }: Call): Rows {
+  // So that some openings fail with no cancel. The same value is accepted from SET.
+  if (local === 'false' && values.includes('8MB')) throw new SqlError('42501', 'permission denied');
   for (let at = 0; at < values.length; at += 2)
     state.set(values[at], values[at + 1] ?? undefined, local === 'true');
   return [['']];
