@@ -97,6 +97,7 @@ export class Opening implements ReplyHandler {
     this.state = 'unsent';
     if (setup === undefined && prologue.empty) {
       this.state = 'none';
+      this.failures = 0;
       if (server.statements.clientNamedForeign) closeStrangersStatements(server);
       prologue.restart(server.pending.segment);
     } else if (!followed && !this.deferral.queued) {
@@ -137,8 +138,9 @@ export class Opening implements ReplyHandler {
     if (this.state === 'failed' || this.state === 'none') return error;
     this.state = 'failed';
     link.enter('backing out');
+    // A set-up is not tried this way again.
     if (this.setup !== undefined) onSetupFailed(link.server, error);
-    if (++this.failures >= (error.code === SqlState.QueryCanceled ? MAX_TRIES : MAX_FAILURES))
+    else if (++this.failures >= (error.code === SqlState.QueryCanceled ? MAX_TRIES : MAX_FAILURES))
       this.fatal = error.asFatal();
     return error;
   }

@@ -122,7 +122,8 @@ test('a cancel is not sent to a server that is only catching up with a deferred 
 test('a BEGIN goes with the statement after it, or by itself after 10 ms', async () => {
   const { world, login, until } = stage({});
   const client = await login();
-  const begun = () => world.trace.filter((line) => /server.* sends CommandComplete "BEGIN"/.test(line)).length;
+  const begun = () =>
+    world.trace.filter((line) => /server.* sends CommandComplete "BEGIN"/.test(line)).length;
   for (const sql of ['BEGIN', 'select 1', 'COMMIT']) await client.ask(`Q${sql}\0`);
   const before = begun();
   expect(await client.ask('QBEGIN\0')).toBe('T');
