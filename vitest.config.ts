@@ -18,7 +18,7 @@ export const UNIT = [
   'test/transport/{channel,name-cache}.test.ts',
   'test/docs/{example,links,troubleshooting}.test.ts',
   'test/console/command.test.ts',
-  'test/limits/{bounds,daemon,memory,servers,tables}.test.ts',
+  'test/limits/{bounds,daemon,memo,memory,servers,tables}.test.ts',
   'test/operations/{log,process}.test.ts',
   'test/sql/{command,shapes,time-literal}.test.ts',
   'test/routing/{spreading,wal-clock}.test.ts',
