@@ -64,7 +64,7 @@ async function measure(
     void (async () => {
       for (await client.script(slow); performance.now() < endMs; await client.script(slow)) ended++;
     })().catch((error) => {
-      // The pooler is stopped under those that still wait.
+      // Those that still wait at the end are cut off.
       if (performance.now() < endMs) throw error;
     });
   }
@@ -74,6 +74,7 @@ async function measure(
     await insert();
     timesMs.push(performance.now() - sentMs);
   }
+  for (const client of [quick, ...others]) client.destroy();
   const { median, max } = summarize(timesMs);
   return [timesMs.length, median, max, ended];
 }
