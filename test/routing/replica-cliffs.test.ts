@@ -104,6 +104,19 @@ describe('a replica whose pool is full', () => {
       { role: 'replica', cl_waiting: '1', sv_active: '2', sv_idle: '0' },
     ]);
     expect((await show(watcher, 'CLIENTS')).filter(({ state }) => state === 'waiting')).toHaveLength(1);
+    const activity = await show(watcher, 'ACTIVITY');
+    const running = {
+      state: 'active',
+      statement: 'SELECT pg_sleep(?)',
+      host: first.address,
+      role: 'replica',
+    };
+    expect(activity).toMatchObject([running, running, { state: 'waiting', statement: READ, host: null }]);
+    expect(activity.map(({ pid }) => pid)).toEqual(
+      expect.arrayContaining(
+        (await first.admin.rows(`SELECT pid FROM pg_stat_activity WHERE ${ASLEEP}`)).flat(),
+      ),
+    );
     const metrics = (await (await fetch(`http://127.0.0.1:${pooler.httpPort}/metrics`)).text()).split('\n');
     const names = 'database="postgres",user="postgres"';
     expect(metrics).toEqual(
