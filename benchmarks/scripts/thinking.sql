@@ -4,6 +4,6 @@
 BEGIN;
 SELECT abalance FROM pgbench_accounts WHERE aid = :aid;
 \sleep 200 ms
-UPDATE pgbench_accounts SET abalance = abalance + :delta WHERE aid = :aid;
-INSERT INTO pgbench_history (aid, delta) VALUES (:aid, :delta);
+WITH moved AS (UPDATE pgbench_accounts SET abalance = abalance + :delta WHERE aid = :aid)
+  INSERT INTO pgbench_history (aid, delta) VALUES (:aid, :delta);
 COMMIT;

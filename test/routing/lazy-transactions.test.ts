@@ -3,6 +3,7 @@
 import { describe, expect, test } from 'vitest';
 import { PoolCell } from '../../src/stats/counters.js';
 import { Dice } from '../fidelity/random-moves.js';
+import { openConsole, show } from '../support/console.js';
 import { bind, execute, extended, invoke, parse, query, sync } from '../support/messages.js';
 import { type PoolerOptions, startTestPooler, type TestPooler } from '../support/pooler.js';
 import { usePostgres } from '../support/postgres.js';
@@ -138,6 +139,14 @@ const BLOCKS: Record<string, readonly Step[]> = {
     REAL,
     READ,
     'COMMIT',
+  ],
+  'a reply too large to keep': [
+    'BEGIN',
+    `SELECT repeat('x', 300000) FROM items`,
+    'SAVEPOINT s',
+    `SELECT repeat('x', 300000), 1 / (n - 8) FROM items`,
+    'ROLLBACK TO s',
+    READ,
   ],
   'READ ONLY': ['BEGIN READ ONLY', READ, REAL, `INSERT INTO notes VALUES ('x')`],
   'SET TRANSACTION': [
@@ -315,12 +324,18 @@ test.each([
     0,
   ],
 ])('it can be on %s, and is estimated where it is off', async (_, options, lazy) => {
-  const pooler = await start({ lazy_transactions: 'off' }, options);
+  const pooler = await start({ lazy_transactions: 'off', admin_users: 'postgres' }, options);
   const client = await pooler.login();
   for (const middle of [READ, 'DELETE FROM notes', 'SELECT now()'])
     for (const sql of ['BEGIN', `SET LOCAL shop.tenant = 'a'`, middle, 'COMMIT']) await client.rows(sql);
-  const cells = [PoolCell.LazyTransactions, PoolCell.LazyCandidates, PoolCell.Transactions];
-  expect(cells.map((cell) => count(pooler, cell))).toEqual([lazy, 1 - lazy, 3]);
+  expect(await show(await openConsole(pooler), 'LAZY')).toContainEqual({
+    database: 'postgres',
+    xact_count: '3',
+    lazy_count: `${lazy}`,
+    would_be_lazy_count: `${1 - lazy}`,
+    lazy_percent: `${33 * lazy}`,
+    would_be_lazy_percent: `${33 * (1 - lazy)}`,
+  });
 });
 
 test('a cancel fails the block, and ROLLBACK TO recovers it', async () => {
@@ -354,6 +369,17 @@ test.each([
   for (const each of [READ, 'BEGIN', sql]) await client.rows(each);
   expect((await failureOf(client))?.M).toBe(message);
 });
+
+test.for([READ, 'DELETE FROM notes'])(
+  "PostgreSQL's transaction_timeout ends a block after %s",
+  async (sql, { skip }) => {
+    if (Number(await postgres.admin.value('SHOW server_version_num')) < 170_000)
+      skip('it is new in PostgreSQL 17');
+    const client = await (await start()).login({ transaction_timeout: '1500' });
+    for (const each of ['BEGIN', sql]) await client.rows(each);
+    expect((await failureOf(client))?.C).toBe('25P04');
+  },
+);
 
 describe.each([1, 2])('DDL through a pooler with %i workers', (workers) => {
   /** Each has begun a block and run this in it. Several, so that every worker has one. */

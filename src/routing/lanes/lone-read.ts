@@ -31,6 +31,7 @@ export class LoneRead extends ReadPipeline implements Runner {
   private state: 'keeping' | 'streaming' | 'failed' = 'keeping';
   /** Whether its client is being sent an error. */
   private erred = false;
+  private cancelled = false;
   private withdrawnAtMs = Number.POSITIVE_INFINITY;
 
   constructor(
@@ -53,7 +54,7 @@ export class LoneRead extends ReadPipeline implements Runner {
       // It may have been parsed, and not described.
       this.inDoubt ||= entry.parsing !== undefined;
       // A timeout is the client's own doing, and would only pass twice.
-      if (error.code !== SqlState.QueryCanceled || hidden) this.state = 'failed';
+      if (error.code !== SqlState.QueryCanceled || (hidden && !this.cancelled)) this.state = 'failed';
       else this.onError();
     } else if (frame.type === Backend.NoticeResponse) {
       if (hidden) return true;
@@ -94,8 +95,11 @@ export class LoneRead extends ReadPipeline implements Runner {
     this.stop();
   }
 
+  /** A replica may have stopped answering, so there the client is told at once, unless it has had some of the reply. */
   cancel(done: () => void): boolean {
-    if (this.state !== 'streaming') return false;
+    const running = this.state === 'keeping' && this.server.pending.first?.replyTo === 'client';
+    if (this.state !== 'streaming' && (!running || this.pool.spec.standby)) return false;
+    this.cancelled = true;
     this.pool.servers.cancel(this.server, done);
     return true;
   }
