@@ -138,7 +138,7 @@ export class Trials {
         for (const done of waiting) done(outcome);
       },
     );
-    pool.runtime.defer(() => trial.start());
+    pool.runtime.defer(() => trial.start(attempt === undefined || entry.outcome !== undefined));
   }
 }
 
@@ -157,9 +157,9 @@ class Trial implements Waiter {
     this.need = attempt && isCustomName(attempt.name) ? { ...NO_NEED, defines: [attempt.name] } : NO_NEED;
   }
 
-  /** It goes to the head of the queue, since many may be waiting for it. */
-  start(): void {
-    const server = this.pool.acquire(this, true);
+  /** One that many depend on goes to the head of the queue. */
+  start(ahead: boolean): void {
+    const server = this.pool.acquire(this, ahead);
     if (server !== undefined) this.onGranted(server);
   }
 
