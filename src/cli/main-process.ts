@@ -21,7 +21,7 @@ export class MainProcess implements Lifecycle {
     config: Config,
     log: Log,
     private readonly command: Command,
-    private readonly predecessor: number | undefined,
+    private predecessor: number | undefined,
   ) {
     this.writePidfile = config.pidfile === undefined ? undefined : claimPidfile(config.pidfile, predecessor);
     this.systemd = new Systemd(log);
@@ -45,7 +45,11 @@ export class MainProcess implements Lifecycle {
 
   async becomeMain(): Promise<void> {
     this.writePidfile?.();
-    await Promise.all([this.socket.open(this.predecessor !== undefined), this.systemd.ready()]);
+    const onTrial = this.predecessor !== undefined;
+    this.predecessor = undefined;
+    const [, notified] = await Promise.all([this.socket.open(onTrial), this.systemd.ready()]);
+    // It would stop the service when the old process exits.
+    if (onTrial && !notified) throw new Error('systemd could not be told of the new process');
   }
 
   onReplaced(): void {
@@ -53,8 +57,8 @@ export class MainProcess implements Lifecycle {
   }
 
   /** While this process is its parent, systemd has not seen the leader end. It must see this one fail. */
-  onOrphaned(): Promise<void> {
-    return this.systemd.ready();
+  async onOrphaned(): Promise<void> {
+    await this.systemd.ready();
   }
 
   onReloading(): () => void {

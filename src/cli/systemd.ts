@@ -7,12 +7,12 @@ import type { Log } from '../io/log.js';
 const TIMEOUT_MS = 10_000;
 
 export class Systemd {
-  private sent = Promise.resolve();
+  private sent = Promise.resolve(true);
 
   constructor(private readonly log: Log) {}
 
   /** It also makes this process the unit's main one. */
-  ready(): Promise<void> {
+  ready(): Promise<boolean> {
     return this.notify('READY=1', `MAINPID=${process.pid}`);
   }
 
@@ -24,14 +24,18 @@ export class Systemd {
     void this.notify('STOPPING=1');
   }
 
-  /** Messages keep their order. It never rejects. */
-  private notify(...assignments: string[]): Promise<void> {
+  /** Messages keep their order. Resolves with false if it could not be sent. */
+  private notify(...assignments: string[]): Promise<boolean> {
     if (!process.env.NOTIFY_SOCKET) return this.sent;
-    this.sent = this.sent
-      .then(
-        async () => void (await promisify(execFile)('systemd-notify', assignments, { timeout: TIMEOUT_MS })),
-      )
-      .catch((error: Error) => this.log.error({ cause: error.message }, 'could not notify systemd'));
+    this.sent = this.sent.then(async () => {
+      try {
+        await promisify(execFile)('systemd-notify', assignments, { timeout: TIMEOUT_MS });
+        return true;
+      } catch (error) {
+        this.log.error({ cause: (error as Error).message }, 'could not notify systemd');
+        return false;
+      }
+    });
     return this.sent;
   }
 }

@@ -176,6 +176,7 @@ export class Client extends RoutingClient implements LinkedClient, ClientConnect
   }
 
   beginTransit(transit: Client['transit']): void {
+    if (this.closed) return;
     this.withdraw();
     this.state = 'ready';
     this.transit = transit;

@@ -4,7 +4,7 @@ import { cpSync, existsSync, readFileSync, symlinkSync, writeFileSync } from 'no
 import { join } from 'node:path';
 import { fileURLToPath } from 'node:url';
 import pg from 'pg';
-import { expect, onTestFinished, test } from 'vitest';
+import { expect, onTestFinished, test, vi } from 'vitest';
 import { useCertificates } from '../support/certificates.js';
 import { show } from '../support/console.js';
 import { invoke, parse, query, sync } from '../support/messages.js';
@@ -79,7 +79,7 @@ test('a silent client finds its session as a direct connection would, and the ol
 });
 
 test.each([
-  { workers: 1, transport: 'auto' },
+  { workers: 1, transport: 'auto', lazy_transactions: 'on' },
   { workers: 2, transport: 'node' },
 ])('busy clients, listeners and TLS lose nothing in two restarts, with %j', async (settings) => {
   await postgres.terminateBackends();
@@ -101,7 +101,7 @@ test.each([
       await client.query('BEGIN');
       await client.query({ name: 'add', text: 'INSERT INTO ledger (tag) VALUES ($1)', values: [tag] });
       await client.query('COMMIT');
-      await client.query('SELECT pg_sleep(0.005)');
+      for (const sql of ['BEGIN', 'SELECT 1', 'COMMIT', 'SELECT pg_sleep(0.005)']) await client.query(sql);
     }
   });
   const notifier = (async () => {
@@ -171,6 +171,65 @@ test('a pinned client stays until its pin ends, under the caps and the console o
   await pooler.admin.rows('RESUME');
   expect(rowsOf(await other.read())).toEqual([['1']]);
   expect(await pinned.value('SELECT 2')).toBe('2');
+});
+
+test("a pinned client of the old process counts toward its application's cap, and can be terminated from the new", async () => {
+  const pooler = await startRestartable({}, postgres.port);
+  pooler.rewrite({}, '[applications]\nreports = max_servers=1\n');
+  const named = { application_name: 'reports' };
+  const [pinned, second, other] = [
+    await login(pooler.port, named),
+    await login(pooler.port, named),
+    await login(pooler.port),
+  ];
+  await pinned.rows('CREATE TEMP TABLE mine ()');
+  await pooler.restart();
+  second.send(query(`INSERT INTO ledger (tag) VALUES ('capped')`));
+  await expect
+    .poll(() => show(pooler.admin, 'POOLS'))
+    .toContainEqual(expect.objectContaining({ cl_waiting: '1' }));
+  expect(await other.value(`SELECT count(*) FROM ledger WHERE tag = 'capped'`)).toBe('0');
+  expect(await other.value(`SELECT pg_terminate_backend(${pinned.key.readInt32BE()})`)).toBe('t');
+  expect(errorsOf(await pinned.readToEnd())).toMatchObject([{ C: '57P01' }]);
+  expect(errorsOf(await second.read())).toEqual([]);
+});
+
+test('systemd hears of the start, a reload and each main process, and an old process fails if the new one dies', async () => {
+  const bin = createSandbox();
+  writeFileSync(join(bin, 'systemd-notify'), `#!/bin/sh\necho "$@" >> ${bin}/told\n`, { mode: 0o755 });
+  writeFileSync(join(bin, 'told'), '');
+  vi.stubEnv('PATH', `${bin}:${process.env.PATH}`).stubEnv('NOTIFY_SOCKET', join(bin, 'socket'));
+  onTestFinished(() => void vi.unstubAllEnvs());
+  const told = () =>
+    readFileSync(join(bin, 'told'), 'latin1')
+      .replace(/USEC=\d+/, 'USEC')
+      .trim()
+      .split('\n');
+  const pooler = await startRestartable({}, postgres.port);
+  const pinned = await login(pooler.port);
+  await pinned.rows('CREATE TEMP TABLE mine ()');
+  await pooler.admin.rows('RELOAD');
+  await expect.poll(told).toHaveLength(3);
+  await pooler.restart();
+  const [first, second] = pooler.pids().map((pid) => `READY=1 MAINPID=${pid}`);
+  expect(told()).toEqual([first, 'RELOADING=1 MONOTONIC_USEC', first, second]);
+
+  process.kill(pooler.mainPid(), 'SIGKILL');
+  expect(errorsOf(await pinned.readToEnd())).toMatchObject([{ C: '57P01' }]);
+  expect((await pooler.ended).status).toBe(1);
+  expect(told().at(-1)).toBe(first);
+});
+
+test('a shutdown ends the old processes too, and their clients are told', async () => {
+  const pooler = await startRestartable(TLS, postgres.port);
+  const [pinned, relayed] = [await login(pooler.port), await connectPg(pooler.port, true)];
+  const lost = new Promise((resolve) => relayed.once('error', resolve));
+  await pinned.rows('CREATE TEMP TABLE mine ()');
+  await pooler.restart();
+  process.kill(pooler.mainPid(), 'SIGQUIT');
+  expect(await lost).toMatchObject({ code: '57P01' });
+  expect(errorsOf(await pinned.readToEnd())).toMatchObject([{ C: '57P01' }]);
+  expect((await pooler.ended).status).toBe(0);
 });
 
 test('restart_timeout ends the old process, and its clients between transactions', async () => {

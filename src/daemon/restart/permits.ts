@@ -6,9 +6,8 @@
  */
 
 import { setImmediate as nextTurn } from 'node:timers/promises';
-import type { Usage } from '../../admin/controls.js';
 import type { Allowance, PlaceHolder, SharedLimits } from '../../pool/shared-limit.js';
-import type { Grant, Holdings } from './protocol.js';
+import type { Count, Grant, Holdings } from './protocol.js';
 
 /** A grant that has not been used by then is given back. */
 const GRANT_MS = 100;
@@ -27,6 +26,8 @@ interface Account {
 export class Permits implements Allowance {
   /** Undefined while the clients have not begun to move. Any other holder gives up its servers as they come free. */
   stillNeeded: ReadonlySet<PlaceHolder> | undefined;
+  /** Whether the leader was last told of anything held or wanted, and so has yet to hear of its end. */
+  outstanding = false;
   private readonly accounts = new Map<string, Account>();
   private last = Promise.resolve();
   private next: Promise<void> | undefined;
@@ -34,7 +35,7 @@ export class Permits implements Allowance {
 
   constructor(
     private readonly sharedLimits: SharedLimits,
-    private readonly countClients: () => Usage['clients'],
+    private readonly count: () => Count[],
     private readonly send: (holdings: Holdings) => Promise<readonly Grant[]>,
   ) {}
 
@@ -91,9 +92,10 @@ export class Permits implements Allowance {
       account.urgency = 0;
       return { place: account.holder.place, held: count + Number(unspent), urgency };
     });
+    this.outstanding = servers.some(({ held, urgency }) => held + urgency > 0);
     const counting = nowMs - this.countedAtMs >= COUNT_INTERVAL_MS;
     if (counting) this.countedAtMs = nowMs;
-    const grants = await this.send({ servers, clients: counting ? this.countClients() : undefined }).catch(
+    const grants = await this.send({ servers, counts: counting ? this.count() : undefined }).catch(
       (): Grant[] => [],
     );
     for (const [at, account] of [...held.keys()].entries()) {

@@ -18,7 +18,7 @@
  */
 
 import type { Operator, Outcome } from '../../admin/console/console.js';
-import type { AdminState, Usage } from '../../admin/controls.js';
+import type { AdminState } from '../../admin/controls.js';
 import type { Coordinator } from '../../io/coordinator.js';
 import type { Place } from '../../pool/shared-limit.js';
 import type { LastingCounters } from '../../stats/shared-counters.js';
@@ -55,11 +55,14 @@ export interface Handover extends Member {
   readonly counters: LastingCounters;
 }
 
+/** Clients, less those that have been offered, or servers that are in use: how many there are under one shared limit. */
+export type Count = readonly [name: readonly string[], count: number];
+
 /** What one worker of an old process holds. With an urgency above 0, it asks for one more. */
 export interface Holdings {
   readonly servers: readonly { readonly place: Place; readonly held: number; readonly urgency: number }[];
-  /** Undefined if they have not been counted again. Those that have been offered are left out. */
-  readonly clients: Usage['clients'] | undefined;
+  /** Undefined if they have not been counted again. */
+  readonly counts: readonly Count[] | undefined;
 }
 
 /** The answer for one of `Holdings.servers`. */

@@ -6,28 +6,28 @@ import { ConnectionLimits } from '../../pool/connection-limits.js';
 import { entryOf, type PoolLimits, type PoolSpec, specOf } from '../../pool/pool-spec.js';
 import type { Place, SharedLimit, SharedLimits } from '../../pool/shared-limit.js';
 import { clientCaps } from '../login/client-registry.js';
-import type { Grant, Holdings } from './protocol.js';
+import type { Count, Grant, Holdings } from './protocol.js';
 
 interface Servers {
   readonly places: ConnectionLimits;
   readonly limits: PoolLimits;
 }
 
-interface Clients {
-  readonly caps: readonly SharedLimit[];
+interface Tally {
+  readonly sharedLimit: SharedLimit;
   count: number;
 }
 
 export class Reservations {
   private servers = new Map<string, Servers>();
-  private readonly clients = new Map<string, Clients>();
+  private tallies = new Map<string, Tally>();
 
   constructor(
     private readonly runtime: Runtime,
     private readonly sharedLimits: SharedLimits,
   ) {}
 
-  update({ servers, clients }: Holdings, granting: boolean): Grant[] {
+  update({ servers, counts }: Holdings, granting: boolean): Grant[] {
     const before = this.servers;
     this.servers = new Map();
     const grants = servers.map(({ place, held, urgency }) => {
@@ -42,28 +42,26 @@ export class Reservations {
       places.settle(0, 0);
       places.close();
     }
-    if (clients !== undefined) this.recount(clients);
+    if (counts !== undefined) this.recount(counts);
     return grants;
   }
 
   /** Returns the words for the cap that one more would exceed. */
   addClient(database: string, user: string): string | undefined {
-    const clients = this.clientsOf(database, user);
     const caps = clientCaps(this.runtime.config, database, user);
-    setCount(clients, clients.count + 1);
-    const [, , phrase] =
-      caps.find(([, limit], at) => limit > 0 && (clients.caps[at]?.used ?? 0) > limit) ?? [];
-    if (phrase !== undefined) setCount(clients, clients.count - 1);
-    return phrase;
+    const exceeded = caps.filter(
+      ([name, limit]) => this.add(name, 1).used > (limit || Number.POSITIVE_INFINITY),
+    );
+    if (exceeded.length > 0) this.removeClient(database, user);
+    return exceeded[0]?.[2];
   }
 
   removeClient(database: string, user: string): void {
-    const clients = this.clientsOf(database, user);
-    setCount(clients, Math.max(0, clients.count - 1));
+    for (const [name] of clientCaps(this.runtime.config, database, user)) this.add(name, -1);
   }
 
   close(): void {
-    this.update({ servers: [], clients: [] }, false);
+    this.update({ servers: [], counts: [] }, false);
   }
 
   private review({ places, limits }: Servers, held: number, urgency: number): Grant {
@@ -91,31 +89,32 @@ export class Reservations {
     return { ...specOf(config, entry, database, user), standby: host !== '' };
   }
 
-  private recount(counts: NonNullable<Holdings['clients']>): void {
-    const left = new Map(this.clients);
-    for (const { database, user, count } of counts) {
-      setCount(this.clientsOf(database, user), count);
-      left.delete(`${database}\0${user}`);
+  /** Each changes in one step, so that no other worker sees too many or too few. */
+  private recount(counts: readonly Count[]): void {
+    const before = this.tallies;
+    this.tallies = new Map();
+    const totals = new Map<string, Count>();
+    for (const [name, count] of counts)
+      totals.set(name.join('\0'), [name, count + (totals.get(name.join('\0'))?.[1] ?? 0)]);
+    for (const [key, [name, count]] of totals) {
+      const tally = before.get(key);
+      before.delete(key);
+      if (tally !== undefined) this.tallies.set(key, tally);
+      this.add(name, count - (tally?.count ?? 0));
     }
-    for (const [key, clients] of left) {
-      setCount(clients, 0);
-      for (const cap of clients.caps) cap.close();
-      this.clients.delete(key);
+    for (const { sharedLimit, count } of before.values()) {
+      sharedLimit.give(count);
+      sharedLimit.close();
     }
   }
 
-  private clientsOf(database: string, user: string): Clients {
-    const key = `${database}\0${user}`;
-    const clients = this.clients.get(key) ?? {
-      caps: clientCaps(this.runtime.config, database, user).map(([name]) => this.sharedLimits.open(...name)),
-      count: 0,
-    };
-    this.clients.set(key, clients);
-    return clients;
+  private add(name: readonly string[], change: number): SharedLimit {
+    const key = name.join('\0');
+    const tally = this.tallies.get(key) ?? { sharedLimit: this.sharedLimits.open(...name), count: 0 };
+    const count = Math.max(0, tally.count + change);
+    this.tallies.set(key, tally);
+    tally.sharedLimit.add(count - tally.count);
+    tally.count = count;
+    return tally.sharedLimit;
   }
-}
-
-function setCount(clients: Clients, count: number): void {
-  for (const cap of clients.caps) cap.give(clients.count - count);
-  clients.count = count;
 }

@@ -1,4 +1,3 @@
-import type { Usage } from '../../admin/controls.js';
 import type { Participant } from '../../backends/participant.js';
 import type { Runtime } from '../../io/runtime.js';
 import type { Pools } from '../../pool/pools.js';
@@ -6,6 +5,7 @@ import type { LastingCounters } from '../../stats/shared-counters.js';
 import { Refusal, SqlState } from '../../wire/error-response.js';
 import { countClients } from '../connection-list.js';
 import { Drain } from '../drain.js';
+import { clientCaps } from '../login/client-registry.js';
 import type { LoginHandler } from '../login/login-handler.js';
 import type { SupervisorService } from '../services.js';
 import { Arrivals } from './arrivals.js';
@@ -14,6 +14,7 @@ import { Permits } from './permits.js';
 import {
   type Answer,
   type ClientTaker,
+  type Count,
   type Grant,
   type Holdings,
   leads,
@@ -76,7 +77,7 @@ export class Transfers implements TransferService {
       ? (this.permits ??
         new Permits(
           pools.sharedLimits,
-          () => this.countClients(),
+          () => this.count(),
           (holdings) => leader.reserve(worker, holdings),
         ))
       : undefined;
@@ -94,7 +95,11 @@ export class Transfers implements TransferService {
     departures.tick();
     if (this.stage !== 'yielding') permits.stillNeeded = departures.stillNeeded;
     const { clients } = this.logins.registry;
-    if (clients === this.reportedClients && (nowMs < this.reportAtMs || clients === 0)) return;
+    if (
+      clients === this.reportedClients &&
+      (nowMs < this.reportAtMs || (clients === 0 && !permits.outstanding))
+    )
+      return;
     [this.reportAtMs, this.reportedClients] = [nowMs + REPORT_INTERVAL_MS, clients];
     void permits.reportAll();
   }
@@ -162,9 +167,17 @@ export class Transfers implements TransferService {
     return this.runtime.counterTable.lasting();
   }
 
-  private countClients(): Usage['clients'] {
+  private count(): Count[] {
     const { offered } = this.departures;
-    return countClients([...this.logins.registry].filter((entry) => !entry.toConsole && !offered.has(entry)));
+    const clients = countClients(
+      [...this.logins.registry].filter((entry) => !entry.toConsole && !offered.has(entry)),
+    );
+    return [
+      ...clients.flatMap(({ database, user, count }) =>
+        clientCaps(this.runtime.config, database, user).map(([name]): Count => [name, count]),
+      ),
+      ...this.pools.all().flatMap(({ groups }) => groups.heldByCap()),
+    ];
   }
 
   private async askForPlace(database: string, user: string): Promise<void> {

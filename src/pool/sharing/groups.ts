@@ -81,6 +81,18 @@ export class Groups implements Iterable<Group> {
     for (const { claims } of [this.ofPool, this.ofDatabase]) claims.set(this, claim?.urgency ?? 0, claim);
   }
 
+  /** How many servers its groups have under each max_servers that there could be, by the name of its shared limit. */
+  heldByCap(): [name: string[], held: number][] {
+    return [...this].flatMap(({ user, application, held }): [string[], number][] =>
+      held === 0
+        ? []
+        : [
+            [this.nameOf('user servers', user), held],
+            [this.nameOf('application servers', application), held],
+          ],
+    );
+  }
+
   /** To be called when the configuration has changed. */
   configure(): void {
     for (const group of this) this.configureOne(group);
@@ -135,7 +147,11 @@ export class Groups implements Iterable<Group> {
   }
 
   private open(kind: string, ...names: string[]): SharedLimit {
-    return this.sharedLimits.open(kind, this.spec.database, hostKeyOf(this.spec), ...names);
+    return this.sharedLimits.open(...this.nameOf(kind, ...names));
+  }
+
+  private nameOf(kind: string, ...names: string[]): string[] {
+    return [kind, this.spec.database, hostKeyOf(this.spec), ...names];
   }
 
   private setActive(group: Group, active: boolean): void {
