@@ -18,13 +18,8 @@ export const UNIT = [
   'test/transport/{channel,name-cache}.test.ts',
   'test/docs/{example,links,troubleshooting}.test.ts',
   'test/console/command.test.ts',
-<<<<<<< HEAD
   'test/limits/{bounds,daemon,memo,memory,servers,tables}.test.ts',
-  'test/operations/{log,process}.test.ts',
-=======
-  'test/limits/{bounds,daemon,memory,servers,tables}.test.ts',
   'test/operations/{log,process,session-record}.test.ts',
->>>>>>> 0ec1c81 (Benchmark restarts and drains, and hold max_servers across processes)
   'test/sql/{command,shapes,time-literal}.test.ts',
   'test/routing/{spreading,wal-clock}.test.ts',
 ];
