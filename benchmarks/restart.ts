@@ -246,6 +246,8 @@ function report(title: string, outcomes: readonly Outcome[], startMs: number): v
 }
 
 async function main(options: Options): Promise<void> {
+  // The workspace knows only the first of the pooler's processes. The others are ended as this one exits.
+  for (const signal of ['SIGINT', 'SIGTERM']) process.once(signal, () => process.exit(1));
   const hba = `host all ${SUPERUSER} ${LOOPBACK}/32 trust\nhost all all ${LOOPBACK}/32 scram-sha-256`;
   const cluster = await Cluster.start(await ensurePostgres(), { hba });
   await cluster.sql(`CREATE ROLE ${USER} LOGIN PASSWORD '${PASSWORD}' CONNECTION LIMIT ${DATABASE_CAP};
