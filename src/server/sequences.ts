@@ -105,9 +105,14 @@ function isCurrent({ home }: Server, { names }: Draws, { epoch, lookedUpAtMs }: 
 }
 
 function habitOf({ home, settings }: Server, { shapes, names }: Draws): Habit {
-  const habits = habitsByPool.get(home) ?? new BoundedCache<Habit>(MAX_HABITS, MAX_HABIT_KEY_BYTES);
-  habitsByPool.set(home, habits);
-  const key = [settings?.get('role'), settings?.get('search_path'), [...shapes].sort(), ...names].join('\0');
+  let habits = habitsByPool.get(home);
+  if (habits === undefined) {
+    habits = new BoundedCache<Habit>(MAX_HABITS, MAX_HABIT_KEY_BYTES);
+    habitsByPool.set(home, habits);
+  }
+  let key = `${settings?.get('role') ?? ''}\0${settings?.get('search_path') ?? ''}\0`;
+  for (const shape of shapes.size > 1 ? [...shapes].sort() : shapes) key += `${shape},`;
+  for (const name of names) key += `\0${name}`;
   let habit = habits.get(key);
   if (habit === undefined) {
     habit = new Habit();

@@ -7,7 +7,7 @@ import type { MessageWriter } from './writer.js';
 export type Row = readonly (string | null)[];
 
 export function readDataRow(frame: Frame): Row {
-  return Array.from({ length: frame.uint16() }, () => frame.value());
+  return frame.values();
 }
 
 export interface Field {

@@ -84,6 +84,13 @@ export class Frame {
     return length === -1 ? null : this.take(length);
   }
 
+  /** Such values, preceded by their count. */
+  values(): (string | null)[] {
+    const values: (string | null)[] = [];
+    for (let left = this.uint16(); left > 0; left--) values.push(this.value());
+    return values;
+  }
+
   /** A copy of all that is unread. */
   rest(): Buffer {
     return Buffer.from(this.bytes.subarray(this.skip(this.unread), this.end));

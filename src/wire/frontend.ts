@@ -66,7 +66,7 @@ export function readBindValues(frame: Frame): (string | null)[] {
   frame.rewind().skipString();
   frame.skipString();
   frame.skip(2 * frame.uint16());
-  return Array.from({ length: frame.uint16() }, () => frame.value());
+  return frame.values();
 }
 
 export function writeQuery(out: MessageWriter, sql: string): void {
