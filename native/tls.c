@@ -323,7 +323,9 @@ napi_value tls_write(Call *call, const char *bytes, int size) {
   int count = 0;
   begin_call(tls);
   while (count < size && !has_failed(tls)) {
-    int result = SSL_write(tls->ssl, bytes + count, size - count);
+    /* Given more, OpenSSL may seal several records at once, and then refuse a retry that is shorter than they are. */
+    int rest = size - count;
+    int result = SSL_write(tls->ssl, bytes + count, rest < SSL3_RT_MAX_PLAIN_LENGTH ? rest : SSL3_RT_MAX_PLAIN_LENGTH);
     if (result > 0)
       count += result;
     else if (diagnose(tls, result) == SSL_ERROR_WANT_WRITE)

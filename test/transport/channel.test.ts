@@ -1,7 +1,7 @@
 /** What every transport promises. It runs on Node's sockets, on the addon, and on the addon under AddressSanitizer. */
 
 import { spawn } from 'node:child_process';
-import { randomBytes, X509Certificate } from 'node:crypto';
+import { constants, randomBytes, X509Certificate } from 'node:crypto';
 import { once } from 'node:events';
 import { readFileSync } from 'node:fs';
 import { connect, type Socket } from 'node:net';
@@ -211,6 +211,17 @@ describe('accepting TLS', () => {
     [{}, { ALPNProtocols: ['h2'] }],
   ])('%o refuses %o', async (tls, options) => {
     await expect(secured(tls, options)).rejects.toSatisfy(isTlsFault);
+  });
+
+  test('a large write is taken up again under a cipher for which OpenSSL makes several records at once', async () => {
+    const { end, peer } = await secured(
+      { maxVersion: 'TLSv1.2', ciphers: 'ECDHE-ECDSA-AES128-SHA256' },
+      { secureOptions: constants.SSL_OP_NO_ENCRYPT_THEN_MAC },
+    );
+    end.write(LARGE);
+    end.channel.end(true);
+    const received = Buffer.concat(await peer.toArray());
+    expect([end.error, received.equals(LARGE)]).toEqual([undefined, true]);
   });
 
   test('sends the chain behind its certificate', async () => {
