@@ -15,7 +15,7 @@ export const UNIT = [
   'test/bench/report/*.test.ts',
   'test/bench/script/{parse,random}.test.ts',
   'test/client/conninfo.test.ts',
-  'test/transport/{channel,name-cache}.test.ts',
+  'test/transport/{addon,channel,name-cache}.test.ts',
   'test/docs/{example,links,troubleshooting}.test.ts',
   'test/console/command.test.ts',
   'test/limits/{bounds,daemon,memo,memory,servers,tables}.test.ts',

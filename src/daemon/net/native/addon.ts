@@ -1,11 +1,12 @@
 /** What native/*.c offers. A function that fails throws an error with a `code`, as Node's own do. */
 
 import { existsSync } from 'node:fs';
+import { constants } from 'node:os';
 import { fileURLToPath } from 'node:url';
 import type { Address } from '../../../config/config.js';
 import type { SystemUser } from '../net-channel.js';
 
-/** The same from src/ and from dist/. The variable is for a build with a sanitizer. */
+/** The same from src/ and from dist/. The variable is for the builds that tests make. */
 const FILE =
   process.env.PGTETHER_TEST_ADDON ??
   fileURLToPath(new URL('../../../../build/native/transport.node', import.meta.url));
@@ -75,7 +76,7 @@ interface Addon {
   peerUser(fd: number): SystemUser | undefined;
   /** How many bytes it has put into `input`. 0 is the end. May be AGAIN. */
   read(fd: number): number;
-  /** How many bytes were taken. Under TLS, the next write must begin with the rest. */
+  /** How many bytes were taken. Under TLS, the next write must begin with the rest, or 16 KiB of it. */
   write(fd: number, bytes: Buffer, start: number, end: number): number;
   shutdown(fd: number): void;
   createContext(options: ContextOptions): Context;
@@ -100,7 +101,8 @@ export function addonFault(): string | undefined {
 function load(): { fault?: string } {
   if (!existsSync(FILE)) return { fault: 'the addon has not been built' };
   try {
-    process.dlopen({ exports: addon }, FILE);
+    // Otherwise a function that this Node lacks would end the process when it is first called.
+    process.dlopen({ exports: addon }, FILE, constants.dlopen.RTLD_NOW);
     return {};
   } catch (error) {
     return { fault: `the addon could not be loaded: ${(error as Error).message}` };
