@@ -47,11 +47,7 @@ export function readStartupPacket(packet: Buffer): StartupPacket {
   if (code === SSL_REQUEST) return { kind: 'ssl' };
   if (code === GSSENC_REQUEST) return { kind: 'gssenc' };
 
-  const [major, minorVersion] = [code >>> 16, code & 0xffff];
-  if (major !== 3) {
-    const message = `unsupported frontend protocol ${major}.${minorVersion}: server supports 3.0 to 3.2`;
-    throw new Refusal(SqlState.FeatureNotSupported, message);
-  }
+  if (code >>> 16 !== 3) throw unsupportedProtocol(code);
   const parameters = new Map<string, string>();
   const protocolOptions: string[] = [];
   for (let name = frame.string(); name !== ''; name = frame.string()) {
@@ -64,7 +60,17 @@ export function readStartupPacket(packet: Buffer): StartupPacket {
     }
   }
   frame.expectEnd();
-  return { kind: 'startup', minorVersion, parameters, protocolOptions };
+  return { kind: 'startup', minorVersion: code & 0xffff, parameters, protocolOptions };
+}
+
+/** Once encryption is settled, a server takes the code of a request for it as a version of the protocol. */
+export function lateRequest(kind: 'ssl' | 'gssenc'): Refusal {
+  return unsupportedProtocol(kind === 'ssl' ? SSL_REQUEST : GSSENC_REQUEST);
+}
+
+function unsupportedProtocol(code: number): Refusal {
+  const message = `unsupported frontend protocol ${code >>> 16}.${code & 0xffff}: server supports 3.0 to 3.2`;
+  return new Refusal(SqlState.FeatureNotSupported, message);
 }
 
 export function writeStartupMessage(

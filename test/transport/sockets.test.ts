@@ -1,18 +1,20 @@
 import { X509Certificate } from 'node:crypto';
 import { once } from 'node:events';
-import { readdirSync, readFileSync, statSync } from 'node:fs';
-import { type AddressInfo, createServer, type Socket } from 'node:net';
+import { readdirSync, readFileSync, statSync, writeFileSync } from 'node:fs';
+import { type AddressInfo, connect as connectPlain, createServer, type Socket } from 'node:net';
 import { connect } from 'node:tls';
-import { describe, expect, onTestFinished, test } from 'vitest';
+import { describe, expect, onTestFinished, test, vi } from 'vitest';
 import { serverAccount } from '../../src/cli/postgres/account.js';
 import { checkHostName } from '../../src/client/certificate.js';
 import { transportOf } from '../../src/daemon/net/transports.js';
 import { useCertificates } from '../support/certificates.js';
-import { cancelRequest, query, sslRequest, startup, terminate } from '../support/messages.js';
+import { cancelRequest, gssEncRequest, query, sslRequest, startup, terminate } from '../support/messages.js';
 import { type PoolerOptions, startTestPooler } from '../support/pooler.js';
+import { PROGRAM, portIn, startProgram, writeIni } from '../support/pooler-process.js';
 import { usePostgres } from '../support/postgres.js';
 import { runProgram } from '../support/programs.js';
 import { RawClient } from '../support/raw-client.js';
+import { createSandbox } from '../support/sandbox.js';
 import { errorsOf } from '../support/transcript.js';
 import { until } from '../support/until.js';
 
@@ -123,10 +125,30 @@ describe('clients', () => {
     expect(await allOf(direct(port, []).end(LOGIN))).toContain('needs the ALPN protocol');
     expect(await allOf(direct(port).end(Buffer.concat([sslRequest, LOGIN, terminate])))).toMatch(/^NR/);
     expect(await allOf(direct(port).end(Buffer.concat([sslRequest, sslRequest])))).toMatch(
-      /^NE.*asked for twice/s,
+      /^NE.*unsupported frontend protocol 1234.5679/s,
     );
     await expect(allOf(direct(port, ['h2']))).rejects.toThrow();
   });
+
+  test.each([
+    ['TLS', sslRequest],
+    ['GSSAPI', gssEncRequest],
+  ])(
+    'a request for %s inside TLS that was requested is refused as the server refuses it',
+    async (_, request) => {
+      const answerOf = async (port: number) => {
+        const socket = connectPlain(port, '127.0.0.1');
+        socket.write(sslRequest);
+        await once(socket, 'data');
+        const secure = connect({ socket, rejectUnauthorized: false });
+        secure.write(request);
+        return /^E.*(SFATAL\0.*: server supports)/s.exec(await allOf(secure))?.[1];
+      };
+      const expected = await answerOf(postgres.port);
+      expect(expected).toContain('0A000');
+      expect(await answerOf((await start(offering('require'))).port)).toBe(expected);
+    },
+  );
 
   test('libpq with direct TLS and protocol 3.2', async ({ skip }) => {
     const { port } = await start(offering('require'));
@@ -222,6 +244,26 @@ describe('servers', () => {
     const certificate = new X509Certificate(readFileSync(cert)).toLegacyObject();
     expect(checkHostName('127.0.0.1', certificate) === undefined).toBe(fits);
   });
+
+  const damaged = '-----BEGIN CERTIFICATE-----\nAAAA\n-----END CERTIFICATE-----\n';
+  writeFileSync(path('damaged.crt'), readFileSync(ca.cert, 'utf8') + damaged);
+
+  test.each([
+    ['--use-openssl-ca', { SSL_CERT_FILE: ca.cert }, /^t$/],
+    ['--use-bundled-ca', { SSL_CERT_FILE: ca.cert }, /TLS handshake failed: .*certificate/],
+    ['--use-bundled-ca', { NODE_EXTRA_CA_CERTS: path('damaged.crt') }, /^t$/],
+  ])(
+    'without a file of authorities, workers trust as Node does with %s and %o',
+    async (flag, env, expected) => {
+      const directory = createSandbox();
+      const database = `postgres = host=localhost port=${postgres.port}`;
+      writeIni(directory, { workers: 2, server_tls_sslmode: 'verify-full' }, undefined, database);
+      for (const [name, value] of Object.entries(env)) vi.stubEnv(name, value);
+      const { output } = startProgram([PROGRAM, 'pooler.ini'], directory, flag);
+      vi.unstubAllEnvs();
+      expect(await psql(await portIn(() => output.stderr), '', ENCRYPTED)).toMatch(expected);
+    },
+  );
 
   test('a Unix socket is never encrypted', async () => {
     const { port } = await start(

@@ -18,6 +18,7 @@ import {
   toText,
 } from '../../wire/protocol.js';
 import {
+  lateRequest,
   MAX_STARTUP_BYTES,
   readStartupPacket,
   type StartupMessage,
@@ -121,8 +122,7 @@ export class Handshake implements ChannelListener {
         return this.login;
       }
       // As in PostgreSQL, TLS that was asked for settles both requests, and under direct TLS each is declined.
-      if (asked.has(packet.kind) || (encrypted && !direct))
-        throw new ProtocolError('encryption was asked for twice');
+      if (asked.has(packet.kind) || (encrypted && !direct)) throw lateRequest(packet.kind);
       asked.add(packet.kind);
       const agreed = offered && !encrypted && packet.kind === 'ssl';
       // Someone on the way could have put them there, to be taken for the client's.

@@ -1,7 +1,6 @@
 /** TLS on the addon. OpenSSL is given what Node would give it, and the certificates are judged by the same code. */
 
 import { X509Certificate } from 'node:crypto';
-import { existsSync, readFileSync } from 'node:fs';
 import { isIP } from 'node:net';
 import tls, { type SecureVersion } from 'node:tls';
 import { certificateHash, checkHostName } from '../../../client/certificate.js';
@@ -18,6 +17,7 @@ import {
   verifies,
 } from '../tls-session.js';
 import { addon, type Context, type ContextOptions, READABLE, type Session } from './addon.js';
+import { defaultAuthorities } from './default-authorities.js';
 import type { Descriptor } from './descriptor.js';
 
 const VERSIONS: Record<SecureVersion, number> = {
@@ -129,19 +129,4 @@ function optionsOf({
     groups: ecdhCurve,
     dhe: dhparam !== undefined,
   };
-}
-
-/** Those that Node trusts. From version 22.15 it can list them, unless it leaves them to OpenSSL. */
-function defaultAuthorities(): Pick<ContextOptions, 'ca' | 'systemAuthorities'> {
-  const { NODE_OPTIONS = '', NODE_EXTRA_CA_CERTS: extra = '' } = process.env;
-  const flags = [...process.execArgv, ...NODE_OPTIONS.split(' ')];
-  const byDefault = process.config.target_defaults.defines.includes('NODE_OPENSSL_CERT_STORE');
-  const systemAuthorities =
-    flags.includes('--use-openssl-ca') || (byDefault && !flags.includes('--use-bundled-ca'));
-  const { getCACertificates } = tls as { getCACertificates?: () => string[] };
-  const list = getCACertificates?.() ?? [
-    ...(systemAuthorities ? [] : tls.rootCertificates),
-    ...(existsSync(extra) ? [readFileSync(extra, 'latin1')] : []),
-  ];
-  return { ca: list.join('\n') || undefined, systemAuthorities };
 }
