@@ -43,7 +43,7 @@ interface Endpoint {
 }
 
 /** Long enough to fill the pool and for V8 to compile the paths that this workload takes. */
-const WARM_UP_SECONDS = 3;
+const WARM_UP_SECONDS = 5;
 const SPARE_CONNECTIONS = 20;
 const POOLER_CPU = { metric: 'pooler CPU', unit: 'µs per transaction', better: 'lower' } as const;
 
