@@ -44,6 +44,11 @@ export function reviewUrlConfig(config: Config, place: Place, findings: Findings
   }
 }
 
+/** Whether other machines can connect, be it through a balancer on this one. */
+export function isExposed({ listenAddresses, proxyNetworks }: Config): boolean {
+  return proxyNetworks.length > 0 || !listenAddresses.every(isLoopback);
+}
+
 function isLoopback(host: string): boolean {
   return isIP(host) ? LOOPBACK.some((network) => contains(network, host)) : host === 'localhost';
 }

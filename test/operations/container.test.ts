@@ -84,6 +84,7 @@ test('as process 1 of a pod it answers its probes, reaps orphans, and drains on 
       DATABASE_URL_FILE: mount(`postgres://app:own@127.0.0.1:${postgres.port}/postgres\n`),
       PGTETHER_PORT: 'tcp://10.0.0.1:6432',
       PGTETHER_DRAIN_DELAY: '0',
+      PGTETHER_ADMIN_USERS: 'app',
       PGTETHER_SERVER_PASSWORD_COMMAND: `sh ${mount('sleep 0.1 >/dev/null 2>&1 &\necho p@ss')}`,
     },
     {},

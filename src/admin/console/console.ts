@@ -1,4 +1,5 @@
 import type { Config } from '../../config/config.js';
+import { isExposed } from '../../config/url-review.js';
 import type { Log } from '../../io/log.js';
 import type { Controls } from '../controls.js';
 import { type Command, HELP, type Order, parseCommands, waits } from './command.js';
@@ -24,7 +25,6 @@ export interface Result {
 /** Plain data, since it goes from the supervisor to a worker. */
 export type Outcome = Result | { readonly error: string; readonly code?: string | undefined };
 
-/** An operator may give any order but the SET of a setting, with which an application's password would reach the pooler's files. */
 /** Who is logged in to the console. */
 export interface Operator {
   readonly user: string;
@@ -32,12 +32,16 @@ export interface Operator {
   readonly owner?: boolean | undefined;
 }
 
+/**
+ * An operator may give any order but the SET of a setting, with which an application's password would reach the pooler's files.
+ * That goes by where the pooler listens and not by the client's address, since a sidecar brings anyone from loopback.
+ */
 export function rightsOf(
   config: Config,
   { user, owner }: Operator,
 ): 'admin' | 'operator' | 'stats' | undefined {
   if (owner || config.authType === 'any' || config.adminUsers.includes(user)) return 'admin';
-  if (user === config.urlLogin?.user) return 'operator';
+  if (user === config.urlLogin?.user) return isExposed(config) ? 'stats' : 'operator';
   return config.statsUsers.includes(user) ? 'stats' : undefined;
 }
 
@@ -73,12 +77,15 @@ export class Console {
 
   /** At every command, so that a reload takes rights from those who are connected. */
   private checkRights(command: Command, operator: Operator): void {
-    const rights = rightsOf(this.controls.config, operator);
+    const { config } = this.controls;
+    const rights = rightsOf(config, operator);
     if (rights === undefined) throw new Error('not allowed');
     if (command.kind !== 'order' || rights === 'admin') return;
     if (rights === 'operator' && !('key' in command.order)) return;
     this.log.warn({ user: operator.user, ...logFieldsOf(command.order) }, 'console command refused');
-    throw new Error(`admin access needed${rights === 'operator' ? ': SET is for admin_users' : ''}`);
+    if (operator.user !== config.urlLogin?.user) throw new Error('admin access needed');
+    const what = rights === 'operator' ? 'SET' : 'where other machines can connect, all but SHOW';
+    throw new Error(`admin access needed: ${what} is for admin_users`);
   }
 
   private async answer(command: Command, user: string): Promise<Result> {
