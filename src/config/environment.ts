@@ -1,5 +1,6 @@
 /** The variables that configure the pooler: DATABASE_URL, DATABASE_PASSWORD, and PGTETHER_<KEY> for each general key. */
 
+import { existsSync } from 'node:fs';
 import type { Variables } from './config.js';
 import { ConfigError } from './config-error.js';
 import type { Findings } from './findings.js';
@@ -45,6 +46,11 @@ export function settingsIn(variables: Variables, findings: Findings): Entry[] {
       findings.warn(place, `no setting has this name, so it is passed over${advice}`);
       continue;
     }
+    // It would be quoted as a path, in errors and by SHOW CONFIG.
+    if (text.includes('-----BEGIN ')) {
+      findings.fault(place, 'holds a key or a certificate; save that in a file, and give the path');
+      continue;
+    }
     const value =
       key === written ? text : findings.attempt(() => secretIn(variables, name.slice(0, -'_FILE'.length)));
     if (value !== undefined) entries.push({ key, value: value.trim(), place });
@@ -58,6 +64,8 @@ export function secretIn(variables: Variables, name: string): string | undefined
   const path = variables[place.file];
   if (!path) return variables[name] || undefined;
   if (variables[name]) throw new ConfigError(place, `${name} is set too; unset one of them`);
+  // It may be the secret itself, so it is not quoted.
+  if (!existsSync(path)) throw new ConfigError(place, "there is no such file within the pooler's reach");
   const text = readTextFile(path, place).replace(/[\r\n]+$/, '');
   if (text === '') throw new ConfigError(place, `${path} is empty`);
   if (/[\0\ufffd]/.test(text)) throw new ConfigError(place, `${path} is not UTF-8 text; save it as that`);

@@ -130,7 +130,10 @@ function readGeneral(
     findings.warn(places.get(key) ?? whole, `${key} cannot change without a restart, and stays ${kept}`);
     config = { ...config, [field]: running[field] };
   }
-  return [config, { places, whole, mayLackAuthFile: !running?.secrets.size }];
+  const mayLackAuthFile = [...(running?.secrets.keys() ?? [])].every(
+    (user) => user === running?.urlLogin?.user,
+  );
+  return [config, { places, whole, mayLackAuthFile }];
 }
 
 function readDatabase(

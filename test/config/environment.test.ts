@@ -1,4 +1,4 @@
-import { writeFileSync } from 'node:fs';
+import { rmSync, writeFileSync } from 'node:fs';
 import { join } from 'node:path';
 import { expect, test } from 'vitest';
 import { changeSetting, listSettings, reloadConfig } from '../../src/config/changes.js';
@@ -122,3 +122,22 @@ test.each(['*', '0.0.0.0', '::', 'localhost, 192.0.2.1', 'pooler.example'])(
     expect(() => reloadConfig(running)).toThrow('unchecked');
   },
 );
+
+test.each([
+  { DATABASE_URL_FILE: DATABASE_URL },
+  { DATABASE_URL: WITHOUT_PASSWORD, DATABASE_PASSWORD_FILE: 'hunter2' },
+  { DATABASE_URL, PGTETHER_AUTH_LDAP_OPTIONS_FILE: 'ldapbindpasswd=hunter2' },
+  { DATABASE_URL, PGTETHER_CLIENT_TLS_KEY_FILE: '-----BEGIN PRIVATE KEY-----\nhunter2' },
+])('a secret that is given in place of its path is not repeated: %j', (environment) => {
+  expect(() => load(environment)).toThrow(/^\w+_FILE: (?!.*hunter2)/s);
+});
+
+test('an auth_file that was absent at the start may be absent at a reload, unless it has had users', () => {
+  const path = join(createSandbox(), 'users');
+  const { config } = load({ DATABASE_URL, PGTETHER_AUTH_USER: 'app', PGTETHER_AUTH_FILE: path });
+  expect(reloadConfig(config).warnings).toEqual([expect.stringContaining('does not exist')]);
+  save('"other" "secret"', path);
+  const withUsers = reloadConfig(config).config;
+  rmSync(path);
+  expect(() => reloadConfig(withUsers)).toThrow('cannot read');
+});

@@ -3,7 +3,7 @@ import { existsSync, mkdtempSync, readFileSync, renameSync, rmSync, writeFileSyn
 import { tmpdir } from 'node:os';
 import { join } from 'node:path';
 import { setTimeout as delay } from 'node:timers/promises';
-import { afterAll, beforeEach, describe, expect, test } from 'vitest';
+import { afterAll, beforeEach, describe, expect, onTestFinished, test, vi } from 'vitest';
 import { sourceFor } from '../../src/auth/password-source.js';
 import { changeSetting, listSettings } from '../../src/config/changes.js';
 import { loadConfig, parseConfig } from '../../src/config/load.js';
@@ -233,4 +233,14 @@ describe('the settings', () => {
     for (const key of ['server_password_command', 'server_password_file'])
       expect(() => changeSetting(config, key, 'other')).toThrow('only by a reload');
   });
+});
+
+test("a command has the pooler's environment, less the variables that configure the pooler", async () => {
+  for (const name of ['DATABASE_URL', 'DATABASE_PASSWORD', 'PGTETHER_AUTH_LDAP_OPTIONS', 'VAULT_TOKEN'])
+    vi.stubEnv(name, name);
+  onTestFinished(() => void vi.unstubAllEnvs());
+  const words = ['sh', '-c', 'echo $DATABASE_URL$DATABASE_PASSWORD$PGTETHER_AUTH_LDAP_OPTIONS$VAULT_TOKEN'];
+  expect(await readPassword({ kind: 'command', words, refreshMs: 0 }, new AbortController().signal)).toBe(
+    'VAULT_TOKEN',
+  );
 });

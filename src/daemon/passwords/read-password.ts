@@ -6,6 +6,7 @@ import { constants, open } from 'node:fs/promises';
 import { addAbortSignal, type Readable } from 'node:stream';
 import { legacyHookDecode } from '@exodus/bytes/encoding-lite.js';
 import type { PasswordSource } from '../../auth/password-source.js';
+import { poolerVariables } from '../../config/environment.js';
 
 /** A little under what a server takes. */
 const MAX_FETCHED_BYTES = 65_000;
@@ -39,8 +40,11 @@ async function read(path: string, signal: AbortSignal): Promise<Buffer> {
 }
 
 async function run(program: string, args: readonly string[], signal: AbortSignal): Promise<Buffer> {
+  // The pooler's own variables hold its secrets, which a program that reports its environment would give away.
+  const env = { ...process.env };
+  for (const name of Object.keys(poolerVariables(env))) delete env[name];
   // In a process group of its own, so that what it has started can be ended with it.
-  const child = spawn(program, args, { stdio: ['ignore', 'pipe', 'ignore'], detached: true });
+  const child = spawn(program, args, { stdio: ['ignore', 'pipe', 'ignore'], detached: true, env });
   await once(child, 'spawn');
   try {
     const [output, [status, killedBy]] = await Promise.all([
