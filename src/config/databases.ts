@@ -88,8 +88,7 @@ export function parseDatabase(entry: Entry, defaultHost: string): DatabaseConfig
       hosts: hosts.length > 1 ? hosts : undefined,
       loadBalanceHosts: given.get('load_balance_hosts'),
       verifier: isVerifier ? secret : undefined,
-      // A connection to a console serves one client, so none can be kept ready.
-      minPoolSize: given.get('dbname') === CONSOLE_DATABASE ? 0 : given.get('min_pool_size'),
+      minPoolSize: given.get('min_pool_size'),
       reservePoolSize: given.get('reserve_pool_size') ?? given.get('reserve_pool'),
       maxConnections: given.get('max_db_connections'),
       maxClientConnections: given.get('max_db_client_connections'),

@@ -110,8 +110,10 @@ export abstract class PoolCore implements ServerHome {
 
   /** Whether min_pool_size applies. Without a client, only a user that is named in [databases] can be logged in. */
   get keepsMinimum(): boolean {
-    const { spec } = this;
-    return !this.paused && !this.retired && !spec.standby && (this.clients > 0 || spec.forcedUser);
+    const { spec, servers } = this;
+    // A connection to a console serves one client, so none can be kept ready.
+    if (spec.standby || servers.areConsoles) return false;
+    return !this.paused && !this.retired && (this.clients > 0 || spec.forcedUser);
   }
 
   /** Sees to the clients that wait on what is known of logins, or on servers of an earlier generation. */

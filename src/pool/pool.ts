@@ -2,7 +2,7 @@ import type { Runtime } from '../io/runtime.js';
 import { suits } from '../server/history.js';
 import { terminate } from '../server/pid.js';
 import type { Server } from '../server/server.js';
-import { isReplication, ServerSet, type ServerSetListener } from '../server/server-set.js';
+import { IS_A_CONSOLE, isReplication, ServerSet, type ServerSetListener } from '../server/server-set.js';
 import type { Settings } from '../session/settings.js';
 import type { Shape } from '../sql/analysis.js';
 import { type CloseReason, PoolCell } from '../stats/counters.js';
@@ -225,6 +225,10 @@ export class Pool extends PoolCore implements ServerSetListener {
     server.idleSinceMs = this.nowMs;
     if (!plain) this.checkIn.handOn(server);
     else if (this.logins.onOpened(server)) this.putToUse(server);
+  }
+
+  onConsole(login: Settings): void {
+    this.refuse(IS_A_CONSOLE, login);
   }
 
   onServerRefused(login: Settings, error: ErrorResponse): void {

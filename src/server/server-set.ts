@@ -1,11 +1,11 @@
 import { isDeepStrictEqual } from 'node:util';
 import type { ServerCredentials } from '../auth/password-source.js';
-import { type Config, formatAddress } from '../config/config.js';
+import { CONSOLE_DATABASE, type Config, formatAddress } from '../config/config.js';
 import type { Channel, Route } from '../io/channel.js';
 import type { Runtime } from '../io/runtime.js';
 import type { Settings } from '../session/settings.js';
 import type { CloseReason } from '../stats/counters.js';
-import { type ErrorResponse, SqlState } from '../wire/error-response.js';
+import { ErrorResponse, SqlState } from '../wire/error-response.js';
 import { RICH_PARAMETER } from '../wire/rich.js';
 import { runConnectQuery } from './baseline.js';
 import { CancelRequest } from './cancel-request.js';
@@ -25,6 +25,12 @@ const MAX_CANCEL_INTERVAL_MS = 1_000;
 /** Further cancel requests for one server are dropped. */
 const MAX_CANCELS_PER_SERVER = 4;
 
+export const IS_A_CONSOLE = ErrorResponse.of(
+  'FATAL',
+  SqlState.FeatureNotSupported,
+  "the server is another pooler's console, which runs no SQL",
+);
+
 export interface ServerSetListener {
   /** Has the first look at a server that has logged in. */
   identify?(server: Server, done: () => void): void;
@@ -33,6 +39,8 @@ export interface ServerSetListener {
   /** Has the last look at a server before it is used. */
   examine?(server: Server, done: () => void): void;
   onServerReady(server: Server): void;
+  /** A server that was opened for SQL has turned out to be a pooler's console, and is closed. */
+  onConsole?(login: Settings): void;
   onServerRefused(login: Settings, error: ErrorResponse): void;
   onServerGone?(server: Server, reason: CloseReason): void;
   /** `size` has fallen, by a failed login or by this server. */
@@ -54,6 +62,8 @@ export class ServerSet implements LoginListener, ServerOwner {
   /** Those that are logging in, or have yet to tell their origin. */
   readonly opening = new Set<ServerLogin | Server>();
   credentials: ServerCredentials = { kind: 'none' };
+  /** Whether the last login was to a pooler's console. Undefined before the first. */
+  areConsoles: boolean | undefined;
   /** With the time at which each began to close. */
   private readonly closing = new Map<Server, number>();
   /** With the time after which each is given up, whatever the settings allow. */
@@ -191,7 +201,7 @@ export class ServerSet implements LoginListener, ServerOwner {
 
   onLoggedIn(attempt: ServerLogin, channel: Channel, result: LoginResult): void {
     const { runtime, listener } = this;
-    const { connectQuery } = this.destination;
+    const { connectQuery, database } = this.destination;
     const server = new Server(runtime.nextId(), channel, this, attempt.login, runtime.now(), result);
     server.stale = attempt.stale;
     // The error alone proves nothing, since it may quote a client's parameter.
@@ -210,8 +220,14 @@ export class ServerSet implements LoginListener, ServerOwner {
       ? (): void => runConnectQuery(server, connectQuery, runtime.log, examine)
       : examine;
     const vet = (): void => listener.vet(server, prepare);
+    this.areConsoles =
+      database === CONSOLE_DATABASE && result.reported.get('server_version')?.endsWith('/bouncer') === true;
     if (isReplication(attempt.login)) accept();
-    else learnOrigin(server, () => (listener.identify ? listener.identify(server, vet) : vet()));
+    else if (this.areConsoles) {
+      this.abandoned.add(server);
+      server.close('stale', IS_A_CONSOLE.message);
+      listener.onConsole?.(attempt.login);
+    } else learnOrigin(server, () => (listener.identify ? listener.identify(server, vet) : vet()));
   }
 
   onLoginFailed(attempt: ServerLogin, error: ErrorResponse): void {

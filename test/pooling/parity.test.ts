@@ -137,6 +137,20 @@ test("a database line can lead to another pooler's console", async () => {
   expect(pooler.logged.filter((line) => line.startsWith('could not'))).toEqual([]);
 });
 
+test.each([1, 2])('a real database named pgbouncer is pooled, with %i workers', async (workers) => {
+  await postgres.admin.rows('DROP DATABASE IF EXISTS pgbouncer WITH (FORCE)');
+  const { pooler, refusal } = await start({
+    settings: { workers },
+    databases: { auth: 'dbname=pgbouncer pool_size=1', ready: 'dbname=pgbouncer user=hasty min_pool_size=2' },
+  });
+  expect(await refusal({ database: 'auth' })).toBe('database "pgbouncer" does not exist');
+  await postgres.admin.rows('CREATE DATABASE pgbouncer');
+  const clients = await Promise.all([1, 2, 3, 4].map(() => pooler.login({ database: 'auth' })));
+  for (const client of clients) expect(await client.value('SELECT current_database()')).toBe('pgbouncer');
+  await pooler.controls.set('server_login_retry', '0');
+  await postgres.untilBackends(2, `usename = 'hasty' AND datname = 'pgbouncer'`);
+});
+
 test('clients wait out a restart of the server, for server_restart_wait', async () => {
   const { pooler, refusal } = await start({
     settings: { server_login_retry: 600, server_restart_wait: 600 },

@@ -7,7 +7,9 @@ import { Client } from '../../frontend/client.js';
 import { ReplicationProxy } from '../../frontend/replication-proxy.js';
 import type { Channel } from '../../io/channel.js';
 import type { Runtime } from '../../io/runtime.js';
+import { leadsToConsole, mayLeadToConsole } from '../../pool/login/console-check.js';
 import type { LoginStatus } from '../../pool/login/pending-logins.js';
+import type { Pool } from '../../pool/pool.js';
 import type { Pools } from '../../pool/pools.js';
 import { NOT_A_WALSENDER } from '../../server/login.js';
 import { Session } from '../../session/session.js';
@@ -129,12 +131,16 @@ export class LoginHandler {
     const client = { kind, user, database, replication, longKey, parameters, toConsole, owner, from };
     const asks = runtime.counterTable.workers > 1 && !toConsole && replication === 'none';
     const status = asks ? await this.askWorkers(client) : undefined;
+    // A worker that has a greeting has had a real server.
+    const inDoubt =
+      !toConsole && status?.greeting === undefined && mayLeadToConsole(runtime.config, database);
+    const toFarConsole = inDoubt && (await leadsToConsole(this.poolFor(client, credentials), handshake.gone));
     if (this.askLeader !== undefined && !toConsole) await this.askLeader(login.database, login.user);
     if (!this.handshakes.has(handshake)) return;
 
     const connection = toConsole
       ? this.admitConsole(channel, client)
-      : this.admitToPool(channel, client, credentials);
+      : this.admitToPool(channel, client, credentials, toFarConsole);
     this.handshakes.delete(handshake);
     handshake.finish((early, ended) => {
       if (connection instanceof Client) connection.start(early, status);
@@ -164,19 +170,24 @@ export class LoginHandler {
     return this.registry.admit(login, (info) => new ConsoleSession(channel, info, runtime.now, run, name));
   }
 
-  private admitToPool(
-    channel: Channel,
-    login: Login & Authenticated,
-    credentials: Credentials,
-  ): Client | ReplicationProxy {
-    const { registry, pools } = this;
-    const { database, user, replication, parameters } = login;
+  private poolFor({ database, user }: Login, credentials: Credentials): Pool {
     const { shutdown, disabled } = this.adminState();
     if (shutdown !== undefined) throw new Refusal(SqlState.CannotConnectNow, 'server shutting down');
     if (disabled.includes(database))
       throw new Refusal(SqlState.ProtocolViolation, `database "${database}" is disabled`);
-    const pool = pools.get(database, user, credentials);
-    if (replication !== 'none' || pool.spec.destination.database === CONSOLE_DATABASE) {
+    return this.pools.get(database, user, credentials);
+  }
+
+  private admitToPool(
+    channel: Channel,
+    login: Login & Authenticated,
+    credentials: Credentials,
+    toFarConsole: boolean,
+  ): Client | ReplicationProxy {
+    const { registry, pools } = this;
+    const { database, user, replication, parameters } = login;
+    const pool = this.poolFor(login, credentials);
+    if (replication !== 'none' || toFarConsole) {
       const packet = Settings.of([...parameters, ['replication', REPLICATION_VALUES[replication]]]);
       return registry.admit(login, (info) => new ReplicationProxy(channel, info, pool, packet));
     }
