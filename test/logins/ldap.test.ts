@@ -1,6 +1,7 @@
 import { once } from 'node:events';
-import { writeFileSync } from 'node:fs';
+import { readFileSync, writeFileSync } from 'node:fs';
 import { type AddressInfo, createServer } from 'node:net';
+import { TLSSocket } from 'node:tls';
 import { expect, onTestFinished, type TestContext, test } from 'vitest';
 import { parseConfig } from '../../src/config/load.js';
 import { useCertificates } from '../support/certificates.js';
@@ -39,8 +40,8 @@ const BY_BIND = `ldapprefix="uid=" ldapsuffix=",${PEOPLE}"`;
 const READER = `ldapbinddn="cn=reader,${BASE}" ldapbindpasswd="read, only"`;
 const BY_SEARCH = `ldapbasedn="${PEOPLE}" ${READER}`;
 
-async function start(skip: TestContext['skip'], options: string) {
-  const { port, tlsPort } = await startSlapd(skip, ENTRIES, own);
+async function start(skip: TestContext['skip'], options: string, slapdSettings?: string) {
+  const { port, tlsPort } = await startSlapd(skip, ENTRIES, own, slapdSettings);
   const server = `ldapserver=127.0.0.1 ldapport=${port}`;
   const pooler = await startTestPooler(postgres, {
     settings: { auth_type: 'ldap', auth_ldap_options: `${server} ${options}` },
@@ -78,6 +79,12 @@ test.for([
   expect(pooler.logged.join()).not.toMatch(/sésame|read, only/);
 });
 
+test('a name with several entries is refused by a directory that shows only one', async ({ skip }) => {
+  const { pooler } = await start(skip, BY_SEARCH, 'sizelimit 1');
+  expect([await attempt(pooler, 'ann'), await attempt(pooler, 'twin')]).toEqual(['in', '28000']);
+  expect(pooler.logged.at(-1)).toMatch(/several entries/);
+});
+
 test('a URL gives the scope and the filter, and each HBA rule has its own options', async ({ skip }) => {
   const { pooler, port, server, use } = await start(skip, BY_SEARCH);
   const outcomes = async () => [await attempt(pooler, 'ann'), await attempt(pooler, 'bob')];
@@ -109,6 +116,33 @@ test('under ldaps and StartTLS, the certificate is checked', async ({ skip }) =>
     expect(await attempt(pooler, 'ann')).toBe('08006');
     expect(pooler.logged.at(-1)).toMatch(/does not match/);
   }
+});
+
+test('bytes that came before StartTLS are no part of an answer', async () => {
+  const [Bind, Extended, InvalidCredentials] = [0x61, 0x78, 49];
+  /** Without its text, of which `more` bytes are to come. */
+  const answer = (id: number, type: number, result: number, more = 0) =>
+    Buffer.from([0x30, 12 + more, 2, 1, id, type, 7 + more, 10, 1, result, 4, 0, 4, more]);
+  const directory = createServer((socket) =>
+    socket.once('data', (request) => {
+      socket.write(Buffer.concat([answer(request[4], Extended, 0), answer(request[4] + 1, Bind, 0, 14)]));
+      const options = { isServer: true, key: readFileSync(own.key), cert: readFileSync(own.cert) };
+      const secure = new TLSSocket(socket, options).on('error', () => {});
+      secure.once('data', (bind) => secure.write(answer(bind[4], Bind, InvalidCredentials)));
+    }),
+  ).listen(0, '127.0.0.1');
+  onTestFinished(() => void directory.close());
+  await once(directory, 'listening');
+  const { port } = directory.address() as AddressInfo;
+  const pooler = await startTestPooler(postgres, {
+    settings: {
+      auth_type: 'ldap',
+      auth_ldap_options: `ldapserver=127.0.0.1 ldapport=${port} ldaptls=1 ${BY_BIND}`,
+      auth_ldap_ca_file: authority.cert,
+    },
+    databases: { shared: 'dbname=postgres user=postgres' },
+  });
+  expect(await attempt(pooler, 'ann', 'wrong')).toBe('28000');
 });
 
 test('a directory that cannot answer is no wrong password, and the next server is tried', async ({

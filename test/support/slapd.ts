@@ -29,6 +29,7 @@ export async function startSlapd(
   skip: TestContext['skip'],
   entries: readonly Entry[],
   tls: { key: string; cert: string },
+  settings = '',
 ): Promise<{ port: number; tlsPort: number }> {
   const slapd = needProgram('slapd', skip);
   const folder = mkdtempSync(join(tmpdir(), 'pgtether-ldap-'));
@@ -39,6 +40,7 @@ export async function startSlapd(
     file,
     `${SCHEMA}
 allow bind_anon_dn
+${settings}
 TLSCertificateFile ${tls.cert}
 TLSCertificateKeyFile ${tls.key}
 database ldif

@@ -3,8 +3,15 @@
 import { randomUUID } from 'node:crypto';
 import { once } from 'node:events';
 import { connect, isIP, type Socket } from 'node:net';
-import { connect as connectTls, type TLSSocket } from 'node:tls';
-import { BusyError, Client, ResultCodeError, SASL_MECHANISMS, UnavailableError } from 'ldapts';
+import { connect as connectTls } from 'node:tls';
+import {
+  BusyError,
+  Client,
+  ResultCodeError,
+  SASL_MECHANISMS,
+  SizeLimitExceededError,
+  UnavailableError,
+} from 'ldapts';
 import type { Gone } from '../../auth/departure.js';
 import { dnOf, filterOf, type LdapOptions, type SoughtEntry } from '../../auth/ldap.js';
 import { Turns } from '../../auth/turns.js';
@@ -14,6 +21,8 @@ const MAX_LDAP_CONNECTIONS = 32;
 /** For connecting, and again for TLS. The next server is then tried. */
 const LDAP_CONNECT_TIMEOUT_MS = 3_000;
 const LDAP_ANSWER_TIMEOUT_MS = 10_000;
+
+const START_TLS = '1.3.6.1.4.1.1466.20037';
 
 const turns = new Turns(MAX_LDAP_CONNECTIONS);
 
@@ -54,12 +63,16 @@ async function searchAndBind(
 ): Promise<string | undefined> {
   const { base, scope, bindDn, bindPassword } = entry;
   await client.bind(bindDn, bindPassword).catch(during('the bind as ldapbinddn'));
-  const options = { scope, filter: filterOf(entry, user), attributes: ['1.1'], sizeLimit: 2 };
-  const [found, another] = (await client.search(base, options).catch(during('the search'))).searchEntries;
-  if (found !== undefined && another === undefined) return bind(client, found.dn, password);
+  // Given a sizeLimit, the library would not tell that the directory's own limit had cut the list to one.
+  const found = await client.search(base, { scope, filter: filterOf(entry, user), attributes: ['1.1'] }).then(
+    ({ searchEntries }) => searchEntries,
+    (error) => (error instanceof SizeLimitExceededError ? undefined : during('the search')(error)),
+  );
+  const only = found?.length === 1 ? found[0] : undefined;
+  if (only !== undefined) return bind(client, only.dn, password);
   // So that an unknown name takes as many round trips as a wrong password.
   await bind(client, `cn=${randomUUID()},${base}`, randomUUID());
-  return `the search found ${found === undefined ? 'no entry' : 'several entries'}`;
+  return `the search found ${found?.length === 0 ? 'no entry' : 'several entries'}`;
 }
 
 async function bind(client: Client, dn: string, password: string): Promise<string | undefined> {
@@ -86,38 +99,47 @@ async function openAny(directory: Directory): Promise<Client> {
   throw new Error(failures.join('; '));
 }
 
-/**
- * The library is given a socket that is already connected. Left to itself, it would connect again if the connection
- * broke between two requests, and send the password without the TLS that had been started.
- */
 async function open(url: string, { startTls, ca }: Directory): Promise<Client> {
   const { protocol, hostname, port } = new URL(url);
   const host = hostname.replace(/^\[|\]$/g, '');
   const tls = { host, ...(ca && { ca }), ...(isIP(host) === 0 && { servername: host }) };
   const secure = protocol === 'ldaps:';
-  const socket = secure ? connectTls({ ...tls, port: Number(port) }) : connect(Number(port), host);
-  let unused: Socket | undefined = socket;
-  const lend = (): Socket => {
-    const lent = unused;
-    unused = undefined;
-    if (lent === undefined || lent.destroyed) throw new Error('it closed the connection');
-    return lent;
-  };
-  const client = new Client({
-    url,
-    timeout: LDAP_ANSWER_TIMEOUT_MS,
-    createConnection: lend,
-    ...(secure && { createSecureConnection: () => lend() as TLSSocket }),
-  });
-  socket.setNoDelay().on('error', () => {});
+  let socket = secure ? connectTls({ ...tls, port: Number(port) }) : connect(Number(port), host);
+  const until = (event: string): Promise<unknown> =>
+    inTime(
+      once(
+        socket.on('error', () => {}),
+        event,
+      ),
+    );
   try {
-    await inTime(once(socket, secure ? 'secureConnect' : 'connect'));
-    if (startTls) await inTime(client.startTLS(tls));
-    return client;
+    socket.setNoDelay();
+    await until(secure ? 'secureConnect' : 'connect');
+    if (startTls) {
+      // The library's own StartTLS keeps what has come in the clear, and reads it as the beginning of the next answer.
+      await inTime(clientOn(socket).exop(START_TLS));
+      socket = connectTls({ ...tls, socket: socket.removeAllListeners('data') });
+      await until('secureConnect');
+    }
+    return clientOn(socket);
   } catch (error) {
     socket.destroy();
     throw error;
   }
+}
+
+/**
+ * The library is given a socket that is already connected. Left to itself, it would connect again if the connection
+ * broke between two requests, and send the password without the TLS that had been started.
+ */
+function clientOn(socket: Socket): Client {
+  let lent = false;
+  const createConnection = (): Socket => {
+    if (lent || socket.destroyed) throw new Error('it closed the connection');
+    lent = true;
+    return socket;
+  };
+  return new Client({ url: 'ldap://unused', timeout: LDAP_ANSWER_TIMEOUT_MS, createConnection });
 }
 
 function inTime(step: Promise<unknown>): Promise<unknown> {
