@@ -209,8 +209,6 @@ async function play(
     ...variant.ini,
     ...(scenario.ini ?? []),
     `logfile = ${logfile}`,
-    'log_connections = 0',
-    'log_disconnections = 0',
     'server_tls_sslmode = disable',
     '[databases]',
     `forced = host=${LOOPBACK} port=${port} dbname=postgres user=${role} password=old`,

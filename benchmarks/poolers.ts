@@ -75,6 +75,9 @@ export function launchPooler(
       'pool_mode = transaction',
       `default_pool_size = ${POOL_SIZE}`,
       `max_client_conn = ${MAX_CLIENTS}`,
+      // With such a file each would log every connection, at a cost that is no part of relaying.
+      'log_connections = 0',
+      'log_disconnections = 0',
       ...ini,
     ];
     return [workspace.write('pooler.ini', `${lines.join('\n')}\n`)];

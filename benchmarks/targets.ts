@@ -9,8 +9,7 @@ export interface Target {
 /** Each is compared with all those above it. */
 export const TARGETS: readonly Target[] = [
   { name: 'direct', pooler: undefined, ini: [] },
-  // By default it logs every connection, at a cost that is no part of relaying.
-  { name: 'pgbouncer', pooler: 'pgbouncer', ini: ['log_connections = 0', 'log_disconnections = 0'] },
+  { name: 'pgbouncer', pooler: 'pgbouncer', ini: [] },
   { name: 'no-lanes', pooler: 'pgtether', ini: ['shared_pipelines = off'] },
   { name: 'probes', pooler: 'pgtether', ini: ['session_facts = probe'] },
   { name: 'no-addon', pooler: 'pgtether', ini: ['transport = node'] },
