@@ -1,6 +1,7 @@
 import type { Credentials } from '../auth/credentials.js';
 import { catchUp, isDemoted, misreadBy, outdated } from '../pool/login/earlier-clients.js';
-import type { LoginStatus, NewClient } from '../pool/login/pending-logins.js';
+import type { NewClient } from '../pool/login/new-client.js';
+import type { LoginStatus } from '../pool/login/pending-logins.js';
 import type { Pool } from '../pool/pool.js';
 import type { RoutedRequest } from '../pool/router.js';
 import { groupKey } from '../pool/sharing/groups.js';

@@ -169,7 +169,7 @@ export class Pool extends PoolCore implements ServerSetListener {
   reconnect(): void {
     this.servers.markStale();
     this.failures.forget();
-    this.parameterStatuses.clear();
+    this.parameterStatuses.outdate();
     this.checkIn.reviewIdle();
   }
 
@@ -276,7 +276,7 @@ export class Pool extends PoolCore implements ServerSetListener {
 
   /** With no server to vouch for them, here or on another worker, the cached parameters would let clients in to a database that may be down. */
   private checkParameterStatuses(): void {
-    if (!this.connector.shared) this.parameterStatuses.clear();
+    if (!this.connector.shared) this.parameterStatuses.outdate();
   }
 }
 

@@ -72,7 +72,7 @@ test.each([
     const target = { port: pooler.port, ...APP };
     const script = 'BEGIN;\nSELECT txid_current();\nCOMMIT;\n';
     const load = (...flags: string[]) =>
-      runProgram(postgres, 'pgbench', target, ['-n', '-f-', '-c3', '-j3', '-R100', '-T5', ...flags], script);
+      runProgram(postgres, 'pgbench', target, ['-n', '-f-', '-c3', '-R100', '-T5', ...flags], script);
     const outcomes = Promise.all([load(), load('-C')]);
     for (let turn = 0; turn < 2; turn++) await delay(1_500).then(() => rotate('app', 50));
     for (const outcome of await outcomes) expect(outcome).toMatchObject({ ok: true, stderr: '' });

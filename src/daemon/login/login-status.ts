@@ -13,6 +13,7 @@ interface SentGeneration extends Omit<Generation, 'defaults' | 'resetValues'> {
 
 export interface SentLoginStatus {
   readonly greeting: Entries | undefined;
+  readonly formerGreeting: Entries | undefined;
   readonly generation: SentGeneration | undefined;
   /** Of the last check. Each thread has a clock of its own. */
   readonly ageMs: number;
@@ -20,11 +21,12 @@ export interface SentLoginStatus {
 }
 
 export function packStatus(
-  { greeting, generation, checkedAtMs, worthTrying }: LoginStatus,
+  { greeting, formerGreeting, generation, checkedAtMs, worthTrying }: LoginStatus,
   nowMs: number,
 ): SentLoginStatus {
   return {
     greeting: greeting && [...greeting],
+    formerGreeting: formerGreeting && [...formerGreeting],
     generation: generation && {
       ...generation,
       defaults: generation.defaults && [...generation.defaults],
@@ -44,9 +46,11 @@ export function latestStatus(
   const [latest] = statuses;
   if (latest === undefined) return undefined;
   const greeting = latest.greeting ?? statuses.find((status) => status.greeting !== undefined)?.greeting;
+  const former = statuses.find((status) => status.formerGreeting !== undefined)?.formerGreeting;
   const generation = greeting === latest.greeting ? latest.generation : undefined;
   return {
     greeting: greeting && Settings.of(greeting),
+    formerGreeting: former && Settings.of(former),
     generation: generation && {
       ...generation,
       defaults: generation.defaults && Settings.of(generation.defaults),

@@ -199,7 +199,7 @@ export class Logins {
 
     const doubted = this.inDoubt;
     const reloaded = host.loadedAt !== undefined && host.loadedAt !== reading.loadedAt;
-    if (doubted || reloaded || this.isOutdated(generation)) this.forgetGreetings(server);
+    if (doubted || reloaded || this.isOutdated(generation)) this.outdateGreetings(server);
     for (const other of doubted ? [...this.pool.servers.open] : []) {
       // Nothing can show that it still has the right defaults, or that a login may still ask for what its packet did.
       const unproven =
@@ -248,8 +248,8 @@ export class Logins {
   }
 
   /** An idle server reports a reload only when it is next spoken to, so the others get their settings again before they greet. */
-  private forgetGreetings(newest: Server): void {
-    this.pool.parameterStatuses.clear();
+  private outdateGreetings(newest: Server): void {
+    this.pool.parameterStatuses.outdate();
     for (const server of this.pool.servers.open) server.hiddenSettings ||= server !== newest;
   }
 }

@@ -1,3 +1,4 @@
+import type { Session } from '../../session/session.js';
 import type { Settings } from '../../session/settings.js';
 import { PairMemo } from '../../session/settings-memo.js';
 import type { StartupSettings } from '../../session/startup-settings.js';
@@ -15,19 +16,26 @@ const VERBATIM_NAME = /^[ -~]{0,63}$/;
  */
 export class ParameterStatusCache {
   /** The least recently used is first. */
-  private readonly byStartup = new Map<string, Settings>();
+  private readonly byStartup = new Map<string, { readonly greeting: Settings; readonly era: number }>();
+  private era = 0;
 
   /** It lacks the client's own application_name: see `personalize`. */
   get(given: GivenSettings): Settings | undefined {
     const key = keyOf(given);
     const known = this.byStartup.get(key);
     if (known !== undefined && this.byStartup.delete(key)) this.byStartup.set(key, known);
-    return known;
+    return known?.era === this.era ? known.greeting : undefined;
+  }
+
+  /** The same, even if it may no longer hold. */
+  last(given: GivenSettings): Settings | undefined {
+    return this.byStartup.get(keyOf(given))?.greeting;
   }
 
   set(given: GivenSettings, greeting: Settings): void {
     const [oldest = ''] = this.byStartup.keys();
-    if (this.byStartup.set(keyOf(given), greeting).size > MAX_GREETINGS) this.byStartup.delete(oldest);
+    if (this.byStartup.set(keyOf(given), { greeting, era: this.era }).size > MAX_GREETINGS)
+      this.byStartup.delete(oldest);
   }
 
   /** `defaultName` is the application_name of a client that gives none. */
@@ -38,9 +46,13 @@ export class ParameterStatusCache {
     );
   }
 
-  clear(): void {
-    this.byStartup.clear();
+  outdate(): void {
+    this.era++;
   }
+}
+
+export function givenBy({ login, startup }: Session): GivenSettings {
+  return { login, portable: startup };
 }
 
 export function personalize(greeting: Settings, { portable }: GivenSettings): Settings {

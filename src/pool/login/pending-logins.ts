@@ -11,7 +11,6 @@ import { cleanUp } from '../../server/maintenance.js';
 import type { Server } from '../../server/server.js';
 import { isReplication } from '../../server/server-set.js';
 import type { Generation } from '../../session/generation.js';
-import type { Session } from '../../session/session.js';
 import type { Settings } from '../../session/settings.js';
 import { Effect } from '../../sql/analysis.js';
 import { ErrorResponse, SqlState } from '../../wire/error-response.js';
@@ -19,8 +18,10 @@ import { toText } from '../../wire/protocol.js';
 import type { PoolCore } from '../pool-core.js';
 import type { Waiter } from '../wait-queue.js';
 import { outdated } from './earlier-clients.js';
+import { LateGreetings, type Ungreeted } from './late-greetings.js';
 import type { Arrival, Logins } from './logins.js';
-import { type GivenSettings, personalize } from './parameter-status-cache.js';
+import type { NewClient } from './new-client.js';
+import { type GivenSettings, givenBy, personalize } from './parameter-status-cache.js';
 
 interface Pool extends PoolCore {
   readonly logins: Logins;
@@ -35,17 +36,11 @@ const UNSHAREABLE = ErrorResponse.of(
   'a login trigger leaves state that cannot be undone, so only a new client can use a new server connection',
 );
 
-export interface NewClient extends Waiter {
-  readonly session: Session;
-  /** Unless it has been greeted. Without a greeting it must ask for a server. One that is not `sure` may be out of date. */
-  finishLogin(greeting: Settings | undefined, sure: boolean): void;
-  /** It is to keep this server for as long as it stays. */
-  keep(server: Server): void;
-}
-
 /** What one worker can tell another, which has a new client and no server to ask. */
 export interface LoginStatus {
   readonly greeting: Settings | undefined;
+  /** The last that it had, if that is outdated. */
+  readonly formerGreeting: Settings | undefined;
   /** Present if it knows this to be current, by a check that began at `checkedAtMs`. */
   readonly generation: Generation | undefined;
   readonly checkedAtMs: number;
@@ -55,8 +50,7 @@ export interface LoginStatus {
   readonly worthTrying: boolean;
 }
 
-interface Entry extends Arrival {
-  readonly atMs: number;
+interface Entry extends Arrival, Ungreeted {
   /** The greeting that another worker had last. */
   readonly otherGreeting: Settings | undefined;
 }
@@ -68,8 +62,11 @@ export class PendingLogins {
   private readonly statusCallbacks: (() => void)[] = [];
   /** Whether another worker has an idle server that a trial could replace. */
   private idleElsewhere = false;
+  private readonly late: LateGreetings;
 
-  constructor(private readonly pool: Pool) {}
+  constructor(private readonly pool: Pool) {
+    this.late = new LateGreetings(pool, (entry) => this.canWait(entry));
+  }
 
   get size(): number {
     return this.entries.size;
@@ -86,17 +83,19 @@ export class PendingLogins {
   enter(client: NewClient, status?: LoginStatus): void {
     const { logins, parameterStatuses, runtime } = this.pool;
     const { checkSinceMs, loginSinceMs } = logins.arrive();
-    const entry = { checkSinceMs, loginSinceMs, atMs: runtime.now(), otherGreeting: status?.greeting };
+    const otherGreeting = status?.greeting;
+    const lastElsewhere = otherGreeting ?? status?.formerGreeting;
+    const entry = { checkSinceMs, loginSinceMs, atMs: runtime.now(), otherGreeting, lastElsewhere };
     this.idleElsewhere ||= status?.worthTrying === true;
     if (
       status?.generation !== undefined &&
       Math.max(entry.checkSinceMs, entry.loginSinceMs) <= status.askedAtMs
     ) {
       // No server of its own may have been asked, so no greeting but this one is known to hold.
-      if (!logins.isCurrentFor(entry)) parameterStatuses.clear();
+      if (!logins.isCurrentFor(entry)) parameterStatuses.outdate();
       logins.adopt(status.generation, status.checkedAtMs, entry);
       if (status.greeting !== undefined && logins.isCurrentFor(entry))
-        parameterStatuses.set(givenBy(client), status.greeting);
+        parameterStatuses.set(givenBy(client.session), status.greeting);
     }
     this.entries.set(client, entry);
     this.reviewOne(client, entry);
@@ -104,6 +103,7 @@ export class PendingLogins {
 
   leave(client: NewClient): void {
     this.entries.delete(client);
+    this.late.waiting.delete(client);
   }
 
   /** Whether a new server could serve this waiter, and nothing that is under way will let it in first. */
@@ -191,6 +191,7 @@ export class PendingLogins {
   /** To be called when more has become known. */
   review(): void {
     for (const [client, entry] of this.entries) this.reviewOne(client, entry);
+    this.late.review();
   }
 
   /** Whether it has no need of other workers for a client that has just arrived. */
@@ -208,6 +209,7 @@ export class PendingLogins {
     const answer = (): void =>
       done({
         greeting: parameterStatuses.get(given),
+        formerGreeting: parameterStatuses.get(given) ? undefined : parameterStatuses.last(given),
         generation: logins.isCurrentFor(arrival) ? logins.current : undefined,
         checkedAtMs: logins.checkedAtMs,
         askedAtMs,
@@ -221,7 +223,7 @@ export class PendingLogins {
     const { pool } = this;
     const { logins } = pool;
     const { session } = client;
-    const given = givenBy(client);
+    const given = givenBy(client.session);
     const known = pool.parameterStatuses.get(given);
     const usual = known ?? entry.otherGreeting;
     let greeting = usual && personalize(usual, given);
@@ -242,11 +244,14 @@ export class PendingLogins {
     } else if (this.awaitsCheck(entry) && this.checkOnIdle() && !down) {
       return;
     }
-    client.finishLogin(pool.paused || (!sure && (down || this.canWait(entry))) ? undefined : greeting, sure);
+    if (pool.paused || (!sure && (down || this.canWait(entry)))) greeting = undefined;
+    if (greeting === undefined && !down) this.late.waiting.set(client, entry);
+    else this.late.waiting.delete(client);
+    client.finishLogin(greeting, sure);
   }
 
   /** A login does not wait for other clients' transactions, if there is anything to greet it with. */
-  private canWait({ atMs }: Entry): boolean {
+  private canWait({ atMs }: Ungreeted): boolean {
     const { idle, servers, spare, runtime } = this.pool;
     if (idle.size + servers.opening.size + servers.closingCount > 0) return true;
     return (spare > 0 || this.idleElsewhere) && runtime.now() - atMs < PLACE_WAIT_MS;
@@ -288,8 +293,4 @@ export class PendingLogins {
     for (const answer of this.statusCallbacks.splice(0)) answer();
     this.pool.review();
   }
-}
-
-function givenBy({ session }: NewClient): GivenSettings {
-  return { login: session.login, portable: session.startup };
 }

@@ -6,7 +6,7 @@
  * replayed all that was seen of the primary, and has its last known role, defaults and settings.
  */
 
-import type { NewClient } from '../../pool/login/pending-logins.js';
+import type { NewClient } from '../../pool/login/new-client.js';
 import type { Pool } from '../../pool/pool.js';
 import type { Waiter } from '../../pool/wait-queue.js';
 import { asOnPrimary } from '../../server/reported.js';

@@ -1,4 +1,4 @@
-import type { NewClient } from '../../pool/login/pending-logins.js';
+import type { NewClient } from '../../pool/login/new-client.js';
 import type { Pool } from '../../pool/pool.js';
 import { type Waiter, WaitNode } from '../../pool/wait-queue.js';
 import { applySettings } from '../../server/maintenance.js';
