@@ -19,7 +19,7 @@ export const UNIT = [
   'test/docs/{example,links,troubleshooting}.test.ts',
   'test/console/command.test.ts',
   'test/limits/{bounds,daemon,memo,memory,servers,tables}.test.ts',
-  'test/operations/{log,process,session-record}.test.ts',
+  'test/operations/{log,process,process-link,session-record}.test.ts',
   'test/sql/{command,shapes,time-literal}.test.ts',
   'test/routing/{spreading,wal-clock}.test.ts',
 ];

@@ -3,7 +3,6 @@
 import type { Inheritance } from '../daemon/restart/inheritance.js';
 import type { Command } from '../daemon/restart/new-process.js';
 
-/** It holds the arguments. */
 const MARK = 'PGTETHER_RESTARTED';
 
 export interface Invocation {
@@ -13,15 +12,15 @@ export interface Invocation {
 }
 
 export async function invocationOf(args: readonly string[]): Promise<Invocation> {
-  const mark = process.env[MARK];
-  if (mark === undefined) return { args, inheritance: undefined };
+  if (process.env[MARK] === undefined) return { args, inheritance: undefined };
   delete process.env[MARK];
   const { Inheritance } = await import('../daemon/restart/inheritance.js');
-  return { args: JSON.parse(mark), inheritance: new Inheritance() };
+  const inheritance = new Inheritance();
+  return { args: await inheritance.link.remote.args(), inheritance };
 }
 
-/** The command line is only for `ps` to show, which every user of the machine can run. */
+/** A URL may hold a password, and `ps` shows both the command line and the environment. */
 export function commandFor({ args }: Invocation, secret: boolean): Command {
-  const env = { ...process.env, [MARK]: JSON.stringify(args) };
-  return { script: process.argv[1] as string, args: secret ? [] : args, env };
+  const env = { ...process.env, [MARK]: '1' };
+  return { script: process.argv[1] as string, args, shownArgs: secret ? [] : args, env };
 }

@@ -57,7 +57,7 @@ export class Supervisor implements Controls {
   readonly sockets = new Sockets();
   readonly succession: Succession;
   private readonly console: Console;
-  private readonly passwords: PasswordCache;
+  readonly passwords: PasswordCache;
   private closing: Promise<void> | undefined;
   private draining = false;
   private onClosed: (failure: Error | undefined) => void = () => {};
@@ -66,10 +66,10 @@ export class Supervisor implements Controls {
     public config: Config,
     private readonly log: SupervisedLog,
     private readonly lifecycle: Lifecycle | undefined,
-    inherits: boolean,
+    handover: Handover | undefined,
   ) {
-    this.passwords = new PasswordCache(log);
-    this.succession = new Succession(this, log, lifecycle, inherits);
+    this.passwords = new PasswordCache(log, handover?.passwords);
+    this.succession = new Succession(this, log, lifecycle, handover !== undefined);
     this.workerPool = new WorkerPool(log, {
       fetchPassword: (source, refused) => this.passwords.get(source, refused),
       workerConfig: () => this.workerConfig,
@@ -96,7 +96,7 @@ export class Supervisor implements Controls {
     lifecycle?: Lifecycle,
     handover?: Handover,
   ): Promise<Supervisor> {
-    const supervisor = new Supervisor(config, log, lifecycle, handover !== undefined);
+    const supervisor = new Supervisor(config, log, lifecycle, handover);
     try {
       announceTransport(config, log);
       if (handover !== undefined) supervisor.workerPool.inherit(handover.counters);

@@ -12,7 +12,7 @@ import { stateOf } from '../pool/pool-status.js';
 import { Pools } from '../pool/pools.js';
 import { groupsOf, holdingsOf } from '../pool/sharing/status.js';
 import { readRouters } from '../routing/read-router.js';
-import { loadParser } from '../sql/shapes.js';
+import { loadParser, warmUpParser } from '../sql/shapes.js';
 import { SharedCounterTable } from '../stats/shared-counters.js';
 import { Statistics } from '../stats/statistics.js';
 import { ErrorResponse, SqlState } from '../wire/error-response.js';
@@ -110,6 +110,8 @@ export class PoolWorker implements WorkerService {
 
   static async start(init: WorkerInit, log: Log, supervisor: SupervisorService): Promise<PoolWorker> {
     await loadParser();
+    // The old process is still serving the clients that would wait for this.
+    if (init.workerConfig.stage === 'waiting') warmUpParser();
     const worker = new PoolWorker(init, log, supervisor);
     await worker.configure(init.workerConfig);
     return worker;

@@ -168,11 +168,10 @@ export class Client extends RoutingClient implements LinkedClient, ClientConnect
     this.leave(reason, error);
   }
 
-  /** Whether another process could go on with it. */
+  /** Whether another process could go on with it. The connection of one that has said goodbye may be gone. */
   get canMove(): boolean {
-    return (
-      this.betweenTransactions && !this.relay.active && !this.closed && !this.halfClosed && !this.out.backedUp
-    );
+    if (!this.betweenTransactions || this.relay.active || this.closed || this.out.backedUp) return false;
+    return !this.halfClosed && this.framer.lastHeldType() !== Frontend.Terminate;
   }
 
   beginTransit(transit: Client['transit']): void {

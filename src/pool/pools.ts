@@ -99,10 +99,15 @@ export class Pools {
   /** For a client whose pool has been replaced. Its credentials may be older than those of the configuration. */
   successor(database: string, user: string, credentials: Credentials): Pool {
     const pool = this.get(database, user);
-    const { kind } = pool.servers.credentials;
-    return kind === 'none' || (kind === 'md5' && credentials.kind === 'password')
-      ? this.get(database, user, credentials)
-      : pool;
+    return isWeaker(pool.servers.credentials, credentials) ? this.get(database, user, credentials) : pool;
+  }
+
+  /** Gives a pool what an earlier process's had for the same server and user. As in a reload, the configuration comes first. */
+  inherit(pool: Pool, credentials: Credentials): void {
+    const entry = entryOf(this.runtime.config, pool.spec.database);
+    if (entry === undefined || !isWeaker(pool.servers.credentials, credentials)) return;
+    pool.servers.credentials = credentials;
+    this.giveCredentials(pool, entry);
   }
 
   /** To be called when the configuration has changed, and when a database is paused or resumed. */
@@ -214,7 +219,7 @@ export class Pools {
     const known =
       passwordSourceOf(config, entry) ??
       credentialsFromSecret(password ?? config.secrets.get(spec.destination.user));
-    const weaker = known.kind === 'none' || (known.kind === 'md5' && servers.credentials.kind === 'password');
+    const weaker = isWeaker(known, servers.credentials);
     if (password !== undefined || !weaker || isSource(servers.credentials)) servers.credentials = known;
   }
 
@@ -230,6 +235,10 @@ export class Pools {
 
 function keyOf(database: string, serverUser: string): string {
   return `${database}\0${serverUser}`;
+}
+
+function isWeaker(one: ServerCredentials, other: ServerCredentials): boolean {
+  return one.kind === 'none' || (one.kind === 'md5' && other.kind === 'password');
 }
 
 /** Whoever has logged in against the same verifier, under any name, has shown the key that it lacks. */

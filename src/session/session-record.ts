@@ -29,7 +29,7 @@ interface GenerationRecord extends Pick<Generation, 'key' | 'cluster' | 'role'> 
   readonly resetValues: SettingsRecord;
 }
 
-const MARKS = ['written', 'awaited', 'seen'] as const;
+const MARKS = ['awaited', 'seen'] as const;
 
 export interface SessionRecord extends Pick<Session, 'rich' | 'wholePacket' | 'unnamedSettings'> {
   readonly login: SettingsRecord;
@@ -91,7 +91,7 @@ export function recordSession(session: Session): SessionRecord {
   };
 }
 
-/** `nextDraw` reads the clock of `SessionHistory.drawsSince`. */
+/** Without its statements and marks. `nextDraw` reads the clock of `SessionHistory.drawsSince`. */
 export function restoreSession(record: SessionRecord, nextDraw: () => number): Session {
   const { rich, generation, sequences } = record;
   const { fromKey } = Settings;
@@ -106,8 +106,6 @@ export function restoreSession(record: SessionRecord, nextDraw: () => number): S
     defaults: generation.defaults === undefined ? undefined : fromKey(generation.defaults),
     resetValues: fromKey(generation.resetValues),
   };
-  for (const [name, statement] of record.statements)
-    session.statements.add(name, restoreStatement(statement));
   session.dirty.restore(record.dirty);
   session.undefinedNames = record.undefinedNames && new Set(record.undefinedNames);
   history.traces = fromKey(record.traces);
@@ -124,13 +122,12 @@ export function restoreSession(record: SessionRecord, nextDraw: () => number): S
   return session;
 }
 
-/** Whatever it has written or seen was committed before now. `markWritten` moves that one mark to the present. */
-export function restoreMarks(session: Session, { marks }: SessionRecord, markWritten: () => void): void {
-  if (marks.length === 0) return;
-  markWritten();
-  const { requiredLsns } = session;
-  const now = requiredLsns.written.moment;
-  for (const name of MARKS) requiredLsns[name].moment = marks.includes(name) ? now : 0;
+/**
+ * Whatever it has written or seen was committed before now, where its `written` mark must have been put. It gets that one
+ * even if it has only read, since a pool without replicas keeps no record of reads.
+ */
+export function restoreMarks({ requiredLsns }: Session, { marks }: SessionRecord): void {
+  for (const name of marks) requiredLsns[name].moment = requiredLsns.written.moment;
 }
 
 export function recordStatement(statement: Statement): StatementRecord {

@@ -32,6 +32,14 @@ export async function loadParser(): Promise<void> {
   await loadModule();
 }
 
+/** The parser is compiled as it is first used, which takes as long as thousands of statements. */
+export function warmUpParser(): void {
+  const text =
+    Buffer.from(`BEGIN; SET a = 1; SELECT f(t.a), 'b'::text FROM t JOIN u ON a = $1 WHERE b IN (1) ORDER BY 1;
+    INSERT INTO t (a) VALUES (1) RETURNING a; UPDATE t SET a = a + 1; DELETE FROM t; COMMIT\0`);
+  shapeOf(text, 0, text.length - 1, { encoding: 'UTF8', standardStrings: true });
+}
+
 /** Never throws, and keeps no reference to `bytes`. The range excludes the terminating zero. */
 export function shapeOf(bytes: Buffer, start: number, end: number, dialect: Dialect): Shape {
   const key = scanKey(bytes, start, end, dialect, true);

@@ -2,12 +2,13 @@
 
 import { cpSync, existsSync, readFileSync, symlinkSync, writeFileSync } from 'node:fs';
 import { join } from 'node:path';
+import { setTimeout as delay } from 'node:timers/promises';
 import { fileURLToPath } from 'node:url';
 import pg from 'pg';
 import { expect, onTestFinished, test, vi } from 'vitest';
 import { useCertificates } from '../support/certificates.js';
 import { show } from '../support/console.js';
-import { invoke, parse, query, sync } from '../support/messages.js';
+import { bind, flush, invoke, parse, query, sync } from '../support/messages.js';
 import { usePostgres } from '../support/postgres.js';
 import { RawClient } from '../support/raw-client.js';
 import { createSandbox } from '../support/sandbox.js';
@@ -63,7 +64,10 @@ test('a silent client finds its session as a direct connection would, and the ol
   const pooled = await story(pooler.port, async () => {
     // With other workers, which its cancel key must survive.
     pooler.rewrite({ workers: 3 });
-    expect(await pooler.restartByCommand()).toMatchObject({ status: 0, stdout: /has taken over/ });
+    expect(await pooler.restartByCommand()).toMatchObject({
+      status: 0,
+      stdout: expect.stringContaining('has taken over'),
+    });
     await untilEnded(pooler.pids()[0]);
   });
   expect(pooled).toEqual(direct);
@@ -96,8 +100,17 @@ test.each([
     }),
   );
   let [running, sent, committed, mostServers] = [true, 0, 0, 0];
+  onTestFinished(() => {
+    running = false;
+  });
+  // No client moves while a process is starting, and it starts sooner with the CPU to itself.
+  const spareCpu = async () => {
+    const log = pooler.output.stderr;
+    if (log.lastIndexOf('starting a new process') > log.lastIndexOf('listening path')) await delay(50);
+  };
   const writers = clients.slice(2).map(async (client) => {
     for (; running; committed++) {
+      await spareCpu();
       await client.query('BEGIN');
       await client.query({ name: 'add', text: 'INSERT INTO ledger (tag) VALUES ($1)', values: [tag] });
       await client.query('COMMIT');
@@ -106,6 +119,7 @@ test.each([
   });
   const notifier = (async () => {
     for (; running; sent++) {
+      await spareCpu();
       await postgres.admin.rows(`NOTIFY news, '${sent}'; SELECT pg_sleep(0.002)`);
       mostServers = Math.max(mostServers, await postgres.backends(`application_name <> 'pgtether listener'`));
     }
@@ -205,11 +219,15 @@ test('systemd hears of the start, a reload and each main process, and an old pro
       .replace(/USEC=\d+/, 'USEC')
       .trim()
       .split('\n');
-  const pooler = await startRestartable({}, postgres.port);
+  const pooler = await startRestartable({ drain_timeout: 0 }, postgres.port);
   const pinned = await login(pooler.port);
   await pinned.rows('CREATE TEMP TABLE mine ()');
   await pooler.admin.rows('RELOAD');
   await expect.poll(told).toHaveLength(3);
+  // A console that has a portal open cannot move.
+  const stuck = await login(pooler.port, { database: 'pgbouncer' });
+  stuck.send(parse('', 'SHOW VERSION'), bind(''), flush);
+  await stuck.read('2');
   await pooler.restart();
   const [first, second] = pooler.pids().map((pid) => `READY=1 MAINPID=${pid}`);
   expect(told()).toEqual([first, 'RELOADING=1 MONOTONIC_USEC', first, second]);

@@ -23,8 +23,8 @@ export async function login(address: number | string, parameters = {}): Promise<
   return client;
 }
 
-export async function startRestartable(settings: Settings, serverPort?: number, program?: string) {
-  const pooler = await startPoolerProcess({ pidfile: 'pooler.pid', ...settings }, serverPort, program);
+/** Returns what gives the ids of all its processes, the first one first. */
+export function followProcesses(pooler: ReturnType<typeof startProgram>): () => number[] {
   const pids = () => [
     pooler.child.pid as number,
     ...Array.from(pooler.output.stderr.matchAll(/starting a new process pid=(\d+)/g), ([, pid]) =>
@@ -35,11 +35,16 @@ export async function startRestartable(settings: Settings, serverPort?: number, 
     if (task.result?.state === 'fail') console.error(pooler.output.stderr.slice(-2500));
     for (const pid of pids().filter(isRunning)) process.kill(pid, 'SIGKILL');
   });
+  return pids;
+}
+
+export async function startRestartable(settings: Settings, serverPort?: number, program?: string) {
+  const pooler = await startPoolerProcess({ pidfile: 'pooler.pid', ...settings }, serverPort, program);
+  const pids = followProcesses(pooler);
   const admin = await login(pooler.port, { database: 'pgbouncer' });
   return {
     ...pooler,
     admin,
-    /** Of all its processes, the first one first. */
     pids,
     mainPid: () => Number(readFileSync(`${pooler.directory}/pooler.pid`, 'latin1')),
     restart: () => admin.rows('RESTART'),

@@ -1,7 +1,12 @@
 import { beforeAll, expect, test } from 'vitest';
 import { decode, encode } from '../../src/daemon/restart/encoding.js';
 import { Session } from '../../src/session/session.js';
-import { recordSession, restoreSession } from '../../src/session/session-record.js';
+import {
+  recordSession,
+  restoreSession,
+  restoreStatement,
+  type SessionRecord,
+} from '../../src/session/session-record.js';
 import { Settings } from '../../src/session/settings.js';
 import { Statement } from '../../src/session/statement.js';
 import { loadParser, shapeOf } from '../../src/sql/shapes.js';
@@ -41,7 +46,9 @@ test('a session comes out of its record as it went in', () => {
   statement.command = { kind: 'wait', lsn: 2n ** 60n, timeoutMs: 0, noThrow: false };
   session.statements.add('s', statement);
 
-  const restored = restoreSession(decode(encode(recordSession(session))), () => 5);
+  const record = decode<SessionRecord>(encode(recordSession(session)));
+  const restored = restoreSession(record, () => 5);
+  for (const [name, each] of record.statements) restored.statements.add(name, restoreStatement(each));
   expect(restored.context).toBe(session.context);
   expect(restored).toEqual(session);
 });

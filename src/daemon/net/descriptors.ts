@@ -26,6 +26,14 @@ export interface Handle {
 /** The child has the descriptors by the time that this returns its promise, so they may be closed at once. */
 export async function duplicate(descriptors: readonly number[]): Promise<Handle[]> {
   if (descriptors.length === 0) return [];
+  return (await passThroughChild(descriptors, 'could not share sockets among the workers')).handles;
+}
+
+/** For a 'pipe', the child has one end of a new socket pair. The other is at the same place in `pipes`. */
+export async function passThroughChild(
+  descriptors: readonly (number | 'pipe')[],
+  failure: string,
+): Promise<{ readonly handles: Handle[]; readonly pipes: readonly unknown[] }> {
   const child = spawn(process.execPath, ['-e', SENDER, String(FIRST_INHERITED + descriptors.length)], {
     stdio: ['ignore', 'ignore', 'ignore', 'ipc', ...descriptors],
     env: { ...process.env, NODE_OPTIONS: '' },
@@ -37,9 +45,10 @@ export async function duplicate(descriptors: readonly number[]): Promise<Handle[
     for await (const [, handle] of on(child, 'message', { signal: failed.signal })) {
       if (handles.push(handle) === descriptors.length) break;
     }
-    return handles;
+    return { handles, pipes: child.stdio.slice(FIRST_INHERITED) };
   } catch (cause) {
-    throw new Error('could not share sockets among the workers', { cause });
+    for (const handle of handles) handle.close();
+    throw new Error(failure, { cause });
   } finally {
     child.kill('SIGKILL');
   }

@@ -19,6 +19,9 @@ const RETRY_MS = 10_000;
 /** One that no login has wanted for this long is forgotten. It is twice the default of server_lifetime. */
 const UNUSED_PASSWORD_MS = 7_200_000;
 
+/** Each with the key of its source. */
+export type FetchedPasswords = readonly (readonly [key: string, password: string])[];
+
 interface Entry {
   readonly key: string;
   readonly source: PasswordSource;
@@ -37,11 +40,32 @@ export class PasswordCache {
   private readonly turns = new Turns(MAX_FETCHES);
   private readonly closing = new AbortController();
 
-  constructor(private readonly log: Log) {}
+  /** Those of the process before this one. No source is asked until a login names it, for the file may have dropped it. */
+  private readonly inherited: Map<string, string>;
+
+  constructor(
+    private readonly log: Log,
+    inherited: FetchedPasswords = [],
+  ) {
+    this.inherited = new Map(inherited);
+  }
+
+  get fetched(): FetchedPasswords {
+    const own = [...this.entries.values()].flatMap(({ key, password }) =>
+      password === undefined ? [] : [[key, password] as const],
+    );
+    return [...this.inherited, ...own].slice(-MAX_CACHED_PASSWORDS);
+  }
 
   /** `refused` is a password that a server has just turned down. Undefined if the source has never given one. */
   async get(source: PasswordSource, refused?: string): Promise<string | undefined> {
     const entry = this.entryOf(source);
+    const inherited = this.inherited.get(entry.key);
+    if (inherited !== undefined) {
+      this.inherited.delete(entry.key);
+      entry.password = inherited;
+      void this.fetch(entry);
+    }
     if (entry.password === undefined || entry.password === refused) await this.fetch(entry);
     // A password is changed on the server first, and reaches its source a moment later.
     if (refused !== undefined && entry.password === refused && !entry.failure) await this.fetch(entry);
@@ -49,6 +73,7 @@ export class PasswordCache {
   }
 
   clear(): void {
+    this.inherited.clear();
     for (const entry of this.entries.values()) this.forget(entry);
   }
 

@@ -1,6 +1,6 @@
 /** Takes in the clients that old processes offer to one worker of the leader. */
 
-import { setTimeout as delay } from 'node:timers/promises';
+import { setTimeout as delay, setImmediate as nextTurn } from 'node:timers/promises';
 import { ConsoleSession } from '../../admin/console/session.js';
 import { formatAddress } from '../../config/config.js';
 import { Client } from '../../frontend/client.js';
@@ -9,7 +9,12 @@ import type { Runtime } from '../../io/runtime.js';
 import type { Pools } from '../../pool/pools.js';
 import type { ListenerRecord } from '../../relay/subscription.js';
 import { ServerHistory } from '../../server/history.js';
-import { restoreMarks, restoreSession } from '../../session/session-record.js';
+import {
+  restoreMarks,
+  restoreSession,
+  restoreStatement,
+  type SessionRecord,
+} from '../../session/session-record.js';
 import { Refusal, SqlState } from '../../wire/error-response.js';
 import type { ClientRegistry } from '../login/client-registry.js';
 import { successorOf } from '../login/login-handler.js';
@@ -23,6 +28,8 @@ import type { Answer, Offer, Settlement } from './protocol.js';
 /** How long a listener waits for a place under the caps, for the connection that is to listen for it. */
 const PLACE_WAIT_MS = 250;
 const PLACE_POLL_MS = 5;
+/** How long one client's statements may keep the event loop. */
+const SLICE_MS = 4;
 
 interface Arrival {
   readonly holder: number;
@@ -114,9 +121,9 @@ export class Arrivals {
     channel: NetChannel,
   ): (info: ClientInfo) => Client {
     const { pools } = this;
-    const { credentials, destination: before } = record;
+    const { credentials, poolCredentials, destination: before } = record;
     const successor = successorOf(pools, database, user, credentials);
-    const pool = successor();
+    const pool = pools.get(database, user);
     const after = pool.spec.destination;
     const session = restoreSession(record.session, ServerHistory.nextDraw);
     // As after a reload that has replaced its pool.
@@ -126,19 +133,37 @@ export class Arrivals {
         SqlState.ConnectionFailure,
         'the database on which this session listened has been reconfigured',
       );
+    // Another client may have taught the pool a newer password than this one's, or the only one that will do.
+    if (!elsewhere && before.user === after.user && poolCredentials) pools.inherit(pool, poolCredentials);
     if (before.database !== after.database) session.usedSequences?.forget();
     if (before.database !== after.database || before.user !== after.user) session.generation = undefined;
     if (this.ddlCounts.get(holder) !== record.ddlCount)
       for (const catalog of new Set(pools.primaries().map((each) => each.catalog))) catalog.reset();
     this.ddlCounts.set(holder, record.ddlCount);
-    return (info) => new Client(channel, Object.assign(info, { successor, credentials }), pool, session);
+    const home = successor();
+    return (info) => new Client(channel, Object.assign(info, { successor, credentials }), home, session);
   }
 
   private async restore(client: Client, record: PooledRecord): Promise<void> {
     const { session, pool } = client;
     client.restore(record.client);
-    restoreMarks(session, record.session, () => pool.router.onCommitSeen(session));
+    pool.router.onCommitSeen(session);
+    restoreMarks(session, record.session);
+    await this.restoreStatements(client, record.session);
     if (record.listener !== undefined) await this.listen(client, record.listener);
+  }
+
+  /** Each is parsed, and a client may have tens of thousands. */
+  private async restoreStatements(client: Client, { statements }: SessionRecord): Promise<void> {
+    let sinceMs = performance.now();
+    for (const [name, statement] of statements) {
+      if (performance.now() - sinceMs >= SLICE_MS) {
+        await nextTurn();
+        if (!client.canMove) throw new Error('it has left');
+        sinceMs = performance.now();
+      }
+      client.session.statements.add(name, restoreStatement(statement));
+    }
   }
 
   private async listen(client: Client, record: ListenerRecord): Promise<void> {

@@ -20,7 +20,9 @@ export interface ClientRecord {
 }
 
 export interface PooledRecord {
+  /** Those with which it proved who it is, and those with which its pool logged in. */
   readonly credentials: Credentials;
+  readonly poolCredentials: Credentials | undefined;
   /** Where its servers were, which the leader's settings may have changed. */
   readonly destination: { readonly address: string; readonly database: string; readonly user: string };
   /** It changes with each commit of DDL in the old process, of which the leader has not heard. */

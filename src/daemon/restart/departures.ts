@@ -27,6 +27,8 @@ import type { ClientTaker } from './protocol.js';
 
 /** Of one worker. More would only make each wait longer. */
 const MAX_MOVES = 32;
+/** No one waits for these, and they must leave the new process the time to open its servers. */
+const MAX_SILENT_MOVES = 2;
 /** A client whose move takes longer carries on here. */
 const MOVE_TIMEOUT_MS = 2_000;
 /** One that could not move is tried again after this long, and then after twice as long each time. */
@@ -63,6 +65,12 @@ export class Departures {
     private readonly signalling: () => boolean,
   ) {}
 
+  /** Lets those with TLS go with the others. While they stay, they keep servers that the new process needs. */
+  async prepare(): Promise<void> {
+    const encrypted = [...this.registry].filter(needsRelay).length;
+    if (encrypted > 0) await this.makePairs(encrypted);
+  }
+
   setActive(active: boolean): void {
     this.active = active;
     if (active) return;
@@ -70,6 +78,7 @@ export class Departures {
     for (const set of [this.held, this.silent]) set.clear();
   }
 
+  /** It can be made active again. */
   close(): void {
     this.active = false;
     for (const channel of this.pairs.splice(0).flat()) channel.destroy();
@@ -117,7 +126,7 @@ export class Departures {
   private proceed(): void {
     for (const queue of [this.held, this.silent]) {
       for (const entry of queue) {
-        if (this.moves >= MAX_MOVES) return;
+        if (this.moves >= (queue === this.held ? MAX_MOVES : MAX_SILENT_MOVES)) return;
         queue.delete(entry);
         if (queue === this.silent && !this.mayMove(entry)) continue;
         void this.move(entry, entry.connection as Movable);
@@ -175,8 +184,7 @@ export class Departures {
       cancelKey,
       connection: channel.describe(),
       relayedBy: pair === undefined ? entry.relayedBy : process.pid,
-      state:
-        connection instanceof Client ? recordOf(connection, entry, listener?.record) : connection.record(),
+      state: connection instanceof Client ? recordOf(connection, listener?.record) : connection.record(),
     };
     const offer = { pid: cancelKey.readInt32BE(), database, user, toConsole, record: encode(record) };
     this.offered.add(entry);
@@ -235,13 +243,12 @@ function needsRelay({ connection, relayedBy }: Entry): boolean {
   return relayedBy === undefined && connection.channel.describe().tls !== undefined;
 }
 
-function recordOf(client: Client, entry: Entry, listener: PooledRecord['listener']): PooledRecord {
+function recordOf(client: Client, listener: PooledRecord['listener']): PooledRecord {
   const { spec, servers, logins } = client.pool;
   const { address, database, user } = spec.destination;
-  const learned = servers.credentials;
   return {
-    // A later login may have taught the pool a newer password than this client's.
-    credentials: user === entry.user && !spec.forcedUser && !isSource(learned) ? learned : client.credentials,
+    credentials: client.credentials,
+    poolCredentials: isSource(servers.credentials) ? undefined : servers.credentials,
     destination: { address: formatAddress(address), database, user },
     ddlCount: logins.announced,
     session: recordSession(client.session),

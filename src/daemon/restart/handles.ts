@@ -4,16 +4,8 @@
  * it never closes or polls, for descriptors that it does not own.
  */
 
-import { spawn } from 'node:child_process';
-import { on } from 'node:events';
 import { Socket } from 'node:net';
-import type { Handle } from '../net/descriptors.js';
-
-const FIRST_INHERITED = 4;
-const SENDER = `
-  for (let fd = ${FIRST_INHERITED}; fd < process.argv[1]; fd++)
-    process.send(fd, new net.Socket({ fd, readable: false, writable: false })._handle);
-  process.on('message', () => {});`;
+import { type Handle, passThroughChild } from '../net/descriptors.js';
 
 /** Only the number counts, so each serves for whatever socket has its number at the time. */
 const borrowed = new Map<number, Handle>();
@@ -24,7 +16,7 @@ export function borrow(descriptor: number): Handle {
   return handle;
 }
 
-/** Gives up the descriptor of a handle, for any thread to own. */
+/** Gives up the descriptor of a handle, for any thread to own. Node frees a handle only by closing it, so this one stays. */
 export function disown(handle: Handle): number {
   borrowed.set(handle.fd, handle);
   return handle.fd;
@@ -43,26 +35,11 @@ export function detach(socket: Socket): Handle {
 
 /** Node makes socket pairs only for a child's stdio. So a short-lived child is given some, and sends its ends back. */
 export async function socketPairs(count: number): Promise<[number, number][]> {
-  const child = spawn(process.execPath, ['-e', SENDER, String(FIRST_INHERITED + count)], {
-    stdio: ['ignore', 'ignore', 'ignore', 'ipc', ...Array<'pipe'>(count).fill('pipe')],
-    env: { ...process.env, NODE_OPTIONS: '' },
-  });
-  const failed = new AbortController();
-  const far: Handle[] = [];
-  child.once('exit', () => failed.abort());
-  try {
-    for await (const [, handle] of on(child, 'message', { signal: failed.signal }))
-      if (far.push(handle) === count) break;
-    return far.map((handle, at) => [
-      disown(detach(child.stdio.at(FIRST_INHERITED + at) as Socket)),
-      disown(handle),
-    ]);
-  } catch (cause) {
-    for (const handle of far) handle.close();
-    throw new Error('could not make sockets to relay through', { cause });
-  } finally {
-    child.kill('SIGKILL');
-  }
+  const { handles, pipes } = await passThroughChild(
+    Array<'pipe'>(count).fill('pipe'),
+    'could not make sockets to relay through',
+  );
+  return handles.map((far, at) => [disown(detach(pipes[at] as Socket)), disown(far)]);
 }
 
 function open(fd: number): Handle {

@@ -10,7 +10,9 @@ const DIAGNOSIS_MS = 10_000;
 /** What runs the program again, after `node` and its flags. */
 export interface Command {
   readonly script: string;
+  /** It asks for the first. The second are only for its command line to show. */
   readonly args: readonly string[];
+  readonly shownArgs: readonly string[];
   readonly env: NodeJS.ProcessEnv;
 }
 
@@ -40,8 +42,8 @@ export class NewProcess {
       http: estate.http && pass(estate.http),
       earlier: estate.earlier.map((member) => ({ ...member, descriptor: stdio.push('pipe') - 1 })),
     };
-    const { script, args, env } = command;
-    const child = spawn(process.execPath, [...process.execArgv, script, ...args], { stdio, env });
+    const { script, args, shownArgs, env } = command;
+    const child = spawn(process.execPath, [...process.execArgv, script, ...shownArgs], { stdio, env });
     this.child = child;
     this.ended = new Promise((resolve) => {
       child.on('error', ({ message }) => resolve(message));
@@ -59,6 +61,7 @@ export class NewProcess {
     this.introductions = new Map(handover.earlier.map(({ pid, descriptor }) => [pid, ourEnd(descriptor)]));
     this.link = new ProcessLink<Child, Parent>(ourEnd(PARENT_DESCRIPTOR), {
       ...follower,
+      args: async () => args,
       handover: async () => handover,
       ready: async (warnings) => {
         explained = true;

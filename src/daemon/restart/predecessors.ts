@@ -88,7 +88,7 @@ export class Predecessors {
       reserveClient: (worker, database, user) => books.reserveClient(holder, worker, database, user),
       offer: async (worker, offer, { descriptor }): Promise<Answer> => {
         if (descriptor === undefined)
-          return { kind: 'not now', reason: 'the new process has no descriptor left' };
+          return { kind: 'not now', reason: 'its socket did not reach the new process' };
         // A drain knows only the clients that were here when it began.
         if (
           !this.leading() ||

@@ -21,12 +21,12 @@ interface Pipe extends Handle {
   /** Set by the read that brought it. */
   pendingHandle?: Handle | undefined;
   open(descriptor: number): number;
-  writeBuffer(request: { handle: Handle }, bytes: Buffer, attachment?: Handle): number;
+  writeBuffer(request: { handle: Handle } | null, bytes: Buffer, attachment?: Handle): unknown;
 }
 
 /**
- * An argument that stands for a socket. A call can have one, which the caller keeps open until the call is answered. The
- * callee owns its copy, which is undefined if it had no descriptor left.
+ * An argument that stands for a socket. A call can have one. The callee owns its copy, which is undefined if it had no
+ * descriptor left, or if the caller closed the socket while the call was waiting to be sent.
  */
 export class Passed {
   constructor(readonly descriptor: number | undefined) {}
@@ -52,7 +52,8 @@ export class ProcessLink<Remote extends object, Local extends object> {
     pipe.writeBuffer = (request, bytes) => {
       const status = writeBuffer.call(pipe, request, bytes, this.attachments.get(bytes));
       // Node has put the attachment there, where the socket looks for itself when the write is done.
-      request.handle = pipe;
+      // Node 26 makes the request only afterwards.
+      if (request !== null) request.handle = pipe;
       return status;
     };
     const buffer = Buffer.allocUnsafeSlow(CHUNK_BYTES);
@@ -64,7 +65,7 @@ export class ProcessLink<Remote extends object, Local extends object> {
     };
     const options = { allowHalfOpen: false, handle: pipe, onread: { buffer, callback } };
     // Writes that were gathered into one would lose their attachments.
-    this.socket = Object.assign(new Socket(options), { _writev: undefined });
+    this.socket = Object.assign(new Socket(options), { _writev: undefined, _write: this.send });
     this.remote = createBirpc<Remote, Local>(local, {
       post: (message) => this.write(message),
       on: (onMessage) => {
@@ -100,6 +101,13 @@ export class ProcessLink<Remote extends object, Local extends object> {
     if (attachment !== undefined) this.attachments.set(bytes, attachment);
     this.socket.write(bytes);
   }
+
+  /** An attachment that has been closed fails the write before any of it is sent, and must not end the link. */
+  private readonly send: Socket['_write'] = (bytes: Buffer, encoding, done) =>
+    Socket.prototype._write.call(this.socket, bytes, encoding, (error?: NodeJS.ErrnoException | null) => {
+      if (error?.code === 'EBADF' && this.attachments.delete(bytes)) this.send(bytes, encoding, done);
+      else done(error);
+    });
 
   private read(chunk: Buffer): void {
     this.unread.push(chunk);

@@ -14,7 +14,8 @@
  *
  * The two may be different releases. VERSION covers this file, client-record.ts, session/session-record.ts, the lasting
  * shared counters, and the methods of WorkerService that the leader calls in other processes. Raise it for any change that
- * the previous release would misread. The framing, `handover` as far as its version, and `failed` must never change.
+ * the previous release would misread. The framing, `args`, `handover` as far as its version, and `failed` must never
+ * change.
  */
 
 import type { Operator, Outcome } from '../../admin/console/console.js';
@@ -22,6 +23,7 @@ import type { AdminState } from '../../admin/controls.js';
 import type { Coordinator } from '../../io/coordinator.js';
 import type { Place } from '../../pool/shared-limit.js';
 import type { LastingCounters } from '../../stats/shared-counters.js';
+import type { FetchedPasswords } from '../passwords/password-cache.js';
 import type { Passed } from './process-link.js';
 
 export const VERSION = 1;
@@ -53,6 +55,7 @@ export interface Handover extends Member {
   readonly http: (ListeningSockets & { readonly token: string }) | undefined;
   readonly earlier: readonly (Member & { readonly descriptor: number })[];
   readonly counters: LastingCounters;
+  readonly passwords: FetchedPasswords;
 }
 
 /** Clients, less those that have been offered, or servers that are in use: how many there are under one shared limit. */
@@ -143,6 +146,7 @@ export interface Child extends Leader {
 }
 
 export interface Parent extends Follower {
+  args(): Promise<readonly string[]>;
   handover(): Promise<Handover>;
   ready(warnings: readonly string[]): Promise<void>;
   failed(reason: string): Promise<void>;
@@ -169,6 +173,8 @@ export interface TransferService {
   forget(holder: number): Promise<void>;
   /** Closes clients, each between transactions: those whose bytes that process relays, or all. */
   dismiss(relayedBy?: number): Promise<void>;
+  /** Does what can be done before any client waits. */
+  prepareToLeave(): Promise<void>;
   /** Resolves once the leader knows what the worker holds. */
   reportHoldings(): Promise<void>;
   remaining(): Promise<Remaining>;

@@ -5,6 +5,7 @@ import { setTimeout as delay } from 'node:timers/promises';
 import type { AdminState } from '../../admin/controls.js';
 import type { Config } from '../../config/config.js';
 import type { Log } from '../../io/log.js';
+import type { PasswordCache } from '../passwords/password-cache.js';
 import type { Sockets } from '../sockets.js';
 import { within } from '../within.js';
 import type { WorkerPool } from '../worker-pool.js';
@@ -49,6 +50,7 @@ export interface SuccessionOwner {
   readonly adminState: AdminState;
   readonly workerPool: WorkerPool;
   readonly sockets: Sockets;
+  readonly passwords: PasswordCache;
   readonly accepting: boolean;
   readonly isClosing: boolean;
   /** Tells the workers of the stage, and of a new state if there is one. */
@@ -193,6 +195,7 @@ export class Succession {
     try {
       const child = await this.start(command);
       const warnings = await within(START_TIMEOUT_MS, child.ready);
+      await owner.workerPool.tellTransfers((transfers) => transfers.prepareToLeave());
       if (!owner.accepting) throw new Error('the pooler is shutting down');
       const kept = await within(START_TIMEOUT_MS, this.yieldTo(child));
       this.program?.onReplaced();
@@ -212,7 +215,7 @@ export class Succession {
   }
 
   private async start(command: Command): Promise<NewProcess> {
-    const { config, adminState, sockets, workerPool } = this.owner;
+    const { config, adminState, sockets, workerPool, passwords } = this.owner;
     const counters = await workerPool.transfersOf(0).lastingCounters();
     const estate = {
       version: VERSION,
@@ -222,6 +225,7 @@ export class Succession {
       ...sockets.forHandover(),
       earlier: this.predecessors.members,
       counters,
+      passwords: passwords.fetched,
     };
     this.child = new NewProcess(command, estate, this.successors.follower);
     this.log.info({ pid: this.child.pid }, 'starting a new process');

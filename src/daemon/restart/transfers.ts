@@ -85,6 +85,7 @@ export class Transfers implements TransferService {
     this.logins.askLeader = following ? (database, user) => this.askForPlace(database, user) : undefined;
     if (stage === 'replaced') for (const holder of this.reservations.keys()) this.release(holder);
     this.departures.setActive(stage === 'leaving' || stage === 'replaced');
+    if (leads(stage)) this.departures.close();
     this.tick(runtime.now());
   }
 
@@ -147,6 +148,10 @@ export class Transfers implements TransferService {
     this.dismissals.set(relayedBy, new Drain(entries, this.runtime.now(), Number.MIN_VALUE));
   }
 
+  prepareToLeave(): Promise<void> {
+    return this.departures.prepare();
+  }
+
   async reportHoldings(): Promise<void> {
     await this.permits?.reportAll();
   }
@@ -156,8 +161,10 @@ export class Transfers implements TransferService {
     const { registry, handshakes } = this.logins;
     const listening = this.pools.primaries().flatMap(({ listenConnections }) => listenConnections.sets);
     const servers = listening.reduce((sum, { size }) => sum + size, 0);
+    // No drain closes a console, and after a crash the service manager is waiting for this process to end.
+    const admitted = this.dismissals.has(undefined) ? registry.clients : registry.size;
     return {
-      connections: registry.size + handshakes.size + moves + servers,
+      connections: admitted + handshakes.size + moves + servers,
       movable: movable + moves,
       relays,
     };
