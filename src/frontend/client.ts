@@ -275,6 +275,7 @@ export class Client extends RoutingClient implements LinkedClient, ClientConnect
     }
     if (this.cancellation === 'skipping' && frame.type !== Frontend.Sync) return true;
     if (relay.active) this.cancellation = 'none';
+    if (this.askedEarly) this.foretell(frame);
 
     // A relay may give up its server rather than send the message there.
     do {

@@ -51,6 +51,8 @@ export abstract class PoolClient extends ClientProtocol<PooledClientInfo> implem
   protected routed: RoutedRequest | undefined;
   /** Whether no server has yet confirmed what it was greeted with. */
   protected unsure = false;
+  /** Whether it has asked for a server at a BEGIN, and has sent nothing since. */
+  protected askedEarly = false;
   private lastServer: Server | undefined;
   private setupAttempts = 0;
   /** Whether the opening of its last server has failed. */
@@ -204,6 +206,14 @@ export abstract class PoolClient extends ClientProtocol<PooledClientInfo> implem
     this.state = 'waiting';
     const server = this.pool.acquire(this, this.need !== NO_NEED || this.retrying);
     if (server !== undefined) this.take(server);
+  }
+
+  /** Tells the pool what the server that it has asked for is to run first. */
+  protected foretell(frame: Frame): void {
+    const holding = this.relay.active || this.state === 'setting up';
+    this.askedEarly = false;
+    this.shape = this.relay.shapeIn(frame) ?? this.shape;
+    if (holding || this.waitNode.queued) this.pool.onForetold(this, holding ? this.lastServer : undefined);
   }
 
   /** Corrects an outdated greeting before the first request. Returns false if that was written by it, and so cannot run. */

@@ -102,17 +102,16 @@ export abstract class RoutingClient extends PoolClient implements RoutedClient {
     const { lazyBlocks } = this.pool.catalog;
     if (!super.relocate()) return false;
     lazyBlocks.release(this);
-    const { block, lazyBlock } = this;
-    lazyBlock?.becomeReal();
-    block?.end();
-    if (lazyBlock !== undefined && this.state === 'ready') this.acquire();
+    this.lazyBlock?.becomeReal();
+    this.block?.end();
+    if (this.status !== Status.Idle && this.state === 'ready') this.acquire();
     return true;
   }
 
   /** Deals with a message without a server, if that can be done. */
   protected handleAlone(frame: Frame): Verdict {
     const { relay, lazyBlock } = this;
-    // One whose BEGIN was deferred is here again if its pool has been replaced.
+    // One whose block has yet to reach a server is here again if it has given one back.
     if (lazyBlock === undefined && (this.status !== Status.Idle || this.need !== NO_NEED))
       return 'for a server';
     if (lazyBlock !== undefined && !this.catchUp()) return 'held';
@@ -161,7 +160,8 @@ export abstract class RoutingClient extends PoolClient implements RoutedClient {
       return false;
     }
     this.status = Status.InTransaction;
-    if (this.block === undefined) this.acquire();
+    this.askedEarly = this.block === undefined;
+    if (this.askedEarly) this.acquire();
     return true;
   }
 }

@@ -114,6 +114,13 @@ export class Pool extends PoolCore implements ServerSetListener {
     this.replacements.onGranted(clients);
   }
 
+  /** A waiter that asked at its BEGIN now knows its first statement. `server` is the one that it has been granted, if any. */
+  onForetold(waiter: Waiter, server: Server | undefined): void {
+    const ticket = ticketOf(waiter);
+    ticket.group.revise(ticket, waiter.shape);
+    if (server !== undefined) this.holds.revise(server, ticket);
+  }
+
   release(server: Server): void {
     if (server.failure !== undefined) return;
     const group = this.holds.end(server, this.runtime.now());

@@ -31,6 +31,14 @@ export class Classifier {
     return this.shaped?.text ?? bytes.toString('latin1', start, end);
   }
 
+  /** That of the statement which a message begins, if it is known here. */
+  shapeIn(frame: Frame, { dialect, statements }: Session): Shape | undefined {
+    const { type } = frame.rewind();
+    if (type === Frontend.Parse || type === Frontend.Bind) frame.skipString();
+    if (type === Frontend.Bind) return statements.get(readName(frame))?.shape;
+    return type === Frontend.Query || type === Frontend.Parse ? this.readShape(frame, dialect) : undefined;
+  }
+
   /** For a client that has no server. Undefined for a message that begins no statement which is known here. */
   classify(frame: Frame, { dialect, statements }: Session): ClassifiedRequest | undefined {
     const { type, bytes } = frame.rewind();

@@ -57,9 +57,12 @@ export function answerBegin(
   return true;
 }
 
-/** A rich client is owed its server's facts, and a listener's channels must be on the server first. */
+/**
+ * A rich client is owed its server's facts, and a listener's channels must be on the server first. While the pool is paused, a
+ * client stays between transactions, where it can move to another process.
+ */
 function mayDefer({ pool, session, subscription }: Link, begin: Begin): boolean {
-  if (pool.mode !== 'transaction' || session.rich || subscription?.listening) return false;
+  if (pool.mode !== 'transaction' || pool.paused || session.rich || subscription?.listening) return false;
   return !needsPrimary(begin) || session.reported.get('in_hot_standby') === 'off';
 }
 

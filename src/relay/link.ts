@@ -133,6 +133,12 @@ export class Link extends RelayState {
     return this.server.status === Status.Idle && this.server.pending.empty && !this.segmentOpen;
   }
 
+  /** Whether the server owes replies, and only for what the pooler sent it ahead of the client's first message. */
+  get behindOpening(): boolean {
+    const { pending } = this.server;
+    return !pending.empty && !pending.awaitsReady && !this.segmentOpen;
+  }
+
   /** Whether someone waits for the client's server, to use it or to close it. */
   get serverWanted(): boolean {
     return this.pool.inDemand || this.server.closeNeeded;

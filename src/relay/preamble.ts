@@ -8,6 +8,7 @@ import { discard, discardsBefore } from './history/discards.js';
 import type { Link } from './link.js';
 import {
   closePoolersStatements,
+  onlyDeallocates,
   prepareNamespace,
   publishStatements,
   touchesNamespace,
@@ -102,6 +103,9 @@ export class Preamble {
   private publish(analysis: Analysis): Wait | undefined {
     const { link } = this;
     if (!touchesNamespace(analysis)) return undefined;
+    // Each copy has a segment of its own, which a failure of the opening would not have skipped.
+    if (link.behindOpening && link.session.statements.size > 0 && !onlyDeallocates(analysis))
+      return link.drain('earlier replies');
     if (analysis.listsPrepared && link.server.pending.awaitsReady && link.session.statements.size > 0)
       return 'earlier replies';
     return publishStatements(link, analysis) ? link.waitFor('a Parse') : undefined;

@@ -11,7 +11,7 @@ import { UnnamedStatement } from '../server/unnamed-statement.js';
 import { TEMP_SCHEMA } from '../session/history.js';
 import { recordStatement, restoreStatement, type StatementRecord } from '../session/session-record.js';
 import type { Settings } from '../session/settings.js';
-import { Effect, PARSE_CONTEXT_SETTINGS } from '../sql/analysis.js';
+import { Effect, PARSE_CONTEXT_SETTINGS, type Shape } from '../sql/analysis.js';
 import { FOLDED_SETTINGS } from '../sql/trace-set.js';
 import { PoolCell } from '../stats/counters.js';
 import { CANCELED, ErrorResponse, SqlState } from '../wire/error-response.js';
@@ -141,6 +141,10 @@ export class Relay implements ServerUser {
   /** For the next message of a client that has no server. */
   classify(frame: Frame): ClassifiedRequest | undefined {
     return this.link.classifier.classify(frame, this.link.session);
+  }
+
+  shapeIn(frame: Frame): Shape | undefined {
+    return this.link.classifier.shapeIn(frame, this.link.session);
   }
 
   /** The client's message has been dealt with, wherever that was. */

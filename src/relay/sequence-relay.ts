@@ -84,6 +84,7 @@ export function prepareSequenceRead(
   if (draws !== undefined) {
     const own = history.sequences === 'own';
     if (own && sequences.empty) return undefined;
+    if (link.behindOpening) return link.drain('earlier replies');
     // What the server itself has is the latest, if it has anything.
     if (link.segmentOpen || !pending.empty || server.status === Status.Failed) {
       sequences.needsServer ||= !own;

@@ -60,8 +60,10 @@ export class StatementRecorder {
       if (!shape.plannable || link.controlSegment === segment) link.lateReadSegment = segment;
     }
     if (shape.controlsTransaction) {
+      // What precedes a BEGIN in its transaction is undone with the block.
+      const first = link.server.status === Status.Idle && link.controlSegment !== segment;
+      const settled = (first || !link.segmentBound) && !link.server.pending.awaitsReady;
       link.controlSegment = segment;
-      const settled = !link.segmentBound && !link.server.pending.awaitsReady;
       link.reportedAtSave = settled ? link.session.reported : undefined;
     }
     if ((effects & ~Effect.Write) === 0) return;

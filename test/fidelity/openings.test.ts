@@ -9,9 +9,11 @@ import { RawClient } from '../support/raw-client.js';
 import { scenarios } from '../support/scenario.js';
 import { fails, send, sendUntil } from '../support/steps.js';
 import { errorsOf, rowsOf, transcribe } from '../support/transcript.js';
+import { until } from '../support/until.js';
 
 const postgres = usePostgres(`
   CREATE TABLE orders (id int GENERATED ALWAYS AS IDENTITY, clerk int);
+  CREATE SEQUENCE tickets;
   CREATE ROLE clerk LOGIN;
   CREATE ROLE auditor;
   CREATE TEXT SEARCH CONFIGURATION shop (COPY = simple);
@@ -166,4 +168,68 @@ test.each([
       }
     }),
   );
+});
+
+test.each([
+  ['a Query', (sql) => [query(sql)]],
+  ['the unnamed statement', (sql) => [extended(sql), sync]],
+])('as %s behind a BEGIN, currval finds both what was saved and what the server still has', async (_, as) => {
+  const pooler = await onePool();
+  const [client, other] = [await pooler.login(), await pooler.login()];
+  const INSERT = 'INSERT INTO orders DEFAULT VALUES RETURNING id';
+  for (let round = 0; round < 5; round++) {
+    const ticket = await client.value(`SELECT nextval('tickets')`);
+    await other.rows(INSERT);
+    const id = await client.value(INSERT);
+    await client.rows('BEGIN');
+    const reply = await client.exchange(
+      ...as(`SELECT currval('tickets'), currval('orders_id_seq'), lastval()`),
+    );
+    expect([errorsOf(reply), rowsOf(reply)]).toEqual([[], [[ticket, id, id]]]);
+    await client.rows('COMMIT');
+  }
+});
+
+test('a BEGIN waits for RESUME, so that now() is no later than its answer', async () => {
+  const pooler = await onePool();
+  const client = await pooler.login();
+  await client.rows('SELECT 1');
+  await pooler.controls.pause();
+  client.send(query('BEGIN'));
+  const answeredAt = client.read().then(() => postgres.admin.value('SELECT clock_timestamp()'));
+  await until(() => pooler.pool().waiting === 1);
+  await pooler.controls.resume();
+  expect(await client.value(`SELECT now() < '${await answeredAt}'::timestamptz + '10 ms'`)).toBe('t');
+});
+
+test('a block that waits for its server follows a reload, and its idle timeout applies there', async () => {
+  const pooler = await onePool();
+  const [holder, client] = [await pooler.login(), await pooler.login()];
+  await client.rows('SET idle_in_transaction_session_timeout = 50');
+  await holder.rows('BEGIN; SELECT 1');
+  await client.rows('BEGIN');
+  await pooler.reload({ databases: { postgres: 'dbname=template1' }, settings: { default_pool_size: 1, workers: 1 } });
+  await holder.rows('COMMIT');
+  expect(errorsOf(await client.readToEnd())).toMatchObject([{ C: '25P03' }]);
+}, 20_000);
+
+test('a statement that SQL lists is parsed under its own settings, though the set-up before it fails', async () => {
+  const pooler = await onePool();
+  const [client, other] = [await pooler.login({ DateStyle: 'ISO, DMY' }), await pooler.login()];
+  for (const name of ['first', 'second']) await client.exchange(parse(name, `SELECT '1/2/2020'::date`), sync);
+  const LIST = 'SELECT name FROM pg_prepared_statements ORDER BY 1';
+  await other.rows(LIST);
+  for (const one of [other, client, other]) await one.rows('INSERT INTO orders DEFAULT VALUES');
+  // As if code that cannot be read had deallocated it.
+  const { prototype } = Server;
+  const { sendBind } = prototype;
+  const spy = vi.spyOn(prototype, 'sendBind').mockImplementation(function (portal, name, ...rest) {
+    const lost = name === this.statements.shared.get('BEGIN')?.name;
+    if (lost) spy.mockRestore();
+    return sendBind.call(this, portal, lost ? 'lost' : name, ...rest);
+  });
+  onTestFinished(() => spy.mockRestore());
+  expect(await client.rows(LIST)).toEqual([['first'], ['second']]);
+  for (const name of ['first', 'second']) expect(await client.value(`EXECUTE ${name}`)).toBe('2020-02-01');
+  expect(prototype.sendBind).toBe(sendBind);
 });

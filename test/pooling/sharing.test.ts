@@ -84,6 +84,23 @@ test('runners that wait for one advisory lock leave a server for inserts, and al
   );
 });
 
+test('a block that waits is known by its first statement, so a quick one gets past slow ones', async () => {
+  const { crowd, waitingFor } = await start({ default_pool_size: 4 });
+  const [quick, holder, ...slow] = await crowd(7, '');
+  await holder.rows('BEGIN; SELECT 1');
+  for (const [at, client] of slow.entries()) {
+    await client.rows('BEGIN');
+    client.send(SLEEP);
+    await postgres.untilBackends(Math.min(at + 1, 3), SLEEPING);
+  }
+  await quick.rows('BEGIN');
+  quick.send(query('INSERT INTO t VALUES (1)'));
+  await expect.poll(waitingFor).toHaveLength(3);
+  await holder.rows('COMMIT');
+  expect(errorsOf(await quick.read())).toEqual([]);
+  expect(await postgres.backends(SLEEPING)).toBe(3);
+}, 20_000);
+
 test('pinned clients do not shut out the rest of their application', async () => {
   const { named, crowd, activeUntil } = await start({ default_pool_size: 3 });
   const [[one, other, third], web] = [await crowd(3, 'jobs'), await named('web')];

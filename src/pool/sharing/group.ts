@@ -39,6 +39,8 @@ export class Ticket {
   readonly inLine: WaitNode<Ticket> = new WaitNode<Ticket>(this);
   line: WaitQueue<Ticket> | undefined = undefined;
   shape: Shape | undefined = undefined;
+  /** Whether it was asked for at a BEGIN. */
+  block = false;
   pace: Pace = 'unknown';
   /** Whether no cap or share applies to it. */
   exempt = false;
@@ -121,14 +123,21 @@ export class Group {
     if (shape === undefined || shape.waits !== undefined || this.paceOf(shape) === pace) return;
     this.paces.set(shape, pace);
     if (pace !== 'slow') return;
-    for (const ticket of [...this.lines.quick, ...this.lines.unknown]) {
-      if (ticket.shape !== shape) continue;
-      ticket.line?.remove(ticket.inLine);
-      ticket.pace = pace;
-      ticket.line = this.lines.slow;
-      ticket.line.push(ticket.inLine, ticket.sinceMs);
-      this.noteRequest(ticket);
-    }
+    for (const ticket of [...this.lines.quick, ...this.lines.unknown])
+      if (ticket.shape === shape) this.revise(ticket, shape);
+  }
+
+  /** Gives a ticket the pace that this statement has now. If it stands in the line for another, it changes lines. */
+  revise(ticket: Ticket, shape: Shape | undefined): void {
+    const { line, pace: former } = ticket;
+    ticket.shape = shape;
+    ticket.pace = this.paceOf(shape);
+    if (ticket.pace === former) return;
+    if (!ticket.exempt) this.noteRequest(ticket);
+    if (line !== this.lines[former]) return;
+    line.remove(ticket.inLine);
+    ticket.line = this.lines[ticket.pace];
+    ticket.line.push(ticket.inLine, ticket.sinceMs);
   }
 
   /** Counts the ticket's client among the quick ones, or takes it out. */

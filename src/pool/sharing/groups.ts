@@ -70,6 +70,7 @@ export class Groups implements Iterable<Group> {
     if (ticket.group !== group) ticket.quickPeriod = Number.NaN;
     ticket.group = group;
     ticket.shape = waiter.shape;
+    ticket.block = ticket.shape?.begin !== undefined;
     ticket.pace = group.paceOf(ticket.shape);
     ticket.exempt = group === this.own;
     if (!ticket.exempt) group.noteRequest(ticket);

@@ -22,6 +22,8 @@ export class Hold {
   /** The waiter's own, which tells more than the group's names where there are too many groups. */
   key: string | undefined = undefined;
   shape: Shape | undefined = undefined;
+  /** Whether it began with a BEGIN. */
+  block = false;
   /** What was expected of it. */
   pace: Pace = 'unknown';
   sinceMs = 0;
@@ -41,7 +43,8 @@ export class Holds implements Iterable<[Server, Hold]> {
   }
 
   /** This ends the hold of whoever had the server. */
-  begin(server: Server, { group, waiter, shape, pace }: Ticket, nowMs: number): void {
+  begin(server: Server, ticket: Ticket, nowMs: number): void {
+    const { group, waiter } = ticket;
     let hold = this.byServer.get(server);
     if (hold === undefined) {
       hold = new Hold();
@@ -50,13 +53,17 @@ export class Holds implements Iterable<[Server, Hold]> {
     this.finish(hold, nowMs);
     hold.group = group;
     hold.key = waiter.group;
-    hold.shape = shape;
-    hold.pace = pace;
+    hold.block = ticket.block;
     hold.sinceMs = nowMs;
     hold.ranLong = false;
     this.count(group, 1, nowMs);
-    if (pace === 'slow')
-      classify(hold, SLOW | RUNNING | (shape?.waits === 'for a session lock' ? LOCKING : 0));
+    expect(hold, ticket);
+  }
+
+  /** Its holder's ticket has been given another statement. */
+  revise(server: Server, ticket: Ticket): void {
+    const hold = this.byServer.get(server);
+    if (hold?.group === ticket.group) expect(hold, ticket);
   }
 
   /** Returns the group that had it, if any did. */
@@ -94,7 +101,7 @@ export class Holds implements Iterable<[Server, Hold]> {
           (stuck && pace === 'quick' ? SURPRISING : 0),
       );
       // That a block has left a pin says nothing of other blocks.
-      if (long && (state !== 'pinned' || shape?.begin === undefined)) group.longShapes.add(shape);
+      if (long && (state !== 'pinned' || !hold.block)) group.longShapes.add(shape);
       if (!stuck || hold.ranLong || (server.stopwatch.running && server.stopwatch.statement !== shape))
         continue;
       hold.ranLong = true;
@@ -117,6 +124,13 @@ export class Holds implements Iterable<[Server, Hold]> {
     this.groups.ofPool.addInUse(change);
     this.groups.ofDatabase.addInUse(change);
   }
+}
+
+function expect(hold: Hold, { shape, pace }: Ticket): void {
+  hold.shape = shape;
+  hold.pace = pace;
+  if (pace === 'slow')
+    classify(hold, hold.kinds | SLOW | RUNNING | (shape?.waits === 'for a session lock' ? LOCKING : 0));
 }
 
 function classify(hold: Hold, kinds: number): void {
