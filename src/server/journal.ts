@@ -7,8 +7,8 @@ import type { Outcome, ReplyHandler, ReplyQueue } from './reply-queue.js';
  * of the same segment may rely on it, since they would be skipped too. Those of later segments may not: they
  * wait while the journal is `blocking`. So all that is recorded belongs to one segment, and fails together.
  */
-export class Journal implements ReplyHandler {
-  /** Of the requests that are unanswered, oldest first. */
+export class Journal {
+  /** Of the requests that are unanswered, oldest first. They may have been sent in another order. */
   private readonly undos: (() => void)[] = [];
   private segment = 0;
 
@@ -22,15 +22,16 @@ export class Journal implements ReplyHandler {
   record(undo: () => void, errors?: ReplyHandler): ReplyHandler {
     this.undos.push(undo);
     this.segment = this.owed.segment;
-    if (errors === undefined) return this;
     return {
-      onError: (error) => errors.onError?.(error) ?? error,
-      onSettled: (outcome) => this.onSettled(outcome),
+      onError: (error) => errors?.onError?.(error) ?? error,
+      onSettled: (outcome) => this.settle(undo, outcome),
     };
   }
 
-  onSettled(outcome: Outcome): void {
-    if (outcome === 'done') this.undos.shift();
-    else while (this.undos.length > 0) this.undos.pop()?.();
+  private settle(undo: () => void, outcome: Outcome): void {
+    const at = this.undos.indexOf(undo);
+    if (outcome !== 'done') while (this.undos.length > 0) this.undos.pop()?.();
+    else if (at === 0) this.undos.shift();
+    else if (at > 0) this.undos.splice(at, 1);
   }
 }

@@ -32,6 +32,19 @@ function spyOn(method) {
   return spy.mock.calls;
 }
 
+/** Has the next Bind of one of the pooler's own statements fail, as a cancel could. */
+function failOnce(sql) {
+  const { sendBind } = Server.prototype;
+  let failed = false;
+  const spy = vi.spyOn(Server.prototype, 'sendBind').mockImplementation(function (portal, name, ...rest) {
+    const fails = !failed && name === this.statements.shared.get(sql)?.name;
+    failed ||= fails;
+    return sendBind.call(this, portal, fails ? 'lost' : name, ...rest);
+  });
+  onTestFinished(() => spy.mockRestore());
+  return () => failed;
+}
+
 scenario('a BEGIN keeps its options, in every form', [
   `SET default_transaction_read_only = on`,
   ...[
@@ -208,7 +221,10 @@ test('a block that waits for its server follows a reload, and its idle timeout a
   await client.rows('SET idle_in_transaction_session_timeout = 50');
   await holder.rows('BEGIN; SELECT 1');
   await client.rows('BEGIN');
-  await pooler.reload({ databases: { postgres: 'dbname=template1' }, settings: { default_pool_size: 1, workers: 1 } });
+  await pooler.reload({
+    databases: { postgres: 'dbname=template1' },
+    settings: { default_pool_size: 1, workers: 1 },
+  });
   await holder.rows('COMMIT');
   expect(errorsOf(await client.readToEnd())).toMatchObject([{ C: '25P03' }]);
 }, 20_000);
@@ -220,16 +236,20 @@ test('a statement that SQL lists is parsed under its own settings, though the se
   const LIST = 'SELECT name FROM pg_prepared_statements ORDER BY 1';
   await other.rows(LIST);
   for (const one of [other, client, other]) await one.rows('INSERT INTO orders DEFAULT VALUES');
-  // As if code that cannot be read had deallocated it.
-  const { prototype } = Server;
-  const { sendBind } = prototype;
-  const spy = vi.spyOn(prototype, 'sendBind').mockImplementation(function (portal, name, ...rest) {
-    const lost = name === this.statements.shared.get('BEGIN')?.name;
-    if (lost) spy.mockRestore();
-    return sendBind.call(this, portal, lost ? 'lost' : name, ...rest);
-  });
-  onTestFinished(() => spy.mockRestore());
+  const hasFailed = failOnce('BEGIN');
   expect(await client.rows(LIST)).toEqual([['first'], ['second']]);
   for (const name of ['first', 'second']) expect(await client.value(`EXECUTE ${name}`)).toBe('2020-02-01');
-  expect(prototype.sendBind).toBe(sendBind);
+  expect(hasFailed()).toBe(true);
+});
+
+test(`a stranger's lastval stays hidden when the first DISCARD SEQUENCES on a server is parsed, and then fails`, async () => {
+  const pooler = await onePool();
+  const [client, other] = [await pooler.login(), await pooler.login()];
+  const LASTVAL = 'SELECT lastval() + 0';
+  expect(errorsOf(await client.exchange(query(LASTVAL)))).toMatchObject([{ C: '55000' }]);
+  await other.rows('INSERT INTO orders DEFAULT VALUES');
+  const hasFailed = failOnce('DISCARD SEQUENCES');
+  await client.rows('BEGIN');
+  expect(errorsOf(await client.exchange(query(LASTVAL)))).toMatchObject([{ C: '55000' }]);
+  expect(hasFailed()).toBe(true);
 });

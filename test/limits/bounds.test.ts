@@ -80,12 +80,13 @@ test('a server is full when it owes so many replies', () => {
 test('a journal keeps only what is unconfirmed, though its server never catches up', () => {
   const journal = new Journal(new ReplyQueue());
   const undone: number[] = [];
+  const handlers = [];
   times(100, (at) => {
-    journal.record(() => undone.push(at));
-    if (at >= 2) journal.onSettled('done');
+    handlers.push(journal.record(() => undone.push(at)));
+    if (at >= 2) handlers.shift().onSettled('done');
   });
   expect(journal).toHaveProperty('undos.length', 2);
-  journal.onSettled('failed');
+  handlers[0].onSettled('failed');
   expect(undone).toEqual([99, 98]);
 });
 
