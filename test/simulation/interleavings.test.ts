@@ -17,7 +17,7 @@ beforeAll(loadParser);
 function stage({ replica = false, defaultPoolSize = 1 }) {
   const world = new World(1, true);
   const cluster = new Cluster(world, 1, 1);
-  const scenario = { ...drawScenario(world.dice), replica };
+  const scenario = { ...drawScenario(world.dice), replica, lazy: false };
   const plain = { minPoolSize: 0, reservePoolSize: 0, maxDbConnections: 0, serverLifetimeMs: 3_600_000 };
   const tuning = {
     ...drawTuning(world.dice),
