@@ -158,6 +158,8 @@ test('a pinned client stays until its pin ends, under the caps and the console o
   await pooler.admin.rows('DISABLE postgres');
   await pooler.restart();
   await pooler.restart();
+  // A console counts only once it has moved.
+  await until(() => /client arrived .*database=pgbouncer/.test(pooler.output.stderr));
   await untilEnded(pooler.pids()[1]);
 
   const refusal = async () => errorsOf((await RawClient.attempt(pooler.port)).greeting)[0]?.M;
@@ -206,6 +208,19 @@ test("a pinned client of the old process counts toward its application's cap, an
   expect(await other.value(`SELECT pg_terminate_backend(${pinned.key.readInt32BE()})`)).toBe('t');
   expect(errorsOf(await pinned.readToEnd())).toMatchObject([{ C: '57P01' }]);
   expect(errorsOf(await second.read())).toEqual([]);
+});
+
+test('no one waits for an old process that has ended while the newest was starting', async () => {
+  const pooler = await startRestartable({}, postgres.port);
+  const pinned = await login(pooler.port);
+  await pinned.rows('CREATE TEMP TABLE mine ()');
+  await pooler.restart();
+  const restart = (await login(pooler.port, { database: 'pgbouncer' })).rows('RESTART');
+  await until(() => pooler.pids().length === 3);
+  process.kill(pooler.pids()[0], 'SIGKILL');
+  await restart;
+  await untilEnded(pooler.pids()[1]);
+  expect(pooler.output.stderr).not.toContain('does not answer');
 });
 
 test('systemd hears of the start, a reload and each main process, and an old process fails if the new one dies', async () => {

@@ -1,4 +1,5 @@
 import { type ChildProcess, execFile, spawn } from 'node:child_process';
+import { closeSync } from 'node:fs';
 import type { Socket } from 'node:net';
 import { detach, disown } from './handles.js';
 import { PARENT_DESCRIPTOR } from './inheritance.js';
@@ -26,8 +27,8 @@ export class NewProcess {
   readonly ready: Promise<readonly string[]>;
   /** Resolves with how. */
   readonly ended: Promise<string>;
-  /** For each earlier process, by its id, the end of a socket pair that leads to the child. They are the caller's to close. */
-  readonly introductions: ReadonlyMap<number, number>;
+  /** For each earlier process, by its id, the end of a socket pair that leads to the child. */
+  readonly introductions: Map<number, number>;
   private readonly child: ChildProcess;
 
   constructor(command: Command, estate: Estate, follower: Follower) {
@@ -81,6 +82,12 @@ export class NewProcess {
 
   get pid(): number {
     return this.child.pid as number;
+  }
+
+  /** Until then, the child cannot tell that an earlier process has ended. */
+  closeIntroductions(): void {
+    for (const descriptor of this.introductions.values()) closeSync(descriptor);
+    this.introductions.clear();
   }
 
   async kill(): Promise<void> {

@@ -1,6 +1,5 @@
 /** A supervisor's part in restarts: to take over from the process before it, and to hand over to the next. See protocol.ts. */
 
-import { closeSync } from 'node:fs';
 import { setTimeout as delay } from 'node:timers/promises';
 import type { AdminState } from '../../admin/controls.js';
 import type { Config } from '../../config/config.js';
@@ -209,7 +208,7 @@ export class Succession {
       await this.recover();
       throw new Error(`could not restart: ${cause}`, { cause: error });
     } finally {
-      for (const descriptor of this.child?.introductions.values() ?? []) closeSync(descriptor);
+      this.child?.closeIntroductions();
       this.child = undefined;
     }
   }
@@ -246,6 +245,7 @@ export class Succession {
     const followed = await this.predecessors.tell((follower, pid) =>
       follower.follow(new Passed(introductions.get(pid))),
     );
+    child.closeIntroductions();
     if (!followed) throw new Error('an old process does not answer');
     if (!ended) await link.remote.lead(owner.adminState);
     if (!ended) await this.enter('leaving');

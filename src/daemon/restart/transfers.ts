@@ -78,7 +78,8 @@ export class Transfers implements TransferService {
         new Permits(
           pools.sharedLimits,
           () => this.count(),
-          (holdings) => leader.reserve(worker, holdings),
+          // A server that has gone is reported, so the next idle one goes at once and not at the next tick.
+          (holdings) => leader.reserve(worker, holdings).finally(() => pools.onWake()),
         ))
       : undefined;
     pools.sharedLimits.allowance = this.permits;
