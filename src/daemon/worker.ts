@@ -4,6 +4,7 @@ import type { AdminState, ClientStatus, Clients, ServerStatus, Usage } from '../
 import type { ActivityReport } from '../admin/status-source.js';
 import { Participant } from '../backends/participant.js';
 import { SignalPriority } from '../backends/signal-priority.js';
+import { terminatePipelines } from '../backends/termination.js';
 import type { Holding, Plan, Preparation } from '../io/coordinator.js';
 import type { Log } from '../io/log.js';
 import type { Runtime } from '../io/runtime.js';
@@ -219,21 +220,25 @@ export class PoolWorker implements WorkerService {
     const error = adminShutdown('database killed');
     const sets = this.pools.all(database).map(({ servers }) => servers);
     for (const servers of sets) servers.markKilled();
+    const terminated = terminatePipelines(sets.flatMap(({ open }) => [...open]));
     this.loginHandler.registry.close(
       (entry) => !entry.toConsole && entry.database === (database ?? entry.database),
       error,
     );
     for (const { open } of sets) for (const server of [...open]) server.close('admin', error.message);
+    await terminated;
   }
 
   async killClient(clients: Clients): Promise<number> {
     const { registry } = this.loginHandler;
     const chosen = new Set(registry.choose(clients));
-    for (const {
-      connection: { server },
-    } of chosen)
-      if (server?.pending.empty === false) server.killed = true;
+    const running = [...chosen].flatMap(({ connection: { server } }) =>
+      server?.pending.empty === false || server?.user?.transparent ? server : [],
+    );
+    for (const server of running) server.killed = true;
+    const terminated = terminatePipelines(running);
     registry.close((entry) => chosen.has(entry), adminShutdown('admin forced disconnect'));
+    await terminated;
     return chosen.size;
   }
 

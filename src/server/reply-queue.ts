@@ -87,6 +87,12 @@ export class ReplyQueue {
     return this.oldestSegment < this.segment;
   }
 
+  /** Whether a request stands behind the oldest segment, so that a failure there would not keep it from running. */
+  get pipelined(): boolean {
+    const last = this.ring[(this.head + this.count - 1) & (this.ring.length - 1)] as PendingRequest;
+    return !this.empty && this.segment - Number(endsSegment(last.request)) > this.oldestSegment;
+  }
+
   /** Whether the server has no cause to keep its next reply to itself, as it may until a Sync or a Flush. */
   get due(): boolean {
     return this.awaitsReady || this.flushed > 0 || this.full;

@@ -115,6 +115,22 @@ test.each(['KILL_CLIENT USER postgres', 'KILL_CLIENT APPLICATION batch', 'KILL p
   },
 );
 
+test.each(['KILL_CLIENT APPLICATION batch', 'KILL postgres'])(
+  '%s stops the writes that were pipelined behind the one that runs',
+  async (command) => {
+    const { admin, named } = await start();
+    const client = await named('batch');
+    // Once it is known, a statement is not held for the catalog.
+    await client.rows('INSERT INTO t SELECT 1 WHERE 1 = 0');
+    await client.rows('SELECT pg_sleep(0)');
+    client.send(extended('SELECT pg_sleep(600)'), sync, extended('INSERT INTO t SELECT 1 WHERE 1 = 1'), sync);
+    await postgres.untilBackends(1, SLEEPING);
+    await admin.rows(command);
+    await postgres.untilBackends(0, `application_name IN ('batch', 'pgtether kill')`);
+    expect(await postgres.admin.value('SELECT count(*) FROM t')).toBe('0');
+  },
+);
+
 test('a killed backend that outlasts its cancels keeps its place until it has gone', async () => {
   const { admin, named } = await start({ default_pool_size: 1 });
   const [stubborn, next] = [await named('stubborn'), await named('next')];
