@@ -79,6 +79,10 @@ export abstract class RoutingClient extends PoolClient implements RoutedClient {
     this.resume();
   }
 
+  hurry(): void {
+    if (this.waitNode.queued) this.pool.waiters.promote(this.waitNode);
+  }
+
   mayExclude(tags: readonly Tag[]): boolean {
     const { lazyBlocks } = this.pool.catalog;
     if (lazyBlocks.admits(this, tags)) return true;

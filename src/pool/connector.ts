@@ -36,6 +36,8 @@ const REQUEST_INTERVAL_MS = 4;
 const PATIENCE_MS = 10;
 /** A server that is in demand is kept this long, or a small pool would do little but connect. */
 const TENURE_MS = 50;
+/** And this long from another group that has servers too, or groups that are about level would trade places without end. */
+const SHARE_TENURE_MS = 1_000;
 /** A server that has gone unused this long is not in demand. */
 const UNUSED_MS = 2;
 
@@ -156,8 +158,11 @@ export class Connector {
     const next = this.waiters.next();
     const ticket = next && ticketOf(next);
     const waitedMs = nowMs - (ticket?.sinceMs ?? nowMs);
-    const order = compareStandings(rival, this.pool.admission.standingOf(ticket?.group ?? freedBy, ticket));
+    const standing = this.pool.admission.standingOf(ticket?.group ?? freedBy, ticket);
+    const order = compareStandings(rival, standing);
     if (order > 0 || (order === 0 && rival.urgency < 2 * waitedMs + PATIENCE_MS)) return false;
+    const trade = rival.load > 0 && rival.group !== standing.group && ticket !== undefined;
+    if (trade && nowMs - server.openedAtMs < SHARE_TENURE_MS) return false;
     server.close('contention');
     return true;
   }

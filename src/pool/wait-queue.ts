@@ -11,6 +11,8 @@ export interface Waiter extends Candidate {
   readonly user?: string;
   /** Its user and application, as `groupKey` has them. A login and the pooler's own work have none. */
   readonly group?: string | undefined;
+  /** In place of that, the group of each client that it stands for, if they differ. */
+  readonly groups?: readonly (string | undefined)[] | undefined;
   /** The statement that it wants a server for, if that is known. */
   readonly shape?: Shape | undefined;
   onGranted(server: Server): void;

@@ -1,16 +1,22 @@
-/** query_wait_timeout and query_wait_notify. A client that has waited in vain is told who has the servers, on all workers. */
+/**
+ * query_wait_timeout and query_wait_notify. A client that has waited in vain is told who has the servers, on all workers.
+ * Users may be one another's strangers, so only the log names them all.
+ */
 
 import type { Holding } from '../io/coordinator.js';
 import { ErrorResponse, SqlState } from '../wire/error-response.js';
 import type { LoginFailures } from './login-failures.js';
 import type { PoolCore } from './pool-core.js';
 import { hostKeyOf, waitTimeoutOf } from './pool-spec.js';
+import { namesIn } from './sharing/groups.js';
 import { holdingsOf } from './sharing/status.js';
 import type { Waiter } from './wait-queue.js';
 
 interface Pool extends PoolCore {
   readonly failures: LoginFailures;
 }
+
+type MayName = (holding: Holding) => boolean;
 
 /** The kinds of holder that an error names. */
 const MAX_NAMED_HOLDERS = 5;
@@ -63,15 +69,21 @@ export class WaitTimeouts {
   private expire(holdings: readonly Holding[]): void {
     const { waiters, runtime, meter, servers } = this.pool;
     const nowMs = runtime.now();
-    const detail = this.explain(holdings);
+    const details = new Map<string | undefined, string>();
     const due = this.overdue(nowMs);
     this.asking = false;
     if (due.length > 0 && runtime.config.logPoolerErrors && nowMs - this.loggedAtMs >= LOG_INTERVAL_MS) {
       this.loggedAtMs = nowMs;
-      runtime.log.warn({ ...servers.logFields(), detail }, 'query_wait_timeout');
+      runtime.log.warn(
+        { ...servers.logFields(), detail: this.explain(holdings, () => true) },
+        'query_wait_timeout',
+      );
     }
     for (const waiter of due) {
       if (!waiter.waitNode.queued) continue;
+      const reader = waiter.group === undefined ? waiter.user : namesIn(waiter.group)[0];
+      const detail = details.get(reader) ?? this.explain(holdings, ({ user }) => user === reader);
+      details.set(reader, detail);
       const restraint = waiters.restraintOn(waiter);
       const whole = restraint === undefined ? detail : `${detail} This client waited for ${restraint}.`;
       waiters.remove(waiter.waitNode);
@@ -80,13 +92,13 @@ export class WaitTimeouts {
     }
   }
 
-  private explain(holdings: readonly Holding[]): string {
+  private explain(holdings: readonly Holding[], mayName: MayName): string {
     const { connectionLimits, failures, paused } = this.pool;
     const { pinned, pins } = connectionLimits.sharedLimit.pins();
     const causes = Object.entries(pins).map(([reason, count]) => `${count} by ${reason}`);
     return [
       paused && 'The database is paused.',
-      this.describeTightestCap(holdings),
+      this.describeTightestCap(holdings, mayName),
       pinned > 0 &&
         `${pinned} of ${connectionLimits.sharedLimit.used} servers are pinned: ${causes.join(', ')}.`,
       failures.latest && `No more could be opened: ${failures.latest.message}`,
@@ -95,7 +107,7 @@ export class WaitTimeouts {
       .join(' ');
   }
 
-  private describeTightestCap(holdings: readonly Holding[]): string {
+  private describeTightestCap(holdings: readonly Holding[], mayName: MayName): string {
     const { spec } = this.pool;
     const { size, databaseCap, userCap } = spec.limits;
     const onHost = holdings.filter(({ hostKey }) => hostKey === hostKeyOf(spec));
@@ -109,12 +121,14 @@ export class WaitTimeouts {
       .filter(({ max }) => max > 0)
       .reduce((one, other) => (other.max - other.held.length < one.max - one.held.length ? other : one));
     const count = Number.isFinite(max) ? `${held.length} of ${max}` : held.length;
-    return `${name} has ${count} servers in use${held.length > 0 ? `: ${describe(held)}` : ''}.`;
+    return `${name} has ${count} servers in use${held.length > 0 ? `: ${describe(held, mayName)}` : ''}.`;
   }
 }
 
 /** The most numerous first. */
-function describe(holdings: readonly Holding[]): string {
+function describe(all: readonly Holding[], mayName: MayName): string {
+  const holdings = all.filter(mayName);
+  const hidden = all.length - holdings.length;
   const kinds = new Map<string, { readonly longest: Holding; count: number }>();
   for (const holding of holdings.toSorted((one, other) => other.heldMs - one.heldMs)) {
     const key = [holding.user, holding.application, holding.state].join('\0');
@@ -134,5 +148,7 @@ function describe(holdings: readonly Holding[]): string {
     return `${count} ${state} (${facts.filter(Boolean).join(', ')})`;
   });
   const rest = sorted.slice(MAX_NAMED_HOLDERS).reduce((sum, { count }) => sum + count, 0);
-  return [...named, ...(rest > 0 ? [`${rest} more`] : [])].join('; ');
+  return [...named, rest > 0 && `${rest} more`, hidden > 0 && `${hidden} by other users`]
+    .filter(Boolean)
+    .join('; ');
 }

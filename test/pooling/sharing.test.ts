@@ -66,6 +66,37 @@ test('a lone group has the whole pool, as pg_dump --jobs needs', async () => {
   await postgres.untilBackends(4, SLEEPING);
 });
 
+test('a job whose leader waits for it gets the kept server, as one of pg_dump --jobs must', async () => {
+  const { named, crowd, activeUntil } = await start({ default_pool_size: 3 });
+  const [[leader, job, last], monitor] = [await crowd(3, 'dump'), await named('monitor')];
+  for (const client of [leader, job]) await client.rows('BEGIN; TABLE u');
+  let done = false;
+  const answer = last.value('BEGIN; TABLE u').finally(() => {
+    done = true;
+    last.send(query('COMMIT'));
+  });
+  await activeUntil(monitor, () => done);
+  expect(await answer).toBe('1');
+});
+
+test('a statement that signals goes only one beyond a cap', async () => {
+  const { admin, crowd, waitingFor } = await start({});
+  await admin.rows('SET USER ann max_servers=1');
+  for (const client of await crowd(4, 'evasive', 'ann'))
+    client.send(query('SELECT pg_cancel_backend(NULL), pg_sleep(600)'));
+  await postgres.untilBackends(2, SLEEPING);
+  await expect.poll(waitingFor).toEqual(Array(2).fill(`its user's max_servers`));
+});
+
+test('a group that is held back still gets the reserve', async () => {
+  const settings = { default_pool_size: 4, reserve_pool_size: 2, reserve_pool_timeout: 0.1 };
+  const { named, crowd, activeUntil } = await start(settings);
+  const [slow, web] = [await crowd(8, 'reports'), await named('web')];
+  for (const client of slow) client.send(SLEEP);
+  await activeUntil(web, async () => (await postgres.backends(SLEEPING)) === 5);
+  expect(await web.value('SELECT 2')).toBe('2');
+});
+
 test('runners that wait for one advisory lock leave a server for inserts, and all get their turn', async () => {
   const { crowd, waitingFor, activeUntil } = await start({ default_pool_size: 4 });
   const [writer, leader, ...runners] = await crowd(7, '');
@@ -148,15 +179,21 @@ test(`groups are bounded in number, and an application's cap holds beyond that a
 test.each([
   [{ default_pool_size: 2 }, 'postgres', 'The pool'],
   [{ max_db_connections: 2 }, 'ann', 'The database, under max_db_connections,'],
-])('a timeout says who holds the servers, to the client and in the log', async (settings, user, cap) => {
-  const { pooler, admin, named, crowd } = await start({ ...settings, query_wait_timeout: 1 });
-  const [waiter, holders] = [await named('web'), await crowd(2, 'le"aky', user)];
-  for (const holder of holders) await holder.rows('BEGIN; SELECT 1');
-  const [{ id }] = await show(admin, 'ACTIVITY');
-  waiter.send(query('SELECT 1'));
-  const [{ D: detail }] = errorsOf(await waiter.readToEnd());
-  expect(detail.replace(/longest \d+/, 'longest N')).toBe(
-    `${cap} has 2 of 2 servers in use: 2 idle in transaction (user "${user}", application "le\\"aky", longest N s, client ${id}).`,
-  );
-  expect(pooler.logged).toContainEqual(expect.stringMatching(/^query_wait_timeout .*2 idle in transaction/));
-});
+])(
+  'a timeout says who holds the servers, and names other users only in the log',
+  async (settings, user, cap) => {
+    const { pooler, admin, named, crowd } = await start({ ...settings, query_wait_timeout: 1 });
+    const [waiter, holders] = [await named('web'), await crowd(2, 'le"aky', user)];
+    for (const holder of holders) await holder.rows('BEGIN; SELECT 1');
+    const [{ id }] = await show(admin, 'ACTIVITY');
+    waiter.send(query('SELECT 1'));
+    const [{ D: detail }] = errorsOf(await waiter.readToEnd());
+    const own = `2 idle in transaction (user "${user}", application "le\\"aky", longest N s, client ${id})`;
+    expect(detail.replace(/longest \d+/, 'longest N')).toBe(
+      `${cap} has 2 of 2 servers in use: ${user === 'postgres' ? own : '2 by other users'}.`,
+    );
+    expect(pooler.logged).toContainEqual(
+      expect.stringMatching(`^query_wait_timeout .*2 idle in transaction .*${user}.*aky`),
+    );
+  },
+);

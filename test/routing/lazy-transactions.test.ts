@@ -450,6 +450,20 @@ test('DDL that has the only server can be cancelled, and in the end disconnects 
   expect((await failureOf(reader))?.C).toBe('40001');
 });
 
+test('a block that DDL waits for gets a server beyond its cap', async () => {
+  const pooler = await start({ admin_users: 'postgres' });
+  const [reader, migrator] = [await pooler.login(), await pooler.login()];
+  await (await openConsole(pooler)).rows('SET USER postgres max_servers=1');
+  for (const sql of ['BEGIN', READ]) await reader.rows(sql);
+  for (const sql of ['BEGIN', 'DELETE FROM notes']) await migrator.rows(sql);
+  const done = migrator.rows('LOCK items');
+  await postgres.untilBackends(1, `wait_event = 'relation'`);
+  expect(await reader.value(READ)).toBe('9');
+  await reader.rows('COMMIT');
+  await done;
+  await migrator.rows('COMMIT');
+});
+
 test('DDL that has the only server goes on when the block that it waits for ends', async () => {
   const pooler = await start({ default_pool_size: 1 });
   const [reader, migrator] = [await pooler.login(), await pooler.login()];

@@ -92,6 +92,27 @@ describe.each(Object.keys(LINES).flatMap((scope) => [1, 3].map((workers) => [sco
   },
 );
 
+test('clients that each have a name get equal time, also beyond the limit on groups', async () => {
+  const { crowd, run } = stage(LINES['one pool'], 1);
+  const crowds = Array.from({ length: 150 }, (_, at) => crowd(`u${at}`, 1, 50));
+  await run(2000);
+  await run(10_000);
+  const runs = crowds.flatMap(({ runs }) => runs);
+  expect(Math.max(...runs) / Math.min(...runs)).toBeLessThan(1.5);
+});
+
+test("level groups on several workers do not keep closing one another's servers", async () => {
+  const { crowd, run, pooler } = stage('user=ann pool_size=10', 3);
+  for (let at = 0; at < 5; at++) crowd(`u${at}`, 12, 20);
+  const seen = new Set();
+  await run(1000);
+  for (let step = 0; step < 60; step++) {
+    await run(50);
+    for (const { servers } of pooler.pools) for (const server of servers.open) seen.add(server);
+  }
+  expect(seen.size).toBeLessThan(100);
+});
+
 test('with fair_sharing off, all wait alike', async () => {
   const { crowd, run } = stage(LINES['one pool'], 1, 'fair_sharing = off');
   const quick = crowd('bob', 1, 1, { sql: QUICK, pauseMs: 100 });

@@ -51,6 +51,8 @@ export interface WatchedClient {
   readonly busy: boolean;
   /** Has it get a server now, unless a reply is on its way that cannot be called back. */
   needServer(): void;
+  /** If it waits for a server, it is to have the next, even one that is kept for others. */
+  hurry(): void;
   close(reason: string, error?: ErrorResponse): void;
 }
 
@@ -73,6 +75,7 @@ export class BlockWatch implements OpenBlock {
     const { block, client } = this;
     if (block.state === 'lazy') client.needServer();
     const stuck = urgent && block.state === 'real' && client.server === undefined;
+    if (stuck) client.hurry();
     this.conflictSinceMs = stuck ? Math.min(this.conflictSinceMs, nowMs) : Number.POSITIVE_INFINITY;
     if (nowMs - this.conflictSinceMs > MAX_CONFLICT_MS) client.close(CONFLICT.message, CONFLICT);
   }

@@ -47,17 +47,20 @@ export class Admission {
   ) {}
 
   restraintOn(ticket: Ticket, waitedMs: number, promised = NONE_PROMISED): Restraint | undefined {
-    const { group } = ticket;
-    if (ticket.exempt) return undefined;
+    const { group, exempt } = ticket;
+    const { fairSharing, reservePoolTimeoutMs } = this.runtime.config;
     for (const { of, max, tally } of group.caps) {
-      if (tally.used + promised.to(group) + placesLeft(tally, group, waitedMs) >= max)
-        return `its ${of}'s max_servers`;
+      const allowed = exempt ? max + 1 : max - placesLeft(tally, group, waitedMs);
+      if (tally.used + promised.to(group) >= allowed) return `its ${of}'s max_servers`;
     }
     // A session keeps its server for good, so one that was kept from it would be a smaller pool and no more.
-    if (!this.runtime.config.fairSharing || this.spec.mode === 'session') return undefined;
-    const { size, databaseCap } = this.spec.limits;
+    if (!fairSharing || this.spec.mode === 'session') return undefined;
+    // Each client of a mixed group counts as a group that has no server.
+    if (exempt || group.mixed) return undefined;
+    const { size, reserveSize, databaseCap } = this.spec.limits;
+    const reserve = reservePoolTimeoutMs > 0 && waitedMs >= reservePoolTimeoutMs ? reserveSize : 0;
     return (
-      this.keptUnder(this.groups.ofPool, size, ticket, waitedMs, promised) ??
+      this.keptUnder(this.groups.ofPool, size + reserve, ticket, waitedMs, promised) ??
       this.keptUnder(this.groups.ofDatabase, databaseCap, ticket, waitedMs, promised)
     );
   }
@@ -65,7 +68,8 @@ export class Admission {
   /** How a group stands against those of other pools and workers, if it had one more server than now and `coming`. */
   standingOf(group: Group | undefined, ticket?: Ticket, coming = 0): Standing {
     const { runtime, groups } = this;
-    if (group === undefined || group === groups.own || !runtime.config.fairSharing) return NO_STANDING;
+    if (group === undefined || group === groups.own || group.mixed || !runtime.config.fairSharing)
+      return NO_STANDING;
     const held = group.tally.used + coming;
     const blocked = ticket?.pace === 'quick' && group.holders(Holder.Slow) >= held;
     if (held === 0 || blocked || (ticket?.line && coming === 0 && isOverdue(ticket, runtime.now())))
@@ -100,7 +104,7 @@ export class Admission {
     if (
       owed > 0 &&
       free <= owed + (free === owed + 1 && this.defers(occupancy, ticket, waitedMs, coming) ? 1 : 0) &&
-      (coming > 0 || !isStalled(ticket))
+      (coming > 0 || !(isStalled(ticket) || mayAwaitItself(group, waitedMs, free)))
     )
       return 'a server that is not kept for other groups';
     return pace === 'slow' && free <= owed + 1 && wouldBlockQuick(ticket, waitedMs, coming)
@@ -117,6 +121,16 @@ function isStalled({ group, shape, pace }: Ticket): boolean {
   const long = group.holders(Holder.Long);
   if (long === 0 || long < group.tally.used || group.longShapes.has(shape)) return false;
   return group.holders(pace === 'quick' ? Holder.Surprising : Holder.Running) === 0;
+}
+
+/**
+ * Whether the group's holders may be waiting for its waiters, as pg_dump's leader does for its jobs, so that to keep the last
+ * servers from it would be a deadlock. A crowd beyond one for each such holder and each free server is only a queue.
+ */
+function mayAwaitItself(group: Group, waitedMs: number, free: number): boolean {
+  if (waitedMs < MAX_PASSED_OVER_MS) return false;
+  const dormant = group.holders(Holder.Dormant);
+  return dormant > 0 && group.waitingEverywhere <= dormant + free;
 }
 
 /** For a slow waiter, and the last server that its group can have. */

@@ -91,7 +91,7 @@ export class FairQueue extends WaitQueue<Waiter> {
     contenders.pop();
   }
 
-  /** Makes one that waits the next to be served, whatever the caps and shares. */
+  /** Makes one that waits the next to be served, whatever the shares. It may go one beyond a cap. */
   promote(waitNode: WaitNode<Waiter>): void {
     this.remove(waitNode);
     ticketOf(waitNode.item).exempt = true;
@@ -177,7 +177,7 @@ export class FairQueue extends WaitQueue<Waiter> {
     if (!this.runtime.config.fairSharing) return 0;
     if (promised === 0 && isOverdue(ticket, nowMs)) return Number.NEGATIVE_INFINITY;
     group.charge(nowMs);
-    return group.virtualMs + ((group.held + promised) * group.usualMs) / group.share;
+    return group.virtualMs + ((group.held + promised) * group.usualMs) / group.weight;
   }
 
   private chooseIn(group: Group, nowMs: number, walk: Walk | undefined): Ticket | undefined {

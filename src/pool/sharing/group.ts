@@ -19,9 +19,15 @@ export const Holder = {
   Surprising: 3,
   /** It has asked for a session's advisory lock, and has yet to be seen to have it. */
   Locking: 4,
+  /** It has run nothing for so long that it may be waiting for another connection of its application. */
+  Dormant: 5,
 } as const;
 
+/** Stands for the users or applications that have no group of their own. */
+export const OTHERS = '*';
+
 const QUICK_CLIENTS_WORD = FIRST_FREE_WORD + Object.keys(Holder).length;
+const WAITING_WORD = QUICK_CLIENTS_WORD + 1;
 /** A client counts as a quick one for the rest of the period in which it asked, and for the next. */
 const PERIOD_MS = 1_000;
 /** How much one more hold moves the usual time. */
@@ -42,7 +48,7 @@ export class Ticket {
   /** Whether it was asked for at a BEGIN. */
   block = false;
   pace: Pace = 'unknown';
-  /** Whether no cap or share applies to it. */
+  /** Whether no share applies to it, and it may go one beyond a cap. */
   exempt = false;
   /** The period in which its group has counted it as a quick client. */
   quickPeriod = Number.NaN;
@@ -65,11 +71,13 @@ export class Group {
     slow: new WaitQueue(),
   };
   readonly longShapes: LongShapes;
+  /** Whether it has the clients of any application. */
+  readonly mixed: boolean;
   share = 1;
   caps: readonly Cap[] = [];
   waiting = 0;
   held = 0;
-  /** Its server time divided by its share, on a scale that the pool's groups have in common. */
+  /** Its server time divided by its weight, on a scale that the pool's groups have in common. */
   virtualMs = 0;
   serverMs = 0;
   waitMs = 0;
@@ -83,6 +91,7 @@ export class Group {
   claiming = false;
   private readonly paces = new WeakMap<Shape, Pace>();
   private chargedAtMs = 0;
+  private shownWaiting = 0;
   private period = 0;
   private periodEndMs = 0;
   /** In this period, and in the one before. */
@@ -93,7 +102,18 @@ export class Group {
     readonly application: string,
     readonly tally: SharedLimit,
   ) {
-    this.longShapes = new LongShapes(tally.counters, QUICK_CLIENTS_WORD + 1);
+    this.longShapes = new LongShapes(tally.counters, WAITING_WORD + 1);
+    this.mixed = application === OTHERS;
+  }
+
+  /** Its share, which is one for each client at work where they have nothing in common. */
+  get weight(): number {
+    return this.mixed ? this.share * Math.max(1, this.waiting + this.held) : this.share;
+  }
+
+  /** As of each worker's last tick. */
+  get waitingEverywhere(): number {
+    return this.tally.counters.sum(WAITING_WORD);
   }
 
   /** Whether a client on any worker has lately asked for something that is not slow, and for nothing slow since. */
@@ -152,10 +172,13 @@ export class Group {
 
   /** Brings its server time up to date. */
   charge(nowMs: number): void {
-    const spentMs = this.held * (nowMs - this.chargedAtMs);
+    this.spend(this.held * (nowMs - this.chargedAtMs));
     this.chargedAtMs = nowMs;
-    this.serverMs += spentMs;
-    this.virtualMs += spentMs / this.share;
+  }
+
+  spend(serverMs: number): void {
+    this.serverMs += serverMs;
+    this.virtualMs += serverMs / this.weight;
   }
 
   addHeld(count: number, nowMs: number): void {
@@ -191,6 +214,7 @@ export class Group {
   }
 
   tick(nowMs: number): void {
+    this.showWaiting();
     if (nowMs < this.periodEndMs) return;
     this.periodEndMs = nowMs + PERIOD_MS;
     this.endPeriod();
@@ -200,9 +224,15 @@ export class Group {
   close(): void {
     this.endPeriod();
     this.endPeriod();
+    this.showWaiting();
     this.longShapes.publish();
     this.claim(0);
     for (const { tally } of [this, ...this.caps]) tally.close();
+  }
+
+  private showWaiting(): void {
+    Atomics.add(this.tally.counters.own, WAITING_WORD, this.waiting - this.shownWaiting);
+    this.shownWaiting = this.waiting;
   }
 
   private endPeriod(): void {

@@ -4,7 +4,7 @@ import type { ConnectionLimits } from '../connection-limits.js';
 import { hostKeyOf, type PoolSpec } from '../pool-spec.js';
 import { SharedLimit, type SharedLimits } from '../shared-limit.js';
 import type { Waiter } from '../wait-queue.js';
-import { Group, Ticket } from './group.js';
+import { Group, OTHERS, Ticket } from './group.js';
 import { Occupancy } from './occupancy.js';
 
 /** For one pool on one worker. Further clients are told apart only by the names that the configuration has. */
@@ -15,8 +15,6 @@ const ACTIVE_MS = 5_000;
 const REMEMBERED_MS = 600_000;
 /** Groups take shared counters only while this much of the table is free, so that they keep out no pool. */
 const MIN_FREE_COUNTERS = 0.75;
-/** Stands for the users or applications that have no group of their own. */
-const OTHERS = '*';
 
 export function groupKey(user: string, application: string): string {
   return `${user}\0${application}`;

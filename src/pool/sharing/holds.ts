@@ -1,18 +1,20 @@
 import type { Server } from '../../server/server.js';
 import { workOn } from '../../server/work.js';
 import type { Shape } from '../../sql/analysis.js';
+import { MAX_PASSED_OVER_MS } from './admission.js';
 import { type Group, Holder, type Pace, type Ticket } from './group.js';
 import type { Groups } from './groups.js';
 
 /** Whoever has had a server for this long is a long holder. */
 const LONG_MS = 250;
 
-const [LONG, SLOW, RUNNING, SURPRISING, LOCKING] = [
+const [LONG, SLOW, RUNNING, SURPRISING, LOCKING, DORMANT] = [
   1 << Holder.Long,
   1 << Holder.Slow,
   1 << Holder.Running,
   1 << Holder.Surprising,
   1 << Holder.Locking,
+  1 << Holder.Dormant,
 ];
 
 /** Who has a server. Each server keeps one record for life, so that a grant allocates nothing. */
@@ -21,6 +23,8 @@ export class Hold {
   group: Group | undefined = undefined;
   /** The waiter's own, which tells more than the group's names where there are too many groups. */
   key: string | undefined = undefined;
+  /** Those who share its time, where it serves several groups. */
+  keys: readonly (string | undefined)[] | undefined = undefined;
   shape: Shape | undefined = undefined;
   /** Whether it began with a BEGIN. */
   block = false;
@@ -54,6 +58,7 @@ export class Holds implements Iterable<[Server, Hold]> {
     hold.group = group;
     hold.key = waiter.group;
     hold.block = ticket.block;
+    hold.keys = waiter.groups;
     hold.sinceMs = nowMs;
     hold.ranLong = false;
     this.count(group, 1, nowMs);
@@ -98,7 +103,8 @@ export class Holds implements Iterable<[Server, Hold]> {
         SLOW |
           (long ? LONG : 0) |
           (running ? RUNNING | (hold.kinds & LOCKING) : 0) |
-          (stuck && pace === 'quick' ? SURPRISING : 0),
+          (stuck && pace === 'quick' ? SURPRISING : 0) |
+          (!running && nowMs - sinceMs >= MAX_PASSED_OVER_MS ? DORMANT : 0),
       );
       // That a block has left a pin says nothing of other blocks.
       if (long && (state !== 'pinned' || !hold.block)) group.longShapes.add(shape);
@@ -111,11 +117,13 @@ export class Holds implements Iterable<[Server, Hold]> {
   }
 
   private finish(hold: Hold, nowMs: number): void {
-    const { group } = hold;
+    const { group, keys } = hold;
     if (group === undefined) return;
+    const heldMs = nowMs - hold.sinceMs;
     classify(hold, 0);
     this.count(group, -1, nowMs);
-    group.onHoldEnded(nowMs - hold.sinceMs);
+    group.onHoldEnded(heldMs);
+    if (keys !== undefined) for (const key of keys) this.groups.touch(key, nowMs).spend(heldMs / keys.length);
     hold.group = undefined;
   }
 

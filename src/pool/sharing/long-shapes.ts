@@ -1,8 +1,8 @@
 import type { Shape } from '../../sql/analysis.js';
 import type { SharedCounters } from '../../stats/shared-counters.js';
 
-/** A worker shows the others this many. */
-const SHOWN = 8;
+/** A worker shows the others this many, which take the last of its words. */
+const SHOWN = 7;
 /** Stands for a statement that is not known. 0 is an empty word. */
 const UNKNOWN = 1;
 

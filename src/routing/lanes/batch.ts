@@ -32,6 +32,7 @@ export class Batch implements Waiter, Runner {
   server: Server | undefined = undefined;
   /** Undefined once it has reads of several groups, and so is held back for none. */
   group: string | undefined = undefined;
+  groups: (string | undefined)[] | undefined = undefined;
   /** Its first read's. */
   shape: Shape | undefined = undefined;
   private expectedMs = 0;
@@ -63,7 +64,9 @@ export class Batch implements Waiter, Runner {
 
   add(read: Read, costMs: number, replyBytes: number): void {
     const group = read.client?.group;
-    this.group = this.reads.length === 0 || group === this.group ? group : undefined;
+    if (this.reads.length > 0 && group !== this.group) this.groups ??= this.reads.map(() => this.group);
+    this.groups?.push(group);
+    this.group = this.groups === undefined ? group : undefined;
     this.shape ??= read.shape;
     this.reads.push(read);
     this.clients++;
