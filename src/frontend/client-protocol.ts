@@ -176,18 +176,24 @@ export abstract class ClientProtocol<Info extends ClientInfo> extends Connection
     } else if (type === Frontend.Flush) {
       frame.expectEnd();
     } else if (this.cancellation === 'due') {
-      // A server drops it before anything can fail. Were it kept, a later Bind would run the wrong statement.
-      if (type === Frontend.Query || (type === Frontend.Parse && frame.rewind().byte() === 0))
-        this.dropUnnamed();
-      CANCELED.write(this.out);
-      this.pool.meter.add(PoolCell.Errors);
-      this.cancellation = endsSegment(type) ? 'none' : 'skipping';
-      if (this.status === Status.Idle) this.onAborted();
-      else this.failBlock();
-      if (endsSegment(type)) this.sendReady(this.status);
+      this.refuse(frame, CANCELED);
     } else if (this.cancellation === 'none' && !isCopyMessage(type)) {
       return false;
     }
     return true;
+  }
+
+  /** Fails a message, and with it its segment and its transaction, without a server. */
+  protected refuse(frame: Frame, error: ErrorResponse): void {
+    const { type } = frame;
+    // A server drops it before anything can fail. Were it kept, a later Bind would run the wrong statement.
+    if (type === Frontend.Query || (type === Frontend.Parse && frame.rewind().byte() === 0))
+      this.dropUnnamed();
+    error.write(this.out);
+    this.pool.meter.add(PoolCell.Errors);
+    this.cancellation = endsSegment(type) ? 'none' : 'skipping';
+    if (this.status === Status.Idle) this.onAborted();
+    else this.failBlock();
+    if (endsSegment(type)) this.sendReady(this.status);
   }
 }

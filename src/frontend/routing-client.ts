@@ -83,6 +83,13 @@ export abstract class RoutingClient extends PoolClient implements RoutedClient {
     if (this.waitNode.queued) this.pool.waiters.promote(this.waitNode);
   }
 
+  stopWaiting(): boolean {
+    if (this.state !== 'waiting') return false;
+    this.withdraw();
+    this.state = 'ready';
+    return true;
+  }
+
   mayExclude(tags: readonly Tag[]): boolean {
     const { lazyBlocks } = this.pool.catalog;
     if (lazyBlocks.admits(this, tags)) return true;
@@ -121,7 +128,14 @@ export abstract class RoutingClient extends PoolClient implements RoutedClient {
     if (lazyBlock !== undefined && !this.catchUp()) return 'held';
     const request = relay.classify(frame);
     this.shape = request?.shape;
-    if (request === undefined) return 'for a server';
+    if (lazyBlock?.fate !== undefined && !(request && endsBlock(request.shape))) {
+      this.refuse(frame, lazyBlock.fate);
+      return 'answered';
+    }
+    if (request === undefined) {
+      lazyBlock?.onOtherMessage(frame);
+      return 'for a server';
+    }
     const verdict = lazyBlock?.handle(request) ?? (this.route(request) ? 'held' : 'for a server');
     const { shape } = request;
     if (verdict !== 'for a server' || shape.plannable) return verdict;
@@ -136,11 +150,8 @@ export abstract class RoutingClient extends PoolClient implements RoutedClient {
   protected endsUnserved(frame: Frame): boolean {
     const { block, relay } = this;
     const request = block?.awaitsServer ? relay.classify(frame) : undefined;
-    if (request === undefined || !endsBlock(request.shape) || block?.handle(request) !== 'answered')
-      return false;
-    this.withdraw();
-    this.state = 'ready';
-    return true;
+    if (request === undefined || !endsBlock(request.shape)) return false;
+    return block?.handle(request) === 'answered' && this.stopWaiting();
   }
 
   protected leaveCatalog(): void {

@@ -30,6 +30,8 @@ export interface ClassifiedRequest {
 export interface RoutedBlock {
   /** Whether this read has been declined once, and so is to run alone on the primary. */
   readonly retrying: boolean;
+  /** Whether it has read from the primary under `eventual`, which keeps no position that a replica could be held to. */
+  aheadOfReplicas: boolean;
   /** Its client has been sent an error, and is yet to be sent the ReadyForQuery. */
   onFailed(): void;
 }

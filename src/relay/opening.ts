@@ -38,8 +38,9 @@ export class Opening implements ReplyHandler {
   /** That of the client's transaction. */
   private status: number = Status.Idle;
   private setup: QuickSetup | undefined = undefined;
-  /** How many of its statements have yet to be answered. */
+  /** How many of its statements have yet to be answered, counting the Sync behind them if it has its own. */
   private unanswered = 0;
+  private ownSyncs = 0;
   private segment = -1;
   /** The flight that it leads, and how much of that has been sent. */
   private flight = '';
@@ -140,8 +141,10 @@ export class Opening implements ReplyHandler {
     link.enter('backing out');
     // A set-up is not tried this way again.
     if (this.setup !== undefined) onSetupFailed(link.server, error);
-    else if (++this.failures >= (error.code === SqlState.QueryCanceled ? MAX_TRIES : MAX_FAILURES))
-      this.fatal = error.asFatal();
+    else if (++this.failures >= (error.code === SqlState.QueryCanceled ? MAX_TRIES : MAX_FAILURES)) {
+      if (link.prologue.forgoLocks(this.unanswered - this.ownSyncs)) this.failures = 0;
+      else this.fatal = error.asFatal();
+    }
     return error;
   }
 
@@ -173,7 +176,7 @@ export class Opening implements ReplyHandler {
     if (server.statements.clientNamedForeign) closeStrangersStatements(server);
     this.hadDraws = server.draws !== undefined;
     this.segment = server.pending.segment;
-    this.sentBytes = 0;
+    this.sentBytes = this.ownSyncs = 0;
     prologue.restart(this.segment);
 
     // Inside the block, a DISCARD would take the snapshot too early.
@@ -210,6 +213,7 @@ export class Opening implements ReplyHandler {
       server.sendFlush();
     } else {
       this.unanswered++;
+      this.ownSyncs++;
       server.sendSync('pooler', this);
     }
   }

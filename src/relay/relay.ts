@@ -182,6 +182,14 @@ export class Relay implements ServerUser {
     if (link.contextTainted) link.effects |= Effect.ParseContext;
   }
 
+  /** Gives a block back to be lazy. Returns false if a server has run more of it than the pooler had answered. */
+  returnBlock(): boolean {
+    const { prologue, active } = this.link;
+    if (active || !prologue.deferred) return false;
+    prologue.undefer();
+    return true;
+  }
+
   /** A message of the client's is held. */
   onHeld(): void {
     this.opening.onFollowed();

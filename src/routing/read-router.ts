@@ -193,6 +193,8 @@ class ReadRouter implements Router, Chooser, TopologyListener {
 
   onPrimaryChosen(read: Read, cause?: FallbackCause): void {
     if (cause !== undefined) this.pool.meter.fallback(cause);
+    if (read.block !== undefined && this.lsnTracker.consistencyOf(read.session) === 'eventual')
+      read.block.aheadOfReplicas = true;
     read.observer = this.onPrimary;
     this.lanes.add(read);
   }
@@ -213,6 +215,7 @@ class ReadRouter implements Router, Chooser, TopologyListener {
     if (
       consistency === 'primary' ||
       read.block?.retrying ||
+      read.block?.aheadOfReplicas ||
       session.settings.get('default_transaction_isolation') === 'serializable'
     ) {
       this.onPrimaryChosen(read);

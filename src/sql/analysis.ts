@@ -232,6 +232,8 @@ export interface Analysis {
   readonly excludes: readonly Tag[];
   /** Whether it is seen to read the time at which its transaction began. */
   readonly readsClock: boolean;
+  /** Whether it reaches partitions or inheritance children, which only a plan locks. */
+  readonly readsChildren: boolean;
   /** Whether currval or lastval is seen to be reached, rather than assumed of unreadable code. */
   readonly namesSequenceRead: boolean;
   /** Lower-case names of the settings it is seen to set or reset for the session. */

@@ -62,6 +62,7 @@ export class Footprint {
   foldsUserCode = false;
   listsPrepared = false;
   readsClock = false;
+  readsChildren = false;
   /** Whether its result may depend on more than its arguments. */
   mutable = false;
   readonly traces = new TraceSet();
@@ -178,6 +179,7 @@ export class Footprint {
     if (other.changes) this.alters(other.changes);
     if (other.excluded) this.excludes(other.excluded);
     this.readsClock ||= other.readsClock;
+    this.readsChildren ||= other.readsChildren;
     if (other.read === 'no') this.read = 'no';
     else if (other.read === 'plain') this.runsUserCode();
     this.namesSequenceRead ||= other.namesSequenceRead;
@@ -207,6 +209,7 @@ export class Footprint {
       changes: listOf(this.changes),
       excludes: listOf(this.excluded),
       readsClock: this.readsClock,
+      readsChildren: this.readsChildren,
       namesSequenceRead: this.namesSequenceRead,
       settingNames: listOf(settings?.names),
       settingNameParameters: listOf(settings?.nameParameters),

@@ -9,9 +9,15 @@ import { type Argument, type CallSite, COMPUTED } from './builtins.js';
 import { treatsEmptyAsNull, type Use } from './empty-value.js';
 import type { Footprint, RelationVerb } from './footprint.js';
 
+const VARLENA_HEADER_BYTES = 4;
+/** The bytes of a text constant that a cast would read as the present, as in `'now'::text::date`. */
+const MOMENTS = ['now', 'today', 'tomorrow', 'yesterday'].map((word) => {
+  const letters = Array.from(Buffer.from(word), (byte) => `(?:${byte}|${byte - 0x20})`);
+  return `:constvalue ${VARLENA_HEADER_BYTES + word.length} . [0-9]+ 0 0 [0-9]+ ${letters.join(' ')}`;
+});
+
 /** The fields that matter, in a syntax that the server's regular expressions share. */
-export const TREE_FIELDS =
-  ':(?:funcid|opfuncid|aggfnoid|winfnoid|relid|resulttype|commandType) [0-9]+|:hasForUpdate true|SQLVALUEFUNCTION :op [0-9]+';
+export const TREE_FIELDS = `:(?:funcid|opfuncid|aggfnoid|winfnoid|relid|resulttype|commandType) [0-9]+|:hasForUpdate true|SQLVALUEFUNCTION :op [0-9]+|${MOMENTS.join('|')}`;
 
 const WRITE_VERBS = new Map<string, readonly RelationVerb[]>([
   ['2', ['update', 'defaults']],
@@ -24,7 +30,6 @@ const CMD_SELECT = '1';
 const LAST_TIME_OPERATION = 8;
 const BOOL_OID = '16';
 const TEXT_OID = '25';
-const VARLENA_HEADER_BYTES = 4;
 
 /** No node of PostgreSQL's. The catalog's query puts it around a tree in which NULL counts as false. */
 export const CONDITION_NODE = '{CONDITION ';
@@ -65,6 +70,8 @@ export function readNodeTree(
     } else if (field === 'SQLVALUEFUNCTION') {
       footprint.mutable = true;
       footprint.readsClock ||= Number(operation) <= LAST_TIME_OPERATION;
+    } else if (field === ':constvalue') {
+      footprint.readsClock = true;
     } else if (field === ':hasForUpdate') {
       footprint.does(0);
     } else if (field === ':commandType') {

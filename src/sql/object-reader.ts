@@ -161,6 +161,7 @@ export class ObjectReader {
 
     for (const { verbs, targets, tree } of entry?.links ?? []) {
       if (!verbs.split(' ').includes(verb)) continue;
+      footprint.readsChildren ||= verb === 'select' && targets.startsWith('same#');
       for (const target of targets.match(/\w+#\d+/g) ?? []) {
         if (!target.endsWith('#0')) footprint.refersTo(target.replace('same', verb) as Reference);
       }

@@ -82,3 +82,19 @@ test('each sees only its own rows, and all its writes, through lanes on a replic
       replicaReads(pooler) > 0.9 * reads && pooler.statistics.snapshot().total.lanes.reads > 8 * TENANTS,
   );
 });
+
+test('a block that has read from the primary does not go back in time, even under eventual', async () => {
+  const pooler = await set.startPooler({ settings: { ...settings, read_consistency: 'eventual' } });
+  const client = await pooler.login();
+  await untilServing(pooler, client, set.standbys);
+  const read = 'SELECT max(version) FROM invoices';
+  await client.rows(read);
+  await set.standby().pauseReplay();
+  await set.primary.admin.rows('UPDATE invoices SET version = 1');
+  await client.rows('BEGIN');
+  // It fails on the replica, and so runs again on the primary.
+  expect(await client.value('SELECT 1 / max(version) FROM invoices')).toBe('1');
+  expect(await client.value(read)).toBe('1');
+  await client.rows('COMMIT');
+  expect(await client.value(read)).toBe('0');
+});

@@ -20,6 +20,12 @@ const postgres = usePostgres(`
   CREATE TABLE notes (note text);
   CREATE VIEW small_items AS SELECT n FROM items WHERE n < 5;
   CREATE VIEW dated AS SELECT current_date > '2000-01-01' AS late;
+  CREATE VIEW dumped AS SELECT ('now'::text)::date > '2000-01-01' AS late;
+  CREATE TABLE parts (n int) PARTITION BY LIST (n);
+  CREATE TABLE part_1 PARTITION OF parts FOR VALUES IN (1);
+  CREATE TABLE part_2 PARTITION OF parts FOR VALUES IN (2);
+  CREATE TABLE part_3 PARTITION OF parts FOR VALUES IN (3);
+  CREATE FUNCTION item_count() RETURNS bigint STABLE LANGUAGE plpgsql AS $$ BEGIN RETURN (SELECT count(*) FROM items); END $$;
   CREATE VIEW mine AS SELECT current_user AS who;
   CREATE SCHEMA other CREATE TABLE items (n int);
   GRANT SELECT ON ALL TABLES IN SCHEMA public TO PUBLIC;
@@ -172,6 +178,25 @@ const BLOCKS: Record<string, readonly Step[]> = {
     'SET TRANSACTION ISOLATION LEVEL SERIALIZABLE',
     READ,
   ],
+  'a level that is only called otherwise': [
+    'BEGIN ISOLATION LEVEL READ UNCOMMITTED',
+    READ,
+    REAL,
+    'SET TRANSACTION ISOLATION LEVEL READ COMMITTED',
+  ],
+  'a moment in a local value': [
+    'BEGIN',
+    `SET LOCAL shop.as_of = 'now'`,
+    REAL,
+    `SELECT current_setting('shop.as_of')::date > '2000-01-01'`,
+  ],
+  'a portal that is used after its Sync': [
+    'BEGIN',
+    whole(SET_TENANT, 'a'),
+    whole('SELECT n FROM items WHERE n < $1', '3'),
+    REAL,
+    Buffer.concat([execute(), sync]),
+  ],
   'a higher level': ['BEGIN ISOLATION LEVEL REPEATABLE READ', REAL, READ],
 };
 
@@ -181,6 +206,7 @@ const FOR_A_SERVER = [
   `SELECT 'today'::date > '2000-01-01'`,
   whole(`SELECT $1::timestamptz > '2000-01-01'`, 'now'),
   'TABLE dated',
+  'TABLE dumped',
   'TABLE items FOR SHARE',
   'LOCK items IN SHARE MODE',
   'DECLARE c CURSOR FOR TABLE items',
@@ -224,6 +250,53 @@ test('prepared statements of every kind leave a block lazy', async () => {
     Buffer.concat([invoke(`s${at}`, ...(sql === SET_TENANT ? ['a'] : [])), sync]),
   );
   await compare(await start(), query, [prepare, ...runs]);
+});
+
+test('a local value does not change the meaning of a statement that was prepared before it', async () => {
+  const run = Buffer.concat([invoke('s'), sync]);
+  const prepare = Buffer.concat([parse('s', 'SELECT count(*) FROM items WHERE nullif(n, 1) = NULL'), sync]);
+  const pooler = await start({ default_pool_size: 2 });
+  const [client, direct] = [await pooler.login(), await RawClient.login(postgres.port)];
+  const play = async (...steps: (string | Buffer)[]) => {
+    for (const bytes of steps.map((step) => (typeof step === 'string' ? query(step) : step)))
+      expect(transcribe(await client.exchange(bytes))).toEqual(transcribe(await direct.exchange(bytes)));
+  };
+  await play(prepare, run);
+  // This takes the server that has the statement.
+  await (await pooler.login()).rows('BEGIN; SELECT');
+  await play('BEGIN', 'SET LOCAL transform_null_equals = on', run, 'COMMIT', run);
+  direct.vanish();
+});
+
+test('DDL does not wait for its own block', async () => {
+  const client = await (await start()).login();
+  for (const sql of ['BEGIN', 'TABLE parts', 'ALTER TABLE parts ADD extra int', 'ROLLBACK'])
+    expect(errorsOf(await client.exchange(whole(sql)))).toEqual([]);
+});
+
+test('a block goes on though a table that it has read is gone', async () => {
+  await postgres.admin.rows('CREATE TABLE brief (n int)');
+  const client = await (await start()).login();
+  for (const sql of ['BEGIN', 'TABLE brief', `SET LOCAL shop.tenant = 'a'`, READ]) await client.rows(sql);
+  await postgres.admin.rows('DROP TABLE brief');
+  expect(await client.value(`INSERT INTO notes VALUES ('x') RETURNING current_setting('shop.tenant')`)).toBe(
+    'a',
+  );
+  expect(
+    await client.value(
+      `SELECT count(*) FROM pg_locks WHERE relation = 'items'::regclass AND pid = pg_backend_pid()`,
+    ),
+  ).toBe('1');
+});
+
+test('a block that has written holds the locks of the partitions that it has read', async () => {
+  await compare(await start(), query, [
+    'BEGIN',
+    ...['1', '3'].map((n) => whole('SELECT * FROM parts WHERE n = $1', n)),
+    REAL,
+    `INSERT INTO notes VALUES ('x')`,
+    `SELECT relname FROM pg_locks JOIN pg_class ON oid = relation WHERE relname ~ '^part' AND pid = pg_backend_pid() ORDER BY 1`,
+  ]);
 });
 
 test('a BEGIN with the first read behind it, as JDBC and Npgsql send it, leaves a block lazy', async () => {
@@ -381,6 +454,30 @@ test.for([READ, 'DELETE FROM notes'])(
   },
 );
 
+test("a block can turn PostgreSQL's transaction_timeout off", async ({ skip }) => {
+  if (Number(await postgres.admin.value('SHOW server_version_num')) < 170_000)
+    skip('it is new in PostgreSQL 17');
+  const client = await (await start()).login({ transaction_timeout: '1500' });
+  for (const sql of ['BEGIN', READ]) await client.rows(sql);
+  expect(await client.value('SHOW transaction_timeout')).toBe('1500ms');
+  for (const sql of ['SET LOCAL transaction_timeout = 0', 'SELECT pg_sleep(2)', 'COMMIT'])
+    await client.rows(sql);
+});
+
+test.each([
+  ['SELECT * FROM parts WHERE n = 2', 'part_2'],
+  ['SELECT item_count()', 'items'],
+])('after %s, DDL on %s waits', async (read, table) => {
+  const pooler = await start();
+  const [reader, migrator] = [await pooler.login(), await pooler.login()];
+  for (const sql of ['BEGIN', read]) await reader.rows(sql);
+  expect(await isReal(pooler)).toBe(false);
+  await migrator.rows(`SET lock_timeout = '50ms'`);
+  expect(
+    errorsOf(await migrator.exchange(query(`ALTER TABLE ${table} ALTER n SET STORAGE PLAIN`)))[0]?.C,
+  ).toBe('55P03');
+});
+
 describe.each([1, 2])('DDL through a pooler with %i workers', (workers) => {
   /** Each has begun a block and run this in it. Several, so that every worker has one. */
   async function readersOf(pooler: TestPooler, sql: string) {
@@ -436,18 +533,32 @@ test('DDL leaves the only server to the block that it waits for', async () => {
   await done;
 });
 
-test('DDL that has the only server can be cancelled, and in the end disconnects the block that needs it', async () => {
+test('DDL that has the only server can be cancelled, and in the end fails the blocks that need it', async () => {
   const pooler = await start({ default_pool_size: 1 });
-  const [reader, migrator] = [await pooler.login(), await pooler.login()];
-  for (const sql of ['BEGIN', READ]) await reader.rows(sql);
+  const [migrator, ...readers] = await Promise.all([1, 2, 3, 4].map(() => pooler.login()));
+  const [reader, writer, finished] = readers;
+  for (const client of readers)
+    for (const sql of ['BEGIN', 'SET LOCAL ROLE clerk', READ, 'SAVEPOINT s']) await client.rows(sql);
   for (const sql of ['BEGIN', 'DELETE FROM notes', 'SAVEPOINT s']) await migrator.rows(sql);
   migrator.send(query('LOCK items'));
-  await until(() => pooler.pool().waiting === 1);
+  await until(() => pooler.pool().waiting === readers.length);
+  const written = writer.exchange(whole('DELETE FROM notes'));
   await migrator.cancel();
   expect(errorsOf(await migrator.read())[0]?.C).toBe('57014');
   await migrator.rows('ROLLBACK TO s');
   await migrator.rows('LOCK items');
-  expect((await failureOf(reader))?.C).toBe('40001');
+  expect([errorsOf(await written)[0]?.C, writer.status]).toEqual(['40001', 'E']);
+  await finished.rows('COMMIT');
+  await migrator.rows('COMMIT');
+  expect([errorsOf(await reader.exchange(query(READ)))[0]?.C, reader.status]).toEqual(['40001', 'E']);
+  expect(errorsOf(await reader.exchange(query(READ)))[0]?.C).toBe('25P02');
+  for (const client of [reader, writer]) {
+    await client.rows('ROLLBACK TO s');
+    expect(await client.value('SELECT current_user')).toBe('clerk');
+    expect(await client.value('SHOW role')).toBe('clerk');
+    await client.rows('ROLLBACK');
+    expect(await client.value('SELECT current_user')).toBe('postgres');
+  }
 });
 
 test('a block that DDL waits for gets a server beyond its cap', async () => {

@@ -108,11 +108,13 @@ export class ModelClient implements ChannelListener {
     const type = reply[0];
     if (type === 'S') {
       if (reply.startsWith('STimeZone\0')) this.zone = reply.split('\0')[1];
+    } else if (type === 'E' && errorField(reply, 'M')?.endsWith('conflict with a schema change')) {
+      // The oracle knows no such error.
+      this.world.count('lazy blocks in conflict with DDL');
+      this.depart();
     } else if (type === 'E' && errorField(reply, 'S') === 'FATAL') {
       if (this.crowd.serverLost && SERVER_LOST.includes(errorField(reply, 'C') ?? ''))
         this.world.count('clients that lost their server');
-      else if (errorField(reply, 'M')?.endsWith('conflict with a schema change'))
-        this.world.count('lazy blocks in conflict with DDL');
       else this.fail(`was disconnected: ${describe(reply, false)}`);
       this.depart();
     } else if (this.state === 'greeting') {

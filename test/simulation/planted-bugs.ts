@@ -116,8 +116,8 @@ export const PLANTED_BUGS: readonly PlantedBug[] = [
   {
     name: 'a lazy block becomes real without its local values',
     file: 'frontend/lazy/lazy-block',
-    right: 'this.log.steps,',
-    wrong: '[],',
+    right: 'this.log.steps(this.pool.catalog.lazyBlocks.claimed)',
+    wrong: '[]',
   },
   {
     name: 'what a server skipped behind a failed opening is not given back',

@@ -1,36 +1,28 @@
-import type { DeferredStep } from '../../relay/history/prologue.js';
+import { type DeferredStep, SNAPSHOT } from '../../relay/history/prologue.js';
 import type { Settings } from '../../session/settings.js';
-import type { Basis, Shape } from '../../sql/analysis.js';
+import type { Analysis, Shape } from '../../sql/analysis.js';
 import type { Tag } from '../../sql/catalog-keys.js';
-import { NO_PARAMETER_TYPES } from '../../wire/frontend.js';
 import type { LocalValues } from './local-values.js';
 
 /** A block that would need more than this to be made real is made real now. */
 const MAX_LAZY_STEPS = 256;
 const MAX_LAZY_BYTES = 256 * 1024;
 
-const SNAPSHOT: DeferredStep = { text: 'SELECT', types: NO_PARAMETER_TYPES, only: 'parse' };
-
 export interface Entry extends DeferredStep {
-  readonly read?: { readonly shape: Shape; readonly basis: Basis | undefined; readonly settings: Settings };
+  readonly read?: { readonly shape: Shape; readonly analysis: Analysis; readonly settings: Settings };
   /** With the values to go back to. */
   readonly savepoint?: { readonly name: string; readonly values: LocalValues };
 }
 
 /**
- * What a server must be sent to be where a lazy block is: its local values and savepoints, and a Parse of each read, which
- * takes that read's locks again. It keeps only what still has an effect.
+ * What a server must be sent to be where a lazy block is: its local values and savepoints, and each read, to take
+ * its locks again. It keeps only what still has an effect.
  */
 export class BlockLog {
   /** Whether a query has run. The isolation level is then fixed, whatever is rolled back. */
   queried = false;
   private entries: Entry[] = [];
   private bytes = 0;
-
-  get steps(): readonly DeferredStep[] {
-    const { entries } = this;
-    return this.queried && !entries.some(({ read, rest }) => read ?? rest) ? [...entries, SNAPSHOT] : entries;
-  }
 
   get inSavepoint(): boolean {
     return this.entries.some(({ savepoint }) => savepoint);
@@ -40,13 +32,33 @@ export class BlockLog {
     return this.entries.length < MAX_LAZY_STEPS && this.bytes + bytes <= MAX_LAZY_BYTES;
   }
 
-  /** Whether a read would take no lock that an earlier one has not. */
-  covers(shape: Shape, settings: Settings): boolean {
-    return this.entries.some(({ read }) => read?.shape === shape && read.settings === settings);
+  /** A read that may have reached one of the `claimed` tables through a function is run again, since nothing less would lock that. */
+  steps(claimed: ReadonlySet<Tag> | undefined): DeferredStep[] {
+    const { entries } = this;
+    const steps = entries.map((entry): DeferredStep => {
+      const { read, basis } = entry.read?.analysis ?? {};
+      return claimed && read === 'plain' && basis?.involves(claimed) ? { ...entry, locks: 'run' } : entry;
+    });
+    if (this.queried && !entries.some(({ read, rest }) => read ?? rest)) steps.push(SNAPSHOT);
+    return steps;
+  }
+
+  /** Whether a read would take no lock that an earlier one has not. Which partitions it locks depends on its values. */
+  covers({ read, locks, text, rest }: Entry): boolean {
+    return this.entries.some(
+      (other) =>
+        other.read?.shape === read?.shape &&
+        other.read?.settings === read?.settings &&
+        (locks === 'parse' || (other.text === text && other.rest === rest)),
+    );
+  }
+
+  forgetReads(): void {
+    this.keep(({ read }) => read === undefined);
   }
 
   hasRead(tags: ReadonlySet<Tag>): boolean {
-    return this.entries.some(({ read }) => read?.basis?.involves(tags));
+    return this.entries.some(({ read }) => read?.analysis.basis?.involves(tags));
   }
 
   add(entry: Entry): void {

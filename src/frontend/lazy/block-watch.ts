@@ -2,12 +2,14 @@
 
 import type { Runtime } from '../../io/runtime.js';
 import type { OpenBlock } from '../../pool/lazy-blocks.js';
+import type { DeferredStep } from '../../relay/history/prologue.js';
 import type { Server } from '../../server/server.js';
 import { overdue } from '../../server/timeouts.js';
 import type { Session } from '../../session/session.js';
 import type { Settings } from '../../session/settings.js';
 import type { Tag } from '../../sql/catalog-keys.js';
 import { ErrorResponse, SqlState } from '../../wire/error-response.js';
+import { NO_PARAMETER_TYPES } from '../../wire/frontend.js';
 import { Status } from '../../wire/protocol.js';
 import { limitMs } from '../idle-session.js';
 import { IDLE_TIMEOUT, TRANSACTION_TIMEOUT } from './trials.js';
@@ -24,11 +26,11 @@ const IDLE_TOO_LONG = ErrorResponse.of(
 );
 const TOO_LONG = ErrorResponse.of('FATAL', '25P04', 'terminating connection due to transaction timeout');
 const CONFLICT = ErrorResponse.of(
-  'FATAL',
+  'ERROR',
   SqlState.SerializationFailure,
-  'terminating connection due to conflict with a schema change',
+  'canceling statement due to conflict with a schema change',
   'Its transaction had read a table that is being changed, and no server was free to hold its locks.',
-).with('H', 'Connect again, and repeat the transaction.');
+).with('H', 'Repeat the transaction.');
 
 export interface WatchedBlock {
   readonly state: 'lazy' | 'real' | 'ended';
@@ -38,6 +40,8 @@ export interface WatchedBlock {
   /** Those of a transaction in its session, once a server has told them. */
   readonly defaults: Settings | undefined;
   hasRead(tags: ReadonlySet<Tag>): boolean;
+  /** Gives up its reads' locks and its wait for a server, and has its next statement fail. Returns whether it could. */
+  doom(error: ErrorResponse): boolean;
   end(): void;
 }
 
@@ -77,19 +81,35 @@ export class BlockWatch implements OpenBlock {
     const stuck = urgent && block.state === 'real' && client.server === undefined;
     if (stuck) client.hurry();
     this.conflictSinceMs = stuck ? Math.min(this.conflictSinceMs, nowMs) : Number.POSITIVE_INFINITY;
-    if (nowMs - this.conflictSinceMs > MAX_CONFLICT_MS) client.close(CONFLICT.message, CONFLICT);
+    if (nowMs - this.conflictSinceMs <= MAX_CONFLICT_MS) return;
+    this.conflictSinceMs = Number.POSITIVE_INFINITY;
+    if (!block.doom(CONFLICT)) client.close(CONFLICT.message, CONFLICT.asFatal());
   }
 
-  /** The server of a block that has become real would count its transaction_timeout only from then. */
   tick(nowMs: number): void {
     const { block, client } = this;
-    const limit = limitMs(block.defaults?.get(TRANSACTION_TIMEOUT) ?? '0');
-    if (this.over || (limit === 0 && this.hasLocks(nowMs))) {
+    if (this.hasLocks(nowMs)) {
       block.end();
       return;
     }
+    const limit = client.server ? 0 : limitMs(block.defaults?.get(TRANSACTION_TIMEOUT) ?? '0');
     const error = limit > 0 && nowMs - block.sinceMs >= limit ? TOO_LONG : this.overdue(nowMs);
     if (error !== undefined) client.close(error.message, error);
+  }
+
+  /**
+   * What has a server count transaction_timeout from the block's true beginning. Its timer stops at 0, starts at the next
+   * value, and takes no notice of a third. The client may then still turn it off.
+   */
+  timerSteps(): DeferredStep[] {
+    const { defaults, sinceMs } = this.block;
+    const limit = limitMs(defaults?.get(TRANSACTION_TIMEOUT) ?? '0');
+    if (limit === 0) return [];
+    const leftMs = Math.max(1, Math.ceil(sinceMs + limit - this.runtime.now()));
+    return [0, leftMs, limit].map((ms) => ({
+      text: `SET LOCAL ${TRANSACTION_TIMEOUT} TO ${ms}`,
+      types: NO_PARAMETER_TYPES,
+    }));
   }
 
   /** Whether the real transaction has ended. */

@@ -7,7 +7,8 @@
  * error is a server's own.
  *
  *     lazy ──► ended
- *       └────► real ──► ended, once its server has the locks of its reads and there is no timeout to apply
+ *       └────► real ──► ended, once its server has the locks of its reads
+ *                └────► lazy and doomed, if DDL can wait no longer for it to get a server
  */
 
 import type { Pool } from '../../pool/pool.js';
@@ -27,7 +28,9 @@ import { hasTimeLiteral, mentionsMoment } from '../../sql/time-literal.js';
 import { PoolCell } from '../../stats/counters.js';
 import { writeReadyForQuery } from '../../wire/backend.js';
 import type { CompleteRequest } from '../../wire/complete-request.js';
-import { Status } from '../../wire/protocol.js';
+import type { ErrorResponse } from '../../wire/error-response.js';
+import type { Frame } from '../../wire/frame.js';
+import { Frontend, Status, Target } from '../../wire/protocol.js';
 import type { MessageWriter } from '../../wire/writer.js';
 import { BlockLog, type Entry } from './block-log.js';
 import { BlockWatch, type WatchedBlock, type WatchedClient } from './block-watch.js';
@@ -45,6 +48,9 @@ export interface BlockClient extends WatchedClient {
   route(request: ClassifiedRequest): boolean;
   /** Holds its request. What this returns has that tried again. */
   postpone(): () => void;
+  /** Leaves the queue for a server. Returns whether it was in it. */
+  stopWaiting(): boolean;
+  resume(): void;
 }
 
 /** What has become of a request. */
@@ -57,6 +63,9 @@ export function endsBlock({ blockStatement }: Shape): boolean {
 export class LazyBlock implements WatchedBlock, RoutedBlock, Oracle {
   state: 'lazy' | 'real' | 'ended' = 'lazy';
   retrying = false;
+  aheadOfReplicas = false;
+  /** What its next statement fails with, unless that ends it. */
+  fate: ErrorResponse | undefined = undefined;
   readonly sinceMs: number;
   activeAtMs: number;
   defaults: Settings | undefined;
@@ -67,6 +76,10 @@ export class LazyBlock implements WatchedBlock, RoutedBlock, Oracle {
   private onDefaults: (() => void) | undefined = undefined;
   /** The read that is under way. */
   private reading: Entry | undefined = undefined;
+  /** The last statement, if that was a read which left the unnamed portal. */
+  private portal: Entry | undefined = undefined;
+  /** Its local values when it became real. */
+  private lastLocal: Settings | undefined = undefined;
   /** The outcomes that the current request has waited for, so that none is outdated while it waits for the next. */
   private awaited: Map<string, Outcome> | undefined = undefined;
   private readonly assigned: string[] = [];
@@ -103,9 +116,12 @@ export class LazyBlock implements WatchedBlock, RoutedBlock, Oracle {
 
   /** As far as its isolation level goes, and that is known. */
   private get mayStayLazy(): boolean {
-    const { defaults, begin } = this;
-    if (defaults === undefined) return true;
-    return defaults.size > 0 && isReadCommitted(begin.isolation ?? defaults.get(DEFAULT_ISOLATION));
+    const { defaults } = this;
+    return defaults === undefined || (defaults.size > 0 && isReadCommitted(this.isolation));
+  }
+
+  private get isolation(): string | undefined {
+    return this.begin.isolation ?? this.defaults?.get(DEFAULT_ISOLATION);
   }
 
   /** Whether it is real, and no server has run anything of it yet. */
@@ -132,21 +148,32 @@ export class LazyBlock implements WatchedBlock, RoutedBlock, Oracle {
     if (analysis.basis?.needsLookup) return client.route(request) ? 'held' : 'for a server';
     if (statement === undefined) return this.read(request, complete, analysis);
     // A function of the user's may have the name.
-    return analysis.dependencies?.userCode ? 'for a server' : this.carryOut(request, complete, statement);
+    if (analysis.dependencies?.userCode) return 'for a server';
+    return this.awaitDefaults() ?? this.carryOut(request, complete, statement);
+  }
+
+  /** For a message that begins no statement. A read is run once more if its portal is asked for. */
+  onOtherMessage(frame: Frame): void {
+    const { portal } = this;
+    const named =
+      frame.rewind().type === Frontend.Execute ||
+      (frame.type === Frontend.Describe && frame.byte() === Target.Portal);
+    if (portal !== undefined && named && frame.byte() === 0) this.log.add({ ...portal, locks: 'run' });
   }
 
   /** The read that was routed has had its reply, which may be an error. */
   onRead(): void {
     const { reading, log } = this;
-    if (reading?.read !== undefined && !log.covers(reading.read.shape, reading.read.settings))
-      log.add(reading);
+    if (reading !== undefined && !log.covers(reading)) log.add(reading);
     log.queried = true;
     this.onAnswered();
+    if (reading?.rest !== undefined) this.portal = reading;
   }
 
   /** Its client has been sent an error, and is yet to be sent the ReadyForQuery. */
   onFailed(): void {
     this.client.status = Status.Failed;
+    this.fate = undefined;
     this.restore(this.saved);
     this.onAnswered();
   }
@@ -161,8 +188,22 @@ export class LazyBlock implements WatchedBlock, RoutedBlock, Oracle {
   becomeReal(): void {
     this.state = 'real';
     this.reading = undefined;
-    this.client.session.local = undefined;
-    this.relay.continueBlock(this.log.steps, this.assigned, this.saved.reported, this.sinceMs);
+    const { session } = this.client;
+    this.lastLocal = session.local;
+    session.local = undefined;
+    const steps = [...this.watch.timerSteps(), ...this.log.steps(this.pool.catalog.lazyBlocks.claimed)];
+    this.relay.continueBlock(steps, this.assigned, this.saved.reported, this.sinceMs);
+  }
+
+  doom(error: ErrorResponse): boolean {
+    const { client } = this;
+    if (!this.awaitsServer || !client.stopWaiting() || !this.relay.returnBlock()) return false;
+    this.state = 'lazy';
+    this.fate = error;
+    this.log.forgetReads();
+    client.session.local = this.lastLocal;
+    client.resume();
+    return true;
   }
 
   end(): void {
@@ -189,7 +230,7 @@ export class LazyBlock implements WatchedBlock, RoutedBlock, Oracle {
   }
 
   hasRead(tags: ReadonlySet<Tag>): boolean {
-    return this.log.hasRead(tags) || this.reading?.read?.basis?.involves(tags) === true;
+    return this.log.hasRead(tags) || this.reading?.read?.analysis.basis?.involves(tags) === true;
   }
 
   /** What an error puts back. */
@@ -200,21 +241,28 @@ export class LazyBlock implements WatchedBlock, RoutedBlock, Oracle {
   private read(request: ClassifiedRequest, complete: CompleteRequest, analysis: Analysis): Verdict {
     const { client } = this;
     const { shape, frame } = request;
-    const { basis } = analysis;
+    const { basis, settingsRead } = analysis;
+    const settings = client.session.inForce;
     if (analysis.read === 'no' || analysis.readsClock) return 'for a server';
+    if (settingsRead.some((name) => mentionsMoment(settings.get(name) ?? ''))) return 'for a server';
     const { text, types } = sentIn(request, complete);
-    const values = complete.simple
-      ? ''
+    const rest = complete.simple
+      ? undefined
       : frame.bytes.toString('latin1', complete.bindRestStart, complete.bindEnd);
-    if (mentionsMoment(values) || (mentionsMoment(text) && hasTimeLiteral(text))) return 'for a server';
+    if (mentionsMoment(rest ?? '') || (mentionsMoment(text) && hasTimeLiteral(text))) return 'for a server';
     const { claimed } = this.pool.catalog.lazyBlocks;
     if (claimed !== undefined && basis?.involves(claimed)) return 'for a server';
-    if (this.defaults === undefined) {
-      this.onDefaults = client.postpone();
-      return 'held';
-    }
-    this.reading = { text, types, only: 'parse', read: { shape, basis, settings: client.session.inForce } };
+    if (this.awaitDefaults()) return 'held';
+    const locks = analysis.readsChildren ? 'plan' : 'parse';
+    this.reading = { text, types, rest, locks, read: { shape, analysis, settings } };
     return client.route(request) ? 'held' : 'for a server';
+  }
+
+  /** At a higher level a query would take the block's snapshot, so none is answered until the level is known. */
+  private awaitDefaults(): 'held' | undefined {
+    if (this.defaults !== undefined) return undefined;
+    this.onDefaults = this.client.postpone();
+    return 'held';
   }
 
   private carryOut(
@@ -271,8 +319,8 @@ export class LazyBlock implements WatchedBlock, RoutedBlock, Oracle {
       case 'rollback to':
         return log.rollBackTo(statement.name);
       case 'modes':
-        // A savepoint's modes end with it, and it might be a higher level that is being lowered.
-        if (log.inSavepoint || (this.defaults === undefined && log.queried)) return undefined;
+        // A savepoint's modes end with it, and after a query not even READ UNCOMMITTED may be changed.
+        if (log.inSavepoint || (log.queried && this.isolation !== 'read committed')) return undefined;
         log.add(sent);
         return values;
       default: {
@@ -297,7 +345,7 @@ export class LazyBlock implements WatchedBlock, RoutedBlock, Oracle {
   }
 
   private onAnswered(): void {
-    this.reading = this.awaited = undefined;
+    this.reading = this.portal = this.awaited = undefined;
     this.retrying = false;
     this.activeAtMs = this.pool.runtime.now();
   }

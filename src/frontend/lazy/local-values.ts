@@ -2,6 +2,7 @@
 
 import { literal } from '../../session/apply.js';
 import { libraryOf } from '../../session/history.js';
+import { UNREPORTED_CONTEXT } from '../../session/parse-context.js';
 import type { Session } from '../../session/session.js';
 import { Settings } from '../../session/settings.js';
 import type { BlockStatement } from '../../sql/block-statement.js';
@@ -96,5 +97,6 @@ export function assign(
 
 function mayBeLazy({ name, value }: Assignment): boolean {
   if (name === 'application_name') return value !== undefined && value.length <= MAX_APPLICATION_NAME_BYTES;
-  return NAME.test(name) && !FOR_A_SERVER.test(name);
+  // A lane would parse a shared statement under it, for all who have that statement.
+  return NAME.test(name) && !FOR_A_SERVER.test(name) && !UNREPORTED_CONTEXT.includes(name);
 }

@@ -18,6 +18,7 @@ interface Step {
   readonly begins: boolean;
   /** For a Bind: its statement's parameter types, and all that follows its two names. Without that, it is only parsed. */
   readonly bind: { readonly types: string; readonly rest: string | undefined } | undefined;
+  readonly locks?: DeferredStep['locks'];
 }
 
 /** One statement that a client has had its reply to, though its own server has not seen it. */
@@ -26,9 +27,14 @@ export interface DeferredStep {
   readonly types: string;
   /** All that follows the two names of its Bind, if that has parameters. */
   readonly rest?: string | undefined;
-  /** A query that is only parsed takes its locks and the snapshot. */
-  readonly only?: 'parse';
+  /**
+   * For a query that is sent only for its locks and the snapshot, how far it must get. A Parse locks the tables that it
+   * names, a plan their partitions, and a run what its functions read.
+   */
+  readonly locks?: 'parse' | 'plan' | 'run';
 }
+
+export const SNAPSHOT: DeferredStep = { text: 'SELECT', types: NO_PARAMETER_TYPES, locks: 'parse' };
 
 const NO_PARAMETERS = { types: NO_PARAMETER_TYPES, rest: '\0'.repeat(6) };
 /** These two stand for a statement that the pooler keeps prepared. */
@@ -107,10 +113,25 @@ export class Prologue {
   }
 
   /** The same for one statement that follows it. */
-  defer({ text, types, rest = NO_PARAMETERS.rest, only }: DeferredStep): void {
-    const bind = { types, rest: only ? undefined : rest };
-    this.steps.push({ segment: 0, text, begins: false, bind });
+  defer(step: DeferredStep): void {
+    this.steps.push(stepFor(step));
     this.deferredSteps++;
+  }
+
+  /** Takes back all that has been deferred behind the BEGIN. */
+  undefer(): void {
+    this.steps.length = this.deferredSteps = 1;
+    this.lazySinceMs = undefined;
+  }
+
+  /** The step has failed that left so many unanswered. Returns whether it was only for locks, and now asks for fewer. */
+  forgoLocks(unanswered: number): boolean {
+    const at = this.restartedSteps - unanswered;
+    const { text, bind, locks } = this.steps[at] ?? {};
+    if (text === undefined || bind === undefined || locks === undefined || text === SNAPSHOT.text)
+      return false;
+    this.steps[at] = stepFor(locks === 'parse' ? SNAPSHOT : { text, types: bind.types, locks: 'parse' });
+    return true;
   }
 
   /** Forgets what has been noted since `restart`, which the server has skipped. */
@@ -143,7 +164,7 @@ export class Prologue {
 
   /** Sends the steps, with no Sync. The client has had their replies. `last` is the handler of each one's last request. */
   send(server: Server, last: ReplyHandler, others: ReplyHandler): void {
-    for (const { text, bind } of this.steps) {
+    for (const { text, bind, locks } of this.steps) {
       if (bind === undefined) {
         server.sendQuery(text, 'pooler', last);
       } else if (bind === OWN_BIND || bind === OWN_QUERY) {
@@ -155,8 +176,19 @@ export class Prologue {
       } else {
         server.sendParse('', text, 'pooler', others, bind.types);
         server.sendBind('', '', 'pooler', others, bind.rest);
-        server.sendExecute('', 'pooler', last);
+        if (locks === 'plan') server.sendClose(Target.Portal, '', 'pooler', last);
+        else server.sendExecute('', 'pooler', last);
       }
     }
   }
+}
+
+function stepFor({ text, types, rest = NO_PARAMETERS.rest, locks }: DeferredStep): Step {
+  return {
+    segment: 0,
+    text,
+    begins: false,
+    bind: { types, rest: locks === 'parse' ? undefined : rest },
+    locks,
+  };
 }
