@@ -10,6 +10,9 @@ export class RequiredLsn {
   generation = 0;
   /** 0 is none. */
   moment = 0;
+
+  /** A replica can show a commit that the primary has logged, and hides until a synchronous standby has it. */
+  constructor(readonly covers: 'visible commits' | 'logged commits' = 'visible commits') {}
 }
 
 /** What a client's next read must not fall behind. */
@@ -18,7 +21,7 @@ export class RequiredLsns {
   /** By WAIT FOR LSN. */
   readonly awaited = new RequiredLsn();
   /** The moment at which its last read ended. It binds every host but the one that served that read. */
-  readonly seen = new RequiredLsn();
+  readonly seen = new RequiredLsn('logged commits');
   /** Undefined for the primary. */
   seenOn: object | undefined = undefined;
 }

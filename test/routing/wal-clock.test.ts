@@ -23,6 +23,24 @@ test('an empty mark needs no answer, in any generation', () => {
   expect(clock.resolve(mark)).toBe(0n);
 });
 
+test('what is logged while nothing commits raises only the mark of what was seen', () => {
+  const clock = new WalClock();
+  const marksAfter = (position: bigint, snapshot?: string) => {
+    const marks = [markNow(clock), Object.assign(new RequiredLsn('logged commits'), { moment: clock.now })];
+    clock.answer(clock.ask(), position, snapshot);
+    return marks.map((mark) => clock.resolve(mark));
+  };
+  expect(marksAfter(10n, '7:9:7')).toEqual([10n, 10n]);
+  expect(marksAfter(20n, '7:9:7')).toEqual([10n, 20n]);
+  expect(marksAfter(30n, '9:9:')).toEqual([30n, 30n]);
+  clock.beginGeneration();
+  expect(marksAfter(40n, '9:9:')).toEqual([40n, 40n]);
+  expect([marksAfter(50n), marksAfter(60n)]).toEqual([
+    [50n, 50n],
+    [60n, 60n],
+  ]);
+});
+
 test('a moment takes the answer to the first question after it', () => {
   const clock = new WalClock();
   const underWay = clock.ask();

@@ -106,7 +106,7 @@ function standing({ state: { standby, version } }: Call): Rows {
   const rest = standby
     ? ['t', '7', '1', null, null, '0']
     : ['f', '7', null, '000000010000000000000001', lsn, null];
-  return [[lsn, '8192', '16777216', ...rest, '01']];
+  return [[lsn, '8192', '16777216', ...rest, '01', standby ? null : `${version}:${version}:`]];
 }
 
 /** No role or default changes here, so each check finds what the last did. */

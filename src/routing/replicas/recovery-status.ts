@@ -23,6 +23,8 @@ export interface RecoveryStatus {
   readonly replayAgeMs: number;
   /** When its backend last loaded the configuration, as an `instant`. */
   readonly loadedAt: string;
+  /** Which transactions had ended on a primary. */
+  readonly snapshot: string | undefined;
 }
 
 /** A timestamp as text that sorts by time, and that no setting alters. */
@@ -38,7 +40,8 @@ function statusSql(identity: string): string {
   CASE WHEN NOT standby THEN pg_catalog.pg_walfile_name(pg_catalog.pg_current_wal_lsn()) END,
   CASE WHEN NOT standby THEN pg_catalog.pg_current_wal_flush_lsn() END,
   pg_catalog.date_part('epoch', pg_catalog.now() OPERATOR(pg_catalog.-) pg_catalog.pg_last_xact_replay_timestamp()),
-  ${LOADED_AT}
+  ${LOADED_AT},
+  CASE WHEN NOT standby THEN pg_catalog.pg_current_snapshot() END
   FROM pg_catalog.pg_is_in_recovery() standby`;
 }
 
@@ -75,7 +78,7 @@ export function askRecoveryStatus(
 }
 
 export function readRecoveryStatus(row: Row): RecoveryStatus {
-  const [, , , standby, systemId, timeline, fileName, flushed, replayAge, loadedAt] = row;
+  const [, , , standby, systemId, timeline, fileName, flushed, replayAge, loadedAt, snapshot] = row;
   return {
     standby: standby === 't',
     systemId: systemId ?? UNKNOWN_SYSTEM,
@@ -84,5 +87,6 @@ export function readRecoveryStatus(row: Row): RecoveryStatus {
     flushed: parseLsn(flushed ?? '') ?? 0n,
     replayAgeMs: Math.max(0, 1000 * Number(replayAge)),
     loadedAt: loadedAt ?? '',
+    snapshot: snapshot ?? undefined,
   };
 }

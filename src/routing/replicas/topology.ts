@@ -211,7 +211,7 @@ export class Topology implements MonitorListener {
       if (run !== this.leaderRun) {
         if (this.follows(status)) lag.onReplica(status, askedAtMs);
       } else if (moment > 0) {
-        this.clock.answer(moment, status.position);
+        this.clock.answer(moment, status.position, status.snapshot);
         this.compareReplicas(status);
       }
       this.waitQueue.review();

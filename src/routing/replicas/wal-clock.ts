@@ -10,6 +10,9 @@ const REMEMBERED_MOMENTS = 1_024;
  * A moment is the number of the next time that the primary is asked for its position. The answer covers every commit
  * before that moment. So noting a write costs nothing, and one question serves all who need it.
  *
+ * The log may end in records of open transactions, which no replica is sent until something else flushes them. While the
+ * primary's snapshot stays the same, nothing has committed, and so the first position given with it covers all that is visible.
+ *
  * A generation is one run of one primary. A position from an earlier one says nothing about this one's log, so it
  * stands for the first moment of this generation.
  */
@@ -18,7 +21,12 @@ export class WalClock {
   private asked = 0;
   private answered = 0;
   private firstMoment = 1;
-  private readonly positions: Lsn[] = [];
+  private readonly positions: Record<RequiredLsn['covers'], Lsn[]> = {
+    'visible commits': [],
+    'logged commits': [],
+  };
+  private snapshot: string | undefined;
+  private snapshotPosition: Lsn = 0n;
 
   get now(): number {
     return this.asked + 1;
@@ -29,15 +37,20 @@ export class WalClock {
     return ++this.asked;
   }
 
-  answer(moment: number, position: Lsn): void {
+  /** `snapshot` was taken before the position was read. */
+  answer(moment: number, position: Lsn, snapshot?: string): void {
     if (moment < this.firstMoment) return;
-    this.positions[moment % REMEMBERED_MOMENTS] = position;
+    if (snapshot === undefined || snapshot !== this.snapshot) this.snapshotPosition = position;
+    this.snapshot = snapshot;
+    this.positions['visible commits'][moment % REMEMBERED_MOMENTS] = this.snapshotPosition;
+    this.positions['logged commits'][moment % REMEMBERED_MOMENTS] = position;
     this.answered = moment;
   }
 
   beginGeneration(): void {
     this.generation++;
     this.firstMoment = this.now;
+    this.snapshot = undefined;
   }
 
   /** Raises `required` to a position of the current generation, unless it is past that. */
@@ -68,7 +81,7 @@ export class WalClock {
     if (required.moment === 0) return;
     const moment = Math.max(required.moment, this.firstMoment, this.answered - REMEMBERED_MOMENTS + 1);
     if (moment > this.answered) return;
-    const position = this.positions[moment % REMEMBERED_MOMENTS] as Lsn;
+    const position = this.positions[required.covers][moment % REMEMBERED_MOMENTS] as Lsn;
     if (position > required.lsn) required.lsn = position;
     required.moment = 0;
   }
