@@ -13,7 +13,7 @@ function count(text: string): number {
 
 const { from, seeds, trace, keepGoing, planted } = new Command('npm run simulate --')
   .option('--from <seed>', 'the first seed', count, 1)
-  .option('--seeds <count>', 'how many to play', count, 1_000)
+  .option('--seeds <count>', 'how many to play', count, 3_000)
   .option('--trace', 'print all that happens')
   .option('--keep-going', 'give each failure one line, and go on')
   .option('--planted', 'plant each known bug in a copy of the build, and look for a seed that catches it')
