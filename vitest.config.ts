@@ -21,7 +21,7 @@ export const UNIT = [
   'test/limits/{bounds,daemon,memo,memory,servers,tables}.test.ts',
   'test/operations/{log,process,process-link,session-record}.test.ts',
   'test/sql/{command,shapes,time-literal}.test.ts',
-  'test/routing/{spreading,wal-clock}.test.ts',
+  'test/routing/{lag,spreading,wal-clock}.test.ts',
 ];
 
 // Tests wait for conditions, so these only bound a failure. They allow for a small, busy machine.
@@ -42,9 +42,9 @@ const poolerTests = { include: POOLER, exclude: UNIT, isolate: false };
 export default defineConfig({
   test: {
     globalSetup: 'test/support/global-setup.ts',
-    // Tests mostly wait for their servers, so two cores can carry two workers. Each server takes shared
+    // Tests mostly wait for their servers, so a core can carry two workers. Each server takes shared
     // memory, which is what bounds a large machine.
-    maxWorkers: Math.min(availableParallelism(), 8),
+    maxWorkers: Math.min(2 * availableParallelism(), 8),
     projects: [
       { name: 'unit', include: UNIT, setupFiles: [WORKER_SETUP, 'test/fuzz/setup.ts'] },
       { name: 'server', include: ['test/**/*.test.ts'], exclude: [...UNIT, ...POOLER] },
