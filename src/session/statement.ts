@@ -56,7 +56,9 @@ export class Statement {
   /** `parameterTypes`, with an unknown type for each parameter that only the text has. */
   typesOfAllParameters(dialect: Dialect): string {
     const given = this.parameterTypes.slice(2);
-    const count = Math.max(given.length / 4, countParameters(this.text ?? '', dialect));
+    // Those of a PREPARE, or in a function's body, are not the statement's own.
+    const written = this.fixedAtParse ? countParameters(this.text ?? '', dialect) : 0;
+    const count = Math.max(given.length / 4, written);
     return String.fromCharCode(count >> 8, count & 0xff) + given.padEnd(4 * count, '\0');
   }
 

@@ -218,6 +218,8 @@ export function noteSystemRelation(
     else footprint.does(Effect.Ddl);
   }
   if (isView && name.startsWith('pg_') && !CATALOG_VIEW.test(name)) footprint.does(0);
+  // VACUUM changes these with no transaction, so a replica that has every commit may still be behind.
+  if (name === 'pg_class' || name === 'pg_database') footprint.does(0);
   if (name === 'pg_prepared_statements') footprint.listsPrepared = true;
   if (name === 'pg_settings') footprint.traces.mark('seesLibraries', 'resetsAnyName');
 }

@@ -79,6 +79,7 @@ test.each([
   `SELECT last_value FROM pg_sequences WHERE sequencename = 'counter'`,
   'SELECT n FROM fleeting',
   'SELECT n FROM over_fleeting',
+  `SELECT reltuples FROM pg_class WHERE relname = 'a'`,
   'SELECT count(*) FROM pg_stat_replication',
   `SELECT count(*) FROM pg_stat_activity WHERE backend_type = 'walsender'`,
   `SELECT relname FROM pg_stat_user_tables WHERE relname = 'a'`,

@@ -48,7 +48,7 @@ test.each([
   ],
   ['SELECT * FROM plain_view, stored, by_tenant, by_domain, by_default, guarded_view, größe', 'builtin'],
   [
-    'SELECT pg_get_indexdef(oid), random(), pg_sleep(0) FROM pg_class, pg_tables, information_schema.columns',
+    'SELECT pg_get_indexdef(indexrelid), random(), pg_sleep(0) FROM pg_index, pg_tables, information_schema.columns',
     'builtin',
   ],
   ['WITH locking_view AS (SELECT 1) SELECT * FROM locking_view', 'builtin'],

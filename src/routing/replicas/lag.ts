@@ -12,8 +12,15 @@ export class Lag {
   private readonly ahead: { readonly lsn: Lsn; readonly atMs: number }[] = [];
   /** What it lacked from the start is older than the pooler can know. Its last commit says how old at most. */
   private lackedAtFirst: Lsn | undefined;
+  private lastFlushed: Lsn | undefined;
+
+  /** Whether a replica at this position has all that the primary was seen to have. */
+  isNoneAt(position: Lsn): boolean {
+    return this.lastFlushed !== undefined && position >= this.lastFlushed;
+  }
 
   onPrimary({ flushed }: RecoveryStatus, nowMs: number): void {
+    this.lastFlushed = flushed;
     const last = this.ahead.at(-1);
     this.lackedAtFirst ??= flushed;
     if (last !== undefined && (flushed <= last.lsn || nowMs - last.atMs < MIN_SPACING_MS)) return;

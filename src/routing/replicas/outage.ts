@@ -61,7 +61,8 @@ export class Outage {
     const nowMs = this.pool.runtime.now();
     let awaited = false;
     for (const replica of this.replicas.toSorted((one, other) => one.load - other.load)) {
-      if (replica.position(nowMs) === undefined || replica.monitor.lag.ms !== 0) continue;
+      const position = replica.position(nowMs);
+      if (position === undefined || !replica.monitor.lag.isNoneAt(position)) continue;
       const verdict =
         session && replica.comparison.judge({ session, settingsRead: [], builtin: true }, nowMs);
       awaited ||= verdict === 'awaited';
