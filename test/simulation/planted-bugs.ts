@@ -110,8 +110,8 @@ export const PLANTED_BUGS: readonly PlantedBug[] = [
   {
     name: 'a transaction that moves loses its local values',
     file: 'relay/history/prologue',
-    right: 'for (const { text, bind } of this.steps)',
-    wrong: 'for (const { text, bind } of this.steps.slice(0, 1))',
+    right: 'for (const { text, bind, locks } of this.steps)',
+    wrong: 'for (const { text, bind, locks } of this.steps.slice(0, 1))',
   },
   {
     name: 'a lazy block becomes real without its local values',
