@@ -46,6 +46,7 @@ export class Opening implements ReplyHandler {
   private flight = '';
   private sentBytes = 0;
   private hadDraws = false;
+  private reportedAtSave: Link['reportedAtSave'] = undefined;
   private cancelled = false;
   private failures = 0;
   private fatal: ErrorResponse | undefined = undefined;
@@ -175,6 +176,7 @@ export class Opening implements ReplyHandler {
     this.deadlines.remove(this.deferral);
     if (server.statements.clientNamedForeign) closeStrangersStatements(server);
     this.hadDraws = server.draws !== undefined;
+    this.reportedAtSave = link.reportedAtSave;
     this.segment = server.pending.segment;
     this.sentBytes = this.ownSyncs = 0;
     prologue.restart(this.segment);
@@ -230,6 +232,7 @@ export class Opening implements ReplyHandler {
     transactionEnd.forgetSkipped();
     transactionEnd.detach();
     prologue.rewind();
+    link.reportedAtSave = this.reportedAtSave;
     session.dirty.clear(ANY_EFFECT);
     if (!prologue.empty)
       Object.assign(link, { effects: effects & Effect.ParseContext, contextTainted, foldingChanged });

@@ -306,7 +306,8 @@ export class Relay implements ServerUser {
       (link.effects & ~Effect.Settings) === 0 || (server.status !== Status.Idle && !this.commitSent());
     const futile =
       uncommitted && (link.effects & OUTLASTS_ROLLBACK) === 0 && link.catalogEpoch === pool.catalog.epoch;
-    const indelible = session.held & Effect.Indelible;
+    // A name that it may have defined would pass for defined with the server's next client.
+    const indelible = session.held & Effect.Indelible || this.transactionEnd.traces.inDoubt;
     if (session.dirty.effects & Effect.TempObjects) server.history.add(TEMP_SCHEMA);
     this.transactionEnd.detach();
 

@@ -64,7 +64,9 @@ export class StatementRecorder {
       const first = link.server.status === Status.Idle && link.controlSegment !== segment;
       const settled = (first || !link.segmentBound) && !link.server.pending.awaitsReady;
       link.controlSegment = segment;
-      link.reportedAtSave = settled ? link.session.reported : undefined;
+      // A BEGIN inside a block saves nothing.
+      if (!settled) link.reportedAtSave = undefined;
+      else if (first || shape.begin === undefined) link.reportedAtSave = link.session.reported;
     }
     if ((effects & ~Effect.Write) === 0) return;
 

@@ -395,6 +395,21 @@ history('a statement that is prepared in a pipeline behind a SET still moves', a
   await job.send(extended(`SET TimeZone = 'Asia/Tokyo'`), sync, parse('', CLERK), invoke(''), sync);
 });
 
+history(
+  'a name that a stranger failed to define before it left is still defined for its owner',
+  async ({ connect }) => {
+    const [clerk, stranger] = [await connect(), await connect()];
+    await stranger.send('BEGIN; SELECT 1 / 0');
+    await stranger.send(extended(`SET LOCAL shop.clerk = 'Bob'`), sync);
+    await clerk.send(SIGN_IN);
+    const holder = await connect();
+    await holder.send('BEGIN; TABLE stock');
+    stranger.leave();
+    await clerk.send(CLERK);
+  },
+  2,
+);
+
 test('a statement that needs another server too late gets an error, once', async () => {
   const pooler = await startTestPooler(postgres, { settings: { default_pool_size: 1, workers: 1 } });
   const [clerk, job] = [await pooler.login(), await pooler.login()];

@@ -141,12 +141,14 @@ describe('a named statement', () => {
 
   scenario('has its parameters in a failed transaction, though it was never described', [
     send(parse('begin', 'BEGIN'), parse('divide', 'SELECT 1 / count(*) FROM fruit WHERE false'), sync),
+    prepare('savepoint', 'SAVEPOINT here'),
     prepare('prepare', 'PREPARE later AS SELECT $1::int'),
     send(extended(`SELECT $2::int AS "$3", $1::int, '$4' AS a$5`, '1', '2'), sync),
     fails('22012', send(invoke('begin'), invoke('divide'), sync)),
     fails('08P01', run('')),
     fails('25P02', run('', '1', '2')),
     fails('25P02', run('prepare')),
+    fails('08P01', run('savepoint', '1')),
     free('ROLLBACK'),
   ]);
 

@@ -77,7 +77,13 @@ export class Oracle {
           );
     for (const request of requests) {
       const work = interpreter.handle(request);
-      while (!work.next().done) if (imposed && interpreter.output.length === errorAt) work.throw(imposed);
+      // PostgreSQL describes a Query's rows before it computes them, where the model does both in one step.
+      const described = code === CANCELED.code && request[0] === 'Q' && replies[errorAt - 1]?.[0] === 'T';
+      while (!work.next().done) {
+        if (described && interpreter.output.length === errorAt - 1)
+          interpreter.output.push(replies[errorAt - 1] as Message);
+        if (imposed && interpreter.output.length === errorAt) work.throw(imposed);
+      }
     }
     return interpreter.output.splice(0).filter((message) => message[0] !== 'S');
   }

@@ -226,7 +226,9 @@ export class StatementRelay {
   private cannotParse({ shape, rowType }: Statement, binding: boolean): boolean {
     const { server, segmentBound } = this.link;
     if (server.status !== Status.Failed || server.pending.awaitsReady || segmentBound) return false;
-    return (binding || rowType === '') && (shape.plannable || !shape.controlsTransaction);
+    const kind = shape.blockStatement?.kind;
+    const goesOn = shape.plannable || shape.begin !== undefined || kind === 'savepoint' || kind === 'release';
+    return (binding || rowType === '') && (goesOn || !shape.controlsTransaction);
   }
 
   /** An empty statement can be parsed there. With the same parameters, it is described and refused just the same. */
