@@ -63,11 +63,17 @@ export interface OwnStatement {
 
 const MAX_CHANGES = 16;
 
-const CHANGES = Array.from(
-  { length: MAX_CHANGES },
-  (_, at) => `pg_catalog.set_config($${2 * at + 1}, $${2 * at + 2}, false)`,
-);
-const CHANGE_TEXTS = CHANGES.map((_, at) => `SELECT ${CHANGES.slice(0, at + 1).join(', ')}`);
+const setConfigTexts = { local: [] as string[], lasting: [] as string[] };
+
+/** The statement whose parameters are so many names and values in turn. */
+export function setConfigStatement(count: number, scope: 'local' | 'lasting'): string {
+  const texts = setConfigTexts[scope];
+  texts[count] ??= `SELECT ${Array.from(
+    { length: count },
+    (_, at) => `pg_catalog.set_config($${2 * at + 1}, $${2 * at + 2}, ${scope === 'local'})`,
+  ).join(', ')}`;
+  return texts[count];
+}
 
 /**
  * One statement that takes a server from some settings to others, by setting only those that differ. Undefined where it
@@ -87,9 +93,9 @@ export function changeStatement(from: Settings, to: Settings): OwnStatement | un
   }
   const role = to.get('role');
   if (role !== undefined) values.push('role', role);
-  const sql = CHANGE_TEXTS[values.length / 2 - 1];
-  return sql !== undefined && values.every((value) => value === null || isAscii(value))
-    ? { sql, values }
+  const count = values.length / 2;
+  return count > 0 && count <= MAX_CHANGES && values.every((value) => value === null || isAscii(value))
+    ? { sql: setConfigStatement(count, 'lasting'), values }
     : undefined;
 }
 

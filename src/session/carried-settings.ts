@@ -20,7 +20,6 @@ const CARRIED_VALUE = /^[ -~\t\n]*$/;
 const NO_CHANGES: readonly string[] = [];
 
 const common = new WeakMap<Settings, Settings>();
-const assigning: string[] = [];
 
 /** The settings without their carried values. */
 export function commonPart(settings: Settings): Settings {
@@ -51,16 +50,7 @@ export function changesBetween(from: Settings, to: Settings): readonly string[] 
   return changes;
 }
 
-/** The statement that makes these changes, which are its parameters. */
-export function changeStatement({ length }: readonly string[]): string {
-  assigning[length] ??= `SELECT ${Array.from(
-    { length: length / 2 },
-    (_, at) => `pg_catalog.set_config($${2 * at + 1}, $${2 * at + 2}, true)`,
-  ).join(', ')}`;
-  return assigning[length];
-}
-
-/** The same for a Query, where a statement that needs no plan is the cheaper. */
+/** Makes one change in a Query, where a statement that needs no plan is the cheaper. */
 export function setLocalStatement(name: string, value: string): string {
   return `SET LOCAL "${name.replaceAll('.', '"."')}" TO ${literal(value)}`;
 }

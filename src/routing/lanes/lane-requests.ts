@@ -10,7 +10,8 @@
  */
 
 import type { Server } from '../../server/server.js';
-import { changeStatement, changesBetween, setLocalStatement } from '../../session/carried-settings.js';
+import { setConfigStatement } from '../../session/apply.js';
+import { changesBetween, setLocalStatement } from '../../session/carried-settings.js';
 import type { Settings } from '../../session/settings.js';
 import { PoolCell } from '../../stats/counters.js';
 import {
@@ -147,7 +148,14 @@ function sendSegment(
     const changes = changesBetween(current, read.settings);
     current = read.settings;
     if (changes.length > 0)
-      entries.push(sendOwn(server, new BatchEntry(undefined, read), changeStatement(changes), changes));
+      entries.push(
+        sendOwn(
+          server,
+          new BatchEntry(undefined, read),
+          setConfigStatement(changes.length / 2, 'local'),
+          changes,
+        ),
+      );
     const usedUp = binds >= CUSTOM_PLANS && read.shape.computesWithParameters;
     entry = sendRead(server, read, usedUp ? undefined : lastParsed);
     entries.push(entry);
