@@ -27,10 +27,10 @@ beforeEach(async () => {
   await postgres.admin.rows(`ALTER ROLE app NOSUPERUSER PASSWORD 'old' VALID UNTIL 'infinity'`);
 });
 
-async function start() {
+async function start(settings = {}) {
   const pooler = await startTestPooler(postgres, {
     secrets: { postgres: '', app: 'old' },
-    settings: { default_pool_size: 1, workers: 1 },
+    settings: { default_pool_size: 1, workers: 1, ...settings },
   });
   const earlier = await pooler.login({ user: 'app' });
   async function refusal(): Promise<string | undefined> {
@@ -47,6 +47,29 @@ test('a password that is changed through the pooler counts at once', async () =>
   expect([await refusal(), await ask(earlier, 'SELECT 1')]).toEqual(['28P01', [['1']]]);
   await pooler.reload({ secrets: { app: 'new' } });
   expect([await refusal(), await ask(earlier, 'SELECT 1')]).toEqual([undefined, [['1']]]);
+});
+
+test('it does so too while the pooler has a statement of its own on the only server', async () => {
+  const { admin } = postgres;
+  const { pooler, earlier, refusal } = await start({
+    server_check_query: 'SELECT pg_advisory_xact_lock(1)',
+    server_check_delay: 0,
+  });
+  await earlier.rows(`ALTER ROLE app PASSWORD 'new'`);
+  await admin.rows('SELECT pg_advisory_lock(1)');
+  let answered = false;
+  // A server that has just read the catalog is not checked.
+  const asking = (async () => {
+    while (!answered) await earlier.rows('SELECT 1');
+  })();
+  await until(async () => (await admin.value('SELECT count(*) FROM pg_locks WHERE NOT granted')) === '1');
+  const refused = refusal().finally(() => {
+    answered = true;
+  });
+  await until(() => answered || pooler.pool('postgres', 'app').waiting === 2);
+  await admin.rows('SELECT pg_advisory_unlock(1)');
+  expect(await refused).toBe('28P01');
+  await asking;
 });
 
 test.for(['SUPERUSER', 'NOSUPERUSER'])(

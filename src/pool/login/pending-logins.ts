@@ -250,10 +250,11 @@ export class PendingLogins {
     client.finishLogin(greeting, sure);
   }
 
-  /** A login does not wait for other clients' transactions, if there is anything to greet it with. */
+  /** A login waits for the pooler's own work, but not for other clients' transactions, if there is anything to greet it with. */
   private canWait({ atMs }: Ungreeted): boolean {
-    const { idle, servers, spare, runtime } = this.pool;
-    if (idle.size + servers.opening.size + servers.closingCount > 0) return true;
+    const { holds, servers, spare, runtime } = this.pool;
+    if (servers.opening.size + servers.closingCount > 0) return true;
+    for (const server of servers.open) if (!holds.has(server)) return true;
     return (spare > 0 || this.idleElsewhere) && runtime.now() - atMs < PLACE_WAIT_MS;
   }
 

@@ -46,6 +46,10 @@ export class Holds implements Iterable<[Server, Hold]> {
     return this.byServer.entries();
   }
 
+  has(server: Server): boolean {
+    return this.byServer.get(server)?.group !== undefined;
+  }
+
   /** This ends the hold of whoever had the server. */
   begin(server: Server, ticket: Ticket, nowMs: number): void {
     const { group, waiter } = ticket;
