@@ -33,7 +33,7 @@ interface Pool extends PoolCore {
 export const RETRY_DELAY_MS = 1_000;
 /** Beyond this many start-up packets, the oldest failure is forgotten. */
 const MAX_FAILURES = 256;
-/** Once a server has been closed to make room in PostgreSQL, and in vain, this many attempts fail before the next is. */
+/** Once a server has been closed to make room, and in vain, this many attempts fail before the next is. */
 const ATTEMPTS_PER_CLOSED_SERVER = 10;
 
 /** What is at fault. 'capacity' and 'access' are those of the pool's user on its database. */
@@ -114,7 +114,7 @@ export class LoginFailures {
     if (cause === 'password') failure.cached = cachedError;
 
     if (pool.pendingLogins.onRefused(login, error)) return;
-    if (error.code === SqlState.TooManyConnections && this.lowerCeiling()) return;
+    if (lacksRoom(error) && this.lowerCeiling()) return;
     if (this.isWorthWaiting(login, cause) || (cause === 'host' && this.mayBeRestarting(host))) {
       failure.delayed = true;
     } else if (gate?.isPassing(error, login)) {
@@ -211,7 +211,7 @@ export class LoginFailures {
     return isSource(this.pool.servers.credentials) || credentialsFromSecret(secret).kind !== 'none';
   }
 
-  /** PostgreSQL has no room for one more. Returns whether other workers have servers, whose places must then do. */
+  /** There is no room for one more. Returns whether other workers have servers, whose places must then do. */
   private lowerCeiling(): boolean {
     const { connectionLimits, connector, runtime } = this.pool;
     const { sharedLimit } = connectionLimits;
@@ -279,6 +279,13 @@ function causeOf(login: Settings, error: ErrorResponse): Cause {
   const denied =
     code === SqlState.InsufficientPrivilege && (login.size === 0 || error.field('R') === 'CheckMyDatabase');
   return denied || /^(?:28|55000)/.test(code) ? 'access' : 'packet';
+}
+
+/** Whether closing another server would help: PostgreSQL has no slot left, or this process no descriptor. */
+function lacksRoom({ code, message }: ErrorResponse): boolean {
+  return code === SqlState.ConnectionFailure
+    ? /\bE[MN]FILE\b/.test(message)
+    : code === SqlState.TooManyConnections;
 }
 
 function mayPass(cause: Cause): boolean {

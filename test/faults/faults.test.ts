@@ -4,6 +4,7 @@ import { execFileSync } from 'node:child_process';
 import { readdirSync } from 'node:fs';
 import { connect } from 'node:net';
 import { afterAll, beforeAll, describe, expect, onTestFinished, test } from 'vitest';
+import { workerOf } from '../../src/daemon/login/cancel-key.js';
 import { BACKEND } from '../support/backend.js';
 import { type Cluster, startCluster } from '../support/cluster.js';
 import { moduleLibrary } from '../support/module.js';
@@ -61,7 +62,8 @@ async function killClients({ bank }: Scene): Promise<void> {
   }
 }
 
-async function exhaustDescriptors(prlimit: string, { bank, pooler }: Scene): Promise<void> {
+/** Fills the pooler's descriptors with connections that say nothing. */
+async function crowdOut(prlimit: string, { pooler }: Pick<Scene, 'pooler'>) {
   const { pid } = pooler.child;
   const limitTo = (count: number) => execFileSync(prlimit, [`--pid=${pid}`, `--nofile=${count}:`]);
   const limit = readdirSync(`/proc/${pid}/fd`).length + SPARE_DESCRIPTORS;
@@ -73,6 +75,15 @@ async function exhaustDescriptors(prlimit: string, { bank, pooler }: Scene): Pro
       .on('close', () => refused++);
   const crowd = Array.from({ length: 3 * SPARE_DESCRIPTORS }, knock);
   await expect.poll(() => refused).toBeGreaterThan(0);
+  function disperse(): void {
+    limitTo(limit);
+    for (const socket of crowd) socket.destroy();
+  }
+  return { limitTo, disperse };
+}
+
+async function exhaustDescriptors(prlimit: string, { bank, pooler }: Scene): Promise<void> {
+  const { limitTo, disperse } = await crowdOut(prlimit, { pooler });
   await bank.untilEach('commits');
 
   // Or a new server would get the descriptor of the one that it replaces.
@@ -81,8 +92,7 @@ async function exhaustDescriptors(prlimit: string, { bank, pooler }: Scene): Pro
   await pooler.signal('SIGHUP', /too many open files/);
   await killBackends({ bank });
   await expect.poll(() => pooler.output.stderr.slice(logged)).toMatch(/could not open a server.*EMFILE/);
-  limitTo(limit);
-  for (const socket of crowd) socket.destroy();
+  disperse();
 }
 
 async function cutNetwork({ bank, cable }: Scene): Promise<void> {
@@ -165,4 +175,22 @@ describe.each([
 
   test('leaves no client waiting while the network is silent, and recovers', () =>
     survive({ ...settings, ...TIMEOUTS }, { 'network cut': cutNetwork }));
+});
+
+test('with no descriptor left, a worker that has no server is given the place of one', async ({ skip }) => {
+  const prlimit = needProgram('prlimit', skip);
+  await cluster.resume();
+  const pooler = await startPoolerProcess({ workers: 2, default_pool_size: POOL_SIZE }, cluster.port);
+  async function login(): Promise<RawClient> {
+    const client = await RawClient.login(pooler.port);
+    onTestFinished(() => client.vanish());
+    return client;
+  }
+  const served = await login();
+  let starved = await login();
+  while (workerOf(starved.key, 2) === workerOf(served.key, 2)) starved = await login();
+
+  const { disperse } = await crowdOut(prlimit, { pooler });
+  for (const client of [starved, served]) expect(await client.value('BEGIN; SELECT 1; COMMIT')).toBe('1');
+  disperse();
 });
