@@ -44,6 +44,8 @@ export class Signal {
   /** Resolves with the backend's process id, or with undefined if the client is another server's. */
   async begin(open: OpenPlaceholder): Promise<number | ErrorResponse | undefined> {
     const { target, plan } = this;
+    while (target.server?.commitAhead)
+      await new Promise<void>((resolve) => target.server?.afterCommit(resolve));
     // A listener's server also runs statements of the pooler's, which a cancel must not hit.
     const delicate = plan.cancels && target.listening === true && target.id !== plan.clientId;
     const own = delicate ? undefined : this.keepOwnServer();

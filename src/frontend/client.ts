@@ -22,9 +22,11 @@ import { RoutingClient } from './routing-client.js';
 
 const GOODBYE = 'it said goodbye';
 
+/** The states in which a server is at work for it, though its relay has none. */
 const WAITS: Partial<Record<State, string>> = {
   routed: 'a lane or replica',
   'setting up': 'its settings',
+  committing: 'earlier replies',
 };
 
 /** A longer statement is not shown while it waits. */
@@ -72,8 +74,7 @@ export class Client extends RoutingClient implements LinkedClient, ClientConnect
 
   /** Whether all that it has sent is either over or has not begun. */
   get betweenTransactions(): boolean {
-    const { state } = this;
-    if (!this.greeted || state === 'routed' || state === 'setting up' || this.streaming) return false;
+    if (!this.greeted || WAITS[this.state] !== undefined || this.streaming) return false;
     return this.status === Status.Idle && this.cancellation === 'none' && this.relay.atRest;
   }
 
@@ -144,7 +145,7 @@ export class Client extends RoutingClient implements LinkedClient, ClientConnect
       return;
     }
     if (this.routed?.cancelOnServer?.(done)) return;
-    if (this.greeted && this.state !== 'ready' && this.framer.held) {
+    if (this.greeted && this.state !== 'ready' && this.state !== 'committing' && this.framer.held) {
       this.cancellation = 'due';
       // One that is in a transaction still needs its server, to end it.
       if (this.state === 'routed' || (this.state !== 'setting up' && this.status === Status.Idle)) {
@@ -244,7 +245,7 @@ export class Client extends RoutingClient implements LinkedClient, ClientConnect
 
   /** Whether replies are on their way that need nothing more from the client. */
   protected get answering(): boolean {
-    return this.relay.answering || (this.framer.held && !this.relay.active);
+    return this.relay.answering || this.state === 'committing' || (this.framer.held && !this.relay.active);
   }
 
   protected get awaitsCommand(): boolean {
@@ -267,7 +268,7 @@ export class Client extends RoutingClient implements LinkedClient, ClientConnect
   /** Returns false if the message is held. */
   private handle(frame: Frame): boolean {
     const { relay } = this;
-    if (this.transit !== undefined) return false;
+    if (this.transit !== undefined || this.state === 'committing') return false;
     if (frame.type === Frontend.Terminate) {
       if (relay.answering) return false;
       this.close(GOODBYE);

@@ -19,7 +19,9 @@ import { Effect, type Shape } from '../sql/analysis.js';
 import { isCustomName } from '../sql/setting-names.js';
 import { type ErrorResponse, SqlState } from '../wire/error-response.js';
 import type { Frame } from '../wire/frame.js';
+import { beginsStatement } from '../wire/frontend.js';
 import { Status, toText } from '../wire/protocol.js';
+import type { MessageWriter } from '../wire/writer.js';
 import type { ClientInfo } from './client-connection.js';
 import { ClientProtocol } from './client-protocol.js';
 
@@ -28,9 +30,10 @@ const MAX_SETUP_ATTEMPTS = 3;
 
 /**
  * Where a client is while its relay has nothing to do. 'routed' is with the router, and 'declined' is back from there.
- * 'waiting' is in the pool's queue, and 'setting up' is with a server that is being made ready for it.
+ * 'waiting' is in the pool's queue, and 'setting up' is with a server that is being made ready for it. 'committing' awaits an
+ * answer from the server that it has given up.
  */
-export type State = 'ready' | 'routed' | 'declined' | 'waiting' | 'setting up' | 'closed';
+export type State = 'ready' | 'routed' | 'declined' | 'waiting' | 'setting up' | 'committing' | 'closed';
 
 export interface PooledClientInfo extends ClientInfo {
   /** Those with which it proved who it is. */
@@ -116,6 +119,11 @@ export abstract class PoolClient extends ClientProtocol<PooledClientInfo> implem
     this.catchUp();
   }
 
+  mayFollowOn(server: Server): boolean {
+    const ready = beginsStatement(this.framer.heldType) && this.cancellation === 'none';
+    return ready && this.mayLead && !isDemoted(this.session, server);
+  }
+
   onGranted(server: Server): void {
     this.routed = undefined;
     this.take(server);
@@ -141,6 +149,17 @@ export abstract class PoolClient extends ClientProtocol<PooledClientInfo> implem
     if (this.state === 'ready' && this.status !== Status.Idle && !this.relay.active) this.acquire();
   }
 
+  onCommitSent(): void {
+    this.state = 'committing';
+  }
+
+  onCommitAnswered(reply: (out: MessageWriter) => void): void {
+    if (this.closed) return;
+    this.state = 'ready';
+    reply(this.out);
+    this.resume();
+  }
+
   onRefused(error: ErrorResponse): void {
     this.close(error.message, error);
   }
@@ -160,7 +179,7 @@ export abstract class PoolClient extends ClientProtocol<PooledClientInfo> implem
     const { state, session } = this;
     if (this.relay.active || this.partner !== undefined || state === 'setting up' || state === 'closed')
       return false;
-    if (this.transit !== undefined) return false;
+    if (this.transit !== undefined || state === 'committing') return false;
     let successor: Pool;
     try {
       successor = this.info.successor();
@@ -246,6 +265,11 @@ export abstract class PoolClient extends ClientProtocol<PooledClientInfo> implem
     }
     // The client's statement is not sent until this has succeeded, so it can never run under other settings.
     this.state = 'setting up';
+    if (server.commitAhead === undefined) this.setUp(server);
+    else server.commitAhead.goAlone(() => this.setUp(server));
+  }
+
+  private setUp(server: Server): void {
     applySettings(server, this.session, ({ error }) => {
       if (error !== undefined) this.onSetupFailed(server, error);
       else if (this.state === 'closed') server.home.release(server);

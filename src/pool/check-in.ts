@@ -63,6 +63,16 @@ export class CheckIn {
     }
   }
 
+  /** Gives the next waiter a server that owes its last client's COMMIT, unless it has other work first. Returns whether it did. */
+  passOn(server: Server): boolean {
+    const { pool } = this;
+    const wanted = pool.pendingLogins.size > 0 || this.mayHaveLeftovers(server) || this.needsRefresh();
+    const waiter = wanted || unwanted(pool, server) ? undefined : pool.waiters.next();
+    if (!waiter?.mayFollowOn?.(server) || !suits(server, waiter)) return false;
+    this.grant(server, waiter);
+    return true;
+  }
+
   /**
    * Before a server is closed or used by anyone else, its last client's values of currval and lastval are read. Returns
    * whether that has begun, in which case the server is offered again afterwards. `waiter` is who would have had it.
@@ -128,14 +138,19 @@ export class CheckIn {
       this.pool.idle.add(server);
       this.pool.connector.offerIdle();
     } else {
-      const { waitNode, clients = 1 } = waiter;
-      const nowMs = this.pool.runtime.now();
-      this.pool.countGrant(waiter, server, nowMs);
-      waiters.remove(waitNode);
-      this.pool.meter.waits(clients, nowMs - waitNode.sinceMs);
-      ticketOf(waiter).group.waitMs += clients * (nowMs - waitNode.sinceMs);
-      waiter.onGranted(server);
+      this.grant(server, waiter);
     }
+  }
+
+  private grant(server: Server, waiter: Waiter): void {
+    const { pool } = this;
+    const { waitNode, clients = 1 } = waiter;
+    const nowMs = pool.runtime.now();
+    pool.countGrant(waiter, server, nowMs);
+    pool.waiters.remove(waitNode);
+    pool.meter.waits(clients, nowMs - waitNode.sinceMs);
+    ticketOf(waiter).group.waitMs += clients * (nowMs - waitNode.sinceMs);
+    waiter.onGranted(server);
   }
 
   /** Under a stale catalog cache, a statement can leave state that no probe asked about. */

@@ -129,6 +129,10 @@ export class Pool extends PoolCore implements ServerSetListener {
     server.idleSinceMs = this.nowMs;
     const reason = spent(this, server);
     const mayClose = reason !== undefined || this.connectionLimits.contention > 0;
+    if (server.commitAhead !== undefined) {
+      if (mayClose || !this.checkIn.passOn(server)) server.commitAhead.goAlone(() => this.release(server));
+      return;
+    }
     if (mayClose && this.checkIn.savesSequences(server, undefined, () => this.release(server))) return;
     if (reason !== undefined) server.close(reason);
     else if (!this.connector.yields(server, group)) this.checkIn.offer(server);

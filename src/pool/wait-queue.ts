@@ -15,6 +15,8 @@ export interface Waiter extends Candidate {
   readonly groups?: readonly (string | undefined)[] | undefined;
   /** The statement that it wants a server for, if that is known. */
   readonly shape?: Shape | undefined;
+  /** Whether it would use this server in the same turn, and so may have one that owes its last client's COMMIT. */
+  mayFollowOn?(server: Server): boolean;
   onGranted(server: Server): void;
   onRefused(error: ErrorResponse): void;
   /** It has waited for query_wait_notify. */

@@ -8,52 +8,33 @@
 import type { Runtime } from '../io/runtime.js';
 import type { ClassifiedRequest } from '../pool/router.js';
 import { type WaitNode, WaitQueue } from '../pool/wait-queue.js';
-import { UnnamedStatement } from '../server/unnamed-statement.js';
-import { Statement } from '../session/statement.js';
 import { type Begin, needsPrimary } from '../sql/begin.js';
-import { NO_PARAMETER_TYPES } from '../wire/frontend.js';
 import { Status } from '../wire/protocol.js';
 import type { Link } from './link.js';
-import { formOf, writeReply } from './local-reply.js';
+import { takeWhole, writeReply } from './local-reply.js';
 
 const MAX_DEFERRAL_MS = 10;
-
-/** A server may refuse any other byte, even in a comment or where it looks like white space. */
-const PLAIN_TEXT = /^[ -~\t\n\r]*$/;
 
 /**
  * If the request is a whole BEGIN that cannot fail, answers it and extends its frame over it. One that has more behind it
  * shares its round trip already, and is answered only if its block is to be lazy.
  */
-export function answerBegin(
-  link: Link,
-  { frame, shape, statement, complete }: ClassifiedRequest,
-  lazily: boolean,
-): boolean {
+export function answerBegin(link: Link, request: ClassifiedRequest, lazily: boolean): boolean {
+  const { frame, shape, complete } = request;
   const { begin } = shape;
   if (begin === undefined || complete === undefined || !mayDefer(link, begin)) return false;
   if (complete.end < frame.limit && !lazily) return false;
   const { client, session, pool } = link;
-  const { bytes } = frame;
-  const { textStart, textEnd } = complete;
-  const form = formOf(complete);
-  const typed = form?.parses
-    ? bytes.readUInt16BE(textEnd + 1) > 0
-    : statement !== undefined && statement.parameterTypes !== NO_PARAMETER_TYPES;
-  const text = statement === undefined ? link.classifier.textOf(frame, textStart, textEnd) : '';
-  if (form === undefined || typed || !PLAIN_TEXT.test(text)) return false;
+  const form = takeWhole(link, request);
+  if (form === undefined) return false;
 
-  if (form.simple) link.unnamed = undefined;
-  else if (form.parses)
-    link.unnamed = UnnamedStatement.usedElsewhere(new Statement(text, shape, session.context));
   writeReply(client.out, form, begin, '', complete.synced ? Status.InTransaction : undefined);
-  link.reportedAtSave = session.reported;
+  link.reportedAtBegin = link.reportedAtSave = session.reported;
   link.prologue.deferBegin(begin, form.simple);
   const meter = pool.statementStats.of(shape);
   meter.call(0, false, false);
   meter.notBatched('not a single SELECT');
   pool.meter.queries(1, 0);
-  frame.end = complete.end;
   return true;
 }
 

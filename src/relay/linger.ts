@@ -16,6 +16,10 @@ export class Linger {
 
   constructor(private readonly link: Link) {}
 
+  get running(): boolean {
+    return this.untilMs > 0;
+  }
+
   /** Whether the client could do without the server that it has. */
   get expendable(): boolean {
     const { phase, server } = this.link;
@@ -25,7 +29,7 @@ export class Linger {
   /** Whether the client may be left its server for the values that it has drawn. */
   get likely(): boolean {
     const { pool, session } = this.link;
-    return this.untilMs > 0 || session.sequences.needsServer || Boolean(pool.runtime.config.sequenceLingerMs);
+    return this.running || session.sequences.needsServer || Boolean(pool.runtime.config.sequenceLingerMs);
   }
 
   isOver(nowMs: number): boolean {
@@ -37,7 +41,7 @@ export class Linger {
     const { effects, mayHaveRead, pool, server, session, subscription } = this.link;
     const { runtime } = pool;
     const { sequenceLingerMs } = runtime.config;
-    const running = this.untilMs > 0;
+    const { running } = this;
     const drew =
       effects & Effect.SequenceWrite &&
       (sequenceLingerMs !== undefined || session.sequences.needsServer) &&

@@ -19,6 +19,7 @@ import type { ErrorResponse } from '../wire/error-response.js';
 import type { Frame } from '../wire/frame.js';
 import type { HeldInput } from '../wire/framer.js';
 import { Frontend, Status } from '../wire/protocol.js';
+import type { MessageWriter } from '../wire/writer.js';
 import { Classifier } from './classify.js';
 import type { PendingDdl } from './facts/pending-ddl.js';
 import type { RichReporter } from './facts/rich-reporter.js';
@@ -50,6 +51,9 @@ export interface LinkedClient extends Connection {
   giveBack(messages: string, status: number, cancelled: boolean): void;
   /** Goes on from there. */
   retry(): void;
+  /** It is giving up a server that has yet to answer its COMMIT. Its messages wait for `onCommitAnswered`. */
+  onCommitSent(): void;
+  onCommitAnswered(reply: (out: MessageWriter) => void): void;
   close(reason: string, error?: ErrorResponse): void;
 }
 
@@ -67,6 +71,9 @@ export class Link extends RelayState {
 
   /** What the client had been told at its last BEGIN or SAVEPOINT, if that is known. An error puts it back. */
   reportedAtSave: Settings | undefined = undefined;
+
+  /** The same, at the last BEGIN that the pooler answered. */
+  reportedAtBegin: Settings | undefined = undefined;
 
   /** Made when it first listens. */
   subscription: Subscription | undefined = undefined;

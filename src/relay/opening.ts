@@ -1,6 +1,7 @@
 /**
  * What a server that was just granted is sent before its client's first message: the settings that differ, the discarding of
- * what a stranger left, and the prologue of a block that began elsewhere or has had only its BEGIN.
+ * what a stranger left, and the prologue of a block that began elsewhere or has had only its BEGIN. The COMMIT of the server's
+ * last client may come before all that.
  *
  * It leads the client's first flight, in the same write and with no Sync. If any of it fails the server skips that flight,
  * so nothing of the client's can run under a stranger's settings or outside its block. Later messages wait until it has
@@ -97,7 +98,7 @@ export class Opening implements ReplyHandler {
     this.setup = setup;
     this.cancelled = false;
     this.state = 'unsent';
-    if (setup === undefined && prologue.empty) {
+    if (setup === undefined && prologue.empty && server.commitAhead === undefined) {
       this.state = 'none';
       this.failures = 0;
       if (server.statements.clientNamedForeign) closeStrangersStatements(server);
@@ -163,9 +164,10 @@ export class Opening implements ReplyHandler {
       client.close(`its transaction could not be begun: ${this.fatal.code}`, this.fatal);
       return false;
     }
-    if (server.skipping) server.sendSync('pooler');
-    if (!server.pending.empty || server.cancelsUnderWay > 0) return false;
-    if (server.status === Status.Idle) this.giveUp(this.cancelled || cancelDue);
+    const lost = server.failure !== undefined;
+    if (server.skipping && !lost) server.sendSync('pooler');
+    if (!lost && (!server.pending.empty || server.cancelsUnderWay > 0)) return false;
+    if (lost || server.status === Status.Idle) this.giveUp(this.cancelled || cancelDue);
     else query(server, 'ROLLBACK', () => {});
     return this.state === 'none';
   }
@@ -174,6 +176,7 @@ export class Opening implements ReplyHandler {
     const { link, status, setup } = this;
     const { server, prologue } = link;
     this.deadlines.remove(this.deferral);
+    server.commitAhead?.lead(this);
     if (server.statements.clientNamedForeign) closeStrangersStatements(server);
     this.hadDraws = server.draws !== undefined;
     this.reportedAtSave = link.reportedAtSave;
@@ -183,7 +186,7 @@ export class Opening implements ReplyHandler {
 
     // Inside the block, a DISCARD would take the snapshot too early.
     const discards = server.history.sequences === 'foreign' && discardsEagerly(link);
-    this.unanswered = prologue.length;
+    this.unanswered = prologue.length + (server.commitAhead === undefined ? 0 : 1);
     if (setup !== undefined || discards) {
       this.unanswered++;
       sendSetup(server, setup, discards, this, this.errors);

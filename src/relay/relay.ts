@@ -20,6 +20,7 @@ import { beginsStatement, isCopyMessage } from '../wire/frontend.js';
 import { Frontend, HEADER_BYTES, Status } from '../wire/protocol.js';
 import { CopyIn } from './copy-in.js';
 import { answerBegin } from './deferred-begin.js';
+import { endEarly } from './early-release.js';
 import type { Pin } from './facts/pin-record.js';
 import type { DeferredStep } from './history/prologue.js';
 import { Link, type LinkedClient } from './link.js';
@@ -280,7 +281,7 @@ export class Relay implements ServerUser {
     const running = !this.cancelDue && !beginning && !this.link.settling && !server.pending.empty;
     this.requests.commands?.cancel();
     this.requests.lookup.cancel();
-    if (running) server.home.servers.cancel(server, done);
+    if (running) server.afterCommit(() => server.home.servers.cancel(server, done));
     else done();
   }
 
@@ -312,8 +313,7 @@ export class Relay implements ServerUser {
     this.transactionEnd.detach();
 
     if (server.failure !== undefined) return;
-    if (!quiet && futile && !server.pending.empty) server.home.servers.cancel(server, () => {});
-    if (!quiet) server.close('client left', 'its client left before it had answered');
+    if (!quiet) server.afterCommit(() => abandon(server, futile));
     else if (indelible) server.close('session state');
     else if (clean) server.home.release(server);
     else (pool.mode === 'session' ? resetServer : cleanUp)(server, () => server.home.release(server));
@@ -389,7 +389,7 @@ export class Relay implements ServerUser {
     const outdated =
       link.pool.runtime.config.serverFastClose && server.closeNeeded && link.idle && !link.settling;
     if (error !== undefined) {
-      if (!server.pending.empty) server.home.servers.cancel(server, () => {});
+      if (!server.pending.empty) server.afterCommit(() => server.home.servers.cancel(server, () => {}));
       client.close(error.message, error);
     } else if (outdated) server.close('stale', 'it is to be replaced (server_fast_close)');
     else this.transactionEnd.onTick(nowMs);
@@ -399,6 +399,9 @@ export class Relay implements ServerUser {
     if (this.transactionEnd.linger.expendable) {
       this.transactionEnd.detach();
       this.client.resume();
+    } else if (this.link.server.commitAhead !== undefined && this.link.phase === 'backing out') {
+      // The backend has ended in a stranger's transaction. What it skipped is undone first.
+      this.link.pool.runtime.defer(() => this.link.active && this.onProgress());
     } else {
       this.client.close(`its server was lost: ${error.message}`, error);
     }
@@ -434,10 +437,15 @@ export class Relay implements ServerUser {
 
     if (!pending.awaitsReady) this.turnSegment = pending.segment;
     if (link.segmentOpen) return this.requests.request(frame);
+    if (this.requests.backends === undefined && endEarly(link, this.transactionEnd, frame)) {
+      this.requests.onIdle();
+      this.transactionEnd.releaseEarly();
+      return undefined;
+    }
     if (pending.segment - this.turnSegment >= SEGMENTS_PER_TURN && link.serverWanted) return 'its turn';
     if (link.effects === 0 && !pending.awaitsReady && server.status === Status.Idle)
       link.catalogEpoch = link.pool.catalog.epoch;
-    return this.requests.request(frame);
+    return this.requests.request(frame.rewind());
   }
 
   private onBackedOut(): void {
@@ -449,4 +457,10 @@ export class Relay implements ServerUser {
   private commitSent(): boolean {
     return this.link.controlSegment >= this.link.server.pending.oldestSegment;
   }
+}
+
+/** For a server that still owes replies to a client which has gone. */
+function abandon(server: Server, cancels: boolean): void {
+  if (cancels && !server.pending.empty) server.home.servers.cancel(server, () => {});
+  server.close('client left', 'its client left before it had answered');
 }

@@ -53,6 +53,12 @@ export class TransactionEnd {
     return this.link.session.held !== 0 || this.stateReader.failed || this.statements.pinned;
   }
 
+  /** Whether the server could be given up when the transaction ends, with nothing asked of it. */
+  get needsNoQuestions(): boolean {
+    const clean = !this.pinned && this.link.session.dirty.effects === 0 && !this.linger.running;
+    return clean && !this.traces.inDoubt && this.code.confirmed;
+  }
+
   /** For a Query that resets settings. If any is to be restored, nothing may be sent behind it. */
   restoreAfterQuery(shape: Shape): void {
     const { link } = this;
@@ -202,6 +208,14 @@ export class TransactionEnd {
     this.detach();
     server.home.release(server);
     client.resume();
+  }
+
+  /** The same, as soon as the transaction's end has been sent. See `needsNoQuestions`. */
+  releaseEarly(): void {
+    this.code.forget();
+    this.traces.confirm();
+    this.link.prologue.clear();
+    this.release();
   }
 
   private restore({ resets, controlsTransaction }: Shape): void {

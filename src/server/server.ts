@@ -17,7 +17,7 @@ import { Backend, HEADER_BYTES, ProtocolError, Status } from '../wire/protocol.j
 import type { Destination } from './destination.js';
 import type { Draws } from './draws.js';
 import { ServerHistory } from './history.js';
-import { completes, endsSegment, type PendingRequest } from './reply-queue.js';
+import { completes, endsSegment, type PendingRequest, type ReplyHandler } from './reply-queue.js';
 import { RequestSender } from './request-sender.js';
 import { SHARED_PREFIX } from './statements.js';
 import { Stopwatch } from './stopwatch.js';
@@ -76,6 +76,16 @@ export interface ServerHome {
   /** Has the values that a client drew there read now, if the server is idle. Returns whether that has begun. */
   saveSequences(server: Server): boolean;
   notePins(before: readonly PinReason[], after: readonly PinReason[]): void;
+}
+
+/** The COMMIT of a client that has given the server up. See commit-ahead.ts. */
+export interface PendingCommit {
+  /** Has it answered ahead of what is sent next. `follower` learns how it went. */
+  lead(follower: ReplyHandler): void;
+  /** Nothing follows it. `done` is called when the server is idle, or lost. */
+  goAlone(done: () => void): void;
+  await(callback: () => void): void;
+  onError(error: ErrorResponse): void;
 }
 
 /** The client that a server's process id stands for. */
@@ -158,6 +168,8 @@ export class Server extends RequestSender {
   /** The catalog's count of mispredictions when the server was last known to be clean. */
   mispredictions = 0;
   lastClientId = 0;
+  /** Present until it has been answered. */
+  commitAhead: PendingCommit | undefined = undefined;
   /** Present while its last client may have values of currval and lastval that are only here. */
   draws: Draws | undefined = undefined;
   /** The client for which someone knows its process id. No other may use it. */
@@ -233,6 +245,12 @@ export class Server extends RequestSender {
   detach(): void {
     this.attached = this.reader = undefined;
     this.unpair();
+  }
+
+  /** For a cancel or the like, which must hit its present client and not the one before. */
+  afterCommit(callback: () => void): void {
+    if (this.commitAhead === undefined) callback();
+    else this.commitAhead.await(callback);
   }
 
   /** Records that these are all the settings that it has now. */
@@ -366,6 +384,7 @@ export class Server extends RequestSender {
   private onErrorResponse(frame: Frame, due: PendingRequest | undefined): void {
     const sent = ErrorResponse.read(frame);
     if (sent.fatal || due === undefined) {
+      this.commitAhead?.onError(sent);
       this.close('lost', `server said: ${sent.message}`, sent.asFatal());
       return;
     }

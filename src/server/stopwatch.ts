@@ -98,12 +98,25 @@ export class Stopwatch {
 
   /** To be called at each ReadyForQuery that the client is owed, before it is passed on. */
   onReady(): void {
-    const { pending, status, home } = this.server;
+    const { pending, status } = this.server;
     let end = this.head;
     while (end < this.tail && (this.segments[end] as number) < pending.oldestSegment) end++;
     if (end === this.head) return;
     this.finish(end);
-    if (status !== Status.Idle) return;
+    if (status === Status.Idle) this.countTransaction();
+  }
+
+  /** For a transaction whose COMMIT is answered only when another client has the server. That counts as taking no time. */
+  endTransaction(commit: StatementMeter): void {
+    const { runtime, meter } = this.server.home;
+    commit.call(0, false, false);
+    meter.queries(1, 0);
+    this.sinceMs = runtime.now();
+    this.countTransaction();
+  }
+
+  private countTransaction(): void {
+    const { home } = this.server;
     if (this.couldBeLazy) home.meter.add(PoolCell.LazyCandidates);
     this.couldBeLazy = false;
     home.meter.transactions(1, this.sinceMs - this.transactionSinceMs);

@@ -43,6 +43,17 @@ export class ReachedCode {
     else this.unconfirmed = true;
   }
 
+  /** Whether `confirm` would find nothing to check or to suspect. */
+  get confirmed(): boolean {
+    const { versionChecks, runtime } = this.link.pool;
+    const nowMs = runtime.now();
+    for (const { basis, dependencies } of this.reached ?? []) {
+      if (!basis.holds || dependencies?.userCode) return false;
+      if (dependencies !== undefined && versionChecks.isDue(dependencies, nowMs)) return false;
+    }
+    return !this.unconfirmed;
+  }
+
   /** None of it has run. */
   forget(): void {
     this.reached = undefined;
