@@ -81,6 +81,7 @@ static napi_value invoke(napi_env env, napi_callback_info info, Function *functi
   X(peerUser, socket_peer_user, true)         \
   X(read, socket_read, true)                  \
   X(write, socket_write, true)                \
+  X(writeBatch, socket_write_batch, false)    \
   X(shutdown, socket_shutdown, true)          \
   X(createContext, tls_create_context, false) \
   X(startTls, tls_start, true)                \

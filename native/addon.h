@@ -16,6 +16,8 @@
 /* What a call returns that would have had to wait. */
 #define AGAIN (-1)
 #define MAX_ARGUMENTS 6
+/* Beside UV_READABLE: the socket is to be read before JavaScript is told of it. */
+#define READ_AHEAD 4
 
 typedef struct Poller Poller;
 
@@ -45,8 +47,29 @@ typedef struct {
   int fd;
   /* Sets of UV_READABLE and UV_WRITABLE: what JavaScript waits for, what libuv does, and what has happened. */
   int wanted, polled, ready;
+  bool reads_ahead;
+  /* The first failure of a read or write. The kernel tells it only once, and perhaps to a call that cannot throw. */
+  int error;
   Tls tls;
 } Socket;
+
+/* These two lie in an Int32Array. */
+typedef struct {
+  /* `length` is what reading ahead returned, or AGAIN. */
+  int32_t fd, events, length;
+} Event;
+
+typedef struct {
+  /* It begins in `output` where the one before it ends. */
+  int32_t fd, end;
+} Write;
+
+/* Memory that is shared with JavaScript, and what keeps it alive. */
+typedef struct {
+  void *data;
+  size_t size;
+  napi_ref reference;
+} Shared;
 
 /* Each thread has its own, and they share nothing. */
 struct Poller {
@@ -68,12 +91,10 @@ struct Poller {
   /* A descriptor that is held in order to be given up when there are no others, or -1. */
   int spare;
 
-  /* Memory that is shared with JavaScript, and what keeps it alive. */
-  char *input;
-  size_t input_size;
-  int32_t *events;
-  size_t max_events;
-  napi_ref input_ref, events_ref, callback_ref;
+  /* The first chunk of `input` is for reads that JavaScript asks for, and the others are for reading ahead. */
+  Shared input, events, output, writes;
+  size_t chunk_size;
+  napi_ref callback;
 };
 
 /* One call from JavaScript. */
@@ -103,8 +124,9 @@ void poller_review(Socket *socket);
 Function poller_start, poller_open, poller_watch, poller_close;
 
 /* socket.c */
+int socket_receive(Socket *socket, char *chunk);
 Function socket_listen, socket_accept, socket_connect, socket_connected, socket_duplicate, socket_tune;
-Function socket_address, socket_peer_user, socket_read, socket_write, socket_shutdown;
+Function socket_address, socket_peer_user, socket_read, socket_write, socket_write_batch, socket_shutdown;
 
 /* tls.c */
 napi_value tls_read(Call *call);

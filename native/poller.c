@@ -1,8 +1,8 @@
 /*
  * Gathers the sockets that are ready during a turn of the event loop, and names them all in one call into JavaScript.
  *
- * Nothing is read until JavaScript asks. So the bytes of a socket that it has paused or closed in the meantime stay in
- * the kernel, and one buffer serves for all.
+ * Those that it has asked for are read first, as long as there are chunks to read into. A system call leaves little in the
+ * processor's caches, so it is cheaper to make them all, and then to run JavaScript without a break.
  */
 
 #include "addon.h"
@@ -41,7 +41,7 @@ static void call_javascript(Poller *poller, size_t count) {
   napi_handle_scope scope;
   napi_value receiver, callback, argument, error;
   if (napi_open_handle_scope(env, &scope) != napi_ok) return;
-  napi_get_reference_value(env, poller->callback_ref, &callback);
+  napi_get_reference_value(env, poller->callback, &callback);
   napi_get_global(env, &receiver);
   napi_create_uint32(env, (uint32_t)count, &argument);
   if (napi_make_callback(env, poller->context, receiver, callback, 1, &argument, NULL) == napi_pending_exception &&
@@ -54,14 +54,21 @@ static void on_idle(uv_idle_t *idle) {
   (void)idle;
 }
 
+static size_t max_events(const Poller *poller) {
+  return poller->events.size / sizeof(Event);
+}
+
 static void dispatch(Poller *poller) {
-  size_t count = 0;
+  Event *events = poller->events.data;
+  size_t count = 0, used = poller->chunk_size;
   poller->reported = 0;
-  while (!link_alone(&poller->ready) && count < poller->max_events) {
+  while (!link_alone(&poller->ready) && count < max_events(poller)) {
     Socket *socket = (Socket *)poller->ready.next;
-    poller->events[2 * count] = socket->fd;
-    poller->events[2 * count + 1] = socket->ready;
-    count++;
+    bool reads = socket->reads_ahead && (socket->ready & socket->wanted & UV_READABLE) &&
+                 used + poller->chunk_size <= poller->input.size;
+    int length = reads ? socket_receive(socket, (char *)poller->input.data + used) : AGAIN;
+    if (length != AGAIN) used += poller->chunk_size;
+    events[count++] = (Event){socket->fd, socket->ready, length};
     socket->ready = 0;
     link_remove(&socket->link);
   }
@@ -88,7 +95,7 @@ static void on_poll(uv_poll_t *poll, int status, int events) {
   if (socket->tls.read_must_write && (events & UV_WRITABLE)) events |= UV_READABLE;
   mark_ready(socket, events);
   /* With so many, libuv polls again at once, and would hear of the same ones. */
-  if (++poller->reported == poller->max_events) dispatch(poller);
+  if (++poller->reported == max_events(poller)) dispatch(poller);
 }
 
 /* To be called when what the socket waits for may have changed. */
@@ -139,10 +146,11 @@ static void on_cleanup(napi_async_cleanup_hook_handle handle, void *data) {
   (void)handle;
   for (size_t fd = 0; fd < poller->capacity; fd++)
     if (poller->sockets[fd] != NULL) close_socket(poller->sockets[fd]);
-  if (poller->callback_ref != NULL) {
-    napi_delete_reference(poller->env, poller->input_ref);
-    napi_delete_reference(poller->env, poller->events_ref);
-    napi_delete_reference(poller->env, poller->callback_ref);
+  Shared *shared[] = {&poller->input, &poller->events, &poller->output, &poller->writes};
+  for (size_t at = 0; at < sizeof shared / sizeof *shared; at++)
+    if (shared[at]->reference != NULL) napi_delete_reference(poller->env, shared[at]->reference);
+  if (poller->callback != NULL) {
+    napi_delete_reference(poller->env, poller->callback);
     napi_async_destroy(poller->env, poller->context);
   }
   uv_close((uv_handle_t *)&poller->check, on_handle_closed);
@@ -165,22 +173,24 @@ Poller *poller_create(napi_env env) {
   return poller;
 }
 
+static bool share(Call *call, int index, Shared *shared) {
+  napi_value buffer = call->arguments[index];
+  return shared->reference == NULL && napi_get_arraybuffer_info(call->env, buffer, &shared->data, &shared->size) == napi_ok &&
+         napi_create_reference(call->env, buffer, 1, &shared->reference) == napi_ok;
+}
+
 napi_value poller_start(Call *call) {
   Poller *poller = call->poller;
   napi_env env = call->env;
-  napi_typedarray_type type;
-  napi_value name;
-  size_t length;
-  if (poller->callback_ref != NULL || !bytes_argument(call, 0, &poller->input, &poller->input_size) ||
-      napi_get_typedarray_info(env, call->arguments[1], &type, &length, (void **)&poller->events, NULL, NULL) != napi_ok ||
-      type != napi_int32_array)
+  napi_value name, callback = call->arguments[5];
+  int chunk_size = int_argument(call, 4);
+  if (!share(call, 0, &poller->input) || !share(call, 1, &poller->events) || !share(call, 2, &poller->output) ||
+      !share(call, 3, &poller->writes) || chunk_size <= 0 || (size_t)chunk_size > poller->input.size)
     return throw_system_error(call, "start", EINVAL);
-  poller->max_events = length / 2;
-  napi_create_reference(env, call->arguments[0], 1, &poller->input_ref);
-  napi_create_reference(env, call->arguments[1], 1, &poller->events_ref);
-  napi_create_reference(env, call->arguments[2], 1, &poller->callback_ref);
+  poller->chunk_size = (size_t)chunk_size;
+  napi_create_reference(env, callback, 1, &poller->callback);
   napi_create_string_utf8(env, "pgtether:transport", NAPI_AUTO_LENGTH, &name);
-  napi_async_init(env, call->arguments[2], name, &poller->context);
+  napi_async_init(env, callback, name, &poller->context);
   /* The check that was started last runs first, so this one comes before setImmediate's. */
   uv_check_start(&poller->check, on_check);
   return NULL;
@@ -219,7 +229,9 @@ napi_value poller_open(Call *call) {
 }
 
 napi_value poller_watch(Call *call) {
-  call->socket->wanted = int_argument(call, 1) & (UV_READABLE | UV_WRITABLE);
+  int events = int_argument(call, 1);
+  call->socket->wanted = events & (UV_READABLE | UV_WRITABLE);
+  call->socket->reads_ahead = events & READ_AHEAD;
   poller_review(call->socket);
   return NULL;
 }

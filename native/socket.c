@@ -199,11 +199,25 @@ napi_value socket_peer_user(Call *call) {
   return result;
 }
 
+/* Returns AGAIN also under TLS and after a failure, which are left to `socket_read`. */
+int socket_receive(Socket *socket, char *chunk) {
+  if (socket->tls.ssl != NULL || socket->error != 0) return AGAIN;
+  ssize_t count = recv(socket->fd, chunk, socket->poller->chunk_size, 0);
+  if (count < 0 && errno != EAGAIN) socket->error = errno;
+  return count < 0 ? AGAIN : (int)count;
+}
+
+static size_t socket_send(Socket *socket, const char *bytes, size_t size) {
+  ssize_t count = socket->error == 0 ? send(socket->fd, bytes, size, 0) : 0;
+  if (count < 0 && errno != EAGAIN && errno != ENOBUFS) socket->error = errno;
+  return count < 0 ? 0 : (size_t)count;
+}
+
 napi_value socket_read(Call *call) {
-  if (call->socket->tls.ssl != NULL) return tls_read(call);
-  ssize_t count = recv(call->socket->fd, call->poller->input, call->poller->input_size, 0);
-  if (count >= 0) return int_value(call, (int)count);
-  return errno == EAGAIN ? int_value(call, AGAIN) : throw_system_error(call, "read", errno);
+  Socket *socket = call->socket;
+  if (socket->tls.ssl != NULL) return tls_read(call);
+  int count = socket_receive(socket, call->poller->input.data);
+  return socket->error == 0 ? int_value(call, count) : throw_system_error(call, "read", socket->error);
 }
 
 napi_value socket_write(Call *call) {
@@ -213,9 +227,24 @@ napi_value socket_write(Call *call) {
   if (!bytes_argument(call, 1, &bytes, &size) || start < 0 || start > end || (size_t)end > size)
     return throw_system_error(call, "write", EINVAL);
   if (call->socket->tls.ssl != NULL) return tls_write(call, bytes + start, end - start);
-  ssize_t count = send(call->socket->fd, bytes + start, (size_t)(end - start), 0);
-  if (count >= 0) return int_value(call, (int)count);
-  return errno == EAGAIN || errno == ENOBUFS ? int_value(call, 0) : throw_system_error(call, "write", errno);
+  int count = (int)socket_send(call->socket, bytes + start, (size_t)(end - start));
+  return call->socket->error == 0 ? int_value(call, count) : throw_system_error(call, "write", call->socket->error);
+}
+
+/* Stops at the first write that is under TLS, fails or falls short, and returns how far into `output` it has come. */
+napi_value socket_write_batch(Call *call) {
+  Poller *poller = call->poller;
+  const Write *writes = poller->writes.data;
+  size_t count = (size_t)int_argument(call, 0), start = 0;
+  if (count > poller->writes.size / sizeof *writes) return throw_system_error(call, "write", EINVAL);
+  for (const Write *write = writes; write < writes + count; write++) {
+    size_t fd = (size_t)write->fd, end = (size_t)write->end;
+    Socket *socket = fd < poller->capacity ? poller->sockets[fd] : NULL;
+    if (socket == NULL || socket->tls.ssl != NULL || end < start || end > poller->output.size) break;
+    start += socket_send(socket, (char *)poller->output.data + start, end - start);
+    if (start < end) break;
+  }
+  return int_value(call, (int)start);
 }
 
 /* If it fails, the peer has gone, and the next read says so. */

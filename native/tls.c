@@ -295,8 +295,8 @@ napi_value tls_session(Call *call) {
 
 napi_value tls_read(Call *call) {
   Tls *tls = &call->socket->tls;
-  char *input = call->poller->input;
-  int size = (int)call->poller->input_size, count = 0, outcome = SSL_ERROR_NONE;
+  char *input = call->poller->input.data;
+  int size = (int)call->poller->chunk_size, count = 0, outcome = SSL_ERROR_NONE;
   if (has_failed(tls)) return throw_failure(call, "read");
   begin_call(tls);
   /* A full record suggests that more has come. After a shorter one, asking the kernel would mostly be in vain. */

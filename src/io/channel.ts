@@ -49,6 +49,7 @@ export interface Channel {
   describe(): ConnectionInfo;
   /** Keeps no reference to `bytes`. Returns false when some had to be queued; `onDrain` then follows. */
   write(bytes: Buffer, start: number, end: number): boolean;
+  /** One more chunk may come in the same turn of the loop. */
   pause(): void;
   resume(): void;
   /** Sends what is queued, and closes the writing side. Unless it is `patient`, it waits only seconds for the other side. */

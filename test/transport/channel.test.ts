@@ -164,6 +164,55 @@ test('more sockets can be ready than one call names', async () => {
   expect(pairs.filter(({ end }) => end.text !== String(end.channel.describe().remote?.port))).toEqual([]);
 });
 
+describe('sockets that are ready in the same turn', () => {
+  async function crowd(count: number) {
+    const open = await listen();
+    const pairs = [];
+    while (pairs.length < count) pairs.push(await open());
+    return pairs;
+  }
+
+  test('each has its own bytes read, and its own answer sent', async () => {
+    const pairs = await crowd(80);
+    for (const [at, { end, peer }] of pairs.entries()) {
+      end.afterData = () => void end.write(`${end.text}!`);
+      peer.write(`question ${at}`);
+    }
+    const answers = await Promise.all(pairs.map(async ({ peer }) => String(await once(peer, 'data'))));
+    expect(answers).toEqual(pairs.map((_, at) => `question ${at}!`));
+  });
+
+  test('one that another pauses and lends has lost nothing', async () => {
+    const [first, second] = await crowd(2);
+    let lentAt: number | undefined;
+    first.end.afterData = () => {
+      second.end.channel.pause();
+      if (second.end.channel.lend() !== undefined) lentAt = second.end.length;
+    };
+    first.peer.write('first');
+    second.peer.write('second');
+    await until(() => first.end.length > 0);
+    await turns();
+    // Whoever has the descriptor must find there all that had not been delivered.
+    if (lentAt !== undefined) expect(second.end.length).toBe(lentAt);
+    second.end.channel.resume();
+    await until(() => second.end.text === 'second');
+  });
+
+  test('a write that falls short keeps its order, and holds up no other', async () => {
+    const [asker, deaf, other] = await crowd(3);
+    const piece = (at: number) => LARGE.subarray(4000 * at, 4000 * (at + 1));
+    const PIECES = 3000;
+    asker.end.afterData = () => {
+      for (let at = 0; at < PIECES; at++) for (const { end } of [deaf, other]) end.write(piece(at));
+      for (const { end } of [deaf, other]) end.channel.end(true);
+    };
+    asker.peer.write('go');
+    for (const { peer } of [other, deaf])
+      expect(Buffer.concat(await peer.toArray()).equals(LARGE.subarray(0, 4000 * PIECES))).toBe(true);
+  });
+});
+
 describe('accepting TLS', () => {
   test('goes on from what has been read, and tells what was agreed', async () => {
     const { end, peer, client } = await secured({}, { ALPNProtocols: ['h2', 'postgresql'] }, true);

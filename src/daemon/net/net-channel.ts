@@ -46,9 +46,13 @@ export abstract class NetChannel implements Channel, BatchedWriter {
    * Stops reading, and gives the descriptor for another thread or process to copy. It stays the channel's. `resume` takes
    * the connection back, and `destroy` closes the descriptor, which the peer does not notice while a copy is open.
    *
-   * Undefined where a descriptor is not all that there is: under TLS, with writes queued, or once a side has closed.
+   * Undefined where a descriptor is not all that there is: under TLS, with bytes queued either way, or once a side has closed.
    */
   abstract lend(): number | undefined;
+
+  get batchDescriptor(): number {
+    return -1;
+  }
 
   /** Who is at the other end of a Unix socket, if the transport can tell. */
   peerUser(): SystemUser | undefined {

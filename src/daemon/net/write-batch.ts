@@ -3,11 +3,14 @@ import { copyBytes } from '../../wire/bytes.js';
 /** Larger writes are not worth a copy. */
 const MAX_BATCHED_WRITE_BYTES = 4 * 1024;
 const BATCH_BYTES = 256 * 1024;
+const MAX_BATCHED_WRITES = 4096;
 /** After this many batches in a row of a single write, writes go out at once for a while. */
 const MAX_THIN_BATCHES = 16;
 const WRITES_BETWEEN_TRIALS = 64;
 
 export interface BatchedWriter {
+  /** That on which `sendAtOnce` may write for it now, or -1. */
+  readonly batchDescriptor: number;
   writeNow(bytes: Buffer, start: number, end: number): void;
 }
 
@@ -15,12 +18,16 @@ export interface BatchedWriter {
  * Holds small writes until the event loop has handled all the input that is ready.
  *
  * A write wakes its reader, which often takes our core and our caches. Under load it is cheaper to do all the
- * thinking first and then all the writing. With a single client there is nothing to gather, so nothing is held.
+ * thinking first and then all the writing. With a single client there is nothing to gather, so no write is held for a
+ * setImmediate.
  */
 class WriteBatch {
-  private readonly bytes = Buffer.allocUnsafeSlow(BATCH_BYTES);
+  readonly bytes: Buffer = Buffer.allocUnsafeSlow(BATCH_BYTES);
+  /** Pairs of a descriptor and where its bytes end. */
+  readonly writes: Int32Array = new Int32Array(2 * MAX_BATCHED_WRITES);
+  /** The addon's, which sends that many writes, or the first of them, and returns how many bytes. */
+  sendAtOnce: ((count: number) => number) | undefined = undefined;
   private readonly writers: (BatchedWriter | undefined)[] = [];
-  private readonly ends: number[] = [];
   private readonly deferred: (() => void)[] = [];
   private scheduled = false;
   private gathering = false;
@@ -33,19 +40,23 @@ class WriteBatch {
   /** Returns false if the caller must write now, and has then sent all that was held, to keep the order. */
   add(writer: BatchedWriter, source: Buffer, start: number, end: number): boolean {
     const size = end - start;
-    if (this.unbatchedWrites > 0) {
+    if (this.unbatchedWrites > 0 && !this.gathering && this.count === 0) {
       this.unbatchedWrites--;
       return false;
     }
-    if (size > MAX_BATCHED_WRITE_BYTES || this.length + size > BATCH_BYTES) {
+    if (
+      size > MAX_BATCHED_WRITE_BYTES ||
+      this.length + size > BATCH_BYTES ||
+      this.count === MAX_BATCHED_WRITES
+    ) {
       this.send();
       return false;
     }
     this.schedule();
     copyBytes(source, start, end, this.bytes, this.length);
     this.length += size;
-    this.writers[this.count] = writer;
-    this.ends[this.count++] = this.length;
+    if (this.count === 0 || this.writers[this.count - 1] !== writer) this.writers[this.count++] = writer;
+    this.writes[2 * this.count - 1] = this.length;
     return true;
   }
 
@@ -75,13 +86,14 @@ class WriteBatch {
   }
 
   send(): void {
-    const { writers, ends, count } = this;
-    for (let i = 0, start = 0; i < count; i++) {
-      const writer = writers[i] as BatchedWriter;
-      writers[i] = undefined;
-      if (writers[i + 1] === writer) continue;
-      writer.writeNow(this.bytes, start, ends[i] as number);
-      start = ends[i] as number;
+    const { writers, writes, count } = this;
+    for (let at = 0; at < count; at++) writes[2 * at] = (writers[at] as BatchedWriter).batchDescriptor;
+    let sent = count > 0 ? (this.sendAtOnce?.(count) ?? 0) : 0;
+    for (let at = 0; at < count; at++) {
+      const end = writes[2 * at + 1] as number;
+      if (sent < end) writers[at]?.writeNow(this.bytes, sent, end);
+      sent = Math.max(sent, end);
+      writers[at] = undefined;
     }
     this.count = this.length = 0;
     this.hurried = false;

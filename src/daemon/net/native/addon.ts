@@ -13,6 +13,8 @@ const FILE =
 
 export const READABLE = 1;
 export const WRITABLE = 2;
+/** Beside READABLE: without TLS, the socket may be read before it is reported. */
+export const READ_AHEAD = 4;
 /** The call would have had to wait. */
 export const AGAIN = -1;
 
@@ -48,8 +50,18 @@ export interface Session {
 }
 
 interface Addon {
-  /** Once in each turn, `onReady` is told how many pairs of a descriptor and its events `events` holds. */
-  start(input: Buffer, events: Int32Array, onReady: (count: number) => void): void;
+  /**
+   * Once in each turn, `onReady` is told how many entries `events` holds. Each is three 32-bit numbers: a descriptor, its events,
+   * and what was read ahead, or AGAIN. Those reads take the chunks of `input` in turn, from the second on.
+   */
+  start(
+    input: ArrayBufferLike,
+    events: ArrayBufferLike,
+    output: ArrayBufferLike,
+    writes: ArrayBufferLike,
+    chunkBytes: number,
+    onReady: (count: number) => void,
+  ): void;
   /** These three make a descriptor. With a negative port, the address is a path. */
   listen(address: string, port: number, backlog: number, reusePort: boolean): number;
   connect(address: string, port: number): number;
@@ -74,10 +86,15 @@ interface Addon {
   /** Undefined for a Unix socket, and for the remote end of a connection that has been reset. */
   address(fd: number, remote: boolean): Address | undefined;
   peerUser(fd: number): SystemUser | undefined;
-  /** How many bytes it has put into `input`. 0 is the end. May be AGAIN. */
+  /** How many bytes it has put into the first chunk of `input`. 0 is the end. May be AGAIN. */
   read(fd: number): number;
   /** How many bytes were taken. Under TLS, the next write must begin with the rest, or 16 KiB of it. */
   write(fd: number, bytes: Buffer, start: number, end: number): number;
+  /**
+   * `writes` has pairs of a descriptor and where its bytes end in `output`. Returns how many bytes have been sent when one
+   * of them could not be, or all have.
+   */
+  writeBatch(count: number): number;
   shutdown(fd: number): void;
   createContext(options: ContextOptions): Context;
   /** A Buffer makes it the accepting side, and is what has been read already. A string is the name to send. */

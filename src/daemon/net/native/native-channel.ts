@@ -2,8 +2,8 @@ import type { TlsConfig } from '../../../config/config.js';
 import { type Ends, LINGER_MS, NetChannel, type Opened, type SystemUser } from '../net-channel.js';
 import type { TlsClient } from '../tls-session.js';
 import { writeBatch } from '../write-batch.js';
-import { addon, READABLE, WRITABLE } from './addon.js';
-import { type Descriptor, input, type Watcher } from './descriptor.js';
+import { AGAIN, addon, READ_AHEAD, READABLE, WRITABLE } from './addon.js';
+import type { Descriptor, Watcher } from './descriptor.js';
 import { acceptTls } from './native-tls.js';
 import { WriteQueue } from './write-queue.js';
 
@@ -34,10 +34,18 @@ export class NativeChannel extends NetChannel implements Watcher {
     return this.queue !== undefined;
   }
 
+  override get batchDescriptor(): number {
+    return this.writable && !this.sending && this.socket !== undefined ? this.socket.fd : -1;
+  }
+
+  private get hasReadAhead(): boolean {
+    return this.socket !== undefined && this.socket.ahead !== AGAIN;
+  }
+
   async acceptTls(read: Buffer, config: TlsConfig): Promise<TlsClient> {
     writeBatch.send();
-    // What is queued was meant to go in the clear.
-    if (this.sending) this.close(undefined);
+    // What is queued was meant to go in the clear, and what has been read ahead has come that way.
+    if (this.sending || this.hasReadAhead) this.close(undefined);
     const { socket } = this;
     if (socket === undefined) throw this.failure ?? new Error('it closed the connection');
     this.socket = undefined;
@@ -55,6 +63,7 @@ export class NativeChannel extends NetChannel implements Watcher {
     const { socket } = this;
     if (socket === undefined || this.encrypted || this.sending || this.ended || !this.writable)
       return undefined;
+    if (this.hasReadAhead) return undefined;
     this.pause();
     return socket.fd;
   }
@@ -112,7 +121,7 @@ export class NativeChannel extends NetChannel implements Watcher {
 
   onReady(events: number): void {
     if (events & WRITABLE && this.sending) this.send();
-    if (events & READABLE && !this.paused && !this.ended) this.receive();
+    if (this.hasReadAhead || (events & READABLE && !this.paused && !this.ended)) this.receive();
   }
 
   private attach({ socket, tls }: Opened<Descriptor>): void {
@@ -124,19 +133,23 @@ export class NativeChannel extends NetChannel implements Watcher {
   }
 
   private review(): void {
-    this.socket?.watch((this.paused || this.ended ? 0 : READABLE) | (this.sending ? WRITABLE : 0), this);
+    this.socket?.watch(
+      (this.paused || this.ended ? 0 : READABLE | READ_AHEAD) | (this.sending ? WRITABLE : 0),
+      this,
+    );
   }
 
   private receive(): void {
-    if (this.socket === undefined) return;
+    const { socket } = this;
+    if (socket === undefined) return;
     let length: number;
     try {
-      length = addon.read(this.socket.fd);
+      length = socket.read();
     } catch (error) {
       this.close(error as Error);
       return;
     }
-    if (length > 0) this.listener?.onData(input, length);
+    if (length > 0) this.listener?.onData(socket.chunk, length);
     else if (length === 0) this.onEnd();
   }
 

@@ -8,7 +8,7 @@ import { MessageWriter } from '../../../wire/writer.js';
 import { type Dialing, dial } from '../dialer.js';
 import type { Endpoint, Listener, Reception, Transport } from '../transport.js';
 import { AGAIN, addon, READABLE, WRITABLE } from './addon.js';
-import { Descriptor, input, type Watcher } from './descriptor.js';
+import { Descriptor, type Watcher } from './descriptor.js';
 import { NativeChannel } from './native-channel.js';
 import { connectTls } from './native-tls.js';
 
@@ -138,10 +138,10 @@ const dialing: Dialing<Descriptor> = {
     const bytes = request.toBuffer();
     // A new connection has room for these few.
     addon.write(socket.fd, bytes, 0, bytes.length);
-    const answered = socket.until(READABLE, (fd) => {
-      const length = addon.read(fd);
+    const answered = socket.until(READABLE, () => {
+      const length = socket.read();
       if (length === 0) throw new Error('it closed the connection');
-      return length !== AGAIN && Buffer.from(input.subarray(0, length));
+      return length !== AGAIN && Buffer.from(socket.chunk.subarray(0, length));
     });
     return answered.then(agreesToTls);
   },
