@@ -9,6 +9,8 @@ export interface Cable {
   cut(): void;
   /** Delivers what was sent meanwhile, as TCP's retransmissions would. */
   mend(): void;
+  /** Whether something has been sent since it was cut. */
+  readonly holding: boolean;
   /** While this is set, new connections are reset, and open ones carry on. */
   refusing: boolean;
   /** How many connections have been made to it. */
@@ -44,6 +46,9 @@ export async function layCable(serverPort: number): Promise<Cable> {
     refusing: false,
     connections: 0,
     port: (listener.address() as AddressInfo).port,
+    get holding(): boolean {
+      return held !== undefined && held.length > 0;
+    },
     cut(): void {
       held = [];
     },

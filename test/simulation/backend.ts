@@ -50,6 +50,8 @@ export class Backend implements ChannelListener {
   private readonly inbox = new Inbox();
   private unsent = '';
   /** The step that it is taking its time over, which is all that a cancel can hit. */
+  /** As of the last message that asked for replies. */
+  private saidInBlock = false;
   private sleeping: { readonly work: Work } | undefined;
   private blocked = false;
   private inputEnded = false;
@@ -156,11 +158,14 @@ export class Backend implements ChannelListener {
         return;
       }
       world.noteMessage(this.name, 'gets', message, true);
+      if (message[0] === 'H' && this.saidInBlock && interpreter.state.status === 'I')
+        world.count('commits ahead');
       if (message[0] === 'X') this.exit();
       else if (message[0] === 'H') this.flush();
       else if (DURATION.test(message))
         this.sleep(interpreter.handle(message.replace(DURATION, '')), Number(DURATION.exec(message)?.[1]));
       else this.advance(interpreter.handle(message));
+      if (/^[HQS]/.test(message)) this.saidInBlock = interpreter.state.status === 'T';
       if (/^Q.*RESET SESSION AUTHORIZATION/.test(message)) world.count('replays');
       if (message.startsWith('QDISCARD PLANS')) world.count('plans discarded');
     }

@@ -138,6 +138,12 @@ export const PLANTED_BUGS: readonly PlantedBug[] = [
     wrong: 'setup === undefined',
   },
   {
+    name: 'a block that ends early leaves its client with its local settings',
+    file: 'relay/early-release',
+    right: 'session.reported === link.reportedAtBegin',
+    wrong: 'true',
+  },
+  {
     name: 'reading does not resume when a full socket drains',
     file: 'io/connection',
     right: 'this.out.backedUp = false;',

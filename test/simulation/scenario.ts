@@ -20,8 +20,9 @@ const sometimes = (dice: Dice, chance: number, ...amounts: number[]): number =>
 export function drawScenario(dice: Dice) {
   // Lanes need a crowd of clients that have equal settings, and do little but plain reads.
   const rush = dice.chance(0.3);
-  // Lazy blocks need clients that begin many, and mostly read in them.
+  // Lazy blocks, and blocks that end early, need clients that begin many, and mostly read in them.
   const lazy = dice.chance(0.3);
+  const blocks = lazy || dice.chance(0.25);
   const weather: Weather = {
     split: sometimes(dice, 0.6, 0.02, 0.1, 0.4),
     delay: sometimes(dice, 0.6, 0.02, 0.2),
@@ -54,7 +55,7 @@ export function drawScenario(dice: Dice) {
     mostThinkMs: rush ? 0.1 : dice.pick([0.1, 0.1, 1, 20]),
     readers: rush ? 0.9 : 0.1,
     startupChance: dice.pick(rush ? [0, 0, 0.1] : [0, 0.1, 0.4]),
-    mix: { ...drawMix(dice, rush), ...(lazy && { begin: rush ? 60 : 10, local: rush ? 40 : 4 }) },
+    mix: { ...drawMix(dice, rush), ...(blocks && { begin: rush ? 60 : 10, local: rush ? 40 : 4 }) },
     errors: sometimes(dice, 0.7, 0.03, 0.15),
     largeReplies: sometimes(dice, rush ? 0.3 : 0.1, 0.04),
   };

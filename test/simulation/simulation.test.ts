@@ -20,6 +20,7 @@ const AT_LEAST = {
   'pins: advisory locks': 15,
   lanes: 40,
   'lazy transactions': 10,
+  'commits ahead': 5,
   're-runs: error': 3,
   'reads on the replica': 50,
   'fallbacks: behind': 5,
