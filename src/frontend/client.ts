@@ -52,7 +52,7 @@ export class Client extends RoutingClient implements LinkedClient, ClientConnect
   /** What its relay is holding its next message for. */
   private wait: Wait | undefined = undefined;
   /** When it was last seen to have a server or wait for one. */
-  private busyAtMs = 0;
+  private busyAtMs = Number.NEGATIVE_INFINITY;
 
   constructor(channel: Channel, info: PooledClientInfo, pool: Pool, session: Session) {
     super(channel, info, pool, session);

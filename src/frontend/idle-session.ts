@@ -24,7 +24,7 @@ export class IdleSession {
   /** The default that it logged in under. */
   fallback: string | undefined;
   private sinceMs = Number.POSITIVE_INFINITY;
-  private activeAtMs = 0;
+  private activeAtMs = Number.NaN;
 
   constructor(private readonly session: Session) {}
 

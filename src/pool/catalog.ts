@@ -51,7 +51,7 @@ export class Catalog {
   private readonly deferred = new Set<Shape>();
   private readonly unconfirmed = new Set<Basis>();
   private refreshing = false;
-  private restUntilMs = 0;
+  private restUntilMs = Number.NEGATIVE_INFINITY;
   /** What remains of the check that is under way. */
   private unchecked: Iterator<Key> | undefined;
   /** When a statement first relied on the cache after the last check began. */

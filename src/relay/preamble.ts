@@ -2,7 +2,7 @@
 
 import { injectStatement } from '../server/internal-query.js';
 import { OWN_NAME } from '../server/statements.js';
-import type { Analysis, Shape } from '../sql/analysis.js';
+import type { Analysis, PreparedUse, Shape } from '../sql/analysis.js';
 import { Status, Target } from '../wire/protocol.js';
 import { discard, discardsBefore } from './history/discards.js';
 import type { Link } from './link.js';
@@ -14,6 +14,8 @@ import {
   touchesNamespace,
 } from './prepared/namespace.js';
 import type { Wait } from './state.js';
+
+const isExecute = ({ verb }: PreparedUse): boolean => verb === 'execute';
 
 export class Preamble {
   /** Whether the pooler's statements precede a Query, so that no Sync would follow their failure. */
@@ -49,8 +51,7 @@ export class Preamble {
   beforeParse(analysis: Analysis): Wait | undefined {
     const wait = this.openSegment(analysis);
     // An EXECUTE is described by the statement that it names.
-    if (wait === undefined && analysis.preparedUses.some(({ verb }) => verb === 'execute'))
-      prepareNamespace(this.link, analysis);
+    if (wait === undefined && analysis.preparedUses.some(isExecute)) prepareNamespace(this.link, analysis);
     return wait;
   }
 

@@ -191,7 +191,7 @@ export class Server extends RequestSender {
   private forwardingRest = false;
   /** `bytesReceived` when it was last seen to keep the pooler waiting, and since when it has been that. */
   private silentAtBytes = -1;
-  private silentSinceMs = 0;
+  private silentSinceMs = Number.NaN;
 
   constructor(
     readonly id: number,

@@ -100,6 +100,19 @@ export class SessionHistory {
 
   /** What a statement with these traces needs. `startup` is the session's. */
   needOf(traces: Traces, startup: Settings): Need {
+    const { testedNames, testsAnyName, seesTempSchema, resetNames, resetsAnyName, definedNames } = traces;
+    if (
+      testedNames.length + resetNames.length > 0 ||
+      testsAnyName ||
+      seesTempSchema ||
+      resetsAnyName ||
+      this.unconfirmed
+    )
+      return this.needOfReader(traces, startup);
+    return { startup: Settings.NONE, absent: NO_NEED.absent, ownNamesOnly: false, defines: definedNames };
+  }
+
+  private needOfReader(traces: Traces, startup: Settings): Need {
     // A session that has computed a name cannot be told which are its own.
     const knowsItsNames = !this.has(UNKNOWN_NAME);
     const unset = knowsItsNames ? traces.testedNames.filter((name) => !this.has(name)) : [];

@@ -51,6 +51,8 @@ export class CatalogCache {
   }
 
   analyze(shape: Shape): Analysis {
+    const { analyzedBy, analysis: last } = shape as TextShape;
+    if (analyzedBy === this.serial && last !== undefined && last.basis?.holds !== false) return last;
     const analysis = this.latest(shape as TextShape);
     return analysis.basis?.holds === false ? this.analyzeInDoubt(shape) : analysis;
   }

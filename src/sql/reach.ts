@@ -64,7 +64,10 @@ export class ReachSet implements Basis {
 
   private check(): Validity {
     const { now } = this.invalidations;
-    if (this.checkedAt === now) return this.validity;
+    return this.checkedAt === now ? this.validity : this.recheck(now);
+  }
+
+  private recheck(now: number): Validity {
     const all = this.reaches.map((reach) => reach.validityIn(this.invalidations));
     this.checkedAt = now;
     this.validity = all.includes('stale') ? 'stale' : all.includes('in doubt') ? 'in doubt' : 'valid';

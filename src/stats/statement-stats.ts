@@ -59,7 +59,7 @@ export class StatementStats {
   private readonly byText = new Map<string, StatementMeter>();
   /** Stands for all that found no room since the last sweep. */
   private homeless: StatementMeter;
-  private sweptAtMs = 0;
+  private sweptAtMs = Number.NEGATIVE_INFINITY;
 
   constructor(
     private readonly table: Table,

@@ -1,5 +1,5 @@
 /** Up to this size, a loop is quicker than `Buffer.copy`, which makes a view and calls into the runtime. */
-const SHORT_COPY_BYTES = 128;
+const SHORT_COPY_BYTES = 320;
 
 export function copyBytes(source: Buffer, start: number, end: number, target: Buffer, at: number): void {
   if (end - start > SHORT_COPY_BYTES) source.copy(target, at, start, end);

@@ -63,10 +63,24 @@ export function readTarget(frame: Frame): number {
 
 /** The parameters of a whole Bind. Those in binary format are given as they are. */
 export function readBindValues(frame: Frame): (string | null)[] {
+  return atBindValues(frame).values();
+}
+
+/** Whether one of those is NULL. */
+export function bindsNull(frame: Frame): boolean {
+  for (let left = atBindValues(frame).uint16(); left > 0; left--) {
+    const length = frame.int32();
+    if (length === -1) return true;
+    frame.skip(length);
+  }
+  return false;
+}
+
+function atBindValues(frame: Frame): Frame {
   frame.rewind().skipString();
   frame.skipString();
   frame.skip(2 * frame.uint16());
-  return frame.values();
+  return frame;
 }
 
 export function writeQuery(out: MessageWriter, sql: string): void {

@@ -1,5 +1,6 @@
 import { copyBytes, setInt32 } from './bytes.js';
 import { Frame, NO_BYTES } from './frame.js';
+import { HEADER_BYTES } from './protocol.js';
 
 /** Up to this size, a loop is quicker than a call into the runtime. */
 const SHORT_STRING_BYTES = 48;
@@ -22,7 +23,10 @@ export class MessageWriter {
   }
 
   begin(type: number): this {
-    return this.byte(type).beginUntyped();
+    const at = this.reserve(HEADER_BYTES);
+    this.buffer[at] = type;
+    this.lengthOffset = at + 1;
+    return this;
   }
 
   /** Begins one of the packets that open a connection, which have no type byte. */

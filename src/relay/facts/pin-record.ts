@@ -59,6 +59,12 @@ export class PinRecord {
 
   /** To be called between transactions, and with no reasons when the client gives up its server. */
   update(reasons: readonly PinReason[] = NONE): void {
+    if (reasons.length + this.pins.length > 0) this.revise(reasons);
+    this.suspects = this.last = undefined;
+    this.failed = false;
+  }
+
+  private revise(reasons: readonly PinReason[]): void {
     const { pins } = this;
     if (this.suspects !== undefined) {
       for (const pin of pins) {
@@ -73,8 +79,6 @@ export class PinRecord {
       );
       this.pins = reasons.map((reason) => pins.find((pin) => pin.reason === reason) ?? this.begin(reason));
     }
-    this.suspects = this.last = undefined;
-    this.failed = false;
   }
 
   /** The suspects that can have changed this kind of state for good. */

@@ -15,6 +15,7 @@ interface Reached {
   readonly basis: Basis;
   readonly shape: Shape;
   readonly dependencies: Dependencies | undefined;
+  readonly earlier: Reached | undefined;
 }
 
 /**
@@ -23,7 +24,7 @@ interface Reached {
  */
 export class ReachedCode {
   /** With one of the statements that have each basis. They all reach the same. */
-  private reached: Reached[] | undefined = undefined;
+  private reached: Reached | undefined = undefined;
   private unconfirmed = false;
 
   constructor(
@@ -36,18 +37,19 @@ export class ReachedCode {
     const { server, pool, session } = this.link;
     if (basis === undefined || server.facts !== undefined) return;
     if (pool.mode === 'session' && !session.rich) return;
-    const { reached } = this;
-    if (reached?.some((each) => each.basis === basis)) return;
-    if (reached === undefined) this.reached = [{ basis, shape, dependencies }];
-    else if (reached.length < MAX_REACHED) reached.push({ basis, shape, dependencies });
+    let count = 0;
+    for (let each = this.reached; each !== undefined; each = each.earlier, count++)
+      if (each.basis === basis) return;
+    if (count < MAX_REACHED) this.reached = { basis, shape, dependencies, earlier: this.reached };
     else this.unconfirmed = true;
   }
 
   /** Whether `confirm` would find nothing to check or to suspect. */
   get confirmed(): boolean {
-    const { versionChecks, runtime } = this.link.pool;
-    const nowMs = runtime.now();
-    for (const { basis, dependencies } of this.reached ?? []) {
+    const { versionChecks, runtime } = poolOf(this.link.server);
+    const nowMs = this.reached === undefined ? 0 : runtime.now();
+    for (let each = this.reached; each !== undefined; each = each.earlier) {
+      const { basis, dependencies } = each;
       if (!basis.holds || dependencies?.userCode) return false;
       if (dependencies !== undefined && versionChecks.isDue(dependencies, nowMs)) return false;
     }
@@ -62,14 +64,20 @@ export class ReachedCode {
 
   /** Returns true if the session's dirty flags cover all that ran. Otherwise it calls `onConfirmed` when it does. */
   confirm(): boolean {
-    const { link, reached } = this;
-    if (reached === undefined) return true;
+    const { reached, confirmed } = this;
+    this.reached = undefined;
+    return confirmed || this.check(reached);
+  }
+
+  private check(reached: Reached | undefined): boolean {
+    const { link } = this;
     const { server, session, pool } = link;
     const { versionChecks } = poolOf(server);
     const nowMs = pool.runtime.now();
     const due: Dependencies[] = [];
     const checked: Shape[] = [];
-    for (const { basis, shape, dependencies } of reached) {
+    for (let each = reached; each !== undefined; each = each.earlier) {
+      const { basis, shape, dependencies } = each;
       // A statement may have waited for DDL, and then run code that was not there when it was sent.
       const overtaken = !basis.holds;
       this.unconfirmed ||= overtaken || versionChecks.cannotConfirm(dependencies);
@@ -79,7 +87,6 @@ export class ReachedCode {
     }
     if (this.unconfirmed) this.suspectEverything();
     this.unconfirmed = false;
-    this.reached = undefined;
     // A transaction with DDL gets every probe, and has what it changed read again afterwards.
     if (due.length === 0 || link.effects & Effect.Ddl) return true;
 

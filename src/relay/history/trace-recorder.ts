@@ -4,7 +4,7 @@ import { libraryTraces, TEMP_SCHEMA, UNKNOWN_NAME } from '../../session/history.
 import type { Shape, Traces } from '../../sql/analysis.js';
 import { foldName, isCustomName } from '../../sql/setting-names.js';
 import type { Frame } from '../../wire/frame.js';
-import { readBindValues } from '../../wire/frontend.js';
+import { bindsNull, readBindValues } from '../../wire/frontend.js';
 import { detached, Frontend, Status } from '../../wire/protocol.js';
 import type { Link } from '../link.js';
 
@@ -17,9 +17,13 @@ const MAX_GUESSES = 100;
 /** A statement's traces, with the names and NULLs that this message gives as parameters. */
 export function tracesOf(frame: Frame, traces: Traces | undefined): Traces | undefined {
   if (traces === undefined || frame.type !== Frontend.Bind) return traces;
-  const { testedNameParameters: tested, definedNameParameters: defined } = traces;
-  const nullable = traces.nullableValues;
-  if (tested.length + defined.length + nullable.length === 0) return traces;
+  const { testedNameParameters: tested, definedNameParameters: defined, nullableValues } = traces;
+  const mayReset = nullableValues.length > 0 && (frame.remaining > 0 || bindsNull(frame));
+  return mayReset || tested.length + defined.length > 0 ? withValues(frame, traces) : traces;
+}
+
+function withValues(frame: Frame, traces: Traces): Traces {
+  const { testedNameParameters: tested, definedNameParameters: defined, nullableValues: nullable } = traces;
   if (frame.remaining > 0) {
     return {
       ...traces,
@@ -55,7 +59,7 @@ export class TraceRecorder {
 
   /** Whether only the server could say which names the session has defined. */
   get inDoubt(): boolean {
-    return this.doubtful.length > 0;
+    return this.fresh !== undefined && this.doubtful.length > 0;
   }
 
   private get doubtful(): string[] {
@@ -78,14 +82,7 @@ export class TraceRecorder {
     if (traces.makesTempSchema) session.history.add(TEMP_SCHEMA);
     for (const name of traces.definedNames) this.define(name, certain || traces.certainNames.includes(name));
     if (traces.definesAnyName) this.define(UNKNOWN_NAME, true);
-    if (!traces.opaque && !traces.definesAnyName) return;
-    const text = frame.bytes.toString(
-      'latin1',
-      frame.start,
-      Math.min(frame.end, frame.start + MAX_GUESSED_TEXT_BYTES),
-    );
-    const guesses = [...text.matchAll(traces.definesAnyName ? DOTTED_WORD : SETS_NAME)].slice(0, MAX_GUESSES);
-    for (const [, name = ''] of guesses) this.define(detached(foldName(name)), false);
+    if (traces.opaque || traces.definesAnyName) this.guessNames(frame, traces);
   }
 
   /** A statement that failed, or was skipped, may not have defined its names. */
@@ -118,6 +115,16 @@ export class TraceRecorder {
       }),
     );
     return false;
+  }
+
+  private guessNames(frame: Frame, traces: Traces): void {
+    const text = frame.bytes.toString(
+      'latin1',
+      frame.start,
+      Math.min(frame.end, frame.start + MAX_GUESSED_TEXT_BYTES),
+    );
+    const guesses = [...text.matchAll(traces.definesAnyName ? DOTTED_WORD : SETS_NAME)].slice(0, MAX_GUESSES);
+    for (const [, name = ''] of guesses) this.define(detached(foldName(name)), false);
   }
 
   private conclude(undefinedNames: readonly string[]): void {

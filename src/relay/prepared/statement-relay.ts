@@ -77,19 +77,26 @@ export class StatementRelay {
   }
 
   parse(frame: Frame, name: string, statement: Statement): void {
+    this.link.countParse(statement);
+    if (name === '') this.parseUnnamed(frame, statement);
+    else this.parseNamed(frame, name, statement);
+  }
+
+  private parseUnnamed(frame: Frame, statement: Statement): void {
+    const { link } = this;
+    link.forward(frame, this.replaceUnnamed(statement));
+    // Asking costs, and the usual statement is bound at once and never again.
+    const boundNext = frame.end < frame.limit && frame.bytes[frame.end] === Frontend.Bind;
+    const unsure = (link.contextInDoubt || link.contextTainted) && dependsOnContext(statement.text ?? '');
+    if (frame.remaining === 0 && (!boundNext || (unsure && statement.fixedAtParse)))
+      recordMeaning(link, '', statement);
+  }
+
+  private parseNamed(frame: Frame, name: string, statement: Statement): void {
     const { link } = this;
     const { server, session } = link;
-    link.countParse(statement);
-    if (name !== '')
-      for (const cell of [PoolCell.ClientParses, PoolCell.ServerParses]) server.home.meter.add(cell);
-    if (name === '') {
-      link.forward(frame, this.replaceUnnamed(statement));
-      // Asking costs, and the usual statement is bound at once and never again.
-      const boundNext = frame.end < frame.limit && frame.bytes[frame.end] === Frontend.Bind;
-      const unsure = (link.contextInDoubt || link.contextTainted) && dependsOnContext(statement.text ?? '');
-      if (frame.remaining === 0 && (!boundNext || (unsure && statement.fixedAtParse)))
-        recordMeaning(link, '', statement);
-    } else if (session.statements.get(name) !== undefined) {
+    for (const cell of [PoolCell.ClientParses, PoolCell.ServerParses]) server.home.meter.add(cell);
+    if (session.statements.get(name) !== undefined) {
       occupyName(link, name);
       // It is all but sure to fail, unless a function has just deallocated the name.
       const onSettled = (outcome: Outcome): void => {
