@@ -270,12 +270,16 @@ export abstract class PoolClient extends ClientProtocol<PooledClientInfo> implem
   }
 
   private setUp(server: Server): void {
-    applySettings(server, this.session, ({ error }) => {
-      if (error !== undefined) this.onSetupFailed(server, error);
-      else if (this.state === 'closed') server.home.release(server);
-      else this.use(server);
-      this.resume();
-    });
+    // One that has been closed over its last client's COMMIT would never answer.
+    if (server.failure !== undefined) this.onSetUp(server, server.failure);
+    else applySettings(server, this.session, ({ error }) => this.onSetUp(server, error));
+  }
+
+  private onSetUp(server: Server, error: ErrorResponse | undefined): void {
+    if (error !== undefined) this.onSetupFailed(server, error);
+    else if (this.state === 'closed') server.home.release(server);
+    else this.use(server);
+    this.resume();
   }
 
   /** Whether its set-up may go with its first statement. It must need nothing of the server's before that. */

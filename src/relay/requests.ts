@@ -376,6 +376,8 @@ export class Requests {
   private giveWay(shape: Shape, analysis: Analysis): Wait | undefined {
     const { transactionEnd, link } = this;
     if (analysis.excludes.length > 0 && !link.client.mayExclude(analysis.excludes)) return 'lazy blocks';
+    // To make room is to close the server, which would take a stranger's COMMIT with it.
+    if (shape.listens && link.server.commitAhead !== undefined) return link.drain('earlier replies');
     if (shape.listens && transactionEnd.makeRoomToListen()) return 'another server';
     // PDO may deallocate an INSERT before it asks for the id.
     const sparesSequences = analysis.namesSequenceRead || onlyDeallocates(analysis);

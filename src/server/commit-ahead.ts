@@ -2,8 +2,8 @@
  * The end of one client's block, on a server that the client has given up already. The next client's first flight can then
  * leave in the same write, which saves the server a wait and both sides a system call.
  *
- * It has no Sync, so if it fails the server skips that flight, which is given back. A Flush has it answered before the flight
- * begins. Until it is, nothing that is aimed at the next client may reach the server: see `afterCommit`.
+ * It has no Sync, so if it fails the server skips that flight, which is given back, and is then replaced. A Flush has it answered
+ * before the flight begins. Until it is, nothing that is aimed at the next client may reach the server: see `afterCommit`.
  */
 
 import type { ErrorResponse } from '../wire/error-response.js';
@@ -44,13 +44,18 @@ export class CommitAhead implements PendingCommit, ReplyHandler {
   }
 
   await(callback: () => void): void {
+    // The next client may have gone before anything was sent for it.
+    if (this.follower === undefined) this.server.sendFlush();
     this.waiting ??= [];
     this.waiting.push(callback);
   }
 
   onError(error: ErrorResponse): ErrorResponse {
     this.error = error;
-    this.follower?.onError?.(error);
+    if (this.follower === undefined) return error;
+    // The server skips the closing of this client's statements too, and they have been forgotten.
+    this.server.stale = true;
+    this.follower.onError?.(error);
     return error;
   }
 

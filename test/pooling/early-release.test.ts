@@ -3,11 +3,13 @@
 import { expect, onTestFinished, test, vi } from 'vitest';
 import { Relay } from '../../src/relay/relay.js';
 import { CommitAhead } from '../../src/server/commit-ahead.js';
+import { terminate } from '../../src/server/pid.js';
 import { Server } from '../../src/server/server.js';
+import { CANCELED } from '../../src/wire/error-response.js';
 import { layCable } from '../faults/cable.js';
 import { BACKEND } from '../support/backend.js';
 import { extended, invoke, parse, query, sync } from '../support/messages.js';
-import { startTestPooler } from '../support/pooler.js';
+import { startTestPooler, type TestPooler } from '../support/pooler.js';
 import { usePostgres } from '../support/postgres.js';
 import { RawClient } from '../support/raw-client.js';
 import { errorsOf, rowsOf, transcribe } from '../support/transcript.js';
@@ -21,6 +23,7 @@ const READ = 'SELECT id FROM orders';
 const MARK = 'INSERT INTO marks VALUES (1)';
 const SLEEP = 'SELECT pg_sleep(600)';
 const MAX_ATTEMPTS = 20;
+const SETTINGS = { default_pool_size: 1, workers: 1, lazy_transactions: 'off' };
 
 /**
  * One client has sent the end of its block, for whose server another waits with a statement. The server has yet to get
@@ -31,12 +34,18 @@ async function stage({
   end = [query('COMMIT')],
   next = ['BEGIN', MARK],
   parameters = {},
+  settings = {},
+  /** Runs before the block begins. */
+  prepare = async (_pooler: TestPooler): Promise<unknown> => undefined,
+  /** Runs when the next client waits. */
+  meanwhile = async (_pooler: TestPooler): Promise<unknown> => undefined,
 } = {}) {
   const cable = await layCable(postgres.port);
   const pooler = await startTestPooler(postgres, {
     databases: { '*': `port=${cable.port}` },
-    settings: { default_pool_size: 1, workers: 1, lazy_transactions: 'off' },
+    settings: { ...SETTINGS, ...settings },
   });
+  await prepare(pooler);
   const [first, second] = [await pooler.login(), await pooler.login(parameters)];
   await first.exchange(parse('end', 'COMMIT'), sync);
   // This has the catalog looked up and checked.
@@ -49,14 +58,16 @@ async function stage({
   second.send(query(next.at(-1)));
   await until(() => held.mock.calls.length > 0 && pooler.pool().waiting === 1);
   held.mockRestore();
+  await meanwhile(pooler);
 
   const lead = vi.spyOn(CommitAhead.prototype, 'lead');
   cable.cut();
   first.send(...end);
   await until(() => cable.holding);
   const led = lead.mock.calls.length > 0;
+  const server = lead.mock.contexts[0]?.server;
   lead.mockRestore();
-  return { cable, pooler, first, second, pid, led };
+  return { cable, pooler, first, second, pid, led, server };
 }
 
 /** The pooler's own checks of the catalog come first when one is due, so it may take another try. */
@@ -147,6 +158,14 @@ test("a cancel of the next client's waits until it has been answered", async () 
   expect([errorsOf(await first.read()), cable.connections]).toEqual([[], connections + 1]);
 });
 
+test('so does the one that goes with terminating the next client', async () => {
+  const { cable, first, server } = await stageLed();
+  terminate({ id: 0, server, close: () => {} }, CANCELED);
+  expect(server.cancelsUnderWay).toBe(0);
+  cable.mend();
+  expect(errorsOf(await first.read())).toEqual([]);
+});
+
 test('it is answered though the next client leaves', async () => {
   const { cable, pooler, first, second } = await stageLed();
   second.vanish();
@@ -172,17 +191,67 @@ test('a backend that was terminated in the block costs the next client nothing',
   expect([errorsOf(await second.read()), await marks()]).toEqual([[], '1']);
 });
 
-test('if it fails, the error is its own, and the next statement runs once', async () => {
+function failCommitsAhead(): void {
   const { sendBind } = Server.prototype;
   const spy = vi.spyOn(Server.prototype, 'sendBind').mockImplementation(function (portal, name, ...rest) {
     const fails = this.commitAhead !== undefined && name === this.statements.shared.get('COMMIT')?.name;
     return sendBind.call(this, portal, fails ? 'lost' : name, ...rest);
   });
   onTestFinished(() => spy.mockRestore());
+}
+
+test('if it fails, the error is its own, and the next statement runs once', async () => {
+  failCommitsAhead();
   const { cable, first, second } = await stageLed({ next: [MARK] });
   cable.mend();
   expect(errorsOf(await first.read())).toMatchObject([{ C: '26000' }]);
   expect([errorsOf(await second.read()), await first.value('SELECT count(*) FROM marks')]).toEqual([[], '1']);
+});
+
+test("if it fails, the next client does not find the first one's statements", async () => {
+  failCommitsAhead();
+  const { cable, first, second } = await stageLed({ next: [MARK] });
+  cable.mend();
+  await Promise.all([first.read(), second.read()]);
+  expect(errorsOf(await second.exchange(invoke('end'), sync))).toMatchObject([{ C: '26000' }]);
+});
+
+test('if the block cannot be rolled back either, a client that awaits its settings gets another server', async () => {
+  failCommitsAhead();
+  // Under this, a server is set up in a round trip of its own.
+  const parameters = { default_transaction_isolation: 'serializable' };
+  const { cable, second } = await stage({ next: [MARK], parameters });
+  const { sendQuery } = Server.prototype;
+  const spy = vi.spyOn(Server.prototype, 'sendQuery').mockImplementationOnce(function (sql, ...rest) {
+    sendQuery.call(this, sql === 'ROLLBACK' ? 'SELECT' : sql, ...rest);
+  });
+  onTestFinished(() => spy.mockRestore());
+  cable.mend();
+  expect([errorsOf(await second.read()), await marks()]).toEqual([[], '1']);
+});
+
+test('it is answered though the next statement is refused before it is sent', async () => {
+  const meanwhile = (pooler: TestPooler) =>
+    pooler.reload({ settings: { ...SETTINGS, max_packet_size: 200 } });
+  const next = [`${MARK} -- ${'long '.repeat(50)}`];
+  const { cable, first, second } = await stage({ next, meanwhile, block: ['SELECT 1'] });
+  cable.mend();
+  expect(errorsOf(await second.readToEnd())).toMatchObject([{ C: '08P01' }]);
+  expect(transcribe(await first.read())).toEqual(await direct([READ], [query('COMMIT')]));
+});
+
+test("it is answered though the next client's LISTEN needs the server's place", async () => {
+  const settings = { default_pool_size: 2, max_db_connections: 2 };
+  let holder: RawClient;
+  async function prepare(pooler: TestPooler): Promise<void> {
+    holder = await pooler.login();
+    await holder.rows('BEGIN; SELECT 1');
+  }
+  const { cable, first, second } = await stageLed({ next: ['LISTEN news'], settings, prepare });
+  cable.mend();
+  expect(transcribe(await first.read())).toEqual(await direct([READ], [query('COMMIT')]));
+  await holder.rows('COMMIT');
+  expect(errorsOf(await second.read())).toEqual([]);
 });
 
 test.for([

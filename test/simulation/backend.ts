@@ -49,9 +49,9 @@ export class Backend implements ChannelListener {
   private readonly world: World;
   private readonly inbox = new Inbox();
   private unsent = '';
-  /** The step that it is taking its time over, which is all that a cancel can hit. */
   /** As of the last message that asked for replies. */
   private saidInBlock = false;
+  /** The step that it is taking its time over, which is all that a cancel can hit. */
   private sleeping: { readonly work: Work } | undefined;
   private blocked = false;
   private inputEnded = false;
