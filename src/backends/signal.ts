@@ -44,11 +44,9 @@ export class Signal {
   /** Resolves with the backend's process id, or with undefined if the client is another server's. */
   async begin(open: OpenPlaceholder): Promise<number | ErrorResponse | undefined> {
     const { target, plan } = this;
-    while (target.server?.commitAhead)
-      await new Promise<void>((resolve) => target.server?.afterCommit(resolve));
     // A listener's server also runs statements of the pooler's, which a cancel must not hit.
     const delicate = plan.cancels && target.listening === true && target.id !== plan.clientId;
-    const own = delicate ? undefined : this.keepOwnServer();
+    const own = delicate ? undefined : await this.keepOwnServer();
     if (own !== undefined) return own;
 
     const options: PlaceholderOptions = {
@@ -58,7 +56,7 @@ export class Signal {
     };
     this.placeholder = open(target.pool, options, this.sharesHost() ? plan.route : undefined);
     const opened = (await this.placeholder?.opened) ?? TOO_MANY;
-    if (opened instanceof ErrorResponse) return this.keepOwnServer() ?? opened;
+    if (opened instanceof ErrorResponse) return (await this.keepOwnServer()) ?? opened;
     return placeOf(opened) === plan.place ? pidOf(opened) : undefined;
   }
 
@@ -69,8 +67,11 @@ export class Signal {
   }
 
   /** The client stays on it meanwhile. No stranger gets it afterwards, since nothing tells when a signal has arrived. */
-  private keepOwnServer(): number | undefined {
-    const { server } = this.target;
+  private async keepOwnServer(): Promise<number | undefined> {
+    const { target } = this;
+    while (target.server?.commitAhead)
+      await new Promise<void>((resolve) => target.server?.afterCommit(resolve));
+    const { server } = target;
     if (server === undefined || placeOf(server) !== this.plan.place) return undefined;
     server.signalsUnderWay++;
     server.toldTo = this.target;

@@ -121,7 +121,8 @@ export abstract class PoolClient extends ClientProtocol<PooledClientInfo> implem
 
   mayFollowOn(server: Server): boolean {
     const ready = beginsStatement(this.framer.heldType) && this.cancellation === 'none';
-    return ready && this.mayLead && !isDemoted(this.session, server);
+    // A server is read only as fast as its client is written to, and the first to be read is a stranger's answer.
+    return ready && !this.out.backedUp && this.mayLead && !isDemoted(this.session, server);
   }
 
   onGranted(server: Server): void {

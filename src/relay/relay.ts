@@ -281,7 +281,7 @@ export class Relay implements ServerUser {
     const running = !this.cancelDue && !beginning && !this.link.settling && !server.pending.empty;
     this.requests.commands?.cancel();
     this.requests.lookup.cancel();
-    if (running) server.afterCommit(() => server.home.servers.cancel(server, done));
+    if (running) server.home.servers.cancel(server, done);
     else done();
   }
 
@@ -389,7 +389,7 @@ export class Relay implements ServerUser {
     const outdated =
       link.pool.runtime.config.serverFastClose && server.closeNeeded && link.idle && !link.settling;
     if (error !== undefined) {
-      if (!server.pending.empty) server.afterCommit(() => server.home.servers.cancel(server, () => {}));
+      if (!server.pending.empty) server.home.servers.cancel(server, () => {});
       client.close(error.message, error);
     } else if (outdated) server.close('stale', 'it is to be replaced (server_fast_close)');
     else this.transactionEnd.onTick(nowMs);

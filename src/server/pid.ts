@@ -14,6 +14,6 @@ export function placeOf({ loginResult: { route } }: Server): string {
 export function terminate(target: PidOwner, error: ErrorResponse): void {
   const { server } = target;
   if (server !== undefined && server.failure === undefined && !server.pending.empty)
-    server.afterCommit(() => server.home.servers.cancel(server, () => {}));
+    server.home.servers.cancel(server, () => {});
   target.close(error.message, error);
 }

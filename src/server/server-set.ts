@@ -124,16 +124,7 @@ export class ServerSet implements LoginListener, ServerOwner {
   }
 
   cancel(server: Server, done: () => void): void {
-    if (server.cancelsUnderWay >= MAX_CANCELS_PER_SERVER) {
-      done();
-      return;
-    }
-    const channel = this.runtime.connect(server.loginResult.route);
-    const request: CancelRequest = new CancelRequest(channel, server, this.runtime.now(), () => {
-      this.cancels.delete(request);
-      done();
-    });
-    this.cancels.set(request, Number.POSITIVE_INFINITY);
+    server.afterCommit(() => this.sendCancel(server, done));
   }
 
   tick(nowMs: number): void {
@@ -280,6 +271,19 @@ export class ServerSet implements LoginListener, ServerOwner {
   logFields(server?: Server): { database: string; user: string; server: string } {
     const { address, database, user } = this.destination;
     return { database, user, server: formatAddress(server?.loginResult.route ?? address) };
+  }
+
+  private sendCancel(server: Server, done: () => void): void {
+    if (server.cancelsUnderWay >= MAX_CANCELS_PER_SERVER) {
+      done();
+      return;
+    }
+    const channel = this.runtime.connect(server.loginResult.route);
+    const request: CancelRequest = new CancelRequest(channel, server, this.runtime.now(), () => {
+      this.cancels.delete(request);
+      done();
+    });
+    this.cancels.set(request, Number.POSITIVE_INFINITY);
   }
 
   private cancelAgain(server: Server, closedAtMs: number, nowMs: number): void {
