@@ -42,9 +42,9 @@ const poolerTests = { include: POOLER, exclude: UNIT, isolate: false };
 export default defineConfig({
   test: {
     globalSetup: 'test/support/global-setup.ts',
-    // Tests mostly wait for their servers, so a core can carry two workers. Each server takes shared
+    // Tests mostly wait for their servers, so two cores can carry three workers. Each server takes shared
     // memory, which is what bounds a large machine.
-    maxWorkers: Math.min(2 * availableParallelism(), 8),
+    maxWorkers: Math.min(Math.ceil(1.5 * availableParallelism()), 8),
     projects: [
       { name: 'unit', include: UNIT, setupFiles: [WORKER_SETUP, 'test/fuzz/setup.ts'] },
       { name: 'server', include: ['test/**/*.test.ts'], exclude: [...UNIT, ...POOLER] },

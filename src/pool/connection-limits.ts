@@ -42,6 +42,11 @@ export class ConnectionLimits {
     return this.limits.size - this.sharedLimit.used;
   }
 
+  /** Whether it was that size, and no other cap, which refused last. */
+  get refusedBySize(): boolean {
+    return this.refuser === this.sharedLimit;
+  }
+
   /** By how many servers the tightest of its caps is exceeded. Below 0, all have room. */
   get excess(): number {
     const { databaseCap, userCap } = this.limits;

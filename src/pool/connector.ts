@@ -100,6 +100,7 @@ export class Connector {
         pool.replacements.onOpening(waiter);
         this.open(packetFor(waiter));
       } else if (vacating > 0) vacating--;
+      else if (this.awaitsTrial(waiter, size)) continue;
       else if (!pool.replacements.makeRoom(waiter)) {
         this.requestSlot(sinceMs, standing);
         return;
@@ -184,6 +185,14 @@ export class Connector {
   private get size(): number {
     const { size, reserveSize } = this.pool.spec.limits;
     return this.reserveOpen ? size + reserveSize : size;
+  }
+
+  /** Another worker has the place beyond the pool's size. No server is closed for a new client, whose login may be refused too. */
+  private awaitsTrial({ session }: Waiter, size: number): boolean {
+    const { refusedBySize, sharedLimit } = this.connectionLimits;
+    return (
+      session.generation === undefined && size > this.size && refusedBySize && sharedLimit.staying < size
+    );
   }
 
   /** Its place has been taken. */

@@ -103,6 +103,12 @@ export abstract class PoolCore implements ServerHome {
     return this.servers.open.size - this.idle.size + this.waiters.size;
   }
 
+  /** Whether a server is idle, or will be once it has done the pooler's own work. */
+  get hasUnheldServer(): boolean {
+    for (const server of this.servers.open) if (!this.holds.has(server)) return true;
+    return false;
+  }
+
   /** Whether no server is in use. */
   get quiet(): boolean {
     return this.idle.size === this.servers.size && this.waiters.size === 0;

@@ -146,6 +146,17 @@ describe('a role', () => {
     expect(await ask(earlier, 'SELECT 1')).toEqual([['1']]);
   });
 
+  test('keeps the server of its earlier clients while new ones are refused by two workers at once', async () => {
+    const { connect, visit, through } = await pooled({ settings: { workers: 2 } });
+    const earlier = await connect();
+    await through('ALTER ROLE app NOLOGIN');
+    async function knock(): Promise<void> {
+      for (let visits = 0; visits < 20; visits++) expect(await visit('SELECT 1')).toMatch(/ 28000/);
+    }
+    await Promise.all(Array.from({ length: 4 }, knock));
+    expect(await ask(earlier, 'SELECT 1')).toEqual([['1']]);
+  });
+
   history(
     'at its connection limit still gets a server that has its new defaults',
     async ({ visit, through }) => {

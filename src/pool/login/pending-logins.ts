@@ -203,7 +203,7 @@ export class PendingLogins {
 
   /** For another worker's new client. */
   reportStatus(given: GivenSettings, done: (status: LoginStatus) => void): void {
-    const { logins, parameterStatuses, idle, runtime } = this.pool;
+    const { logins, parameterStatuses, runtime } = this.pool;
     const askedAtMs = runtime.now();
     const arrival = logins.arrive();
     const answer = (): void =>
@@ -213,7 +213,7 @@ export class PendingLogins {
         generation: logins.isCurrentFor(arrival) ? logins.current : undefined,
         checkedAtMs: logins.checkedAtMs,
         askedAtMs,
-        worthTrying: logins.needsLogin(arrival) && idle.size > 0,
+        worthTrying: logins.needsLogin(arrival) && this.pool.hasUnheldServer,
       });
     if (this.awaitsCheck(arrival) && this.checkOnIdle()) this.statusCallbacks.push(answer);
     else answer();
@@ -252,9 +252,8 @@ export class PendingLogins {
 
   /** A login waits for the pooler's own work, but not for other clients' transactions, if there is anything to greet it with. */
   private canWait({ atMs }: Ungreeted): boolean {
-    const { holds, servers, spare, runtime } = this.pool;
-    if (servers.opening.size + servers.closingCount > 0) return true;
-    for (const server of servers.open) if (!holds.has(server)) return true;
+    const { servers, hasUnheldServer, spare, runtime } = this.pool;
+    if (hasUnheldServer || servers.opening.size + servers.closingCount > 0) return true;
     return (spare > 0 || this.idleElsewhere) && runtime.now() - atMs < PLACE_WAIT_MS;
   }
 
