@@ -138,10 +138,10 @@ export const PLANTED_BUGS: readonly PlantedBug[] = [
     wrong: 'setup === undefined',
   },
   {
-    name: 'a block that ends early leaves its client with its local settings',
-    file: 'relay/early-release',
-    right: 'session.reported === link.reportedAtBegin',
-    wrong: 'true',
+    name: 'a client whose block ends early keeps its BEGIN for its next statement',
+    file: 'relay/transaction-end',
+    right: 'this.link.prologue.clear();',
+    wrong: '',
   },
   {
     name: 'reading does not resume when a full socket drains',
