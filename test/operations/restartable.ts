@@ -42,6 +42,8 @@ export async function startRestartable(settings: Settings, serverPort?: number, 
   const pooler = await startPoolerProcess({ pidfile: 'pooler.pid', ...settings }, serverPort, program);
   const pids = followProcesses(pooler);
   const admin = await login(pooler.port, { database: 'pgbouncer' });
+  // RESTART is answered only once another process has started.
+  admin.patienceMs *= 4;
   return {
     ...pooler,
     admin,

@@ -269,15 +269,18 @@ describe('pgtether.read_consistency', () => {
 test.each(['session', 'eventual'])('%s: no client goes back in time between two replicas', async (mode) => {
   const { pooler } = await start({ read_consistency: mode, replica_wait_timeout: PATIENT_WAIT });
   const steps = [() => write(primary.admin)];
+  const fallbacks = () => JSON.stringify(pooler.pool().fallbacks);
   // A statement's first run is on the primary, where its names are looked up.
   await read(await pooler.login());
   for (let count = 0; count < 8; count++) {
     const client = await pooler.login();
     let latest = 0;
     steps.push(async () => {
+      const before = fallbacks();
       const n = await read(client);
       expect(n).toBeGreaterThanOrEqual(latest);
-      latest = n;
+      // Under `eventual`, no replica is held to what the primary has shown.
+      if (mode === 'session' || fallbacks() === before) latest = n;
       return n;
     });
   }

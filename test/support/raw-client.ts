@@ -10,6 +10,8 @@ import { PATIENCE_MS } from './until.js';
 export type Address = number | string;
 
 export class RawClient {
+  /** How long it waits for a reply. */
+  patienceMs = PATIENCE_MS;
   /** What the server said from the start-up packet to the first ReadyForQuery. */
   greeting: Message[] = [];
   /** The status byte of the last ReadyForQuery that was read. */
@@ -151,7 +153,7 @@ export class RawClient {
       if (this.closed) return undefined;
       await new Promise<void>((resolve, reject) => {
         const giveUp = () => reject(new Error(`no reply after: [${transcribe(soFar.slice(-10))}]`));
-        const timer = setTimeout(giveUp, PATIENCE_MS);
+        const timer = setTimeout(giveUp, this.patienceMs);
         this.#wake = () => {
           clearTimeout(timer);
           resolve();
