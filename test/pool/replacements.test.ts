@@ -99,7 +99,8 @@ test.each([
     });
     const { opened, replacements } = counts(pooler);
     expect(opened).toBeLessThan(turns / 100);
-    expect(replacements[reason]).toBeLessThanOrEqual(opened - SERVERS);
+    // The last server that was closed may have had no successor.
+    expect(replacements[reason]).toBeLessThanOrEqual(opened - pooler.pool('postgres', 'member').idle);
     expect(Math.min(...served)).toBeGreaterThan(turns / 10);
   },
 );
